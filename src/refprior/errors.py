@@ -1,5 +1,7 @@
 """The exceptions and warnings that refprior raises."""
 
+import os
+
 
 class RefpriorError(Exception):
     """Base class of every error raised on purpose."""
@@ -19,3 +21,15 @@ class ComputationError(RefpriorError, ArithmeticError):
 
 class RefpriorWarning(UserWarning):
     """Base class of every warning."""
+
+
+def as_own(error: Exception) -> RefpriorError:
+    """An unforeseen exception as a failed computation, unless its traceback is wanted."""
+    if isinstance(error, RefpriorError):
+        return error
+    if os.environ.get("REFPRIOR_DEBUG"):
+        raise error
+    return ComputationError(
+        f"unexpected {type(error).__name__}: {error}. "
+        "Please report this, with the output of a run with REFPRIOR_DEBUG=1"
+    )

@@ -35,21 +35,22 @@ def limit(inputs: Inputs, settings: Settings, each: bool, expected: dict[str, An
       refprior limit -n 10 -b 1.0+-0.2 -s 1.0+-0.2
       refprior limit regions.csv --each --expected
     """
-    from refprior.cli.limits import is_blind, limits_of
+    from refprior.studies.limits import is_blind
 
     if each:
         from refprior.cli.each import each_limit
 
         return each_limit(inputs, settings, expected)
     model, observed = inputs.load(need_observed=not is_blind(expected))
-    limits = limits_of(model, observed, settings, expected)
+    limits = settings.limits(model, observed, expected)
     emit(limits, settings, inputs.notes())
     if limits.observed is not None:
         _draw(settings, limits.observed.posterior, limit=limits.observed)
     elif settings.plot:
-        from refprior.cli.listing import Entry, draw_entries
+        from refprior.paper.rows import draw_points
+        from refprior.scans.points import Point
 
-        draw_entries([Entry({"name": "Expected"}, limits.as_dict())], settings)
+        draw_points([Point("Expected", figures=limits.as_dict())], settings.plot)
 
 
 @click.command()

@@ -11,10 +11,10 @@ from typing import Any
 
 import click
 
-from refprior.cli import analyses, comparison, inspection, scan, studies
-from refprior.cli.output import Failure, as_own, warn
+from refprior.cli import analyses, comparison, inspection, plotting, publishing, scan, studies
+from refprior.cli.output import Failure, warn
 from refprior.cli.sections import SectionedCommand
-from refprior.errors import InputError
+from refprior.errors import InputError, as_own
 
 
 class Application(click.Group):
@@ -74,6 +74,8 @@ def main() -> None:
 for _command in (
     *analyses.COMMANDS,
     scan.scan,
+    *plotting.COMMANDS,
+    *publishing.COMMANDS,
     *inspection.COMMANDS,
     *studies.COMMANDS,
     *comparison.COMMANDS,

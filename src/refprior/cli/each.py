@@ -1,6 +1,6 @@
 """``--each``: every row of the tables as a search of its own."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from refprior.cli.inputs import Inputs
-from refprior.cli.limits import is_blind, limits_of
-from refprior.cli.listing import Entry, attempt, draw_entries, excess_of, raise_failures, report_of
 from refprior.cli.options import Settings
-from refprior.cli.output import Printable, show
+from refprior.cli.output import Printable, raise_failures, show
 from refprior.display.report import with_errors
 from refprior.engines.select import as_prior
 from refprior.errors import RefpriorError
@@ -20,6 +18,9 @@ from refprior.inference.posteriors import PRIOR_TITLES, Posterior
 from refprior.io.tables import Table
 from refprior.models.counting import CountingModel
 from refprior.numerics.estimate import Estimate
+from refprior.scans.listing import report_of
+from refprior.scans.points import Point, attempt
+from refprior.studies.limits import is_blind
 
 _NOTABLE = 3.0
 
@@ -27,18 +28,16 @@ _NOTABLE = 3.0
 def each_result(inputs: Inputs, settings: Settings, analyse: Callable[[Posterior], Printable]) -> None:
     """Print what ``analyse`` makes of each row's posterior."""
     tables = _tables(inputs, need_observed=True)
-    entries = _one_by_one(tables, settings, lambda *row: analyse(settings.posterior(*row)))
-    _finish(tables, entries, settings, blind=False)
+    points = _one_by_one(tables, settings, lambda *row: analyse(settings.posterior(*row)))
+    _finish(tables, points, settings, blind=False)
 
 
 def each_limit(inputs: Inputs, settings: Settings, expected: dict[str, Any] | None) -> None:
     """Print each row's limits."""
     tables = _tables(inputs, need_observed=not is_blind(expected))
-    entries = _in_batches(tables, settings) if expected is None else None
-    entries = entries or _one_by_one(
-        tables, settings, partial(limits_of, settings=settings, expected=expected)
-    )
-    _finish(tables, entries, settings, is_blind(expected))
+    points = _in_batches(tables, settings) if expected is None else None
+    points = points or _one_by_one(tables, settings, partial(settings.limits, expected=expected))
+    _finish(tables, points, settings, is_blind(expected))
 
 
 def _tables(inputs: Inputs, need_observed: bool) -> list[Table]:
@@ -50,25 +49,29 @@ def _tables(inputs: Inputs, need_observed: bool) -> list[Table]:
     return tables
 
 
-def _identities(tables: Sequence[Table]) -> Iterator[dict[str, Any]]:
+def _identities(tables: Sequence[Table]) -> Iterator[tuple[str, dict[str, str]]]:
     for table in tables:
         for row in range(len(table)):
-            yield {"region": table.label(row)} | ({"file": table.source} if len(tables) > 1 else {})
+            yield table.label(row), {"file": table.source} if len(tables) > 1 else {}
 
 
 def _one_by_one(
     tables: Sequence[Table], settings: Settings, analyse: Callable[[CountingModel, Any], Printable]
-) -> list[Entry]:
+) -> list[Point]:
     settings.prior  # noqa: B018 (a faulty prior is one error, not one for each row)
     rows = [table.row(row) for table in tables for row in range(len(table))]
-    entries: list[Entry] = []
+    points: list[Point] = []
+
+    def figures(row: Table) -> Mapping[str, Any]:
+        return analyse(row.separate(), row.observed).as_dict()
+
     for row, identity in zip(rows, _identities(tables), strict=True):
-        settings.progress("Regions", len(entries) / len(rows))
-        entries.append(attempt(identity, partial(analyse, row.separate(), row.observed)))
-    return entries
+        settings.progress("Regions", len(points) / len(rows))
+        points.append(attempt(*identity, partial(figures, row)))
+    return points
 
 
-def _in_batches(tables: Sequence[Table], settings: Settings) -> list[Entry] | None:
+def _in_batches(tables: Sequence[Table], settings: Settings) -> list[Point] | None:
     """All limits at once; None if a row fails, so that the others can be had one by one."""
     from refprior.inference.batch import upper_limits
 
@@ -81,21 +84,21 @@ def _in_batches(tables: Sequence[Table], settings: Settings) -> list[Entry] | No
     limits = [Estimate(*pair) for batch in batches for pair in zip(batch.values, batch.errors, strict=True)]
     context = {"credibility": settings.credibility, "prior": as_prior(settings.prior).name}
     return [
-        Entry(identity, with_errors(upper_limit=limit) | context)
+        Point(*identity, with_errors(upper_limit=limit) | context)
         for identity, limit in zip(_identities(tables), limits, strict=True)
     ]
 
 
-def _finish(tables: Sequence[Table], entries: Sequence[Entry], settings: Settings, blind: bool) -> None:
+def _finish(tables: Sequence[Table], points: Sequence[Point], settings: Settings, blind: bool) -> None:
     table_of = [table for table in tables for _ in range(len(table))]
-    entries = [
+    points = [
         replace(e, figures={**e.figures, "notes": [*table.notes, *e.figures.get("notes", ())]})
         if e.figures
         else e
-        for e, table in zip(entries, table_of, strict=True)
+        for e, table in zip(points, table_of, strict=True)
     ]
     leading = {"File": _file_names(table_of)} if len(tables) > 1 else {}
-    leading["Region"] = [entry.name for entry in entries]
+    leading["Region"] = [point.name for point in points]
     if not blind:
         leading["Observed"] = [
             f"{n:.12g}" for table in tables if table.observed is not None for n in table.observed
@@ -103,12 +106,15 @@ def _finish(tables: Sequence[Table], entries: Sequence[Entry], settings: Setting
     leading["Background"] = [text for table in tables for text in _backgrounds(table)]
     title = f"Each row as a search of its own ({PRIOR_TITLES[as_prior(settings.prior).name]})"
     show(
-        report_of(title, entries, leading, _conclusion(entries)),
-        [entry.as_dict() for entry in entries],
+        report_of(title, points, leading, _conclusion(points)),
+        [{"region": point.name, **point.values, **point.outcome()} for point in points],
         settings,
     )
-    draw_entries(entries, settings)
-    raise_failures(entries)
+    if settings.plot:
+        from refprior.paper.rows import draw_points
+
+        draw_points(points, settings.plot)
+    raise_failures(points)
 
 
 def _file_names(table_of: Sequence[Table]) -> list[str]:
@@ -129,13 +135,13 @@ def _backgrounds(table: Table) -> list[str]:
     return [f"{text(mean)} ± {text(sd)}" if sd else text(mean) for mean, sd in zip(means, sds, strict=True)]
 
 
-def _conclusion(entries: Sequence[Entry]) -> str:
+def _conclusion(points: Sequence[Point]) -> str:
     """The verdicts that say more than that nothing was found."""
-    searches = [entry for entry in entries if "verdict" in entry.figures]
+    searches = [point for point in points if "verdict" in point.figures]
     notable = [
-        f"{entry.name}: {entry.figures['verdict']}"
-        for entry in searches
-        if entry.figures["discovery"] or excess_of(entry.figures) > _NOTABLE
+        f"{point.name}: {point.figures['verdict']}"
+        for point in searches
+        if point.figures["discovery"] or point.excess > _NOTABLE
     ]
     if not searches:
         return ""

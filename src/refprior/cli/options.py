@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from refprior.engines.select import PriorLike
     from refprior.inference.posteriors import Posterior
     from refprior.models.protocol import Model
+    from refprior.studies.limits import Limits
 
 Command: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Command], Command]
@@ -98,6 +99,12 @@ class Settings:
         from refprior.inference.posteriors import posterior
 
         return posterior(model, observed, prior=self.prior, **self.sampling)
+
+    def limits(self, model: Model, observed: Any, expected: dict[str, Any] | None) -> Limits:
+        """The observed and expected limits under these options."""
+        from refprior.studies.limits import limits_of
+
+        return limits_of(model, observed, self.prior, self.credibility, expected, **self.sampling)
 
 
 def bundled(keyword: str, build: Callable[..., Any], options: dict[str, Decorator]) -> Decorator:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -11,11 +10,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import click
 
-from refprior.errors import ComputationError, RefpriorError
+from refprior.errors import InputError
 
 if TYPE_CHECKING:
     from refprior.cli.options import Settings
     from refprior.display.report import Report
+    from refprior.scans.points import Point
 
 
 class Printable(Protocol):
@@ -87,16 +87,12 @@ def json_text(value: Any) -> str:
     return json.dumps(strict_json(value), indent=2, allow_nan=False)
 
 
-def as_own(error: Exception) -> RefpriorError:
-    """An unforeseen exception as a failed computation, unless its traceback is wanted."""
-    if isinstance(error, RefpriorError):
-        return error
-    if os.environ.get("REFPRIOR_DEBUG"):
-        raise error
-    return ComputationError(
-        f"unexpected {type(error).__name__}: {error}. "
-        "Please report this, with the output of a run with REFPRIOR_DEBUG=1"
-    )
+def raise_failures(points: Sequence[Point]) -> None:
+    """End the command with a failure if any point has one."""
+    if failed := [point for point in points if point.failure]:
+        reasons = "".join(f"\n  {point.name}: {point.failure}" for point in failed[:10])
+        bad_input = all(isinstance(point.failure, InputError) for point in failed)
+        raise Failure(f"{len(failed)} of {len(points)} failed:{reasons}", bad_input)
 
 
 def warn(message: str) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from refprior.cli.options import Settings
 from refprior.display.report import Report
-from refprior.engines.select import as_prior
+from refprior.engines.select import PriorLike, as_prior
 from refprior.inference.intervals import UpperLimit, limit_of
-from refprior.inference.posteriors import PRIOR_TITLES
+from refprior.inference.posteriors import PRIOR_TITLES, posterior
 from refprior.models.protocol import Model
 
 if TYPE_CHECKING:
@@ -51,18 +50,21 @@ def is_blind(expected: dict[str, Any] | None) -> bool:
     return bool(expected and expected["blind"])
 
 
-def limits_of(model: Model, observed: Any, settings: Settings, expected: dict[str, Any] | None) -> Limits:
-    """The limits that the options ask for."""
-    bands = None
+def limits_of(
+    model: Model,
+    observed: Any,
+    prior: PriorLike,
+    credibility: float,
+    expected: dict[str, Any] | None,
+    **sampling: Any,
+) -> Limits:
+    """The observed limit, and the bands if ``expected`` holds the keywords of `expected_limits`."""
+    bands = limit = None
     if expected is not None:
         from refprior.studies.expectations import expected_limits
 
-        sampling: dict[str, Any] = {
-            **settings.sampling,
-            "tolerance": min(_MEDIAN_TOLERANCE * settings.tolerance, 0.5),
-        }
-        bands = expected_limits(model, observed, settings.credibility, settings.prior, **expected, **sampling)
-    limit = (
-        None if is_blind(expected) else limit_of(settings.posterior(model, observed), settings.credibility)
-    )
-    return Limits(limit, bands, as_prior(settings.prior).name)
+        looser = {**sampling, "tolerance": min(_MEDIAN_TOLERANCE * sampling["tolerance"], 0.5)}
+        bands = expected_limits(model, observed, credibility, prior, **expected, **looser)
+    if not is_blind(expected):
+        limit = limit_of(posterior(model, observed, prior, **sampling), credibility)
+    return Limits(limit, bands, as_prior(prior).name)

@@ -1,0 +1,5 @@
+"""Pictures for a paper, drawn from a scan."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""Tables, HEPData records and reports."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,1 @@
+"""What goes into a paper: plots, tables, HEPData records and reports."""

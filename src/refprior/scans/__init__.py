@@ -1,0 +1,1 @@
+"""Many signal points: running, keeping and combining their results."""

@@ -1,0 +1,63 @@
+"""One analysis among many: a point of a scan, or a row of a table."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from refprior.errors import RefpriorError, as_own
+from refprior.numerics.estimate import Estimate
+
+
+@dataclass(frozen=True)
+class Point:
+    """One signal point's results, or the reason for having none.
+
+    Attributes
+    ----------
+    values
+        Its coordinates, such as masses, by label.
+    figures
+        The JSON keys of ``limit``, and of ``significance`` if that was asked for. Numbers that have
+        an error are `Estimate`s. Empty if the point failed.
+    digest
+        Of the model, the data and the settings that gave these figures.
+    """
+
+    name: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+    figures: Mapping[str, Any] = field(default_factory=dict)
+    failure: RefpriorError | None = None
+    digest: str | None = None
+
+    @property
+    def upper_limit(self) -> Estimate | None:
+        """The observed limit on the strength; None if the point failed or is blind."""
+        return self.figures.get("upper_limit")
+
+    @property
+    def expected_limits(self) -> list[Estimate] | None:
+        """The limits expected without a signal, from −2σ to +2σ, if they were asked for."""
+        return self.figures.get("expected_limits")
+
+    @property
+    def excess(self) -> float:
+        """The local background-only significance Z_PP, or failing that Z_HPD, or minus infinity."""
+        found = (self.figures.get(key) for key in ("z_pp", "z_hpd"))
+        return next((z for z in found if z is not None), -math.inf)
+
+    def outcome(self) -> dict[str, Any]:
+        """The figures, or the failure under the key ``error``."""
+        return {"error": str(self.failure)} if self.failure else dict(self.figures)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The point as JSON's keys and values."""
+        return {"name": self.name, "values": dict(self.values), **self.outcome(), "digest": self.digest}
+
+
+def attempt(name: str, values: Mapping[str, Any], analyse: Callable[[], Mapping[str, Any]]) -> Point:
+    """Run one analysis, so that its failure doesn't lose the others."""
+    try:
+        return Point(name, values, analyse())
+    except Exception as error:
+        return Point(name, values, failure=as_own(error))

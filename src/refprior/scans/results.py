@@ -1,0 +1,96 @@
+"""A finished scan."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from refprior.display.report import Report, Result
+from refprior.errors import InputError
+from refprior.inference.posteriors import PRIOR_TITLES
+from refprior.models.template.names import alternatives
+from refprior.numerics.arrays import Floats
+from refprior.scans.listing import report_of
+from refprior.scans.points import Point
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Scan(Result):
+    """The results at every signal point. ``scan["name"]`` is one `Point`.
+
+    Attributes
+    ----------
+    labels
+        The names of the points' coordinates.
+    settings
+        ``prior``, ``credibility``, ``tolerance``, ``seed`` and the other choices that the figures depend on.
+    versions
+        Of Python and of the packages that computed the figures.
+    inputs
+        The SHA-256 digest of each input file, by its name.
+    findings
+        Results of the grid as a whole, by their JSON key: ``theory``, ``exclusion``, ``look_elsewhere``.
+        Each may have a sentence under ``summary``, and ``notes``.
+    """
+
+    labels: tuple[str, ...]
+    points: tuple[Point, ...]
+    settings: Mapping[str, Any]
+    versions: Mapping[str, str] = field(default_factory=dict)
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    findings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Point:
+        for point in self.points:
+            if point.name == name:
+                return point
+        raise InputError(f"no point is named {name!r}; {alternatives(name, [p.name for p in self.points])}")
+
+    @property
+    def failures(self) -> list[Point]:
+        """The points that have no result."""
+        return [point for point in self.points if point.failure]
+
+    def column(self, key: str) -> Floats:
+        """One figure of every point, such as ``"upper_limit"``, as an array; NaN where it is missing."""
+        return column_of(self.points, key)
+
+    def report(self) -> Report:
+        title = f"Upper limits on the signal strength ({PRIOR_TITLES[self.settings['prior']]})"
+        sentences = [self._count(), *(finding.get("summary", "") for finding in self.findings.values())]
+        notes = [note for finding in self.findings.values() for note in finding.get("notes", ())]
+        names = {"Point": [point.name for point in self.points]}
+        return report_of(title, self.points, names, " ".join(filter(None, sentences)), notes)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The scan as JSON's keys and values, which is also how it is stored."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "labels": list(self.labels),
+            "points": [point.as_dict() for point in self.points],
+            **self.findings,
+            "settings": dict(self.settings),
+            "versions": dict(self.versions),
+            "inputs": dict(self.inputs),
+        }
+
+    def _count(self) -> str:
+        limits = [point.upper_limit for point in self.points if point.upper_limit is not None]
+        if not limits or "theory" in self.findings:
+            return ""
+        close = sum(abs(limit - 1) < 2 * limit.error for limit in limits)
+        return (
+            f"{sum(limit < 1 for limit in limits)} of {len(limits)} points are excluded: their limit is below 1."
+            + f" {close} of all lie within twice their numerical error of 1." * bool(close)
+        )
+
+
+def column_of(points: Sequence[Point], key: str) -> Floats:
+    """One figure of every point, in rows if it is a list; NaN where it is missing."""
+    values = [point.figures.get(key) for point in points]
+    gap = np.full(next((np.shape(value) for value in values if value is not None), ()), math.nan)
+    return np.array([gap if value is None else value for value in values], float)
