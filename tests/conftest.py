@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from cluster import Cluster
 from hypothesis import settings
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -16,3 +17,15 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data files are absent; set REFPRIOR_DATA to their folder")
     return folder
+
+
+@pytest.fixture
+def dask_cluster(tmp_path_factory):
+    """A real scheduler and two workers on loopback, each in a process of its own."""
+    with Cluster(tmp_path_factory.mktemp("dask")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def dask_address(dask_cluster):
+    return dask_cluster.address

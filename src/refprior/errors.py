@@ -1,6 +1,8 @@
 """The exceptions and warnings that refprior raises."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 
 class RefpriorError(Exception):
@@ -33,3 +35,15 @@ def as_own(error: Exception) -> RefpriorError:
         f"unexpected {type(error).__name__}: {error}. "
         "Please report this, with the output of a run with REFPRIOR_DEBUG=1"
     )
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Around the import of an optional package: say what to install if it is missing."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"{feature} needs the {extra!r} extra ({error}); install it from refprior's folder "
+            f'with: pip install ".[{extra}]"'
+        ) from None

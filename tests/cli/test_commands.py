@@ -170,7 +170,7 @@ def test_a_failed_computation_exits_with_1(run, monkeypatch, error):
         raise error
 
     monkeypatch.delenv("REFPRIOR_DEBUG")
-    monkeypatch.setattr("refprior.inference.posteriors.posterior", fail)
+    monkeypatch.setattr("refprior.inference.posteriors.Posterior.upper_limit", fail)
     result = run(f"limit {ONE_BIN}", code=1)
     assert "no convergence" in result.stderr
     assert "Traceback" not in result.stderr

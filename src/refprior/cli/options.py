@@ -73,6 +73,7 @@ class Settings:
     tolerance: float = 0.005
     seed: int = 0
     workers: int | None = None
+    scheduler: str | None = None
     plot: Path | None = None
     json: bool = False
     progress: Progress = field(default_factory=Progress)
@@ -83,6 +84,15 @@ class Settings:
         from refprior.io.prior_text import strength_prior
 
         return strength_prior(self.prior_text)
+
+    @functools.cached_property
+    def executor(self) -> Any:
+        """The Dask cluster of ``--scheduler``, connected on first use; otherwise None."""
+        if self.scheduler is None:
+            return None
+        from refprior.cli.cluster import connect
+
+        return click.get_current_context().with_resource(connect(self.scheduler))
 
     @property
     def sampling(self) -> dict[str, Any]:
@@ -128,6 +138,7 @@ def shared_options(
     plot: bool = True,
     prior: bool = True,
     credibility_of: str = "the result",
+    scheduler: bool = False,
 ) -> Decorator:
     """Give a command ``settings: Settings``. ``credibility`` is that option's default; None leaves it out."""
     options: dict[str, Decorator] = {
@@ -160,7 +171,10 @@ def shared_options(
             "--workers",
             type=click.IntRange(1),
             metavar="N",
-            help="Threads to use; results don't depend on it.",
+            help="Cores to use; results don't depend on it.",
+        ),
+        "scheduler": click.option(
+            "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, such as tcp://host:8786."
         ),
         "plot": click.option(
             "--plot", type=OutputFile(_PICTURES), help="Draw the result: .pdf, .png or .svg."
@@ -168,6 +182,7 @@ def shared_options(
         "json": click.option("--json", is_flag=True, help="Print one JSON value."),
     }
     unwanted = {"prior_text": not prior, "credibility": credibility is None, "plot": not plot}
+    unwanted["scheduler"] = not scheduler
     return bundled("settings", _settings, {name: o for name, o in options.items() if not unwanted.get(name)})
 
 

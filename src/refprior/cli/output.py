@@ -74,17 +74,10 @@ def emit(result: Printable, settings: Settings, notes: Sequence[str] = ()) -> No
 
 def show(report: Report, value: Any, settings: Settings) -> None:
     """Print the report, or with ``--json`` the value."""
+    from refprior.display.formats import json_text
+
     settings.progress.clear()
     click.echo(json_text(value) if settings.json else report.text())
-
-
-def json_text(value: Any) -> str:
-    """Strict JSON."""
-    import json
-
-    from refprior.display.report import strict_json
-
-    return json.dumps(strict_json(value), indent=2, allow_nan=False)
 
 
 def raise_failures(points: Sequence[Point]) -> None:

@@ -10,7 +10,7 @@ _SECTIONS = {
     "Workspaces": "--patch --patch-name --accept-digest --member --measurement --poi",
     "Datacards": "--mass --keyword",
     "Nuisances of binned inputs": "--freeze --nuisance-prior --control-channel",
-    "Sampling and toys": "--tolerance --seed --workers --ensemble --toys",
+    "Sampling and toys": "--tolerance --seed --workers --scheduler --ensemble --toys",
     "Output": "--plot --json --help",
 }
 _HEADING_OF = {flag: heading for heading, flags in _SECTIONS.items() for flag in flags.split()}

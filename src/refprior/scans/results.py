@@ -83,8 +83,9 @@ class Scan(Result):
         if not limits or "theory" in self.findings:
             return ""
         close = sum(abs(limit - 1) < 2 * limit.error for limit in limits)
+        excluded = sum(limit < 1 for limit in limits)
         return (
-            f"{sum(limit < 1 for limit in limits)} of {len(limits)} points are excluded: their limit is below 1."
+            f"{excluded} of {len(limits)} points are excluded: their limit is below 1."
             + f" {close} of all lie within twice their numerical error of 1." * bool(close)
         )
 
