@@ -129,7 +129,10 @@ def ensemble_counts(model: TemplateModel, source: str, columns: Mapping[str, Seq
         parse_amount(cell, f"{source}, row {row}") for row, cell in enumerate(by_key["observed"], start=1)
     ]
     if "region" in by_key:
-        given, bins = [column_key(cell) for cell in by_key["region"]], model.spec.channels[0].labels or ()
+        given, bins = (
+            [column_key(str(cell)) for cell in by_key["region"]],
+            model.spec.channels[0].labels or (),
+        )
         if sorted(given) != sorted(map(column_key, bins)):
             raise InputError(
                 f"{source}: the regions must be the predictions' bins: {', '.join(bins) or 'unnamed'}"

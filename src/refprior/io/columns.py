@@ -1,57 +1,22 @@
 """What each column of a counting table means, judged by its name."""
 
-import difflib
 import itertools
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from refprior.errors import InputError
-from refprior.io.sheets import column_key
+from refprior.io import column_words as vocabulary
+from refprior.io.column_words import ERROR, ERROR_WORDS, FILLERS, KINDS, PERCENT, SIDES, STEMS
+from refprior.io.sheets import column_key, find_column
 
 # In order of preference.
 OBSERVED = ("observed", "observed_events", "n_observed", "obs", "n_obs", "nobs", "data", "n")
 REGION = ("region", "signal_region", "sr", "label", "name", "channel", "bin")
 HEADER_NAMES = (*OBSERVED[:-2], "region", "background", "bkg", "background_error", "signal", "signal_error")
 
-_STEMS = dict.fromkeys(("background", "backgrounds", "bkg", "bkgd", "bg"), "background")
-_STEMS |= {"signal": "signal"}
-_FILLERS = {"value", "yield", "events", "expected"}
-_ERROR = {
-    "error",
-    "errors",
-    "err",
-    "uncertainty",
-    "uncertainties",
-    "unc",
-    "uncert",
-    "sd",
-    "std",
-    "sigma",
-    "±",
-}
-_KINDS = dict.fromkeys(("stat", "statistical"), "stat") | dict.fromkeys(("syst", "sys", "systematic"), "syst")
-_SIDES = dict.fromkeys(("up", "plus", "high", "hi", "+"), "up")
-_SIDES |= dict.fromkeys(("down", "minus", "low", "lo", "dn"), "down")
+_USE = re.compile(r"region|observed|third_moment|(signal|background)(_.+)?")
 _UNNAMED = re.compile(r"column \d+|Unnamed: \d+")
-_PERCENT = {"%", "percent", "pct"}
-_ERROR_WORDS = _ERROR | _KINDS.keys() | _SIDES.keys() | _PERCENT
-# With a yield's name, these make neither an error that we can read nor a component to add.
-_NO_COMPONENT = _ERROR_WORDS | {
-    "var",
-    "variance",
-    "rel",
-    "relative",
-    "delta",
-    "dev",
-    "rms",
-    "width",
-    "e",
-    "d",
-}
-_NO_COMPONENT |= {"min", "max", "total", "tot", "sum", "all", "prefit", "postfit", "fit", "mean", "mode"}
-_SHORTHANDS = {"s", "sig", "ns", "n_s", "nsig", "n_sig", "ds", "db", "delta_b", "delta_s", "sigma", "sigma_b"}
-_SHORTHANDS |= {"sigma_s", "delta", "variance", "up", "down", "dn", "plus", "minus", "+", "pm", ""}
 
 
 @dataclass(frozen=True)
@@ -94,44 +59,50 @@ class Layout:
 
     region: str | None
     observed: str | None
+    third_moment: str | None
     signal: YieldColumns | None
     backgrounds: dict[str, YieldColumns]
     unused: list[str]
 
 
-def layout_of(names: Sequence[str], without_numbers: Collection[str], source: str) -> Layout:
-    """Give each column its use, and refuse any that may be meant for one but has none."""
-    by_key: dict[str, str] = {}
-    for name in names:
-        if column_key(name) in by_key:
-            raise InputError(f"{source}: the column {name!r} is given twice; keep one")
-        by_key[column_key(name)] = name
-    region = next((by_key[key] for key in REGION if key in by_key), None)
-    observed = next((by_key[key] for key in OBSERVED if key in by_key), None)
-    yields: dict[tuple[str, str], YieldColumns] = {}
-    unused = []
+def layout_of(
+    names: Sequence[str], without_numbers: Collection[str], source: str, uses: Mapping[str, str]
+) -> Layout:
+    """Give each column its use, and refuse any that may be meant for one but has none.
+
+    ``uses`` holds the columns that the user chose, as in ``{"signal": "m500"}``.
+    """
+    by_key = _keyed(names, uses, source)
+    region, observed, moment = (
+        next((by_key[key] for key in keys if key in by_key), None)
+        for keys in (REGION, OBSERVED, ["third_moment"])
+    )
     for previous, name in itertools.pairwise(names):
         # A spreadsheet saves a heading that spans a yield and its error over the first cell only.
-        if (
-            _UNNAMED.fullmatch(name)
-            and name not in without_numbers
-            and _STEMS.keys() & column_key(previous).split("_")
-        ):
+        after_yield = previous in uses.values() or STEMS.keys() & column_key(previous).split("_")
+        unnamed = _UNNAMED.fullmatch(name) and column_key(name) in by_key
+        if after_yield and unnamed and name not in without_numbers:
             raise _unclear(source, name, f"has no name, and may hold the error of {previous!r}")
+    yields: dict[tuple[str, str], YieldColumns] = {}
+    unused = []
+    chosen = [column_key(name) for use, name in uses.items() if use.startswith(("signal", "background"))]
     for key, name in by_key.items():
-        if name in (region, observed):
+        if name in (region, observed, moment) and key in (*REGION, *OBSERVED, "third_moment"):
             continue
         words = key.split("_")
-        stem = next((word for word in words if word in _STEMS), None)
-        rest = [word for word in words if word != stem and word not in _FILLERS]
-        if stem is not None and not (name in without_numbers and _component(rest)):
-            columns = yields.setdefault((_STEMS[stem], "_".join(_component(rest))), YieldColumns())
-            _assign(columns, name, rest[len(_component(rest)) :], source)
+        stem = next((word for word in words if word in STEMS), "")
+        rest = [word for word in words if word != stem and word not in FILLERS]
+        component = _component(rest)
+        other_signal = stem == "signal" and "signal" in uses and any(map(str.isdigit, "".join(component)))
+        if stem and not other_signal and not (name in without_numbers and component):
+            columns = yields.setdefault((STEMS[stem], "_".join(component)), YieldColumns())
+            _assign(columns, name, rest[len(component) :], source)
         elif name not in without_numbers:
-            _check_unused(name, by_key.keys(), source)
+            if doubt := vocabulary.doubt(key, by_key.keys(), chosen, other_signal):
+                raise _unclear(source, name, doubt)
             unused.append(name)
-    for (stem, component), columns in yields.items():
-        _check_component(stem, component, columns, ("background", "") in yields, source)
+    for (stem, part), columns in yields.items():
+        _check_component(stem, part, yields, source)
         _check_complete(columns, source)
     backgrounds = {part or stem: columns for (stem, part), columns in yields.items() if stem == "background"}
     if not backgrounds:
@@ -139,7 +110,39 @@ def layout_of(names: Sequence[str], without_numbers: Collection[str], source: st
             f"{source}: no column is named background; add one, with 0 where none is expected. "
             f"The columns are {', '.join(names):.400}"
         )
-    return Layout(region, observed, yields.get(("signal", "")), backgrounds, unused)
+    return Layout(region, observed, moment, yields.get(("signal", "")), backgrounds, unused)
+
+
+def _keyed(names: Sequence[str], uses: Mapping[str, str], source: str) -> dict[str, str]:
+    """The columns by key. A chosen one has its use as its key, and a chosen yield brings its own errors."""
+    by_key: dict[str, str] = {}
+    for name in names:
+        if by_key.setdefault(column_key(name), name) != name:
+            raise InputError(f"{source}: the column {name!r} is given twice; keep one")
+    chosen = {use: names[find_column(names, name, source)] for use, name in uses.items()}
+    errors, replaced = vocabulary.error_columns(names), set()
+    for use, name in list(chosen.items()):
+        if not _USE.fullmatch(use):
+            raise InputError(
+                f"--column {use}: a table has no such use; choose region, observed, or a signal or "
+                "background column such as signal_error"
+            )
+        if not use.startswith(("signal", "background")) or ERROR_WORDS.intersection(use.split("_")):
+            continue
+        others = errors.get(by_key[use], {}) if by_key.get(use, name) != name else {}
+        replaced |= others.keys()
+        own = errors.get(name, {})
+        if any(vocabulary.error_columns([use, *uses])[use]):
+            replaced |= own.keys()
+        elif others and not own:
+            raise InputError(
+                f"{source}: {name} has no error column, and {min(others)} is the error of {by_key[use]}. "
+                f"Take it with --column {f'{use}_error={min(others)}'!r}, or leave it out with --ignore-column"
+            )
+        else:
+            chosen |= {f"{use}_{words}": column for column, words in own.items()}
+    dropped = replaced | set(chosen.values())
+    return {key: name for key, name in by_key.items() if name not in dropped} | chosen
 
 
 def _component(words: list[str]) -> list[str]:
@@ -147,7 +150,7 @@ def _component(words: list[str]) -> list[str]:
     end = len(words)
     if words[-1:] in (["count"], ["scale"]):
         return words[:-1]
-    while end and words[end - 1] in _ERROR_WORDS:
+    while end and words[end - 1] in ERROR_WORDS:
         end -= 1
     return words[:end]
 
@@ -159,38 +162,44 @@ def _assign(columns: YieldColumns, name: str, words: list[str], source: str) -> 
             raise _unclear(source, name, f"gives the same yield as {other!r}")
         setattr(columns, role, name)
         return
-    kinds = {_KINDS[word] for word in words if word in _KINDS}
-    sides = {_SIDES[word] for word in words if word in _SIDES}
-    if len(sides) > 1 or not (kinds or _ERROR.intersection(words)):
+    kinds = {KINDS[word] for word in words if word in KINDS}
+    sides = {SIDES[word] for word in words if word in SIDES}
+    if len(sides) > 1 or not (kinds or ERROR.intersection(words)):
         raise _unclear(
             source, name, "may be an error or a varied yield; errors end in _error_up or _error_down"
         )
     kind = kinds.pop() if len(kinds) == 1 else ""
-    columns.errors.append(ErrorColumn(name, kind, "".join(sides), not _PERCENT.isdisjoint(words)))
+    columns.errors.append(ErrorColumn(name, kind, "".join(sides), not PERCENT.isdisjoint(words)))
 
 
-def _check_component(stem: str, component: str, columns: YieldColumns, whole: bool, source: str) -> None:
+def _check_component(
+    stem: str, component: str, yields: Mapping[tuple[str, str], YieldColumns], source: str
+) -> None:
     if not component:
         return
+    columns = yields[stem, component]
     name, words = columns.names[0], component.split("_")
-    if any(map(_resembles_error, words)):
+    if any(map(vocabulary.resembles_error, words)):
         raise _unclear(
             source, name, f"looks like an error but is not one that is known, such as {stem}_error"
         )
-    if stem == "signal" and _NO_COMPONENT.isdisjoint(words):
+    if not vocabulary.NO_COMPONENT.isdisjoint(words):
+        raise _unclear(source, name, f"concerns the {stem} but is neither {stem} nor {stem}_error")
+    if stem == "signal":
         raise InputError(
             f"{source}: the column {name!r} concerns the signal but is neither signal nor signal_error. "
             f"If it is the yield, give --column {f'signal={name}'!r}; --ignore-column leaves others out"
         )
-    if not _NO_COMPONENT.isdisjoint(words):
-        raise _unclear(source, name, f"concerns the {stem} but is neither {stem} nor {stem}_error")
-    if whole:
+    if (stem, "") in yields:
         raise _unclear(
             source,
             name,
             "stands beside the whole background; give either background and background_error, "
             "or components such as background_top and background_top_error",
         )
+    shorter = yields.get((stem, "_".join(words[:-1])))
+    if shorter and len(shorter.names) == len(columns.names) == 1:
+        raise _unclear(source, name, f"may be another component, or the error of {shorter.names[0]!r}")
 
 
 def _check_complete(columns: YieldColumns, source: str) -> None:
@@ -211,36 +220,6 @@ def _check_complete(columns: YieldColumns, source: str) -> None:
                 f"{source}, columns {', '.join(columns.names[1:])}: give the whole error or stat and syst "
                 "parts, each as one column or as _up and _down; --ignore-column leaves a column out"
             )
-
-
-def _check_unused(name: str, keys: Collection[str], source: str) -> None:
-    key = column_key(name)
-    words = key.split("_")
-    subject = "_".join(word for word in words if not _resembles_error(word) and word not in _ERROR_WORDS)
-    joined = "".join(words)
-    if joined != "".join(subject.split("_")) and subject in keys and not _closest(subject, _STEMS, 0.75):
-        return  # the error of some other column
-    if meant := _closest(joined, ("background_error", "signal_error", "background", "signal"), 0.76):
-        raise _unclear(source, name, f"looks like {meant}")
-    bare = "_".join(word for word in words if word not in _FILLERS) or key
-    if bare in _SHORTHANDS or any(_resembles_error(word) for word in words if word != "sigma"):
-        raise _unclear(source, name, "may be meant as signal, signal_error or background_error")
-    if any(_closest(word, ("background",), 0.8) for word in words):
-        raise _unclear(source, name, "looks like a part of the background")
-
-
-def _resembles_error(word: str) -> bool:
-    return (
-        word in _ERROR
-        or word in _KINDS
-        or word.endswith(("err", "error", "unc"))
-        or word.startswith(("uncert", "stdev", "stddev"))
-        or bool(_closest(word, ("error", "err", "uncertainty", "syst", "systematic", "statistical"), 0.75))
-    )
-
-
-def _closest(word: str, choices: Iterable[str], cutoff: float) -> str:
-    return "".join(difflib.get_close_matches(word, list(choices), 1, cutoff))
 
 
 def _unclear(source: str, name: str, reason: str) -> InputError:

@@ -29,23 +29,10 @@ class Grid:
         """The columns in which no cell starts like a number."""
         return {name for name, cells in self.columns.items() if not any(map(_starts_like_number, cells))}
 
-    def selected(self, uses: Mapping[str, str], ignored: Collection[str]) -> "Grid":
-        """Without the ignored columns, and with each column in ``uses`` renamed to its key there."""
-        names = {column_key(name): name for name in self.columns}
-        for use, name in uses.items():
-            if not re.fullmatch(r"region|observed|third_moment|(signal|background)(_.+)?", use):
-                raise InputError(
-                    f"--column {use}: a table has no such use; choose region, observed, or a signal or "
-                    "background column such as signal_error"
-                )
-            if column_key(name) not in names:
-                raise InputError(
-                    f"{self.source}: no column is named {name!r}; there are {', '.join(self.columns):.400}"
-                )
-        dropped = set(map(column_key, [*ignored, *uses, *uses.values()]))
-        kept = {name: cells for name, cells in self.columns.items() if column_key(name) not in dropped}
-        renamed = {use: self.columns[names[column_key(name)]] for use, name in uses.items()}
-        return replace(self, columns=kept | renamed)
+    def without(self, ignored: Collection[str]) -> "Grid":
+        """The same without some columns."""
+        dropped = set(map(column_key, ignored))
+        return replace(self, columns={n: c for n, c in self.columns.items() if column_key(n) not in dropped})
 
 
 def grid_of_sheet(sheet: Sheet) -> Grid:
@@ -141,7 +128,7 @@ def _from_columns(flat: dict[str, Any], source: str) -> Grid:
 
 def _starts_like_number(cell: Any) -> bool:
     if isinstance(cell, str):
-        return re.match(r"[\s$+−±./<~-]*(\\pm\s*)?\d", cell) is not None
+        return re.match(r"[\s$+−±./<~≈(\[-]*(\\pm\s*)?\d", cell) is not None
     if isinstance(cell, list):
         return any(map(_starts_like_number, cell))
     return isinstance(cell, int | float) and not isinstance(cell, bool)

@@ -196,7 +196,7 @@ def adjusted(
     from refprior.io.adjustments import adjust
 
     return adjust(
-        model, options.freeze, options.priors or {}, _listed(options.control_channels), yields, unbinned
+        model, options.freeze, options.priors or {}, as_list(options.control_channels), yields, unbinned
     )
 
 
@@ -219,7 +219,7 @@ def _tables(sources: Sequence[Source], options: LoadOptions) -> list[Table]:
     grids = [source.content for source in sources if not isinstance(source.content, Table)]
     if sources and not grids and (options.columns or options.ignore_columns):
         raise InputError("--column and --ignore-column apply to a table in a file; leave them out")
-    ignored, names = _listed(options.ignore_columns), {column_key(n) for grid in grids for n in grid.columns}
+    ignored, names = as_list(options.ignore_columns), {column_key(n) for grid in grids for n in grid.columns}
     if absent := [name for name in ignored if column_key(name) not in names]:
         raise InputError(f"{sources[0].name}: no column is named {absent[0]!r}, so it cannot be left out")
     correlated = options.covariance is not None
@@ -231,7 +231,7 @@ def _tables(sources: Sequence[Source], options: LoadOptions) -> list[Table]:
     return [
         source.content
         if isinstance(source.content, Table)
-        else table_of(source.content.selected(options.columns or {}, ignored), estimate, correlated)
+        else table_of(source.content.without(ignored), options.columns or {}, estimate, correlated)
         for source in sources
     ]
 
@@ -350,5 +350,6 @@ def _is_path_list(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(item, str | os.PathLike) for item in value)
 
 
-def _listed(names: str | Sequence[str] | None) -> list[str]:
+def as_list(names: str | Sequence[str] | None) -> list[str]:
+    """An option that takes several names, or one."""
     return [names] if isinstance(names, str) else list(names or ())

@@ -5,9 +5,9 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -25,13 +25,25 @@ _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<gap>[., '’])\d{3}((?P=gap)\d{3})*((?!(?P=gap))[.,]\d*)?")
 _NUMERIC_CELL = re.compile(r"[-+−±/%\d\s.,eE]+")
+_WORD = re.compile(r"(?:(?<![^\W_])-(?=\d))?[^\W_]+(?:(?<=\d)\.\d[^\W_]*)*|[%±+]")
 _RULE = re.compile(r"[-=_:+` ]*")
 
 
-def column_key(name: object) -> str:
-    """A column's name without differences of case, spaces, hyphens and brackets."""
+@lru_cache(maxsize=2**14, typed=True)
+def column_key(name: Hashable) -> str:
+    """A column's name without differences of case, spaces and punctuation, but for that of its numbers."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", unicodedata.normalize("NFKC", str(name)))
-    return "_".join(re.findall(r"[^\W_]+|[%±+]", spaced.casefold()))
+    return "_".join(_WORD.findall(spaced.translate(_DASHES).casefold()))
+
+
+def find_column(names: Sequence[str], wanted: str, source: str) -> int:
+    """The position of the column of this name, matched exactly or else by `column_key`."""
+    found = [i for i, name in enumerate(names) if name == wanted]
+    found = found or [i for i, name in enumerate(names) if column_key(name) == column_key(wanted)]
+    if len(found) != 1:
+        fault = "several columns are" if found else "no column is"
+        raise InputError(f"{source}: {fault} named {wanted!r}; the columns are {', '.join(names):.400}")
+    return found[0]
 
 
 def plain_text(text: str) -> str:
@@ -81,15 +93,8 @@ class Sheet:
     delimiter: str
 
     def index(self, name: str) -> int:
-        """The position of the column of this name, matched exactly or else by `column_key`."""
-        found = [i for i, given in enumerate(self.header) if given == name]
-        found = found or [i for i, given in enumerate(self.header) if column_key(given) == column_key(name)]
-        if len(found) != 1:
-            fault = "several columns are" if found else "no column is"
-            raise InputError(
-                f"{self.source}: {fault} named {name!r}; the columns are {', '.join(self.header):.400}"
-            )
-        return found[0]
+        """The position of a column, as `find_column` finds it."""
+        return find_column(self.header, name, self.source)
 
     def place(self, row: int, column: int) -> str:
         """How messages refer to a cell."""

@@ -32,6 +32,8 @@ class Source:
 
 def identify(given: Any) -> Source:
     """Recognise a path by its suffix and content, and a dictionary or list by its keys."""
+    if isinstance(given, Source):
+        return given
     if isinstance(given, Table):
         return Source("table", given.source, given)
     if isinstance(given, Mapping | list):

@@ -92,11 +92,13 @@ def joint_model(tables: Sequence[Table]) -> CountingModel:
     return CountingModel(signal, backgrounds, labels)
 
 
-def table_of(grid: Grid, estimate: Reading | None = None, correlated: bool = False) -> Table:
+def table_of(grid: Grid, uses: Mapping[str, str], estimate: Reading | None, correlated: bool) -> Table:
     """Read the cells of a table.
 
     Parameters
     ----------
+    uses
+        The columns that the user chose, as in ``{"signal": "m500"}``.
     estimate
         Whether the yields are the means or the modes of their priors. Without it they are means,
         and a background whose error exceeds its value is refused.
@@ -105,8 +107,7 @@ def table_of(grid: Grid, estimate: Reading | None = None, correlated: bool = Fal
     """
     if not grid.rows:
         raise InputError(f"{grid.source}: the table has no rows; give one for each bin")
-    moment = next((name for name in grid.columns if correlated and column_key(name) == "third_moment"), None)
-    layout = layout_of([name for name in grid.columns if name != moment], grid.without_numbers(), grid.source)
+    layout = layout_of(list(grid.columns), grid.without_numbers(), grid.source, uses)
     labels = None if layout.region is None else _labels(grid, layout.region)
     places = [f"{grid.source}, {row}" for row in grid.rows]
     if labels is not None:
@@ -119,11 +120,18 @@ def table_of(grid: Grid, estimate: Reading | None = None, correlated: bool = Fal
     signal = None if layout.signal is None else cells.yields(layout.signal)
     backgrounds = {name: cells.yields(columns) for name, columns in layout.backgrounds.items()}
     table = assemble(
-        grid.source, labels, places, observed, signal, backgrounds, estimate, _layout_notes(layout)
+        grid.source,
+        labels,
+        places,
+        observed,
+        signal,
+        backgrounds,
+        estimate,
+        _layout_notes(layout, correlated),
     )
-    if moment is None:
+    if layout.third_moment is None or not correlated:
         return table
-    moments = [parse_number(*cell, grid.decimal_mark) for cell in cells.located(moment)]
+    moments = [parse_number(*cell, grid.decimal_mark) for cell in cells.located(layout.third_moment)]
     return replace(table, third_moments=np.array(moments))
 
 
@@ -226,12 +234,13 @@ def _labels(grid: Grid, name: str) -> list[str]:
     return [text or row for text, row in zip(texts, grid.rows, strict=True)]
 
 
-def _layout_notes(layout: Layout) -> list[str]:
+def _layout_notes(layout: Layout, correlated: bool) -> list[str]:
     notes = []
     if len(layout.backgrounds) > 1:
         notes.append(f"The background is the sum of {', '.join(layout.backgrounds)}.")
-    if layout.unused:
-        notes.append(f"Columns not used: {', '.join(layout.unused)}.")
+    idle = [layout.third_moment] if layout.third_moment and not correlated else []
+    if unused := [*idle, *layout.unused]:
+        notes.append(f"Columns not used: {', '.join(unused)}.")
     return notes
 
 

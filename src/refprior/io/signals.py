@@ -1,0 +1,124 @@
+"""The signal points of a table that has a column for each."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from refprior.errors import InputError
+from refprior.io.column_words import PERCENT, SPREADS, STEMS, error_columns, resembles_error
+from refprior.io.columns import OBSERVED, REGION
+from refprior.io.grids import Grid
+from refprior.io.loading import LoadOptions, as_list
+from refprior.io.sheets import column_key, plain_text
+from refprior.io.sources import Source
+from refprior.models.template.names import listed, matching
+
+_NUMBER = r"(?:(?<![^\W_])-)?\d+(?:[.p]\d+)?(?:e-?\d+)?"
+_COORDINATE = re.compile(
+    # A word before its number, with one digit of its own if any (m1_500); or a word run into it (m500).
+    rf"(?<![^\W_])(?:(?P<word>[^\W\d_][^\W_]*?(?<!\d\d))[\s_:=(]+|(?P<joined>[^\W\d_]+?))?"
+    rf"(?P<number>{_NUMBER})(?:\s?(?:[kMGT]eV|[nmc]m|[np]s))?(?![^\W_])"
+)
+_NO_YIELD = re.compile(r"(^|_)(acc|acceptance|eff|efficiency|xsec|limit|ul|cls|s95)", re.IGNORECASE)
+
+
+class SignalColumn(NamedTuple):
+    """One signal of a table: its column's name, the numbers in that name, and the options that load it."""
+
+    name: str
+    values: dict[str, float]
+    options: LoadOptions
+
+
+def signal_columns(source: Source, options: LoadOptions, patterns: Sequence[str] = ()) -> list[SignalColumn]:
+    """A table's signals, in its order.
+
+    Parameters
+    ----------
+    patterns
+        Names, with the wildcards ``*`` and ``?``. Without them the signals are the columns named
+        ``signal...``, or else the one family of columns whose names differ only in their numbers.
+    """
+    if not isinstance(source.content, Grid):
+        raise InputError(f"{source.name} is no table, so it has no signal columns")
+    uses, ignored = dict(options.columns or {}), as_list(options.ignore_columns)
+    grid = source.content.without(ignored)
+    without_numbers = grid.without_numbers()
+    errors = error_columns(list(grid.columns))
+    taken = {*map(column_key, uses.values()), *(column_key(e) for own in errors.values() for e in own)}
+    free = [n for n in grid.columns if n not in without_numbers and column_key(n) not in taken]
+    names = [name for name in free if not _is_other_use(name)]
+    named = [name for name in names if {"signal", "sig"} & set(column_key(name).split("_"))]
+    if "signal" in uses:
+        if patterns:
+            raise InputError("--signals and --column signal both choose the signal; leave one out")
+        return [SignalColumn(uses["signal"], coordinates(uses["signal"]), options)]
+    wanted = {name for pattern in patterns for name in matching(pattern, names, f"column of {grid.source}")}
+    signals = [name for name in names if name in wanted] or named or _family(names, grid.source)
+    every = list(dict.fromkeys([*signals, *named]))
+    if len(signals) > 1:
+        _check_common_error(grid, every, errors)
+    return [
+        SignalColumn(
+            name,
+            coordinates(name),
+            replace(
+                options,
+                columns={**uses, "signal": name},
+                ignore_columns=[*ignored, *(c for n in every if n != name for c in (n, *errors[n]))],
+            ),
+        )
+        for name in signals
+    ]
+
+
+def coordinates(name: str) -> dict[str, float]:
+    """The numbers in a name, each under the word before it, or else as ``x1``, ``x2`` and so on."""
+    text = re.sub(r"(?i)(?<![^\W_])(signal|sig)(?![^\W\d_])", " ", plain_text(name).replace("$", ""))
+    found = list(_COORDINATE.finditer(text))
+    labels = [match["word"] or match["joined"] for match in found]
+    # In TChiHH_300_1 the word names the model, not the first number.
+    if not all(labels) or len(set(labels)) < len(labels):
+        labels = [f"x{number}" for number in range(1, len(found) + 1)]
+    numbers = (float(match["number"].replace("p", ".")) for match in found)
+    return {label: int(x) if x.is_integer() else x for label, x in zip(labels, numbers, strict=True)}
+
+
+def _is_other_use(name: str) -> bool:
+    """A background, a row's label, or a stray error, which the table's reader then refuses."""
+    key = column_key(name)
+    words = key.split("_")
+    # Before a number, as in delta_10, such a word labels it.
+    return (
+        words[-1] in SPREADS
+        or key in (*REGION, *OBSERVED, "third_moment")
+        or any(
+            STEMS.get(word) == "background" or (resembles_error(word) and word != "sigma") for word in words
+        )
+    )
+
+
+def _family(names: Sequence[str], source: str) -> list[str]:
+    families: dict[str, list[str]] = {}
+    for name in names:
+        if coordinates(name) and not _NO_YIELD.search(column_key(name)):
+            families.setdefault(re.sub(_NUMBER, "*", name), []).append(name)
+    if len(families) == 1 and len(family := next(iter(families.values()))) > 1:
+        return family
+    raise InputError(
+        f"{source}: it is not clear which columns are signal yields; name them as in signal_500, or choose "
+        f"them with --signals PATTERN. The other columns of numbers are: {listed(names) or 'none'}"
+    )
+
+
+def _check_common_error(grid: Grid, signals: Sequence[str], errors: dict[str, dict[str, str]]) -> None:
+    """One error in events cannot suit signals of different sizes."""
+    own = {name for signal in signals for name in errors[signal]}
+    for name, words in error_columns(["signal", *grid.columns])["signal"].items():
+        relative = PERCENT.intersection(words.split("_")) or all("%" in str(c) for c in grid.columns[name])
+        if name not in own and not relative:
+            raise InputError(
+                f"{grid.source}: {name} would be the same number of events for every signal; give it in "
+                f"percent, or give each signal its own column, such as {signals[0]}_error"
+            )
