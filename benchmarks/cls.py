@@ -27,24 +27,20 @@ def time_pyhf(backend, workspace, patch):
 
 
 def gradient_seconds(model, counts):
-    import numba
     import numpy as np
 
-    from refprior.models.template.kernels import log_posterior
-
-    @numba.njit
-    def run(layout, points, work, yields, counts, gradient):
-        for point in points:
-            log_posterior(layout, point, work, yields[0], yields[1], counts, 1.0, gradient)
+    from refprior.engines.sampled.target import Target
+    from refprior.numerics.whitening import Frame
 
     # An orbit through the prior's bulk, as the sampler would follow.
     axes = np.random.default_rng(0).normal(size=(2, len(model.priors))) * np.where(
         np.isnan(model.prior_sds), 0.1, 1
     )
     angles = 0.3 * np.arange(2000)
-    points = model.start() + np.column_stack([np.cos(angles), np.sin(angles)]) @ axes
-    arguments = model.layout(), points, model.workspace(), np.empty((2, model.bins)), counts, model.start()
-    return harness.seconds(lambda: run(*arguments)) / len(points)
+    points = np.column_stack([np.cos(angles), np.sin(angles)]) @ axes
+    size, target = len(model.priors), Target(model, False, counts, 1.0)
+    frame, gradients = Frame(model.start(), np.ones(size), np.empty((0, size)), np.empty(0)), 0 * points
+    return harness.seconds(lambda: target.evaluate(frame, points, gradients)) / len(points)
 
 
 def time_workspace(options, name, files, backends):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
+from refprior.engines.sampled.target import Target
 from refprior.errors import InputError
 from refprior.models.template import kernels
 from refprior.models.template.model import TemplateModel
@@ -29,6 +30,7 @@ from refprior.models.template.spec import (
     Spec,
     Uniform,
 )
+from refprior.numerics.whitening import Frame
 from refprior.numerics import lanes
 from refprior.numerics.compiled import kernel
 
@@ -164,11 +166,10 @@ def plain_yields(spec, values):
 
 
 def log_posterior(model, u, counts, strength, flat=False):
-    gradient, (s, b) = np.zeros(len(u)), np.zeros((2, model.bins))
-    value, score = kernels.log_posterior(
-        model.layout(flat), u, model.workspace(), s, b, counts, strength, gradient
-    )
-    return value, score, gradient
+    """The density that the sampler follows, and its gradient."""
+    gradient = np.zeros((1, len(u)))
+    plain = Frame(np.zeros(len(u)), np.ones(len(u)), np.empty((0, len(u))), np.empty(0))
+    return Target(model, flat, counts, strength).evaluate(plain, u[None], gradient)[0][0], gradient[0]
 
 
 @pytest.mark.parametrize("kinds", [*([kind] for kind in KINDS), KINDS], ids=[*KINDS, "all"])
@@ -184,13 +185,17 @@ def test_yields_and_gradients(kinds):
             model.yields(nuisances), plain_yields(spec, values), rtol=1e-11, atol=1e-11
         )
 
-        value, score, gradient = log_posterior(model, u, counts, 0.8)
-        steps = 1e-6 * np.eye(len(u) + 1)
-        ends = [
-            [log_posterior(model, u + s[1:], counts, 0.8 + s[0])[0] for s in sign * steps] for sign in (1, -1)
-        ]
+        value, gradient = log_posterior(model, u, counts, 0.8)
+        steps = 1e-6 * np.eye(len(u))
+        ends = [[log_posterior(model, u + s, counts, 0.8)[0] for s in sign * steps] for sign in (1, -1)]
         rounding = 1e-8 * abs(value)
-        np.testing.assert_allclose([score, *gradient], np.subtract(*ends) / 2e-6, rtol=1e-6, atol=rounding)
+        np.testing.assert_allclose(gradient, np.subtract(*ends) / 2e-6, rtol=1e-6, atol=rounding)
+
+
+def test_rows_of_nuisances_give_rows_of_yields():
+    model = TemplateModel(random_spec(KINDS))
+    rows = model.to_natural(np.random.default_rng(5).standard_normal((3, len(model.priors))))
+    np.testing.assert_array_equal(np.stack(model.yields(rows), axis=1), [model.yields(row) for row in rows])
 
 
 def test_backward_and_jacobian_agree_with_differences():
@@ -220,6 +225,7 @@ def test_backward_and_jacobian_agree_with_differences():
         (Normal(2.0, 3.0), False, stats.norm(2, 3)),
         (Normal(1.0, 0.8, 0.0, 1.5), False, stats.truncnorm(-1.25, 0.625, 1, 0.8)),
         (Normal(0.0, 1.0, 2.0), False, stats.truncnorm(2, np.inf)),
+        (Normal(0.0, 2.0, high=-1.0), False, stats.truncnorm(-np.inf, -0.5, 0, 2)),
         (GammaPrior(0.4, 2.0), False, stats.gamma(0.4, scale=0.5)),
         (GammaPrior(1e12, 1e12), False, stats.norm(1, 1e-6)),
         (GammaPrior(1.0, 0.01, high=10.0), False, stats.truncexpon(0.1, scale=100)),
@@ -240,7 +246,7 @@ def test_coordinates_carry_the_prior(prior, flat, law):
     np.testing.assert_allclose(model.to_unconstrained(values[bulk])[:, 0], grid[bulk], atol=1e-8)
     if not isinstance(prior, Free):
         rng = np.random.default_rng(3)
-        assert stats.kstest([model.draw_nuisances(0.0, rng)[0] for _ in range(300)], law.cdf).pvalue > 1e-3
+        assert stats.kstest(model.draw_many(0.0, 5000, rng)[:, 0], law.cdf).pvalue > 1e-3
 
 
 def test_split_normal_draws_and_density_agree():

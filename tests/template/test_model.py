@@ -65,10 +65,6 @@ def test_free_parameters_have_no_prior_draws(model):
 def test_control_channels(model):
     named = model.with_control_channels("con*")
     assert named.control_bins.tolist() == [False, False, True, True]
-    nuisances = model.to_natural(np.linspace(-1, 1, len(model.priors)))
-    np.testing.assert_allclose(named.control_model().yields(nuisances)[1], model.yields(nuisances)[1][2:])
-    with pytest.raises(InputError, match="no control channels are named"):
-        model.control_model()
 
 
 def test_data_by_channel_and_pickling(model):

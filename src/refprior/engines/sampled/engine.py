@@ -24,13 +24,17 @@ class SampledEngine:
         self.model, self.prior = model, prior
         self._flat, self._sampled = prior.name == "flat", _without_idle(model)
 
+    def target(self, observed: Any) -> Target:
+        """The posterior of the nuisances for these counts, with no signal."""
+        return Target(self._sampled, self._flat, np.ascontiguousarray(observed, float))
+
     def marginal(
         self, observed: Floats, sampling: Sampling, companion: Companion | None = None
     ) -> SampledMarginal:
         """Integrate the nuisances out, alone or together with another measurement of the strength."""
         if companion is None:
             self.model.require_signal()
-        target = Target(self._sampled, self._flat, np.ascontiguousarray(observed, float))
+        target = self.target(observed)
         question = Question(target, self.prior, sampling, companion, self.prior.log_density)
         prior = None
         if self.prior.name == "method2":
@@ -71,15 +75,11 @@ class SampledEngine:
 
     def null_nuisances(self, observed: Any, size: int, rng: np.random.Generator) -> Floats:
         """Draws of the nuisances from the background-only posterior, one in each row."""
-        return self._draws(
-            Target(self._sampled, self._flat, np.ascontiguousarray(observed, float)), size, rng
-        )
+        return self._draws(self.target(observed), size, rng)
 
     def control_nuisances(self, observed: Any, size: int, rng: np.random.Generator) -> Floats:
         """The same given the control channels alone; no other count is read."""
-        return self._draws(
-            evidence_target(Target(self._sampled, self._flat, np.asarray(observed, float))), size, rng
-        )
+        return self._draws(evidence_target(self.target(observed)), size, rng)
 
     def _draws(self, target: Target, size: int, rng: np.random.Generator) -> Floats:
         target = target.straightened(target.peak())

@@ -2,7 +2,7 @@
 
 import math
 
-from refprior.models.template.layout import Column, Layout, Map, Size, Whole, Work
+from refprior.models.template.layout import Column, Layout, Map, Size, Work
 from refprior.models.template.yields import evaluate, pull_back
 from refprior.numerics.arrays import Floats
 from refprior.numerics.compiled import kernel
@@ -75,13 +75,7 @@ def backward(layout: Layout, work: Floats, d_signal: Floats, d_background: Float
     d_totals, bins = section(work, index, Work.D_TOTALS), index[Size.BINS]
     for i in range(bins):
         d_totals[i], d_totals[bins + i] = d_signal[i], d_background[i]
-    _chain(layout, work, gradient)
-
-
-@kernel(allocates=False)
-def _chain(layout: Layout, work: Floats, gradient: Floats) -> None:
     pull_back(layout, work)
-    index = layout.index
     d_slots, map_slopes = section(work, index, Work.D_SLOTS), section(work, index, Work.MAP_SLOPES)
     prior_slopes = section(work, index, Work.PRIOR_SLOPES)
     for j in range(index[Size.NUISANCES]):
@@ -95,43 +89,6 @@ def poisson_term(count: float, mean: float) -> float:
     if abs(excess) < 1e-3:
         return count * excess * excess * (1 / 2 - excess * (1 / 3 - excess * (1 / 4 - excess / 5)))
     return mean - count - count * math.log(mean / count)
-
-
-@kernel(allocates=False)
-def log_posterior(
-    layout: Layout,
-    u: Floats,
-    work: Floats,
-    signal: Floats,
-    background: Floats,
-    counts: Floats,
-    strength: float,
-    gradient: Floats,
-) -> tuple[float, float]:
-    """The log density of ``u`` at a fixed strength, and its derivative with respect to the strength.
-
-    Fills ``signal``, ``background`` and, where the density is not zero, ``gradient``.
-    """
-    value, score = forward(layout, u, work, signal, background), 0.0
-    index = layout.index
-    d_totals, clipped = section(work, index, Work.D_TOTALS), section(index, index, Whole.CLIPPED)
-    bins = index[Size.BINS]
-    for i in range(bins):
-        mean = strength * signal[i] + background[i]
-        if counts[i] > 0 and mean > 0:
-            value, weight = value - poisson_term(counts[i], mean), counts[i] / mean - 1.0
-        elif counts[i] == 0 and mean >= 0:
-            value, weight = value - mean, -1.0
-        elif counts[i] == 0 and mean < 0 and clipped[i]:
-            weight = 0.0
-        else:
-            return -math.inf, 0.0
-        d_totals[i], d_totals[bins + i] = strength * weight, weight
-        score += weight * signal[i]
-    if not value > -math.inf:
-        return -math.inf, 0.0
-    _chain(layout, work, gradient)
-    return value, score
 
 
 @kernel(allocates=False)
@@ -184,3 +141,15 @@ def constrain_rows(layout: Layout, rows: Floats, work: Floats, out: Floats) -> N
         constrain(layout, rows[row], work)
         for j in range(rows.shape[1]):
             out[row, j] = slots[j]
+
+
+@kernel
+def yield_rows(layout: Layout, rows: Floats, work: Floats, out: Floats) -> None:
+    """Fill each row of ``out`` with the signals and then the backgrounds at that row of nuisances."""
+    slots, totals = section(work, layout.index, Work.SLOTS), section(work, layout.index, Work.TOTALS)
+    for row in range(len(rows)):
+        for j in range(rows.shape[1]):
+            slots[j] = rows[row, j]
+        evaluate(layout, work)
+        for i in range(out.shape[1]):
+            out[row, i] = totals[i]

@@ -14,8 +14,8 @@ from refprior.errors import InputError
 from refprior.models.gamma import as_amounts
 from refprior.models.template import priors as nuisance_priors
 from refprior.models.template.compiler import channel_size, compile_spec
-from refprior.models.template.kernels import constrain_rows
-from refprior.models.template.layout import Layout, Size, Work, aligned_zeros
+from refprior.models.template.kernels import constrain_rows, yield_rows
+from refprior.models.template.layout import Layout, Size, aligned_zeros
 from refprior.models.template.names import fitting, listed, matching
 from refprior.models.template.spec import (
     Channel,
@@ -28,7 +28,6 @@ from refprior.models.template.spec import (
     Shift,
     Spec,
 )
-from refprior.models.template.yields import evaluate
 from refprior.numerics.arrays import Floats
 
 
@@ -129,30 +128,37 @@ class TemplateModel:
 
     def draw_nuisances(self, strength: float, rng: np.random.Generator) -> Floats:
         """One draw from the evidence-based priors, given that no total is negative."""
+        return np.asarray(self.draw_many(strength, 1, rng)[0])
+
+    def draw_many(self, strength: float, size: int, rng: np.random.Generator) -> Floats:
+        """Independent draws like those of `draw_nuisances`, one in each row."""
         if self.free_names:
             raise InputError(
                 f"{listed(self.free_names)}: a free parameter has no prior to draw from; give it a prior, "
                 "freeze it, or name the control channels that measure it"
             )
+        nuisances, pending = np.empty((size, len(self.priors))), np.arange(size)
         for _ in range(1000):
-            nuisances = np.array([nuisance_priors.draw(prior, rng) for prior in self.priors])
-            if ((expected := self.expected_counts(strength, nuisances)) >= 0).all():
+            columns = [nuisance_priors.draw(prior, pending.size, rng) for prior in self.priors]
+            nuisances[pending] = np.reshape(columns, (len(columns), pending.size)).T
+            negative = ~(self.expected_counts(strength, nuisances[pending]) >= 0)
+            if not (pending := pending[negative.any(axis=1)]).size:
                 return nuisances
-        raise InputError(
-            f"{self.bin_name(int(np.argmin(expected)))}: the expected count is nearly always negative"
-        )
+        worst = int(negative.sum(axis=0).argmax())
+        raise InputError(f"{self.bin_name(worst)}: the expected count is nearly always negative")
 
     def yields(self, nuisances: ArrayLike) -> tuple[Floats, Floats]:
-        """Each bin's signal at unit strength, and its background."""
-        layout, work, values = self.layout(), self.workspace(), np.asarray(nuisances, float)
-        if values.shape != self._centres.shape:
+        """Each bin's signal at unit strength, and its background. Rows of nuisances give rows of each."""
+        values = np.array(nuisances, float, order="C")
+        if values.shape[-1:] != self._centres.shape:
             raise InputError(f"nuisances has shape {values.shape}; give {len(self.priors)} values")
-        if self.discrete.size and any(values[j] not in range(int(self.bounds[j, 1])) for j in self.discrete):
-            raise InputError("a nuisance that picks a member of an ensemble must be that member's index")
-        work[layout.index[Work.SLOTS] :][: len(values)] = values
-        evaluate(layout, work)
-        signal, background = work[layout.index[Work.TOTALS] :][: 2 * self.bins].reshape(2, -1).copy()
-        return signal, background
+        rows = values.reshape(math.prod(values.shape[:-1]), len(self.priors))
+        for j in self.discrete:
+            if not np.isin(rows[:, j], np.arange(self.bounds[j, 1])).all():
+                raise InputError("a nuisance that picks a member of an ensemble must be that member's index")
+        totals = np.empty((*values.shape[:-1], 2 * self.bins))
+        yield_rows(self.layout(), rows, self.workspace(), totals.reshape(len(rows), 2 * self.bins))
+        return totals[..., : self.bins], totals[..., self.bins :]
 
     def expected_counts(self, strength: float, nuisances: ArrayLike) -> Floats:
         """The Poisson mean of each bin."""
@@ -213,12 +219,6 @@ class TemplateModel:
         """Mark these channels, and no others, as the control regions."""
         chosen = {name for pattern in patterns for name in matching(pattern, self.channel_names, "channel")}
         return self._with(channels=[replace(c, control=c.name in chosen) for c in self.spec.channels])
-
-    def control_model(self) -> "TemplateModel":
-        """The control channels alone, with the same nuisances. Its data are ``observed[control_bins]``."""
-        if not self.control_bins.any():
-            raise InputError(f"no control channels are named; choose them from {listed(self.channel_names)}")
-        return self._with(channels=[channel for channel in self.spec.channels if channel.control])
 
     def parameters_matching(self, pattern: str) -> list[str]:
         """The parameters, fixed ones included, that a name, a group or a wildcard stands for."""

@@ -110,40 +110,44 @@ def log_density(prior: NuisancePrior, x: float) -> float:
     return 0.0
 
 
-def draw(prior: NuisancePrior, rng: np.random.Generator) -> float:
-    """One value from a proper prior, cut to its range."""
+def draw(prior: NuisancePrior, size: int, rng: np.random.Generator) -> Floats:
+    """Values from a proper prior, cut to its range."""
     match prior:
         case Uniform(low, high):
-            return float(rng.uniform(low, high))
-        case Choice(size):
-            return float(rng.integers(size))
-        case Normal(mean, sd, low, high, None) if low <= (x := rng.normal(mean, sd)) <= high:
-            return float(x)
-        case GammaPrior(shape, rate, low, high) if low <= (x := rng.gamma(shape) / rate) <= high:
-            return float(x)
-        case Normal() | GammaPrior():
-            return _draw_by_inversion(prior, rng)
-    raise InputError(f"{prior} is not a proper prior")
+            return rng.uniform(low, high, size)
+        case Choice(members):
+            return rng.integers(members, size=size).astype(float)
+        case Normal(mean, sd, _, _, None):
+            values = rng.normal(mean, sd, size)
+        case Normal():
+            return _draw_by_inversion(prior, size, rng)
+        case GammaPrior(shape, rate):
+            values = rng.gamma(shape, 1 / rate, size)
+        case _:
+            raise InputError(f"{prior} is not a proper prior")
+    outside = (values < prior.low) | (values > prior.high)
+    if count := np.count_nonzero(outside):
+        values[outside] = _draw_by_inversion(prior, int(count), rng)
+    return values
 
 
-def _draw_by_inversion(prior: Normal | GammaPrior, rng: np.random.Generator) -> float:
-    from scipy.special import gammaincc, gammainccinv
-    from scipy.stats import truncnorm
+def _draw_by_inversion(prior: Normal | GammaPrior, size: int, rng: np.random.Generator) -> Floats:
+    from scipy.special import gammaincc, gammainccinv, log_ndtr, ndtri_exp
 
     if isinstance(prior, GammaPrior):
-        above = gammaincc(prior.shape, prior.rate * np.array([prior.high, max(prior.low, 0.0)]))
-        return float(
-            np.clip(gammainccinv(prior.shape, rng.uniform(*above)) / prior.rate, prior.low, prior.high)
-        )
-    below, ends = prior.sd_below or prior.sd, np.array([prior.low, prior.high]) - prior.mean
-    if ends[0] < 0 < ends[1]:
-        masses = [
-            sd * math.erf(abs(end) / sd / math.sqrt(2))
-            for sd, end in zip((below, prior.sd), ends, strict=True)
-        ]
-        ends[int(rng.uniform(0, sum(masses)) < masses[0])] = 0.0
-    sd = below if ends[0] < 0 else prior.sd
-    return prior.mean + sd * float(truncnorm.ppf(rng.uniform(), *ends / sd))
+        least, most = gammaincc(prior.shape, prior.rate * np.array([prior.high, max(prior.low, 0.0)]))
+        values = gammainccinv(prior.shape, rng.uniform(least, most, size)) / prior.rate
+    else:
+        # Each side of the mean is a stretch of a normal tail, which logarithms keep exact however far out.
+        widths = np.array([-(prior.sd_below or prior.sd), prior.sd])
+        ends = np.array([[prior.high, prior.low], [prior.low, prior.high]]) - prior.mean
+        near, far = log_ndtr(-np.maximum(ends.T / widths, 0.0))
+        shares = -np.expm1(far - near)
+        masses = np.abs(widths) * shares  # Where both sides are in range, each starts at the mean.
+        side = (rng.random(size) * masses.sum() >= masses[0]).astype(int)
+        tails = near[side] + np.log1p(-rng.random(size) * shares[side])
+        values = prior.mean - widths[side] * ndtri_exp(tails)
+    return np.asarray(np.clip(values, prior.low, prior.high))
 
 
 def as_nuisance_prior(value: Any) -> NuisancePrior:
