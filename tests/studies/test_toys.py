@@ -94,11 +94,8 @@ def test_tabulated_quantiles_equal_the_posterior_s(model, prior):
     assert (errors <= 1e-4 * values).all()
 
 
-@pytest.mark.parametrize("threads", [False, True])
-def test_results_depend_on_the_seed_and_not_on_the_workers(monkeypatch, threads):
-    monkeypatch.setattr("refprior.studies.workers._WORTH_SHARING", 0.0)
-    if threads:
-        monkeypatch.setattr("refprior.studies.workers._can_fork", lambda: False)
+def test_results_depend_on_the_seed_and_not_on_the_workers(monkeypatch):
+    monkeypatch.setattr("refprior.numerics.spreading._FORKED", (0.0, 0.05))
     first, second, other = (
         rp.expected_limits(one_bin(500, 50), toys=30, seed=seed, workers=workers).limits
         for seed, workers in ((1, 1), (1, 3), (2, 1))

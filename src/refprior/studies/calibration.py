@@ -73,6 +73,7 @@ def calibrate(
     tolerance: float = _Z_TOLERANCE,
     seed: int = 0,
     workers: int | None = None,
+    executor: Any = None,
     progress: Callable[[str, float], None] | None = None,
 ) -> Calibration:
     """The background-only probability of a BRC as large as the one observed, and its Z.
@@ -90,7 +91,7 @@ def calibrate(
     Demortier, "Search procedures in high energy physics", O-Bayes09, open question 3.
     """
     post = posterior(model, observed, prior=prior, seed=seed, workers=workers, progress=progress)
-    return calibration_of(post, loss, ensemble=ensemble, toys=toys, tolerance=tolerance)
+    return calibration_of(post, loss, ensemble=ensemble, toys=toys, tolerance=tolerance, executor=executor)
 
 
 def calibration_of(
@@ -100,6 +101,7 @@ def calibration_of(
     ensemble: EnsembleName | None = None,
     toys: int | None = None,
     tolerance: float = _Z_TOLERANCE,
+    executor: Any = None,
 ) -> Calibration:
     """`calibrate` for a posterior already computed."""
     null_of(post.model)
@@ -127,7 +129,7 @@ def calibration_of(
         z = p_and_z(log_p)[1]
         return z.error if z > 0 else log_p.error / 2
 
-    sampler = Toys(post.engine, population, toys, replace(post.sampling, tolerance=tolerance))
+    sampler = Toys(post.engine, population, toys, replace(post.sampling, tolerance=tolerance), executor)
     log_p, weights = rare_probability(sampler, as_large, both_sides(post, float(post.median())), error)
     # ln p falls about in proportion to the BRC.
     log_p = Estimate(log_p, math.hypot(log_p.error, log_p * brc.error / brc if brc else 0.0))
@@ -163,6 +165,7 @@ def calibrated_search(
     calibrate: bool | None = None,
     rule: Rule = "intrinsic",
     toys: int | None = None,
+    executor: Any = None,
 ) -> CalibratedSearch:
     """The reference search procedure on a posterior, with the calibrated BRC.
 
@@ -178,7 +181,11 @@ def calibrated_search(
     plain = search_of(post, discovery_credibility, interval_credibility, limit_credibility, loss)
     if calibrate is None:
         calibrate = toys is not None or as_single_bin(post.model) is not None
-    found = calibration_of(post, loss, toys=toys) if calibrate or rule == "calibrated" else None
+    found = (
+        calibration_of(post, loss, toys=toys, executor=executor)
+        if calibrate or rule == "calibrated"
+        else None
+    )
     values = {field.name: getattr(plain, field.name) for field in fields(plain)}
     if found and rule == "calibrated":
         threshold = discovery_threshold(discovery_credibility)

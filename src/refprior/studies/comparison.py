@@ -99,12 +99,14 @@ class Comparison(Result):
         return draw_limits(self.title, [_NAMES[key] for key in self.limits], list(self.limits.values()), path)
 
 
-def compare(model: Model, observed: Any, credibility: float = 0.95, **sampling: Any) -> Comparison:
+def compare(
+    model: Model, observed: Any, credibility: float = 0.95, *, executor: Any = None, **sampling: Any
+) -> Comparison:
     """The upper limit under Method 1, Method 2 and a flat prior, beside CLs.
 
     Free normalisations are also given each other's priors, and one count also gets the classical
-    and Feldman–Cousins limits. A method that doesn't apply is listed with its reason. Further
-    keywords are those of `posterior`.
+    and Feldman–Cousins limits. A method that doesn't apply is listed with its reason. ``executor``
+    takes the toys of CLs, where it needs them. Further keywords are those of `posterior`.
     """
     check_credibility(credibility)
     observed, notes = model.validate(observed), []
@@ -126,7 +128,7 @@ def compare(model: Model, observed: Any, credibility: float = 0.95, **sampling: 
 
     def from_toys() -> Estimate:
         post = posteriors.get("method1") or posterior(model, observed, "flat", **sampling)
-        limit, toys = toy_cls_limit(post, credibility)
+        limit, toys = toy_cls_limit(post, credibility, executor)
         notes.append(
             f"CLs is from {toys:,} a-priori toys, with the ratio of marginal likelihoods as statistic."
         )

@@ -112,6 +112,7 @@ def coverage(
     tolerance: float = 0.01,
     seed: int = 0,
     workers: int | None = None,
+    executor: Any = None,
     progress: Callable[[str, float], None] | None = None,
 ) -> Coverage:
     """The probability that a procedure's region holds the true strength.
@@ -136,7 +137,7 @@ def coverage(
     engine, sampling = engine_for(model, prior), Sampling(tolerance, seed, workers, progress)
     measure = procedure.measure(engine)
     population = population_for(engine, observed, ensemble, blind=blind, nuisances=nuisances, seed=seed)
-    data = ensemble_for(engine, population, toys, sampling)
+    data = ensemble_for(engine, population, toys, sampling, executor)
     exact = not isinstance(data, Toys)
     if strengths is None:
         strengths = _default_strengths(engine, population, sampling, 21 if exact else 4, procedure.tests)

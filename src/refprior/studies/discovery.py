@@ -177,6 +177,7 @@ def expected_significance(
     tolerance: float = 0.02,
     seed: int = 0,
     workers: int | None = None,
+    executor: Any = None,
     progress: Callable[[str, float], None] | None = None,
 ) -> ExpectedSignificance:
     """The distribution of the significance, and the chance of a discovery, for an injected signal.
@@ -192,7 +193,7 @@ def expected_significance(
         return outcomes.probability(outcomes.values[:, 0] > test.threshold)
 
     goal = Goal(lambda _, outcomes: chance(outcomes).error, [test.threshold], BAND_LEVELS, compared=1)
-    data = ensemble_for(test.engine, population, toys, Sampling(tolerance, seed, workers, progress))
+    data = ensemble_for(test.engine, population, toys, Sampling(tolerance, seed, workers, progress), executor)
     (outcomes,) = data.outcomes(Measure(test.each), strengths, goal)
     brc, z_brc, z_pp = (tuple(outcomes.quantile(level, k) for level in BAND_LEVELS) for k in (1, 2, 3))
     notes = (test.note(), population.description, method_note([outcomes]))
@@ -215,6 +216,7 @@ def discovery_strength(
     tolerance: float = 0.02,
     seed: int = 0,
     workers: int | None = None,
+    executor: Any = None,
     progress: Callable[[str, float], None] | None = None,
 ) -> DiscoveryStrength:
     """The strength above the null that is discovered with this probability.
@@ -226,7 +228,7 @@ def discovery_strength(
         raise InputError(f"probability is {probability:g}; give a fraction from 0.05 to 0.99, such as 0.5")
     test = DiscoveryTest(engine_for(model, prior), discovery_credibility, loss, rule)
     population = population_for(test.engine, observed, ensemble, blind=blind, seed=seed)
-    data = ensemble_for(test.engine, population, toys, Sampling(tolerance, seed, workers, progress))
+    data = ensemble_for(test.engine, population, toys, Sampling(tolerance, seed, workers, progress), executor)
     if isinstance(data, Toys):
         strength, used = _fitted_strength(test, data, probability)
         method = f"From {used:,} toys at nearby strengths; the error is one standard deviation."
@@ -240,7 +242,7 @@ def false_discovery_rate(test: DiscoveryTest, toys: Toys) -> tuple[Estimate, str
     null = null_of(test.engine.model)
     typical = null + _even_odds(test, toys)
     post = ToyPosterior(test.engine, toys.dataset(typical, 0), replace(toys.sampling, tolerance=0.04))
-    sampler = Toys(test.engine, toys.population, None, replace(toys.sampling, tolerance=0.2))
+    sampler = Toys(test.engine, toys.population, None, replace(toys.sampling, tolerance=0.2), toys.executor)
     log_p, weights = rare_probability(sampler, test.passed, both_sides(post, typical), lambda p: p.error)
     return Estimate(math.exp(log_p), math.exp(log_p) * log_p.error), weights.note()
 

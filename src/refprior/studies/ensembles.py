@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,10 +14,10 @@ from refprior.models.counting import CountingModel
 from refprior.models.custom import CustomModel
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator, serial_blas
+from refprior.numerics.spreading import spread_map
 from refprior.studies.counts import CountDistribution
 from refprior.studies.outcomes import Each, Measure, Outcomes, stack
 from refprior.studies.populations import Population
-from refprior.studies.workers import map_toys
 
 FEWEST_TOYS, MOST_TOYS = 20, 1_000_000
 _FIRST_TOYS, _FIRST_CHEAP_TOYS = 256, 4000
@@ -26,6 +26,7 @@ _POOL = 8
 _CHUNK = 2000
 _TOY_TOLERANCE = 0.04
 _CUSTOM_SEEDS = 8
+_BATCH_BYTES = 200_000_000
 _DIP_COUNTS = 64
 
 
@@ -62,11 +63,13 @@ class Ensemble(Protocol):
         """The measure's results at each true strength."""
 
 
-def ensemble_for(engine: Engine, population: Population, toys: int | None, sampling: Sampling) -> Ensemble:
+def ensemble_for(
+    engine: Engine, population: Population, toys: int | None, sampling: Sampling, executor: Any = None
+) -> Ensemble:
     """The exact sum where there is one and no toys are asked for; toys otherwise."""
     if toys is None and population.single_bin:
         return CountSum(population, population.single_bin)
-    return Toys(engine, population, toys, sampling)
+    return Toys(engine, population, toys, sampling, executor)
 
 
 def method_note(outcomes: Sequence[Outcomes]) -> str:
@@ -133,18 +136,35 @@ def _near_crossings(counts: Floats, values: Floats, cuts: Floats) -> set[int]:
     return wanted
 
 
+class Toy(NamedTuple):
+    """A data set, the strength that it was simulated at, and its number."""
+
+    data: Any
+    strength: float
+    number: int
+
+
 class Toys:
     """Simulated data sets. Each has its own random stream, so results don't depend on the workers.
+
+    They are simulated here and only analysed by the workers, which so never need the population.
 
     Where a measurement is costly, many more data sets are simulated than measured. They are
     ranked by a cheap likelihood ratio and one is picked from each run of neighbours, which is
     unbiased and needs several times fewer measurements.
     """
 
-    def __init__(self, engine: Engine, population: Population, toys: int | None, sampling: Sampling) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        population: Population,
+        toys: int | None,
+        sampling: Sampling,
+        executor: Any = None,
+    ) -> None:
         if toys is not None and not (FEWEST_TOYS <= toys <= MOST_TOYS and toys == int(toys)):
             raise InputError(f"toys is {toys}; give a whole number from {FEWEST_TOYS} to {MOST_TOYS:,}")
-        self.engine, self.population, self.sampling = engine, population, sampling
+        self.engine, self.population, self.sampling, self.executor = engine, population, sampling, executor
         self.fixed_size = None if toys is None else int(toys)
 
     def simulate(self, strength: float, index: int) -> tuple[Any, Floats]:
@@ -157,50 +177,48 @@ class Toys:
         """The data set with this number, as the analysis sees it."""
         return self.population.as_analysed(self.simulate(strength, index)[0])
 
-    def measure(self, each: Each, toys: Sequence[tuple[float, int]]) -> list[Sequence[float]]:
+    def measure(self, each: Each, plan: Sequence[tuple[float, int]]) -> list[Sequence[float]]:
         """Measure the data sets with these strengths and numbers."""
-        known: dict[Hashable, Sequence[float]] = {}
+        rows: list[Sequence[float]] = []
+        batch, size = [], 0
+        for strength, index in plan:
+            batch.append(Toy(self.dataset(strength, index), strength, index))
+            if (size := size + _bytes(batch[-1].data)) > _BATCH_BYTES:
+                rows += self.analyse(each, batch)
+                batch, size = [], 0
+        return rows + self.analyse(each, batch)
 
-        def one(toy: tuple[float, int]) -> Sequence[float]:
-            data = self.dataset(*toy)
-            if (key := self._key(data, toy[1])) is None:
-                return self._attempt(each, data, *toy)
-            if key not in known:
-                known[key] = self._attempt(each, data, *toy)
-            return known[key]
-
-        progress = self.sampling.progress and partial(self.sampling.progress, f"{len(toys)} toys")
+    def analyse(self, each: Each, toys: Sequence[Toy]) -> list[Sequence[float]]:
+        """Measure these data sets, each distinct one once."""
+        keys = [self._key(toy) for toy in toys]
+        distinct = dict(zip(keys, toys, strict=True))
+        # A custom model's engine keeps its simulated prior for each seed, so a few seeds serve all toys.
+        streams = _CUSTOM_SEEDS if isinstance(self.engine.model, CustomModel) else None
+        one = partial(_analysed, each, self.sampling.seed, streams)
+        # One toy of each seed runs here, so that the workers inherit those priors.
+        first = {toy.number % streams: key for key, toy in distinct.items()} if streams else {}
         with serial_blas:
-            return map_toys(one, toys, self.sampling.workers, progress)
+            rows = {key: one(distinct.pop(key)) for key in first.values()}
+        progress = self.sampling.progress and partial(self.sampling.progress, f"{len(toys)} toys")
+        rest = spread_map(one, list(distinct.values()), self.sampling.workers, self.executor, progress)
+        rows |= zip(distinct, rest, strict=True)
+        return [rows[key] for key in keys]
 
-    def _key(self, data: Any, index: int) -> Hashable | None:
+    def _key(self, toy: Toy) -> Hashable:
         """What toys with the same result share. Few counts often repeat."""
         model = self.population.model
         if isinstance(model, CountingModel):
-            return bytes(data.tobytes())
-        if isinstance(model, CustomModel) and (counts := as_counts(data)) is not None:
-            return counts, index % _CUSTOM_SEEDS
-        return None
+            return bytes(toy.data.tobytes())
+        if isinstance(model, CustomModel) and (counts := as_counts(toy.data)) is not None:
+            return counts, toy.number % _CUSTOM_SEEDS
+        return toy.strength, toy.number
 
     def width(self, strength: float) -> float:
         """The rough width of a posterior when this is the true strength."""
-        return self.measure(
-            lambda data, sampling: self.engine.marginal(data, sampling).guess, [(strength, 0)]
-        )[0][1]
-
-    def _attempt(self, each: Each, data: Any, strength: float, index: int) -> Sequence[float]:
-        try:
-            return each(data, self._toy_sampling(index))
-        except (ComputationError, InputError) as error:
-            # Leaving the toy out would bias the study.
-            raise type(error)(f"a toy simulated at strength {strength:g} failed: {error}") from error
-
-    def _toy_sampling(self, index: int) -> Sampling:
-        # A custom model's engine keeps its simulated prior for each seed, so a few seeds serve all toys.
-        if isinstance(self.engine.model, CustomModel):
-            index %= _CUSTOM_SEEDS
-        seed = int(generator(self.sampling.seed, 2, index).integers(2**31))
-        return replace(self.sampling, tolerance=_TOY_TOLERANCE, seed=seed, workers=1, progress=None)
+        engine = self.engine
+        return self.measure(lambda data, sampling: engine.marginal(data, sampling).guess, [(strength, 0)])[0][
+            1
+        ]
 
     def grow(self, add: Callable[[int, int], float], first: int) -> None:
         """Call ``add(toys so far, toys to add)`` until the error it returns meets the tolerance."""
@@ -252,6 +270,19 @@ class Toys:
             order = np.argsort([rank(self.dataset(strength, int(i))) for i in indices], kind="stable")
         picks = generator(self.sampling.seed, 3, done).integers(_POOL, size=size)
         return [(strength, int(i)) for i in indices[order[_POOL * np.arange(size) + picks]]]
+
+
+def _analysed(each: Each, seed: int, streams: int | None, toy: Toy) -> Sequence[float]:
+    own_seed = int(generator(seed, 2, toy.number % streams if streams else toy.number).integers(2**31))
+    try:
+        return each(toy.data, Sampling(_TOY_TOLERANCE, own_seed, workers=1))
+    except (ComputationError, InputError) as error:
+        # Leaving the toy out would bias the study.
+        raise type(error)(f"a toy simulated at strength {toy.strength:g} failed: {error}") from error
+
+
+def _bytes(data: Any) -> int:
+    return sum(map(_bytes, data)) if isinstance(data, list | tuple) else getattr(data, "nbytes", 100)
 
 
 def as_counts(data: Any) -> tuple[float, ...] | None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,10 +15,13 @@ from refprior.engines.select import PriorLike, engine_for
 from refprior.inference.intervals import check_credibility
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
-from refprior.studies.ensembles import Goal, ensemble_for, method_note
-from refprior.studies.outcomes import Outcomes
+from refprior.studies.ensembles import Goal, Toys, ensemble_for, method_note
+from refprior.studies.outcomes import Outcomes, ToyPosterior
 from refprior.studies.populations import EnsembleName, null_of, population_for
 from refprior.studies.quantiles import quantile_measure
+
+if TYPE_CHECKING:
+    from refprior.studies.guided import GuidedQuantiles
 
 BAND_NAMES = ("−2σ", "−1σ", "median", "+1σ", "+2σ")
 BAND_LEVELS = tuple(NormalDist().cdf(z) for z in range(-2, 3))
@@ -33,7 +36,7 @@ class ExpectedLimits(Result):
     limits
         Its quantiles at −2σ, −1σ, the median, +1σ and +2σ.
     toys
-        How many toys were measured; None for an exact sum.
+        How many toys were analysed in full; None for an exact sum.
     """
 
     limits: tuple[Estimate, ...]
@@ -77,6 +80,7 @@ def expected_limits(
     tolerance: float = 0.02,
     seed: int = 0,
     workers: int | None = None,
+    executor: Any = None,
     progress: Callable[[str, float], None] | None = None,
 ) -> ExpectedLimits:
     """The median and the ±1σ and ±2σ upper limits of experiments with no signal.
@@ -94,11 +98,31 @@ def expected_limits(
     toys
         A fixed number of toys. By default one bin is summed exactly, and other models run
         until the median's relative error is below ``tolerance``.
+    workers, executor
+        Toys are shared between this many local processes, or sent to a `concurrent.futures` executor
+        or a Dask client. The results are the same either way.
     """
     check_credibility(credibility)
     engine, sampling = engine_for(model, prior), Sampling(tolerance, seed, workers, progress)
     null = null_of(model)
     population = population_for(engine, observed, ensemble, blind=blind, seed=seed)
+    data, measure = (
+        ensemble_for(engine, population, toys, sampling, executor),
+        quantile_measure(engine, [credibility]),
+    )
+    if (
+        isinstance(data, Toys)
+        and toys is None
+        and not measure.together
+        and (found := _guided(data, credibility))
+    ):
+        method = (
+            f"From {found.simulated:,} toys with approximate limits, corrected by the full analysis of "
+            f"some near each band; errors are one standard deviation."
+        )
+        return ExpectedLimits(
+            found.values, credibility, population.name, found.analysed, (population.description, method)
+        )
 
     def error(strength: float, outcomes: Outcomes) -> float:
         median = outcomes.quantile(0.5)
@@ -106,11 +130,22 @@ def expected_limits(
         # A median at a step of a discrete distribution is never resolved, so its level may settle it.
         return min(relative, 5 * outcomes.probability(outcomes.values[:, 0] <= median).error)
 
-    (outcomes,) = ensemble_for(engine, population, toys, sampling).outcomes(
-        quantile_measure(engine, [credibility]), np.array([null]), Goal(error, levels=BAND_LEVELS)
-    )
+    (outcomes,) = data.outcomes(measure, np.array([null]), Goal(error, levels=BAND_LEVELS))
     limits = tuple(outcomes.quantile(level) for level in BAND_LEVELS)
     notes: tuple[str, ...] = (population.description, method_note([outcomes]))
     if outcomes.toys and not toys and limits[2].error > tolerance * abs(limits[2] - null):
         notes += ("The median lies at a gap between possible limits, so its error exceeds the tolerance.",)
     return ExpectedLimits(limits, credibility, population.name, outcomes.toys, notes)
+
+
+def _guided(toys: Toys, credibility: float) -> "GuidedQuantiles | None":
+    from refprior.studies.guided import guided_quantiles
+    from refprior.studies.proxies import limit_proxy
+
+    engine = toys.engine
+
+    def limit(data: Any, sampling: Sampling) -> list[float]:
+        return [ToyPosterior(engine, data, sampling).upper_limit(credibility)]
+
+    proxy = limit_proxy(engine, credibility)
+    return proxy and guided_quantiles(toys, limit, proxy, 0.0, BAND_LEVELS)

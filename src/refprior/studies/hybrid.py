@@ -21,22 +21,22 @@ _TESTED = np.geomspace(0.4, 2.5, 13)
 _SIMULATED = np.array([0.0, 0.0, 0.5, 1.0])
 
 
-def toy_cls_limit(post: Posterior, confidence: float) -> tuple[Estimate, int]:
+def toy_cls_limit(post: Posterior, confidence: float, executor: Any = None) -> tuple[Estimate, int]:
     """The CLs limit, to 2%, and the number of toys. One set of toys is reweighted to every strength."""
     null, top = null_of(post.model), post.model.support[1]
     population = population_for(post.engine, post.observed, "prior", seed=post.sampling.seed)
     if not population.predictive:
         raise InputError("CLs from toys needs control channels that hold no signal")
     sampling = Sampling(_TOLERANCE, post.sampling.seed, post.sampling.workers, post.sampling.progress)
-    toys, reach = Toys(post.engine, population, None, sampling), post.upper_limit(confidence) - null
+    toys, reach = Toys(post.engine, population, None, sampling, executor), post.upper_limit(confidence) - null
     if reach <= 0:
         raise ComputationError("the data lie so far below the null that no strength above it can be tested")
     tested = reach * _TESTED[null + reach * _TESTED < top]
     simulated = null + reach * _SIMULATED
-    strengths = np.concatenate((simulated, null + tested))
+    engine, strengths = post.engine, np.concatenate((simulated, null + tested))
 
     def log_ratios(data: Any, sampling: Sampling) -> list[float]:
-        logs = post.engine.marginal(data, sampling).with_tails().log_likelihood(strengths)
+        logs = engine.marginal(data, sampling).with_tails().log_likelihood(strengths)
         return list(logs - logs[0])
 
     observed, rows, limit = np.array(log_ratios(post.observed, post.sampling)), [], Estimate(math.nan)

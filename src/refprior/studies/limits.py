@@ -56,6 +56,7 @@ def limits_of(
     prior: PriorLike,
     credibility: float,
     expected: dict[str, Any] | None,
+    executor: Any = None,
     **sampling: Any,
 ) -> Limits:
     """The observed limit, and the bands if ``expected`` holds the keywords of `expected_limits`."""
@@ -64,7 +65,7 @@ def limits_of(
         from refprior.studies.expectations import expected_limits
 
         looser = {**sampling, "tolerance": min(_MEDIAN_TOLERANCE * sampling["tolerance"], 0.5)}
-        bands = expected_limits(model, observed, credibility, prior, **expected, **looser)
+        bands = expected_limits(model, observed, credibility, prior, **expected, executor=executor, **looser)
     if not is_blind(expected):
         limit = limit_of(posterior(model, observed, prior, **sampling), credibility)
     return Limits(limit, bands, as_prior(prior).name)

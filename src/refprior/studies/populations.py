@@ -1,8 +1,8 @@
 """The experiments that a study repeats: how their nuisances are drawn."""
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -54,6 +54,21 @@ class Population:
     def as_analysed(self, simulated: Any) -> Any:
         """A simulated data set with the control channels' real counts put back."""
         return simulated if self.held is None else np.where(*self.held, simulated)
+
+    def counts(self, strength: float, size: int, rng: np.random.Generator) -> Floats:
+        """Many data sets of a binned model, as analysed, by [data set, bin]. No two share their nuisances."""
+        model: Any = self.model
+        if isinstance(self.draw, _Bank):
+            nuisances = self.draw.sample(size, rng)
+        elif self.name == "prior" and hasattr(model, "draw_many"):
+            nuisances = model.draw_many(strength, size, rng)
+        else:
+            nuisances = np.array([self.draw(strength, rng) for _ in range(size)])
+        if isinstance(model, CountingModel):
+            means = np.array([model.expected_counts(strength, row) for row in nuisances])
+        else:
+            means = model.expected_counts(strength, nuisances)
+        return np.asarray(self.as_analysed(rng.poisson(np.maximum(means, 0.0))), float)
 
 
 def population_for(
@@ -136,7 +151,7 @@ def _postfit(engine: Engine, observed: Any, seed: int, reason: str = "") -> Popu
         "Post-fit ensemble: each experiment draws its nuisances from the background-only posterior of the "
         f"observed data, and is analysed with the original priors.{reason}"
     )
-    draw = _from_bank(lambda size, rng: engine.null_nuisances(observed, size, rng), seed)
+    draw = _Bank(partial(engine.null_nuisances, observed), seed)
     return Population(engine.model, "postfit", description, draw, truth, fitted_to=observed)
 
 
@@ -149,17 +164,24 @@ def _controlled(engine: Any, observed: Any, controls: NDArray[np.bool_], seed: i
         "A-priori ensemble: each experiment keeps the control channels' counts and draws its nuisances from "
         "their background-only posterior; no other counts are used."
     )
-    draw = _from_bank(lambda size, rng: engine.control_nuisances(counts, size, rng), seed)
+    draw = _Bank(partial(engine.control_nuisances, counts), seed)
     contaminated = engine.model.yields(engine.model.central_nuisances())[0][controls].any()
     return Population(
         engine.model, "prior", description, draw, held=(controls, counts), predictive=not contaminated
     )
 
 
-def _from_bank(sample: Callable[[int, np.random.Generator], Floats], seed: int) -> Draw:
+class _Bank:
     """A posterior is sampled once, on first use, and toys pick from its draws."""
-    bank = functools.cache(lambda: sample(_POSTERIOR_DRAWS, generator(seed, 0)))
-    return lambda strength, rng: np.asarray(bank()[rng.integers(_POSTERIOR_DRAWS)])
+
+    def __init__(self, sample: Callable[[int, np.random.Generator], Floats], seed: int) -> None:
+        self.sample, self._seed = sample, seed
+        self._draws: Floats | None = None
+
+    def __call__(self, strength: float, rng: np.random.Generator) -> Floats:
+        if self._draws is None:
+            self._draws = self.sample(_POSTERIOR_DRAWS, generator(self._seed, 0))
+        return np.asarray(self._draws[rng.integers(_POSTERIOR_DRAWS)])
 
 
 def as_single_bin(model: Model) -> CountingModel | None:

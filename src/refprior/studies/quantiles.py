@@ -34,7 +34,7 @@ def quantile_measure(engine: Engine, levels: Sequence[float]) -> Measure:
         return Measure(each)
 
     def together(datasets: Sequence[Floats]) -> tuple[Floats, Floats]:
-        values, errors = _tabulated(engine, model, np.array(datasets), np.array(levels))
+        values, errors = tabulated_quantiles(engine, model, np.array(datasets), np.array(levels))
         for i in np.flatnonzero(~(errors <= _ACCURACY * values).all(axis=1)):
             values[i : i + 1], errors[i : i + 1] = stack([each(datasets[int(i)], Sampling())])
         return values, errors
@@ -42,7 +42,9 @@ def quantile_measure(engine: Engine, levels: Sequence[float]) -> Measure:
     return Measure(each, together)
 
 
-def _tabulated(engine: Engine, model: CountingModel, counts: Floats, levels: Floats) -> tuple[Floats, Floats]:
+def tabulated_quantiles(
+    engine: Engine, model: CountingModel, counts: Floats, levels: Floats
+) -> tuple[Floats, Floats]:
     """Independent bins add their log-probabilities, so one table for each bin serves every toy."""
     score = counts @ (model.means[:, 0] / np.maximum(counts.mean(axis=0), 1.0))
     lowest, highest = (Posterior(engine, counts[i], Sampling()) for i in (score.argmin(), score.argmax()))
@@ -61,13 +63,13 @@ def _tabulated(engine: Engine, model: CountingModel, counts: Floats, levels: Flo
     density = np.exp(logs - logs.max(axis=1, keepdims=True))
 
     fine, coarse = (
-        scale * np.sinh(_invert(nodes[::step], density[:, ::step], levels)) ** 2 for step in (1, 2)
+        scale * np.sinh(grid_quantiles(nodes[::step], density[:, ::step], levels)) ** 2 for step in (1, 2)
     )
     errors = np.abs(fine - coarse) + fine * (1e-7 + density[:, [0, -1]].max(axis=1, keepdims=True) / 100)
     return np.where(levels > 0, fine, 0.0), np.where(levels > 0, errors, 0.0)
 
 
-def _invert(nodes: Floats, density: Floats, levels: Floats) -> Floats:
+def grid_quantiles(nodes: Floats, density: Floats, levels: Floats) -> Floats:
     """Quantiles by [row, level] of densities on an even grid, to fourth order in the step."""
     slope = np.gradient(density, axis=1, edge_order=2)
     cells = (density[:, 1:] + density[:, :-1]) / 2 - np.diff(slope, axis=1) / 12

@@ -8,11 +8,12 @@ may also include a decoy signal, shaped like the background's own large fluctuat
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from refprior.engines.protocol import Sampling
+from refprior.engines.protocol import Engine, Sampling
 from refprior.errors import ComputationError
 from refprior.inference.posteriors import Posterior
 from refprior.models.custom import CustomModel
@@ -22,6 +23,9 @@ from refprior.numerics.parallel import generator
 from refprior.studies.ensembles import Toys
 from refprior.studies.outcomes import ToyPosterior
 from refprior.studies.populations import null_of
+
+if TYPE_CHECKING:
+    from refprior.studies.decoys import Decoy
 
 Weighting: TypeAlias = Literal["marginal", "conditional"]
 
@@ -76,7 +80,7 @@ class _Mixture(Toys):
     def __init__(self, toys: Toys, typical: Sequence[float]) -> None:
         from refprior.studies.decoys import decoy_for
 
-        super().__init__(toys.engine, toys.population, toys.fixed_size, toys.sampling)
+        super().__init__(toys.engine, toys.population, toys.fixed_size, toys.sampling, toys.executor)
         self._decoy = decoy_for(self.engine, self.population, typical[0])
         marginal = self._decoy.marginal if self._decoy else self.population.predictive
         self.weighting: Weighting = "marginal" if marginal else "conditional"
@@ -90,6 +94,7 @@ class _Mixture(Toys):
             strengths.ravel(), (low + min(null, *typical)) / 2, (high + max(null, *typical)) / 2
         )
         self.components = self._strengths.size + self._sizes.size
+        self.marginal_ratios = partial(_marginal_ratios, self._strengths, self._decoy, self._sizes)
 
     def plan(self, index: int) -> tuple[float, int]:
         component = index % self.components
@@ -102,24 +107,31 @@ class _Mixture(Toys):
             data = self._decoy.simulate(self._sizes[which], data, nuisances, rng)
         return data, nuisances
 
-    def marginal_ratios(self, post: Posterior) -> Floats:
-        """ln of each component's likelihood over that of no signal."""
-        ratios = np.zeros(1)
-        if self._strengths.size > 1:
-            ratios = _over_null(post.resolved.marginal.log_likelihood(self._strengths))
-        decoyed = (
-            self._decoy.marginal_ratios(post.observed, self._sizes, post.sampling) if self._decoy else ()
-        )
-        return np.append(ratios, decoyed)
-
     def conditional_ratios(self, strength: float, index: int) -> Floats:
-        """The same at the toy's true nuisances."""
+        """ln of each component's likelihood over that of no signal, at the toy's true nuisances."""
         data, nuisances = self.simulate(strength, index)
         logs = np.array(
             [self.engine.model.log_likelihood(data, other, nuisances) for other in self._strengths]
         )
         decoyed = self._decoy.conditional_ratios(data, self._sizes, nuisances) if self._decoy else ()
         return np.append(_over_null(logs), decoyed)
+
+
+def _marginal_ratios(strengths: Floats, decoy: "Decoy | None", sizes: Floats, post: Posterior) -> Floats:
+    """ln of each component's likelihood over that of no signal."""
+    ratios = _over_null(post.resolved.marginal.log_likelihood(strengths)) if strengths.size > 1 else [0.0]
+    return np.append(ratios, decoy.marginal_ratios(post.observed, sizes, post.sampling) if decoy else ())
+
+
+def _outcome(
+    engine: Engine,
+    happens: Callable[[Posterior], bool],
+    ratios: Callable[[Posterior], Floats] | None,
+    data: Any,
+    sampling: Sampling,
+) -> list[float]:
+    post = ToyPosterior(engine, data, sampling)
+    return [float(happens(post)), *(ratios(post) if ratios else ())]
 
 
 def _over_null(logs: Floats) -> Floats:
@@ -144,10 +156,7 @@ def rare_probability(
     mixture = _Mixture(toys, typical)
     marginal = mixture.weighting == "marginal"
 
-    def each(data: Any, sampling: Sampling) -> list[float]:
-        post = ToyPosterior(toys.engine, data, sampling)
-        return [float(happens(post)), *(mixture.marginal_ratios(post) if marginal else ())]
-
+    each = partial(_outcome, toys.engine, happens, mixture.marginal_ratios if marginal else None)
     hits: list[bool] = []
     ratios: list[Any] = []
     found: list[tuple[Estimate, WeightDiagnostics]] = []

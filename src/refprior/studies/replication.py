@@ -88,6 +88,7 @@ def replicate(
     tolerance: float = 0.01,
     seed: int = 0,
     workers: int | None = None,
+    executor: Any = None,
     progress: Callable[[str, float], None] | None = None,
 ) -> Replication:
     """Coverage and the posterior's concentration when the measurement is repeated.
@@ -110,7 +111,7 @@ def replicate(
         engine, population = repeated(single, once, k)
         measure = quantile_measure(engine, [0.16, 0.5, 0.84, credibility])
         goal = Goal(lambda _, outcomes: covered(outcomes).error, truth, [0.5])
-        results += ensemble_for(engine, population, toys, sampling).outcomes(measure, truth, goal)
+        results += ensemble_for(engine, population, toys, sampling, executor).outcomes(measure, truth, goal)
     central = (
         o.probability(np.logical_and(o.values[:, 0] <= strength, strength <= o.values[:, 2])) for o in results
     )

@@ -1,4 +1,4 @@
-"""Whether the studies' quoted errors match their scatter: python benchmarks/study_errors.py
+"""Whether the studies' quoted errors match their scatter: python benchmarks/accuracy/studies.py
 
 Each row repeats a toy study over 30 seeds, and gives the mean and width of its pulls against an exact sum.
 """
@@ -11,7 +11,7 @@ import numpy as np
 
 import refprior as rp
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "studies"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests" / "studies"))
 from study_oracles import one_bin, two_bin_p_value
 
 SEEDS = 30

@@ -1,0 +1,181 @@
+"""Quantiles of a costly figure over toys, from a cheap proxy on thousands and the figure itself on dozens.
+
+The proxy's quantile is corrected by the ratio of figure to proxy among the toys that lie near it. The
+scatter of those ratios gives the correction's error. Everything here is in logarithms.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.estimate import Estimate
+from refprior.numerics.parallel import generator, serial_blas
+from refprior.studies.ensembles import Toy, Toys
+from refprior.studies.outcomes import Each, Outcomes
+from refprior.studies.proxies import Proxy
+
+_OUTER_TOLERANCE = 1.5  # For quantiles other than the median, in units of its tolerance.
+_BLOCK = 8000
+_MOST_COUNTS = 30_000_000
+_PILOT_LEVELS = ndtr(np.linspace(-2.2, 2.2, 12))
+# The proxy is also tried on the toys that have these fractions of all more doubtful than they are.
+_PROBED = np.array([0.003, 0.007, 0.015, 0.03])
+_FIRST_NEIGHBOURS, _MOST_NEIGHBOURS = 5, 400
+# The scatter about the proxy, over the proxy's own spread, beyond which the correction isn't local.
+_WIDEST_SCATTER = 0.35
+# A few neighbours say little about their scatter, so the pilot's counts as this many more.
+_BORROWED = 4
+_DEVIATIONS = ndtri((np.arange(9) + 0.5) / 9)
+
+
+@dataclass(frozen=True)
+class GuidedQuantiles:
+    """The quantiles, how many toys were simulated, and how many of those were analysed in full."""
+
+    values: tuple[Estimate, ...]
+    simulated: int
+    analysed: int
+
+
+def guided_quantiles(
+    toys: Toys, each: Each, proxy: Proxy, strength: float, levels: Sequence[float]
+) -> GuidedQuantiles | None:
+    """Quantiles of a positive figure to the toys' relative tolerance; None if the proxy is too poor."""
+    pool, tolerance = _simulated(toys, each, proxy, strength), toys.sampling.tolerance
+    if pool is None or not pool.spread > 0.01:
+        return None
+    pilot = _Pilot(pool)
+    if pilot.scatter > _WIDEST_SCATTER * pool.spread:
+        return None
+    rng = generator(toys.sampling.seed, 6)
+    bands = [_Band(pool, pilot, level, rng) for level in levels]
+    while wanted := [rank for band in bands for rank in band.ranks if rank not in pool.figures]:
+        pool.analyse(np.array(wanted))
+        if not all(band.plan(tolerance * (1 if band.level == 0.5 else _OUTER_TOLERANCE)) for band in bands):
+            return None
+    logs = [band.estimate() for band in bands]
+    ordered = np.exp(np.sort(logs))
+    values = tuple(Estimate(value, value * log.error) for value, log in zip(ordered, logs, strict=True))
+    return GuidedQuantiles(values, pool.size, len(pool.figures))
+
+
+class _Pool:
+    """Data sets in the order of their proxies, and the figures of those analysed so far."""
+
+    def __init__(
+        self, toys: Toys, each: Each, strength: float, counts: Floats, proxies: Floats, doubts: Floats
+    ) -> None:
+        self._toys, self._each, self._strength, self.size = toys, each, strength, proxies.size
+        order = np.argsort(proxies, kind="stable")
+        self._counts, self.proxies, self.doubts = counts[order], proxies[order], doubts[order]
+        self.spread = float(np.ptp(np.quantile(proxies, ndtr([-1, 1])))) / 2
+        self.figures: dict[int, float] = {}
+
+    def analyse(self, ranks: Integers) -> Floats:
+        """The figures of the toys with these ranks."""
+        new = [rank for rank in dict.fromkeys(map(int, ranks)) if rank not in self.figures]
+        rows = self._toys.analyse(self._each, [Toy(self._counts[i], self._strength, i) for i in new])
+        self.figures |= {rank: math.log(row[0]) for rank, row in zip(new, rows, strict=True)}
+        return np.array([self.figures[int(rank)] for rank in ranks])
+
+
+def _simulated(toys: Toys, each: Each, proxy: Proxy, strength: float) -> _Pool | None:
+    """Enough data sets that their number adds little to the error."""
+    blocks = math.ceil(1.2 / toys.sampling.tolerance**2 / _BLOCK)
+    counts, rough = [], []
+    for block in range(blocks):
+        counts.append(toys.population.counts(strength, _BLOCK, generator(toys.sampling.seed, 5, block)))
+        if blocks > 1 and blocks * counts[0].size > _MOST_COUNTS:
+            return None
+        with serial_blas, np.errstate(all="ignore"):
+            rough.append(proxy(counts[-1]))
+    values, doubts = np.concatenate(rough, axis=1)
+    if not (np.isfinite(values) & (values > 0)).all():
+        return None
+    return _Pool(toys, each, strength, np.concatenate(counts), np.log(values), doubts)
+
+
+class _Pilot:
+    """How the figure follows the proxy over its whole range.
+
+    Attributes
+    ----------
+    slips
+        For each toy, how far beyond the usual scatter its proxy may be off.
+    """
+
+    def __init__(self, pool: _Pool) -> None:
+        ranks = (pool.size * _PILOT_LEVELS).astype(int)
+        by_doubt, places = np.argsort(-pool.doubts, kind="stable"), (pool.size * _PROBED).astype(int)
+        chosen = np.append(ranks, by_doubt[places])
+        offsets = pool.analyse(chosen) - pool.proxies[chosen]
+        self._ends = pool.proxies[ranks[[0, -1]]]
+        powers = np.vander(self._scaled(pool.proxies[chosen]), 3)
+        self._trend = np.linalg.lstsq(powers[: ranks.size], offsets[: ranks.size], rcond=None)[0]
+        usual, probed = np.split(offsets - powers @ self._trend, [ranks.size])
+        self.scatter = float(np.linalg.norm(usual)) / math.sqrt(ranks.size - 3)
+        slips = np.maximum.accumulate(np.maximum(np.abs(probed) - self.scatter, 0)[::-1])[::-1]
+        self.slips = np.empty(pool.size)
+        self.slips[by_doubt] = np.interp(np.arange(pool.size), [*places, 2 * places[-1]], [*slips, 0.0])
+
+    def _scaled(self, proxies: Floats) -> Floats:
+        return np.asarray(np.interp(proxies, self._ends, [-1, 1]))
+
+    def slope(self, proxy: float) -> float:
+        """Of the figure against the proxy."""
+        bend = np.polyval(np.polyder(self._trend), self._scaled(np.array(proxy))) * 2 / np.ptp(self._ends)
+        return min(max(1 + float(bend), 0.5), 2.0)
+
+
+class _Band:
+    """One quantile, and the ranks of the toys that correct it."""
+
+    def __init__(self, pool: _Pool, pilot: _Pilot, level: float, rng: np.random.Generator) -> None:
+        self._pool, self._scatter, self.level = pool, pilot.scatter, level
+        centre = Outcomes(pool.proxies[:, None], np.zeros((pool.size, 1))).quantile(level)
+        slope = pilot.slope(centre)
+        self._proxies, self._own_error = slope * (pool.proxies - centre), slope * centre.error
+        self._slip = max(abs(self._quantile(self._proxies + sign * pilot.slips)) for sign in (-1, 1))
+        # Only toys within their scatter of the quantile can end up on its other side.
+        near = np.abs(self._proxies) <= 1.5 * math.hypot(pilot.scatter, self._own_error)
+        near[int(level * pool.size) - 10 :][:20] = True
+        self._near = rng.permutation(np.flatnonzero(near))[:_MOST_NEIGHBOURS]
+        self.ranks = self._near[:_FIRST_NEIGHBOURS]
+
+    def _quantile(self, values: Floats) -> float:
+        return float(np.quantile(values, self.level, method="inverted_cdf"))
+
+    def _corrected(self) -> tuple[float, float, float]:
+        """The quantile, the error that more toys would reduce, and the error that they would not."""
+        offsets = self._pool.analyse(self.ranks) - self._proxies[self.ranks]
+        squares = offsets.var() * offsets.size + _BORROWED * self._scatter**2
+        variance = squares / (offsets.size - 1 + _BORROWED)
+        # The scatter widens the distribution. Part of it is only the toys' own noise, and it may change
+        # along the distribution, so the whole of that effect counts as an error too.
+        widening = self._quantile(self._proxies[:, None] + math.sqrt(variance) * _DEVIATIONS)
+        floor = math.hypot(widening, 0.5 * variance / self._pool.spread, self._slip)
+        return float(offsets.mean()) + widening, math.sqrt(variance / offsets.size), floor
+
+    def plan(self, tolerance: float) -> bool:
+        """Add the toys that the tolerance needs. False if no number of them would do for the median."""
+        _, noise, floor = self._corrected()
+        # A quantile at a gap between possible figures is never resolved, so its own error is capped.
+        room = tolerance**2 - floor**2 - min(self._own_error, 0.7 * tolerance) ** 2
+        if self.level != 0.5:
+            room = max(room, (0.7 * floor) ** 2)
+        if noise**2 <= room:
+            return True
+        needed = self.ranks.size * noise**2 / room if room > 0 else math.inf
+        if self.ranks.size == self._near.size or (needed > self._near.size and self.ranks.size > 15):
+            return self.level != 0.5
+        self.ranks = self._near[: math.ceil(min(1.2 * needed, 4 * self.ranks.size))]
+        return True
+
+    def estimate(self) -> Estimate:
+        """The quantile and its whole error."""
+        value, noise, floor = self._corrected()
+        return Estimate(value, math.hypot(noise, floor, self._own_error))

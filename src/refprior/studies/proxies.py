@@ -1,0 +1,141 @@
+"""Rough upper limits of thousands of binned data sets at once. They choose which toys to analyse in full."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from refprior.engines.counting.engine import CountingEngine
+from refprior.engines.protocol import Engine, Sampling
+from refprior.engines.sampled.engine import SampledEngine
+from refprior.engines.sampled.target import Peak, Target
+from refprior.numerics.arrays import Floats, Integers
+from refprior.studies.quantiles import grid_quantiles, tabulated_quantiles
+
+# Even steps in v, with strength = scale · sinh² v.
+_STEP, _MOST_NODES = 0.08, 70
+_NEGLIGIBLE = 8.0
+_MOST_GROUPS = 20
+_SLIGHT_STRAIN = 0.05
+
+
+class Rough(NamedTuple):
+    """For each data set, an approximate figure and a number that grows as the approximation worsens."""
+
+    values: Floats
+    doubts: Floats
+
+
+Proxy: TypeAlias = Callable[[Floats], Rough]
+
+
+def limit_proxy(engine: Engine, credibility: float) -> Proxy | None:
+    """The function from counts, by [data set, bin], to rough limits; None for models without bins."""
+    if isinstance(engine, SampledEngine):
+        return partial(_expanded_limits, engine, credibility)
+    if isinstance(engine, CountingEngine) and engine.model.bins > 1:
+        return partial(_tabulated_limits, engine, credibility)
+    return None
+
+
+def _tabulated_limits(engine: CountingEngine, credibility: float, counts: Floats) -> Rough:
+    """With Method 1's marginal prior in place of its conditional one, which unusual backgrounds change."""
+    limits = tabulated_quantiles(engine, engine.model, counts, np.array([credibility]))[0][:, 0]
+    signal, means = engine.model.means[:, 0], counts.mean(axis=0) + 0.5
+    return Rough(limits, np.abs((np.sqrt((counts + 0.5) / means) - 1) @ (signal**2 / means)))
+
+
+def _expanded_limits(engine: SampledEngine, credibility: float, counts: Floats) -> Rough:
+    """Expand the marginal likelihood of each data set about that of its group's mean counts.
+
+    Their ratio is the mean of exp(Σ (count − mean count) ln(expected count)) over the nuisances'
+    posterior. In Laplace's approximation its logarithm is quadratic in the counts, so one fit at each
+    strength serves a whole group.
+    """
+    scale = engine.marginal(counts.mean(axis=0), Sampling(0.04, workers=1)).guess[0]
+    groups = [_Group(engine, counts, np.arange(len(counts)), scale, None)]
+    while len(groups) < _MOST_GROUPS:
+        worst = max(groups, key=lambda group: group.strain)
+        if worst.strain < len(counts) * _SLIGHT_STRAIN**4 / len(groups):
+            break
+        groups.remove(worst)
+        groups += [_Group(engine, counts, rows, scale, worst.peak) for rows in worst.halves()]
+    limits, doubts = np.empty((2, len(counts)))
+    for group in groups:
+        limits[group.rows], doubts[group.rows] = group.limits(credibility), group.doubts
+    return Rough(limits, doubts)
+
+
+class _Group:
+    """Data sets that share one expansion.
+
+    Attributes
+    ----------
+    doubts
+        How far each one's nuisances move the expected counts, relatively, in the bins that matter.
+    """
+
+    def __init__(
+        self, engine: SampledEngine, counts: Floats, rows: Integers, scale: float, near: Peak | None
+    ) -> None:
+        typical = counts[rows].mean(axis=0)
+        self.rows, self._excess, self._scale = rows, counts[rows] - typical, scale
+        self._prior, self._target = engine.prior, engine.target(typical).at(0.5 * scale)
+        self.peak = self._target.peak(near)
+        spread, information = _log_means(self._target, self.peak)[1], _information(self.peak)
+        self._shifts = self._excess @ spread @ spread.T * np.sqrt(information / information.sum())
+        self.doubts = np.linalg.norm(self._shifts, axis=1)
+        self.strain = float((self.doubts**4).sum())
+
+    def halves(self) -> tuple[Integers, Integers]:
+        """The rows on each side of the mean, in the direction of most strain."""
+        weighted = self._shifts * self.doubts[:, None]
+        along = self._shifts @ np.linalg.eigh(weighted.T @ weighted)[1][:, -1]
+        return self.rows[along < 0], self.rows[along >= 0]
+
+    def limits(self, credibility: float) -> Floats:
+        """Each data set's rough limit."""
+        nodes = _STEP * (np.arange(_MOST_NODES) + 0.01)
+        logs: list[Floats] = []
+        peak, highest = self.peak, np.full(self.rows.size, -math.inf)
+        for node in nodes:
+            target = self._target.at(self._scale * math.sinh(node) ** 2)
+            peak = target.peak(peak)
+            log_means, spread = _log_means(target, peak)
+            common = (
+                peak.log_density + peak.log_volume + self._log_prior(peak) + math.log(math.sinh(2 * node))
+            )
+            pulls = self._excess @ spread
+            logs.append(common + self._excess @ log_means + 0.5 * np.einsum("ij,ij->i", pulls, pulls))
+            highest = np.maximum(highest, logs[-1])
+            if node > 0.5 and np.mean(logs[-1] > highest - _NEGLIGIBLE) < 0.005:
+                break
+        density = np.exp(np.transpose(logs) - highest[:, None])
+        found = grid_quantiles(nodes[: len(logs)], density, np.array([credibility]))[:, 0]
+        return np.asarray(self._scale * np.sinh(found) ** 2)
+
+    def _log_prior(self, peak: Peak) -> float:
+        if self._prior.log_density is not None:
+            return float(self._prior.log_density(np.array([peak.strength]))[0])
+        if self._prior.name == "flat":
+            return 0.0
+        information = peak.precision if self._prior.name == "method2" else _information(peak).sum()
+        return 0.5 * math.log(max(information, 1e-200))
+
+
+def _information(peak: Peak) -> Floats:
+    """Each bin's conditional information on the strength."""
+    means = peak.strength * peak.signal + peak.background
+    return np.divide(peak.signal**2, means, out=np.zeros(means.size), where=means > 0)
+
+
+def _log_means(target: Target, peak: Peak) -> tuple[Floats, Floats]:
+    """ln(expected count) at the peak, and a square root of its covariance over the nuisances."""
+    size, step = peak.frame.centre.size, 0.01
+    yields = target.evaluate(peak.frame, step * np.eye(size + 1, size, -1))[1]
+    bins = target.counts.size
+    logs = np.log(np.maximum(target.strength * yields[:, :bins] + yields[:, bins:], 1e-9))
+    spread = (logs[1:] - logs[0]) / step
+    return logs[0], (np.linalg.qr(spread, mode="r") if size > bins else spread).T
