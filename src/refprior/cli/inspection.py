@@ -11,6 +11,7 @@ import click
 from refprior.cli.inputs import Inputs, input_options
 from refprior.cli.options import OutputFile, Settings, shared_options
 from refprior.cli.output import emit, show
+from refprior.cli.plotting import PICTURE, look_options
 
 
 @click.command()
@@ -70,9 +71,22 @@ def prior(inputs: Inputs, settings: Settings, strengths: Sequence[str], save: Pa
     "--draws", type=int, default=4000, show_default=True, metavar="N", help="The least number of draws."
 )
 @click.option("--save-draws", type=OutputFile([".npz"]), help="Keep the draws, by [chain, draw], for ArviZ.")
+@click.option("--plot-yields", type=PICTURE, help="Draw the data against the posterior yields.")
+@look_options
 @shared_options(credibility=None)
-def fit(inputs: Inputs, settings: Settings, draws: int, save_draws: Path | None) -> None:
-    """Show pulls, impacts, yields and the goodness of fit."""
+def fit(
+    inputs: Inputs,
+    settings: Settings,
+    look: dict[str, Any],
+    draws: int,
+    save_draws: Path | None,
+    plot_yields: Path | None,
+) -> None:
+    """Show pulls, impacts, yields and the goodness of fit.
+
+    \b
+      refprior fit workspace.json --plot pulls.pdf --plot-yields yields.pdf --style ATLAS
+    """
     from refprior.inference.fit import fit_summary
 
     summary = fit_summary(settings.posterior(*inputs.load()), draws=draws)
@@ -81,10 +95,12 @@ def fit(inputs: Inputs, settings: Settings, draws: int, save_draws: Path | None)
         click.echo(f"\n{summary.yields_report().text()}")
     if save_draws:
         _save_arrays(save_draws, summary.draws)
-    if settings.plot:
-        from refprior.inference.figures import plot_pulls
+    if settings.plot or plot_yields:
+        from refprior.paper import plots
 
-        plot_pulls(summary, settings.plot)
+        for path, draw in ((plot_yields, plots.yields), (settings.plot, plots.pulls)):
+            if path:
+                draw(summary, path, **look)
 
 
 @click.command("bayes-factor")

@@ -2,12 +2,13 @@
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
@@ -24,7 +25,13 @@ _MOST_LABELS = 150
 
 
 class _Picture(Figure):
-    """A figure that shows itself in a notebook."""
+    """A figure that is always rendered under its own settings, and shows itself in a notebook."""
+
+    settings: Any = None
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        with rc_context(self.settings):
+            super().savefig(*args, **kwargs)
 
     def _repr_png_(self) -> bytes:
         buffer = io.BytesIO()
@@ -32,15 +39,23 @@ class _Picture(Figure):
         return buffer.getvalue()
 
 
-def new_figure(width: float = 7.0, height: float = 4.5) -> Figure:
-    """An empty figure, with its size in inches."""
-    return _Picture(figsize=(width, height), layout="constrained")
+def new_figure(width: float = 7.0, height: float = 4.5, settings: Mapping[str, Any] | None = None) -> Figure:
+    """An empty figure, with its size in inches and the rcParams to save it under."""
+    figure = _Picture(figsize=(width, height), layout="constrained")
+    figure.settings = settings
+    return figure
 
 
 def finish(figure: Figure, path: Destination = None) -> Figure:
     """Give every panel the common look, and save the figure if there is a path."""
     for axes in figure.axes:
         axes.tick_params(which="both", direction="in", top=True, right=True)
+    return save(figure.axes[0], path)
+
+
+def save(axes: Axes, path: Destination) -> Figure:
+    """The whole figure that holds these Axes, saved if there is a path."""
+    figure = axes.figure.figure
     if path is not None:
         if Path(path).suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
             raise InputError(
@@ -48,6 +63,17 @@ def finish(figure: Figure, path: Destination = None) -> Figure:
             )
         figure.savefig(path, dpi=150)
     return figure
+
+
+def plain(text: str) -> str:
+    """A user's text without control characters."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def shortened(name: str) -> str:
+    """A user's name, short enough for an axis."""
+    text = plain(name)
+    return text if len(text) <= 44 else f"{text[:21]}…{text[-22:]}"
 
 
 @dataclass(frozen=True)
@@ -93,12 +119,27 @@ class PosteriorView:
     loss_level: float | None = None
 
 
-def draw_posterior(view: PosteriorView, path: Destination = None) -> Figure:
-    """The posterior with its prior, interval and limit, above the expected loss."""
+def draw_posterior(view: PosteriorView, path: Destination = None, ax: Axes | None = None) -> Figure:
+    """The posterior with its prior, interval and limit; in a figure of its own, above the expected loss."""
+    if ax is not None:
+        _draw_density(ax, view)
+        _strength_axis(ax, view.logarithmic)
+        ax.legend(frameon=False, fontsize="small")
+        return save(ax, path)
     figure = new_figure(height=4.5 if view.loss is None else 6.4)
     ratios = [2.2] if view.loss is None else [2.2, 1]
     panels = figure.subplots(len(ratios), sharex=True, height_ratios=ratios, squeeze=False)[:, 0]
-    x, top = view.strengths, panels[0]
+    inside = _draw_density(panels[0], view)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
+    if view.loss is not None:
+        _draw_loss(panels[1], view, view.loss, inside)
+    _strength_axis(panels[-1], view.logarithmic)
+    return finish(figure, path)
+
+
+def _draw_density(top: Axes, view: PosteriorView) -> Any:
+    """Returns which of the strengths lie in the region."""
+    x = view.strengths
     measure = x if view.logarithmic else 1.0
     inside = np.any([(x >= low) & (x <= high) for low, high in view.region.pieces], axis=0)
     density = np.minimum(view.density * measure, 10 * view.height)
@@ -116,11 +157,7 @@ def draw_posterior(view: PosteriorView, path: Destination = None) -> Figure:
         ylim=(0, 1.08 * view.height), xlim=(x[0] if view.logarithmic else x[0] - 1e-5 * (x[-1] - x[0]), x[-1])
     )
     top.set_ylabel("Density per unit of ln σ" if view.logarithmic else "Probability density")
-    figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
-    if view.loss is not None:
-        _draw_loss(panels[1], view, view.loss, inside)
-    _strength_axis(panels[-1], view.logarithmic)
-    return finish(figure, path)
+    return inside
 
 
 def draw_prior(
@@ -130,10 +167,10 @@ def draw_prior(
     title: str,
     logarithmic: bool,
     path: Destination = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """A prior in any normalisation, with a band for its numerical error."""
-    figure = new_figure()
-    axes = figure.subplots()
+    axes = ax or new_figure().subplots()
     axes.plot(strengths, density, color=BLUE, lw=2)
     axes.fill_between(strengths, density - errors, density + errors, color=BLUE, alpha=0.25, lw=0)
     axes.set(title=title, ylabel="Prior density, arbitrary scale", xlim=(strengths.min(), strengths.max()))
@@ -142,7 +179,7 @@ def draw_prior(
     else:
         axes.set_ylim(0, 1.25 * np.quantile(density[np.isfinite(density)], 0.99))
     _strength_axis(axes, logarithmic)
-    return finish(figure, path)
+    return save(axes, path) if ax else finish(axes.figure.figure, path)
 
 
 @dataclass(frozen=True)
@@ -162,7 +199,6 @@ class Series:
     points: Floats | None = None
     spans: Floats | None = None
     marker: str = "o"
-    thickness: float = 0.6
 
 
 def draw_rows(
@@ -173,13 +209,31 @@ def draw_rows(
     reference: float | None = None,
 ) -> Figure:
     """One line for each region, signal point or parameter, with a rule at ``reference``."""
-    figure = new_figure(height=1.6 + 0.2 * min(len(labels), _MOST_LABELS))
-    axes, rows = figure.subplots(), np.arange(1, len(labels) + 1)
+    figure = new_figure(height=rows_height(len(labels)))
+    draw_rows_on(figure.subplots(), labels, series, quantity, reference)
+    return finish(figure, path)
+
+
+def rows_height(count: int) -> float:
+    """The inches that a figure of this many rows needs."""
+    return 1.6 + 0.2 * min(count, _MOST_LABELS)
+
+
+def draw_rows_on(
+    axes: Axes,
+    labels: Sequence[str],
+    series: Sequence[Series],
+    quantity: str,
+    reference: float | None,
+    font_size: float = 8.5,
+) -> None:
+    """`draw_rows` on given Axes."""
+    rows = np.arange(1, len(labels) + 1)
     for one in series:
         if one.spans is not None:
             low, high = one.spans.T
             tint = tuple(0.45 + 0.55 * part for part in to_rgb(one.colour))
-            axes.barh(rows, high - low, one.thickness, low, color=tint, label=one.label)
+            axes.barh(rows, high - low, 0.6, low, color=tint, label=one.label)
         if one.points is not None:
             label = one.label if one.spans is None else None
             size: dict[str, Any] = {"ms": 9, "mew": 2} if one.marker == "|" else {"ms": 5}
@@ -195,13 +249,15 @@ def draw_rows(
     elif positive.size and values.min() >= 0:
         axes.set_xlim(0, 1.05 * positive.max())
     if len(labels) <= _MOST_LABELS:
-        axes.set_yticks(rows, [_shortened(label) for label in labels], fontsize=8, parse_math=False)
+        axes.set_yticks(rows, list(map(shortened, labels)), size=font_size, parse_math=False, usetex=False)
+        axes.tick_params(axis="y", which="minor", length=0)
     else:
         axes.set_ylabel("Row")
     axes.set(xlabel=quantity, ylim=(len(labels) + 0.7, 0.3), axisbelow=True)
     axes.grid(color="0.92")
-    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
-    return finish(figure, path)
+    axes.legend(
+        loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, fontsize=font_size, borderpad=0
+    )
 
 
 def _draw_loss(axes: Axes, view: PosteriorView, loss: Floats, inside: Any) -> None:
@@ -222,8 +278,3 @@ def _strength_axis(axes: Axes, logarithmic: bool) -> None:
     else:
         axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-3, 5))
         axes.locator_params(axis="x", nbins=7)
-
-
-def _shortened(label: str) -> str:
-    text = "".join(c if c.isprintable() else " " for c in label)
-    return text if len(text) <= 44 else f"{text[:21]}…{text[-22:]}"

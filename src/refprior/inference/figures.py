@@ -17,13 +17,11 @@ from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from refprior.inference.fit import FitSummary
 
 _TAIL = 0.001
 _POINTS = 240
-_MOST_PULLS = 40
 
 
 def plot_posterior(
@@ -31,6 +29,7 @@ def plot_posterior(
     path: plots.Destination = None,
     interval: Interval | None = None,
     limit: UpperLimit | None = None,
+    ax: "Axes | None" = None,
 ) -> "Figure":
     """Draw the posterior, the prior, an interval, an upper limit and the expected loss.
 
@@ -39,6 +38,8 @@ def plot_posterior(
     interval, limit
         By default the 68% intrinsic interval and the 95% limit. A model whose loss cannot be computed
         gets the central interval, and no panel for the loss.
+    ax
+        Axes to draw on, in place of a new figure. The loss is then left out.
     """
     interval = _default_interval(posterior) if interval is None else interval
     limit = limit_of(posterior) if limit is None else limit
@@ -55,7 +56,7 @@ def plot_posterior(
     ends = " and ".join(
         f"[{_rounded(low, interval)}, {_rounded(high, interval)}]" for low, high in interval.pieces
     )
-    loss = _loss_curve(posterior, strengths, interval.loss)
+    loss = None if ax else _loss_curve(posterior, strengths, interval.loss)
     level = None if loss is None or not interval.loss else np.interp(list(interval), strengths, loss).max()
     title = PRIOR_TITLES[posterior.engine.prior.name]
     view = plots.PosteriorView(
@@ -74,11 +75,14 @@ def plot_posterior(
         loss,
         level,
     )
-    return plots.draw_posterior(view, path)
+    return plots.draw_posterior(view, path, ax)
 
 
 def plot_prior(
-    marginal_prior: MarginalPrior, path: plots.Destination = None, strengths: ArrayLike | None = None
+    marginal_prior: MarginalPrior,
+    path: plots.Destination = None,
+    strengths: ArrayLike | None = None,
+    ax: "Axes | None" = None,
 ) -> "Figure":
     """Draw a marginal prior, by default over the strengths that the experiment is sensitive to."""
     points = (
@@ -96,34 +100,8 @@ def plot_prior(
     title = PRIOR_TITLES[marginal_prior.engine.prior.name]
     logarithmic = bool(points[0] > 0 and points[-1] > 10 * np.median(points))
     return plots.draw_prior(
-        points, density, density * errors, title[0].upper() + title[1:], logarithmic, path
+        points, density, density * errors, title[0].upper() + title[1:], logarithmic, path, ax
     )
-
-
-def plot_pulls(summary: "FitSummary", path: plots.Destination = None) -> "Figure":
-    """Draw the pulls and constraints of the constrained nuisances of largest impact, the largest first."""
-    rows = [
-        (abs(impact), name, pull, width)
-        for name, impact, pull, width in zip(
-            summary.names, summary.impacts, summary.pulls, summary.constraints, strict=True
-        )
-        if pull is not None and width is not None
-    ]
-    if not rows:
-        raise InputError("the model has no constrained nuisance, so there are no pulls to draw")
-    _, names, pulls, widths = zip(*sorted(rows, reverse=True)[:_MOST_PULLS], strict=True)
-    centres, ends = np.array(pulls), np.array([-1.0, 1.0])
-    series = [
-        plots.Series("Prior", plots.YELLOW, spans=np.tile(ends, (len(names), 1))),
-        plots.Series(
-            "Posterior mean and width",
-            plots.BLUE,
-            centres,
-            centres[:, None] + np.outer(widths, ends),
-            thickness=0.25,
-        ),
-    ]
-    return plots.draw_rows(names, series, "Shift over the prior's width, by falling impact", path, 0.0)
 
 
 def _default_interval(posterior: Posterior) -> Interval:

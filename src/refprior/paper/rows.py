@@ -13,9 +13,12 @@ def draw_points(points: Sequence[Point], path: plots.Destination, reference: flo
     """Draw the limits, bands and intervals that the points have, or else their significances."""
     if all(point.failure for point in points):
         return
+    plots.draw_rows([point.name for point in points], *series_of(points), path, reference)
 
+
+def series_of(points: Sequence[Point]) -> tuple[list[plots.Series], str]:
+    """What there is to draw of the points, and the name of its quantity."""
     column = partial(column_of, points)
-
     first = next(point.figures for point in points if point.figures)
     series = []
     if "expected_limits" in first:
@@ -31,4 +34,4 @@ def draw_points(points: Sequence[Point], path: plots.Destination, reference: flo
     series = series or [
         plots.Series(title, colour, column(key), marker=m) for (key, title), colour, m in styles
     ]
-    plots.draw_rows([point.name for point in points], series, quantity, path, reference)
+    return series, quantity

@@ -1,0 +1,13 @@
+"""Figures for a paper. Each function draws one, saves it if it is given a path, and returns its Axes.
+
+They all take the keywords of `Look`, and those of a scan also ``x``, ``y`` and ``where``, as
+`refprior.exclusion` does.
+"""
+
+from refprior.paper.plots.choice import available, draw, points, significance
+from refprior.paper.plots.fits import pulls, yields
+from refprior.paper.plots.lines import limits
+from refprior.paper.plots.planes import contours
+from refprior.paper.plots.style import Look
+
+__all__ = ["Look", "available", "contours", "draw", "limits", "points", "pulls", "significance", "yields"]

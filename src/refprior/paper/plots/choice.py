@@ -1,0 +1,127 @@
+"""Which figures a scan supports, and the drawing of any of them."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from refprior.display.plots import Destination, draw_rows_on, rows_height
+from refprior.errors import InputError
+from refprior.numerics.arrays import Floats
+from refprior.paper.plots import lines, planes, wording
+from refprior.paper.plots.style import Look, canvas, font_size
+from refprior.paper.rows import series_of
+from refprior.scans.exclusion import log_ratios
+from refprior.scans.results import Scan, column_of
+from refprior.scans.slices import Slice, select, slice_of
+
+_MEASURES = {"z_pp": "", "z_hpd": " (HPD)"}
+
+
+def significance(
+    scan: Scan,
+    path: Destination = None,
+    *,
+    x: str | None = None,
+    y: str | None = None,
+    where: Mapping[str, Any] | None = None,
+    **look: Unpack[Look],
+) -> Axes:
+    """The local significance along a line or over a plane, with the global one if the scan has it.
+
+    It is Z_PP, or Z_HPD if no point has that.
+    """
+    part = slice_of(scan, x, y, where)
+    if (found := _significances(part)) is None:
+        raise InputError("these points have no significance; scan with --significance (significance=True)")
+    flat = len(part.axes) == 2
+    with canvas(path, look, (1.12 if flat else 1.0, 1.0)) as axes:
+        (planes if flat else lines).draw_significance(axes, scan, part, *found)
+    return axes
+
+
+def points(
+    scan: Scan, path: Destination = None, *, where: Mapping[str, Any] | None = None, **look: Unpack[Look]
+) -> Axes:
+    """The limits on the strength in one row for each point, whatever its coordinates."""
+    chosen = select(scan, where or {})
+    if all(point.failure for point in chosen):
+        raise InputError("none of these points has a result to draw")
+    series, quantity = series_of(chosen)
+    reference = None if scan.findings.get("theory", {}).get("normalised_to", "theory") != "theory" else 1.0
+    with canvas(path, look, (1.0, rows_height(len(chosen)) / 5)) as axes:
+        draw_rows_on(axes, [point.name for point in chosen], series, quantity, reference, 0.85 * font_size())
+    return axes
+
+
+KINDS: dict[str, Callable[..., Axes]] = {
+    "limits": lines.limits,
+    "contours": planes.contours,
+    "map": partial(planes.contours, colour=True),
+    "significance": significance,
+    "points": points,
+}
+
+
+def available(
+    scan: Scan, *, x: str | None = None, y: str | None = None, where: Mapping[str, Any] | None = None
+) -> dict[str, str]:
+    """A caption for each kind of figure that `draw` can make of the scan, the most natural one first."""
+    try:
+        part = slice_of(scan, x, y, where)
+    except InputError:
+        if x or y:
+            raise
+        return _unordered(scan, where)
+    curves = log_ratios(part.points)
+    if not curves:
+        return _unordered(scan, where)
+    kinds = " and ".join(name for name in ("observed", "expected") if name in curves).capitalize()
+    method = wording.legend_title(scan, part)
+    limit = "cross section" if "theory" in scan.findings else "signal strength"
+    if len(part.axes) == 1:
+        captions = {"limits": f"{kinds} upper limits on the {limit} against {part.axes[0]} ({method})."}
+    else:
+        plane = f"in the plane of {part.axes[0]} and {part.axes[1]} ({method})"
+        captions = {
+            "contours": f"{kinds} exclusion contours {plane}.",
+            "map": f"The upper limit on the {limit}, with the exclusion contours, {plane}.",
+        }
+    if _significances(part) is not None:
+        sentences = [
+            f"Local significance against {' and '.join(part.axes)}",
+            wording.global_significance(scan),
+        ]
+        captions["significance"] = ". ".join(filter(None, sentences)) + "."
+    return captions
+
+
+def draw(scan: Scan, path: Destination = None, *, kind: str | None = None, **options: Any) -> Axes:
+    """Draw a scan's most natural figure, or one of the kinds that `available` lists.
+
+    Further keywords are those of that figure's function.
+    """
+    axes = {key: axis for key in ("x", "y") if (axis := options.pop(key, None)) is not None}
+    kind = kind or next(iter(available(scan, **axes, where=options.get("where"))), "points")
+    if kind not in KINDS:
+        raise InputError(f"no kind of figure is named {kind!r}; choose from {', '.join(KINDS)}")
+    if spare := axes.keys() & {"limits": {"y"}, "points": {"x", "y"}}.get(kind, set()):
+        raise InputError(f"a figure of {kind} takes no choice of {min(spare)}; leave it out")
+    return KINDS[kind](scan, path, **axes, **options)
+
+
+def _unordered(scan: Scan, where: Mapping[str, Any] | None) -> dict[str, str]:
+    drawable = not all(point.failure for point in select(scan, where or {}))
+    return {"points": "Upper limits on the signal strength at each point."} if drawable else {}
+
+
+def _significances(part: Slice) -> tuple[Floats, str] | None:
+    """One measure for all points, and its title. A blind line has only the expected values."""
+    for key, name in _MEASURES.items():
+        if np.isfinite(values := column_of(part.points, key)).any():
+            return np.where(np.isfinite(values), values, np.nan), f"Local significance{name} [σ]"
+    if len(part.axes) == 1 and np.isfinite(column_of(part.points, "expected_z")).any():
+        return np.full(len(part.points), np.nan), "Local significance [σ]"
+    return None

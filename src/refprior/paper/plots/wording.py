@@ -1,0 +1,38 @@
+"""What the figures of a scan call things."""
+
+from refprior.display.numbers import format_credibility, format_number
+from refprior.inference.posteriors import PRIOR_TITLES
+from refprior.scans.results import Scan
+from refprior.scans.slices import Slice, describe, split_unit
+
+
+def axis_title(label: str) -> str:
+    """A coordinate with its unit in brackets, and a true minus sign in a difference."""
+    name, unit = split_unit(label)
+    return f"{name} [{unit}]" if unit and "[" not in name else label
+
+
+def limit_title(scan: Scan) -> str:
+    """The quantity that the limits are on."""
+    theory = scan.findings.get("theory")
+    quantity = f"σ [{theory['unit'].replace('ub', 'μb')}]" if theory else "signal strength"
+    return f"{format_credibility(scan.settings['credibility'])} upper limit on {quantity}"
+
+
+def legend_title(scan: Scan, part: Slice) -> str:
+    """The kind of limit, its prior and the slice."""
+    method = f"{format_credibility(scan.settings['credibility'])} credibility, {PRIOR_TITLES[scan.settings['prior']]}"
+    return "; ".join(filter(None, [describe(part.where), method]))
+
+
+def global_significance(scan: Scan) -> str:
+    """The largest excess of the whole scan; empty if its global significance wasn't found."""
+    found = scan.findings.get("look_elsewhere", {})
+    if found.get("global_z") is None or found.get("local_z") is None:
+        return ""
+    local, overall = (float(found[key]) for key in ("local_z", "global_z"))
+    if overall <= 0:
+        return f"Largest excess of the scan: {local:.1f}σ local, none global"
+    error = float(found.get("global_z_error") or 0)
+    spread = f" ± {format_number(error, 1)}" if error >= 0.1 else ""
+    return f"Largest excess of the scan: {local:.1f}σ local, {overall:.1f}{spread}σ global"
