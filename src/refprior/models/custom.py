@@ -73,10 +73,10 @@ class CustomModel:
         self.guess = self._within_support(guess, "guess", single=False)
         if not isinstance(nuisances, Mapping | None) or not all(isinstance(k, str) for k in nuisances or ()):
             raise InputError(f"nuisances is {reprlib.repr(nuisances)}; give a dictionary of priors by name")
-        self._priors = dict(nuisances or {})
-        self.nuisance_names = tuple(self._priors)
-        self.dependent_names = tuple(k for k, prior in self._priors.items() if _is_function(prior))
-        self._fixed = NuisancePriors({k: p for k, p in self._priors.items() if not _is_function(p)})
+        self.priors = dict(nuisances or {})
+        self.nuisance_names = tuple(self.priors)
+        self.dependent_names = tuple(k for k, prior in self.priors.items() if _is_function(prior))
+        self._fixed = NuisancePriors({k: p for k, p in self.priors.items() if not _is_function(p)})
 
     @property
     def typical(self) -> float:
@@ -89,8 +89,8 @@ class CustomModel:
             return self._fixed
         try:
             with np.errstate(all="ignore"):
-                given = {name: self._priors[name](strength) for name in self.dependent_names}
-                return NuisancePriors(self._priors | given)
+                given = {name: self.priors[name](strength) for name in self.dependent_names}
+                return NuisancePriors(self.priors | given)
         except (ArithmeticError, ValueError) as error:
             raise InputError(f"the nuisances' priors fail at theta={float(strength)!r}: {error}") from error
 

@@ -30,6 +30,10 @@ class NuisancePriors:
             Unbounded(*map(float, prior.support())) for prior in self._priors
         ]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is cached, so that using a model does not change its pickle."""
+        return {"_priors": self._priors, "_axes": self._axes}
+
     @functools.cached_property
     def straightened(self) -> "NuisancePriors":
         """The same priors, with the narrow positive ones in coordinates that are linear in their bulk.
