@@ -34,9 +34,6 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         write_regions(table := Path(folder, "regions.csv"), 10_000)
         measure("`limit --each`, 10,000 rows", "", "limit", table, "--each")
-    grid = data / "pyhf/atlas_1Lbb_simplified"
-    patchset = "--patchset", grid / "simplified_patchset.json", "--accept-digest"
-    measure("`scan`, 125 signal points", "", "scan", grid / "simplified_BkgOnly.json", *patchset)
 
 
 if __name__ == "__main__":

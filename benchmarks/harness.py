@@ -12,10 +12,18 @@ from pathlib import Path
 
 for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = "1"
-if hasattr(os, "sched_setaffinity"):
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+_CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 COMMAND = (sys.executable, "-m", "refprior")
+
+
+def use_cores(count: int) -> None:
+    """Hold this process, and those it starts, to so many cores."""
+    if _CORES:
+        os.sched_setaffinity(0, _CORES[:count])
+
+
+use_cores(1)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -47,6 +55,16 @@ def process_seconds(*command: object, repeats: int = 5) -> float:
         subprocess.run([str(word) for word in command], check=True, capture_output=True)
         times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
     return sorted(times[1:])[repeats // 2]
+
+
+def wall_and_memory(*command: object) -> tuple[float, float]:
+    """The seconds that a whole process takes by the clock, and its largest process's peak memory in MB."""
+    start = time.perf_counter()
+    with subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{command} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
 def peer(python: str | None, script: Path | None, *arguments: object) -> dict[str, float] | None:

@@ -9,7 +9,6 @@ from .inference.batch import upper_limits as upper_limits
 from .inference.bayes_factor import BayesFactor as BayesFactor
 from .inference.bayes_factor import bayes_factor as bayes_factor
 from .inference.decision import Search as Search
-from .inference.decision import search as search
 from .inference.evidence import Significance as Significance
 from .inference.evidence import significance as significance
 from .inference.fit import fit_summary as fit_summary
@@ -35,6 +34,17 @@ from .models.unbinned import shapes as shapes
 from .models.unbinned.joint import JointModel as JointModel
 from .models.unbinned.model import UnbinnedModel as UnbinnedModel
 from .numerics.estimate import Estimate as Estimate
+from .paper.bundle import write_paper as write_paper
+from .paper.hepdata.submission import write_hepdata as write_hepdata
+from .paper.page.writing import write_report as write_report
+from .paper.regions import ModelIndependentTable as ModelIndependentTable
+from .paper.regions import model_independent_table as model_independent_table
+from .paper.tables import table_text as table_text
+from .paper.tables import write_table as write_table
+from .scans.folder import load_scan as load_scan
+from .scans.points import Point as Point
+from .scans.results import Scan as Scan
+from .scans.running import scan as scan
 from .studies.calibration import calibrate as calibrate
 from .studies.calibration import calibrated_search as calibrated_search
 from .studies.comparison import compare as compare
@@ -47,4 +57,5 @@ from .studies.frequentist import classical_limit as classical_limit
 from .studies.frequentist import cls_limit as cls_limit
 from .studies.frequentist import frequentist_search as frequentist_search
 from .studies.replication import replicate as replicate
+from .studies.searching import search as search
 from .studies.unified import feldman_cousins as feldman_cousins

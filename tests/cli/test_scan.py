@@ -36,17 +36,83 @@ def test_a_scan_keeps_every_point_and_treats_names_as_text(value, grid, tmp_path
 
     folder = Path("out/scan")
     assert json.loads((folder / "scan.json").read_text()) == whole
-    assert [json.loads(path.read_text()) for path in sorted(folder.glob("points/*"))] == whole["points"]
+    stored = {(point := json.loads(path.read_text()))["name"]: point for path in folder.glob("points/*")}
+    provenance = {key: whole[key] for key in ("format_version", "settings", "versions")}
+    assert [stored[name] for name in NAMES] == [point | provenance for point in whole["points"]]
+    assert whole["inputs"]["w.json"] == hashlib.sha256(Path("w.json").read_bytes()).hexdigest()
     assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 2 + 2 + len(NAMES)
     rows = list(csv.DictReader((folder / "scan.csv").read_text().splitlines()))
     assert [row["name"] for row in rows] == ["light", "../../heavy", "'=1+1", "broken"]
     assert (rows[1]["mass"], float(rows[1]["upper_limit"])) == ("100", heavy["upper_limit"])
 
 
-def test_a_point_is_the_limit_of_its_patch_on_any_number_of_threads(value, run, grid):
+def test_a_point_is_the_limit_of_its_patch_on_any_number_of_workers(value, run, grid):
     alone = value("limit w.json --patch grid.json --patch-name light --tolerance 0.02 --seed 3")
     for workers in (1, 2):
         point = value(f"scan {grid} --point l* --point *heavy --seed 3 --workers {workers}")["points"][0]
         assert point["upper_limit"] == alone["upper_limit"]
     assert "1 of 2 points are excluded" in run(f"scan {grid} --point l* --point *heavy").stdout
     assert "no point is named" in run(f"scan {grid} --point absent", code=2).stderr
+
+
+def card_at(card, rate):
+    return card.replace("rate    1   5.5", f"rate    {rate}   5.5")
+
+
+def limits(whole):
+    return [(point["name"], point["values"], point["upper_limit"]) for point in whole["points"]]
+
+
+def test_cards_are_scanned_by_file_by_folder_or_by_mass(value, write, card, tmp_path):
+    alone = {}
+    for mass, rate in ((120, 2), (125.5, 4)):
+        (tmp_path / str(mass)).mkdir()
+        write(f"{mass}/only.txt", card_at(card, rate))
+        alone[mass] = value(f"limit {write(f'hww_8TeV_mH{mass}.txt', card_at(card, rate))}")["upper_limit"]
+    by_mass = [(str(mass), {"mass": mass}, limit) for mass, limit in alone.items()]
+    assert limits(value("scan 120 125.5")) == by_mass
+    assert limits(value("scan hww_8TeV_mH$MASS.txt --mass 120:130:5.5")) == by_mass
+    by_file = limits(value("scan hww_8TeV_mH120.txt hww_8TeV_mH125.5.txt --label mass"))
+    assert by_file == [(f"hww_8TeV_mH{name}", *rest) for name, *rest in by_mass]
+
+
+def test_the_mass_reaches_the_card(value, run, write, card):
+    write("card.txt", card + "scale rateParam one sig (@0/100) MH\n")
+    light, heavy = value("scan card.txt --mass 100,400")["points"]
+    assert light["upper_limit"] == pytest.approx(4 * heavy["upper_limit"], abs=5 * light["upper_limit_error"])
+    assert "Every point has the same model" in run(f"scan {write('plain.txt', card)} --mass 1,2").stdout
+
+
+def test_single_patches_and_signal_columns_are_points(value, write, workspace, signal_patch):
+    patches = [write(f"patch.sbottom_{m}_60.json", signal_patch(1000 / m)) for m in (500, 1000)]
+    whole = value(f"scan {write('w.json', workspace)}", *patches)
+    assert [list(point["values"].values()) for point in whole["points"]] == [[500], [1000]]
+    assert whole["points"][1]["upper_limit"] == value(f"limit w.json --patch {patches[1]}")["upper_limit"]
+
+    write("t.csv", "observed,background,m500,m500_error,m600\n3,2,4,1,2\n")
+    first, second = value("scan t.csv")["points"]
+    assert first["upper_limit"] == value("limit -n 3 -b 2 -s 4+-1")["upper_limit"]
+    assert (second["values"], second["upper_limit"]) == (
+        {"m": 600},
+        value("limit -n 3 -b 2 -s 2")["upper_limit"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "nothing to scan"),
+        ("card.txt", "single point"),
+        ("card.txt --mass 5:1:1", "FIRST:LAST:STEP"),
+        ("card.txt --mass heavy", "the mass"),
+        ("card.txt absent.txt", "absent.txt: no such file"),
+        ("w.json grid.json", "--patchset grid.json"),
+        ("w.json --mass 1,2", "applies to a datacard"),
+        ("w.json --patchset grid.json --mass 1", "each make a grid"),
+        ("w.json --patchset grid.json --paper", "--output"),
+        ("w.json --patchset grid.json --scheduler nonsense://", "no Dask scheduler"),
+    ],
+)
+def test_a_grid_that_is_unclear_is_refused(run, write, card, grid, line, message):
+    write("card.txt", card)
+    assert message in run(f"scan {line}", code=2).stderr

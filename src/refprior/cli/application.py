@@ -1,6 +1,7 @@
 """The group of commands, and how their failures reach the user."""
 
 import atexit
+import errno
 import gc
 import io
 import signal
@@ -47,9 +48,10 @@ class Application(click.Group):
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except OSError as error:
-            raise Failure(
-                f"{error.filename}: {error.strerror}" if error.filename else str(error), True
-            ) from error
+            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            if full := error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                message += "; make room and run the command again. A scan keeps the points it has written"
+            raise Failure(message, bad_input=not full) from error
         except Exception as error:
             raise Failure(str(as_own(error)), isinstance(error, InputError)) from error
 

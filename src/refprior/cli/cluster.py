@@ -7,13 +7,12 @@ from refprior.errors import InputError, needs_extra
 
 
 def connect(address: str) -> Any:
-    """A client of the scheduler at this address, or of the one that this JSON file describes."""
+    """A client of the scheduler at this address."""
     with needs_extra("dask", "--scheduler"):
         from distributed import Client
 
-    place = {"scheduler_file": address} if address.endswith(".json") else {"address": address}
     try:
-        client = Client(**place, set_as_default=False)
+        client = Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
             f"no Dask scheduler answers at {address} ({error}); start one, and give the address it prints"

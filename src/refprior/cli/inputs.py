@@ -42,7 +42,7 @@ class Inputs:
         """The input as tables whose rows are analysed one by one."""
         from refprior.io.loading import read_tables
 
-        return read_tables(self._sources(), self.options)
+        return read_tables(self.sources(), self.options)
 
     def no_counts(self) -> InputError:
         """The error for a missing observation."""
@@ -61,9 +61,10 @@ class Inputs:
     def _loaded(self) -> Loaded:
         from refprior.io.loading import read
 
-        return read(self._sources(), self.options)
+        return read(self.sources(), self.options)
 
-    def _sources(self) -> list[Any]:
+    def sources(self) -> list[Any]:
+        """The files, or the typed counts as a table."""
         typed = self.observed or self.background or self.signal
         if self.files and typed:
             raise InputError(
@@ -178,5 +179,18 @@ def _inputs(**values: Any) -> Inputs:
 
 input_options = bundled("inputs", _inputs, _MEASUREMENT | _TABLES | _PATCHES | _WORKSPACES)
 """Gives a command ``inputs: Inputs``."""
-workspace_options = bundled("inputs", _inputs, {"files": _MEASUREMENT["files"]} | _WORKSPACES)
-"""The same for a command that takes only workspaces, and chooses their patches itself."""
+grid_options = bundled(
+    "inputs",
+    _inputs,
+    {"files": _MEASUREMENT["files"], "keywords": _PATCHES["keywords"]}
+    | {name: option for name, option in _TABLES.items() if name != "predictions"}
+    | _WORKSPACES,
+)
+"""The same for a scan, which takes only files and chooses their signals itself."""
+table_options = bundled(
+    "inputs",
+    _inputs,
+    {name: _MEASUREMENT[name] for name in ("files", "observed", "background")}
+    | {name: _TABLES[name] for name in ("estimate", "columns", "ignore_columns")},
+)
+"""The same for regions that have no signal yield."""

@@ -205,6 +205,9 @@ each_option: Decorator = click.option(
 def _expected(expected: bool, **toys: Any) -> dict[str, Any] | None:
     if expected or toys["blind"]:
         return toys
+    # A scan's --paper implies --expected.
+    if click.get_current_context().params.get("paper"):
+        return toys
     if given := [name for name, value in toys.items() if value]:
         raise click.UsageError(f"--{given[0]} applies to expected limits; add --expected")
     return None

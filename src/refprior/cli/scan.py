@@ -1,110 +1,153 @@
-"""The limit at every point of a patchset."""
+"""Results at every point of a grid of signals."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from refprior.cli.inputs import Inputs, workspace_options
-from refprior.cli.options import Settings, expected_options, shared_options
-from refprior.cli.output import Progress, show
+from refprior.cli.inputs import Inputs, grid_options
+from refprior.cli.options import Settings, bundled, expected_options, shared_options
+from refprior.cli.output import Failure, raise_failures, show
+from refprior.cli.plotting import look_options, theory_options
 
 if TYPE_CHECKING:
-    from refprior.cli.listing import Entry
+    from refprior.scans.theory import Theory
+
+
+def _masses(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> list[str]:
+    """Lists, and ranges that include their end. Decimals keep 0.1 steps exact."""
+    from decimal import Decimal
+
+    masses: list[str] = []
+    for text in (part.strip() for text in texts for part in text.split(",")):
+        if ":" not in text:
+            masses.append(text)
+            continue
+        try:
+            first, last, step = map(Decimal, text.split(":"))
+            count = int((last - first) / step) + 1 if last >= first else 0
+        except (ValueError, ArithmeticError):
+            count = 0
+        if not 0 < count <= 100_000:
+            raise click.BadParameter(
+                f"write {text!r} as FIRST:LAST:STEP, rising, with at most 100,000 masses"
+            )
+        masses += [str(first + i * step) for i in range(count)]
+    return masses
+
+
+_points_options = bundled(
+    "grid",
+    dict,
+    {
+        "patchset": click.option(
+            "--patchset", metavar="FILE", help="A workspace's signal points; by default those in its archive."
+        ),
+        "masses": click.option(
+            "--mass",
+            "masses",
+            multiple=True,
+            metavar="MASSES",
+            callback=_masses,
+            help="The values of $MASS in datacards and in their paths: 120,125 or 110:150:5.",
+        ),
+        "signals": click.option(
+            "--signals", multiple=True, metavar="NAME", help="A table's signal columns; * matches any text."
+        ),
+        "points": click.option(
+            "--point", "points", multiple=True, metavar="NAME", help="Only this point; * matches any text."
+        ),
+        "labels": click.option(
+            "--label",
+            "labels",
+            multiple=True,
+            metavar="TEXT",
+            help="Another name for each coordinate, in order.",
+        ),
+    },
+)
 
 
 @click.command()
-@workspace_options
-@click.option(
-    "--patchset", metavar="FILE", help="The signal points; by default those in the workspace's archive."
-)
-@click.option(
-    "--point", "patterns", multiple=True, metavar="NAME", help="Only this point; * matches any text."
-)
+@grid_options
+@_points_options
 @click.option(
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
-    help="A folder for scan.csv, scan.json and each point's JSON, which is written as soon as it is known.",
+    help="A folder that keeps each point as it finishes. Run again, the scan resumes.",
 )
 @expected_options
-@shared_options(credibility_of="the limits")
+@click.option("--significance", is_flag=True, help="Add the local significances.")
+@click.option("--look-elsewhere", is_flag=True, help="Add the global significance of the largest excess.")
+@click.option("--independent-points", is_flag=True, help="For --look-elsewhere: the points share no data.")
+@click.option(
+    "--paper",
+    is_flag=True,
+    help="Everything: --expected, --significance and --look-elsewhere, and then figures, tables, a report "
+    "and a HEPData record in --output.",
+)
+@theory_options
+@look_options
+@shared_options(credibility_of="the limits", scheduler=True)
 def scan(
     inputs: Inputs,
     settings: Settings,
-    patchset: str | None,
-    patterns: Sequence[str],
+    grid: dict[str, Any],
     output: Path | None,
     expected: dict[str, Any] | None,
+    significance: bool,
+    look_elsewhere: bool,
+    independent_points: bool,
+    paper: bool,
+    theory: Theory | None,
+    look: dict[str, Any],
 ) -> None:
-    """Set a limit at every signal point of a patchset.
+    """Set limits on a grid of signals, and make a paper's figures and tables.
 
     \b
-      refprior scan BkgOnly.json --patchset patchset.json --output results/
+      refprior scan BkgOnly.json --patchset patchset.json --output results/ --paper
+      refprior scan card.txt --mass 110:150:5 --expected --plot limits.pdf
+      refprior scan cards/mH*.txt
+      refprior scan regions.csv --signals 'm*'
     """
-    from refprior.cli import listing
-    from refprior.cli.limits import Limits, limits_of
-    from refprior.cli.scan_files import ScanFolder
-    from refprior.engines.select import as_prior
-    from refprior.inference.posteriors import PRIOR_TITLES
-    from refprior.io.histfactory.reader import read_patchset
-    from refprior.io.loading import adjusted
-    from refprior.numerics.parallel import ordered_map
+    from refprior.scans.grids import grid_of
+    from refprior.scans.running import Analysis, run_scan
+    from refprior.studies.limits import is_blind
 
-    if len(inputs.files) != 1:
+    if paper:
+        if output is None:
+            raise click.UsageError("--paper writes files; name their folder with --output")
+        significance, look_elsewhere = True, look_elsewhere or not is_blind(expected)
+    if independent_points and not look_elsewhere:
         raise click.UsageError(
-            "give one workspace, as in: refprior scan BkgOnly.json --patchset patchset.json"
+            "--independent-points applies to the global significance; add --look-elsewhere"
         )
-    options, prior = inputs.options, as_prior(settings.prior)
-    reading = {name: getattr(options, name) for name in ("measurement", "poi", "accept_digest", "member")}
-    grid = read_patchset(inputs.files[0], patchset, **reading)
-    names = _chosen(grid.names, patterns)
-    folder = None if output is None else ScanFolder(output, grid.names)
-    # The threads share out the points, unless there is only one.
-    alone = replace(settings, workers=1, progress=Progress(quiet=True)) if len(names) > 1 else settings
-
-    def analyse(name: str) -> Limits:
-        model, observed = grid.load(name)
-        return limits_of(adjusted(model, options), observed, alone, expected)
-
-    def run(name: str) -> Entry:
-        identity = {"name": name, "values": dict(zip(grid.labels, grid.values[name], strict=False))}
-        entry = listing.attempt(identity, lambda: analyse(name))
-        if folder is not None:
-            folder.write_point(entry)
-        return entry
-
-    entries = ordered_map(run, names, settings.workers, lambda done: settings.progress("Signal points", done))
-    whole = {"labels": list(grid.labels), "points": [entry.as_dict() for entry in entries]}
-    title = f"Upper limits on the signal strength ({PRIOR_TITLES[prior.name]})"
-    show(listing.report_of(title, entries, {"Point": names}, _conclusion(entries)), whole, settings)
-    if folder is not None:
-        folder.write_summary(whole, grid.labels, entries)
-    listing.draw_entries(entries, settings, reference=1.0)
-    listing.raise_failures(entries)
-
-
-def _chosen(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
-    from fnmatch import fnmatchcase
-
-    wanted = set() if patterns else set(names)
-    for pattern in patterns:
-        matches = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
-        if not matches:
-            raise click.UsageError(f"no point is named {pattern!r}; the first are {', '.join(names[:5])}")
-        wanted.update(matches)
-    return [name for name in names if name in wanted]
-
-
-def _conclusion(entries: Sequence[Entry]) -> str:
-    limits = [limit for entry in entries if (limit := entry.figures.get("upper_limit")) is not None]
-    close = sum(abs(limit - 1) < 2 * limit.error for limit in limits)
-    sentence = (
-        f"{sum(limit < 1 for limit in limits)} of {len(limits)} points are excluded: their limit is below 1."
+    result = run_scan(
+        grid_of(inputs.files, **grid, **inputs.reading),
+        Analysis(
+            settings.prior, settings.credibility, settings.tolerance, settings.seed, expected, significance
+        ),
+        {"independent": independent_points} if look_elsewhere else None,
+        theory,
+        output,
+        settings.workers,
+        settings.executor,
+        settings.progress,
+        Path(settings.prior_text).name,
     )
-    return (sentence + f" {close} of all lie within twice their numerical error of 1." * bool(close)) * bool(
-        limits
-    )
+    show(result.report(), result.as_dict(), settings)
+    if len(result.failures) < len(result.points):
+        if settings.plot:
+            from refprior.paper import plots
+
+            plots.draw(result, settings.plot, **look)
+        if paper and output is not None:
+            from refprior.paper.bundle import write_paper
+
+            write_paper(result, output, **look)
+    raise_failures(result.points)
+    if faults := result.faults():
+        raise Failure(faults[0], bad_input=False)

@@ -55,6 +55,11 @@ class Scan(Result):
         """The points that have no result."""
         return [point for point in self.points if point.failure]
 
+    def faults(self) -> list[str]:
+        """What failed and why: points, and results of the whole grid."""
+        whole = [f"{key}: {finding['error']}" for key, finding in self.findings.items() if "error" in finding]
+        return [*(f"{point.name}: {point.failure}" for point in self.failures), *whole]
+
     def column(self, key: str) -> Floats:
         """One figure of every point, such as ``"upper_limit"``, as an array; NaN where it is missing."""
         return column_of(self.points, key)
@@ -63,6 +68,11 @@ class Scan(Result):
         title = f"Upper limits on the signal strength ({PRIOR_TITLES[self.settings['prior']]})"
         sentences = [self._count(), *(finding.get("summary", "") for finding in self.findings.values())]
         notes = [note for finding in self.findings.values() for note in finding.get("notes", ())]
+        digests = [point.digest for point in self.points if point.digest]
+        if len(digests) > 1 and len(set(digests)) == 1:
+            notes.append(
+                "Every point has the same model and data; check that the input depends on the point."
+            )
         names = {"Point": [point.name for point in self.points]}
         return report_of(title, self.points, names, " ".join(filter(None, sentences)), notes)
 

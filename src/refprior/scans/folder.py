@@ -1,0 +1,185 @@
+"""A scan's folder: one file for each point as it finishes, and the whole scan at the end."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from refprior.display.formats import csv_text, json_text
+from refprior.errors import InputError, RefpriorError
+from refprior.inference.posteriors import PRIOR_TITLES
+from refprior.io.files import PathLike, read_json
+from refprior.io.histfactory.fields import member, typed
+from refprior.io.writing import safe_name, write_atomically
+from refprior.numerics.estimate import Estimate
+from refprior.scans.points import Point
+from refprior.scans.results import FORMAT_VERSION, Scan
+
+_BANDS = ("minus2", "minus1", "median", "plus1", "plus2")
+_FURTHER_COLUMNS = (
+    "z_pp",
+    "z_hpd",
+    "z_brc",
+    "brc",
+    "expected_z",
+    "cross_section_limit",
+    "theory_cross_section",
+)
+_NOT_FIGURES = ("name", "values", "error", "digest", "format_version", "settings", "versions")
+_NOT_FINDINGS = ("format_version", "labels", "points", "settings", "versions", "inputs")
+
+
+class ScanFolder:
+    """``scan.json``, ``scan.csv``, and the files under ``points``, each of which is whole or absent.
+
+    Attributes
+    ----------
+    earlier
+        The findings of the last scan that finished here.
+    """
+
+    def __init__(self, folder: PathLike, provenance: Mapping[str, Any]) -> None:
+        self._folder, self._provenance = Path(folder), {"format_version": FORMAT_VERSION, **provenance}
+        # Reading it also refuses to replace a file that is not ours, or is a later release's.
+        whole = self._folder / "scan.json"
+        self.earlier = load_scan(whole).findings if whole.exists() else {}
+        (self._folder / "points").mkdir(parents=True, exist_ok=True)
+
+    def stored(self, name: str) -> Point | None:
+        """The result kept for a point, unless there is none or it is damaged."""
+        try:
+            document = read_json(self._path(name))
+            point = _point(document, name)
+        except InputError:
+            return None
+        return point if document.get("format_version") == FORMAT_VERSION and not point.failure else None
+
+    def write_point(self, point: Point) -> None:
+        """Keep one point. A failure doesn't replace a result, which is of use if its input comes back."""
+        if not (point.failure and self.stored(point.name)):
+            write_atomically(
+                self._path(point.name), json_text({**point.as_dict(), **self._provenance}) + "\n"
+            )
+
+    def write_scan(self, scan: Scan) -> None:
+        """Write every point as JSON and as CSV."""
+        write_atomically(self._folder / "scan.json", json_text(scan.as_dict()) + "\n")
+        write_atomically(self._folder / "scan.csv", csv_text(_rows(scan)))
+
+    def _path(self, name: str) -> Path:
+        # The digest keeps apart names that differ only in case or in the characters replaced.
+        digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:10]
+        return self._folder / "points" / f"{safe_name(name)}.{digest}.json"
+
+
+def load_scan(path: PathLike) -> Scan:
+    """Read a finished scan from its folder or its ``scan.json``."""
+    path = Path(path)
+    if (path / "points").is_dir() and not (path / "scan.json").exists():
+        raise InputError(f"{path}: the scan did not finish; run the same command again, and it resumes")
+    place = str(path / "scan.json" if path.is_dir() else path)
+    document = read_json(place)
+    if not (isinstance(document, dict) and "labels" in document and "points" in document):
+        raise InputError(f"{place} is not a scan; give the folder or the scan.json of refprior scan")
+    if (version := document.get("format_version", 0)) not in range(FORMAT_VERSION + 1):
+        raise InputError(f"{place} has format version {version!r}; upgrade refprior to read it")
+    entries = member(document, "points", list, place)
+    points = tuple(_point(entry, f"{place}, point {number}") for number, entry in enumerate(entries, 1))
+    if version == 0:
+        document |= {"settings": _settings_of(points), "versions": {}, "inputs": {}}
+    settings, versions, inputs = (member(document, key, dict, place) for key in _NOT_FINDINGS[3:])
+    if settings.get("prior") not in list(PRIOR_TITLES) or not isinstance(settings.get("credibility"), float):
+        raise InputError(f"{place}: the settings must give the prior and the credibility")
+    findings = {
+        key: _restored(member(document, key, dict, place), f"{place}, {key}")
+        for key in document
+        if key not in _NOT_FINDINGS
+    }
+    labels = tuple(typed(label, str, f"{place}, labels") for label in member(document, "labels", list, place))
+    return Scan(labels, points, settings, versions, inputs, findings)
+
+
+def as_stored(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Figures as they come back from a file, so that a resumed scan equals a fresh one."""
+    return dict(_restored(json.loads(json_text(values)), "the result"))
+
+
+def _settings_of(points: tuple[Point, ...]) -> dict[str, Any]:
+    """Files without a format version have the settings only in each point."""
+    figures = next((point.figures for point in points if point.figures), {})
+    prior = figures.get("prior", "method1")
+    return {
+        "prior": prior,
+        "prior_text": prior,
+        "credibility": figures.get("credibility", 0.95),
+        "tolerance": figures.get("tolerance"),
+        "seed": figures.get("seed"),
+        "expected": "expected_limits" in figures,
+        "significance": False,
+    }
+
+
+def _point(entry: Any, place: str) -> Point:
+    name, values = member(entry, "name", str, place), member(entry, "values", dict, place)
+    if "error" in entry:
+        return Point(name, values, failure=RefpriorError(member(entry, "error", str, place)))
+    figures = _restored({key: value for key, value in entry.items() if key not in _NOT_FIGURES}, place)
+    point = Point(name, values, figures, digest=entry.get("digest"))
+    limit, bands = point.upper_limit, point.expected_limits
+    given = [limit] * (limit is not None) + ([] if bands is None else typed(bands, list, place))
+    if len(given) not in (1, 5, 6) or not all(isinstance(value, Estimate) for value in given):
+        raise InputError(f"{place}: its limits or their errors are missing; run the scan again")
+    return point
+
+
+def _restored(value: Any, place: str) -> Any:
+    """Each number that has a ``<key>_error`` beside it as an `Estimate`."""
+    if isinstance(value, list):
+        return [_restored(item, place) for item in value]
+    if not isinstance(value, dict):
+        return value
+    restored = {key: _restored(item, place) for key, item in value.items()}
+    for key in value:
+        if (error := f"{key}_error") in value:
+            try:
+                restored[key], restored[error] = _estimates(value[key], value[error])
+            except (TypeError, ValueError):
+                raise InputError(f"{place}: {key} and {error} must be numbers, as many of each") from None
+    return restored
+
+
+def _estimates(value: Any, error: Any) -> tuple[Any, Any]:
+    if isinstance(value, list):
+        pairs = [_estimates(*pair) for pair in zip(value, error, strict=True)]
+        return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    if value is None:
+        return None, None
+    size = float("nan" if error is None else error)
+    return Estimate(float(value), size), size
+
+
+def _rows(scan: Scan) -> list[list[Any]]:
+    """The failure ends the columns that every scan has; those that depend on its options come after it."""
+
+    def cells(point: Point) -> dict[str, Any]:
+        figures = {key: point.figures.get(key) for key in ("upper_limit", "upper_limit_error")}
+        bands = dict(zip(_BANDS, point.expected_limits or (), strict=False))
+        further = [name for key in _FURTHER_COLUMNS for name in (key, f"{key}_error")]
+        return (
+            figures
+            | {f"expected_{band}": limit for band, limit in bands.items()}
+            | {"error": str(point.failure or "")}
+            | {f"expected_{band}_error": limit.error for band, limit in bands.items()}
+            | {name: point.figures[name] for name in further if name in point.figures}
+        )
+
+    rows = [cells(point) for point in scan.points]
+    names = list(max(rows, key=len))
+    return [
+        ["name", *scan.labels, *names],
+        *(
+            [point.name, *map(point.values.get, scan.labels), *map(row.get, names)]
+            for point, row in zip(scan.points, rows, strict=True)
+        ),
+    ]

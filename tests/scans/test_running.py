@@ -1,0 +1,179 @@
+import json
+import subprocess
+import sys
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import refprior as rp
+from refprior.scans import running
+from refprior.scans.fingerprints import fingerprint
+
+MASSES = {"mass": [300, 400, 500]}
+
+
+def model_at(mass):
+    return rp.CountingModel(signal=1e6 / mass**2, background=3.0), 4
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The models that were really computed."""
+    seen, figures = [], running.Analysis.figures
+
+    def spy(self, model, *rest):
+        seen.append(model)
+        return figures(self, model, *rest)
+
+    monkeypatch.setattr(running.Analysis, "figures", spy)
+    return seen
+
+
+def test_limits_and_significances_match_closed_forms():
+    scan = rp.scan(model_at, values=MASSES, prior="flat", expected=True, significance=True)
+
+    def events(count):
+        return special.gammainccinv(count + 1, 0.05 * special.gammaincc(count + 1, 3)) - 3
+
+    yields = 1e6 / np.array(MASSES["mass"]) ** 2
+    assert scan.column("upper_limit") == pytest.approx(events(4) / yields, rel=1e-8)
+    assert scan.column("expected_limits")[:, 2] == pytest.approx(events(3) / yields, rel=1e-8)
+    assert scan.column("z_pp") == pytest.approx(stats.norm.isf(stats.poisson.sf(3, 3)))
+    assert scan["mass=400"].values == {"mass": 400}
+    assert scan.versions["numpy"] == np.__version__ and scan.settings["seed"] == 0
+
+
+def test_a_dictionary_of_lists_is_every_combination():
+    scan = rp.scan(
+        lambda m1, m2: rp.CountingModel(m1 + m2, 1), values={"m1": np.array([1, 2]), "m2": [0.5]}, observed=0
+    )
+    assert [point.name for point in scan.points] == ["m1=1,m2=0.5", "m1=2,m2=0.5"]
+
+
+def test_a_failing_point_is_reported_and_the_others_go_on():
+    with pytest.warns(rp.RefpriorWarning, match="mass=0: your function raised ZeroDivisionError"):
+        scan = rp.scan(model_at, values={"mass": [0, 300]})
+    assert [point.name for point in scan.failures] == ["mass=0"]
+    assert np.isnan(scan.column("upper_limit")).tolist() == [True, False]
+
+
+def test_only_changed_points_are_computed_again(tmp_path, computed):
+    signals = {300: 5.0, 400: 3.0, 500: 2.0}
+
+    def again(**options):
+        computed.clear()
+        scan = rp.scan(
+            lambda mass: (rp.CountingModel(signals[mass], 3), 4),
+            values={"mass": list(signals)},
+            output=tmp_path,
+            workers=1,
+            **options,
+        )
+        assert rp.load_scan(tmp_path).as_dict() == scan.as_dict()
+        return scan, [model.signal.mean for model in computed]
+
+    first, done = again()
+    assert done == [5, 3, 2]
+    second, done = again()
+    assert done == [] and second.as_dict() == first.as_dict() and repr(second) == repr(first)
+    signals = {200: 9.0, **signals, 400: 3.5}
+    assert again()[1] == [9, 3.5]
+    next(tmp_path.glob("points/mass_500*")).write_text('{"name": "mass=5')
+    assert again()[1] == [2]
+    for options in ({"seed": 1}, {"prior": "flat"}, {"credibility": 0.9}, {"significance": True}):
+        assert len(again(**options)[1]) == 4
+    for scale, count in ((5, 4), (5, 0), (6, 4)):
+        assert len(again(prior=stats.expon(scale=scale))[1]) == count
+
+
+def test_fingerprints_follow_the_users_code_across_processes(tmp_path):
+    script = """import numba, scipy.stats, helper, refprior as rp
+from refprior.scans.fingerprints import fingerprint
+class Shape:
+    width = {width}
+    def __call__(self, x): return x * self.width
+@numba.njit
+def fast(x): return x + {shift}
+def logpdf(data, theta): return helper.scaled(theta) + Shape()(data) + fast(data) + ("a" in {{"a", "b", "c"}})
+print(fingerprint(rp.CustomModel(logpdf, lambda t, rng: t, support=(0, 1)), scipy.stats.norm(1, {sd})))
+"""
+
+    def digest(width=1, shift=1, sd=1, factor=1):
+        (tmp_path / "helper.py").write_text(f"FACTOR = {factor}\ndef scaled(x): return FACTOR * x\n")
+        command = [sys.executable, "-B", "-c", script.format(width=width, shift=shift, sd=sd)]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+
+    digests = [digest(), digest(width=2), digest(shift=2), digest(sd=2), digest(factor=2)]
+    assert digest() == digests[0] and len(digests[0]) == 65
+    assert len(set(digests)) == 5
+    assert fingerprint(threading.Lock()) is None
+
+
+def test_the_numbers_do_not_depend_on_how_work_is_spread():
+    def sampled_at(mass):
+        counting = rp.CountingModel(signal=[1e6 / mass**2, 1], background=rp.Gamma([3, 5], [0.5, 1]))
+        return rp.with_systematics(counting, [rp.Systematic("lumi", signal=0.1)]), [4, 5]
+
+    def run(**spreading):
+        options = {"values": MASSES, "tolerance": 0.02, "seed": 5, "expected": True, "toys": 20}
+        return rp.scan(sampled_at, **options, **spreading).as_dict()["points"]
+
+    alone = run(workers=1)
+    assert run(workers=2) == alone
+    for executor in (ThreadPoolExecutor(2), ProcessPoolExecutor(1, get_context("spawn"))):
+        with executor:
+            assert run(executor=executor) == alone
+
+
+def test_a_scan_without_a_format_version_opens_whole():
+    path = Path(__file__).parent / "data" / "scan_version_0.json"
+    scan, stored = rp.load_scan(path), json.loads(path.read_text())
+    for point, entry in zip(scan.as_dict()["points"], stored["points"], strict=True):
+        assert point == {**entry, "digest": None}
+    assert (scan.settings["prior"], scan.settings["credibility"]) == ("flat", 0.9)
+    assert scan["m200"].upper_limit.error == stored["points"][1]["upper_limit_error"]
+    assert "2 of 3 points are excluded" in repr(scan)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.update(format_version=2), "upgrade refprior"),
+        (lambda d: d.pop("labels"), "is not a scan"),
+        (lambda d: d["points"][1].update(upper_limit="big"), "point 2: upper_limit"),
+        (lambda d: d["points"][0].pop("upper_limit_error"), "point 1: its limits"),
+    ],
+)
+def test_a_foreign_or_damaged_scan_is_refused_and_left_alone(tmp_path, change, message):
+    document = json.loads((Path(__file__).parent / "data" / "scan_version_0.json").read_text())
+    change(document)
+    (tmp_path / "scan.json").write_text(json.dumps(document))
+    with pytest.raises(rp.InputError, match=message):
+        rp.load_scan(tmp_path)
+    with pytest.raises(rp.InputError, match=message):
+        rp.scan(model_at, values=MASSES, output=tmp_path)
+    assert json.loads((tmp_path / "scan.json").read_text()) == document
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "give the function from 1"),
+        ({"values": {"mass": [1, 1]}}, "given twice"),
+        ({"values": MASSES, "masses": [1]}, "give it alone"),
+        ({"values": MASSES, "toys": 50}, "add expected=True"),
+        ({"values": MASSES, "prior": "jeffreys"}, "choose 'method1'"),
+        ({"values": MASSES, "credibility": 95}, "credibility"),
+        ({"values": MASSES, "labels": ["a", "b"]}, "one distinct label"),
+        ({"values": MASSES, "tolerence": 0.1}, "no option 'tolerence'"),
+    ],
+)
+def test_bad_input_is_refused_before_any_point_runs(options, message, computed):
+    with pytest.raises(rp.InputError, match=message):
+        rp.scan(model_at, workers=1, **options)
+    assert not computed
