@@ -31,7 +31,7 @@ def nuisance_priors(model: Any, flat: bool = False) -> list[NuisanceDescription]
     elif kind == "TemplateModel":
         words = [_binned(*pair, flat) for pair in zip(model.priors, model.bounds, strict=True)]
     elif kind == "CustomModel":
-        words = [_distribution(prior) for prior in model._priors.values()]
+        words = [_distribution(prior) for prior in model.priors.values()]
     else:
         words = [_unbinned(prior) for prior in model.layout.priors]
         if (template := getattr(model, "template", None)) is not None:

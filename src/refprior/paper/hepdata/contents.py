@@ -1,0 +1,111 @@
+"""Which tables a HEPData record holds."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from refprior.display.numbers import format_credibility
+from refprior.paper import scan_sheets
+from refprior.paper.cells import Column, Sheet
+from refprior.paper.regions import ModelIndependentTable
+from refprior.scans.exclusion import CURVE_TITLES
+from refprior.scans.results import Scan
+
+_SPELLED_OUT = {
+    "events_limit": "Observed limit on signal events",
+    "expected_events_limit": "Expected limit on signal events",
+    "visible_cross_section": "Observed limit on the visible cross section",
+    "observed": "Observed events",
+    "background": "Background events",
+    "p_value": "Background-only p-value",
+    "z_pp": "Significance Z",
+}
+
+
+@dataclass(frozen=True)
+class RecordTable:
+    """One table of a record.
+
+    Attributes
+    ----------
+    name
+        Ours, never a user's: it names the file too, and must be unique and within 64 characters.
+    independent
+        How many of the leading columns are independent variables.
+    pictures
+        The kinds of figure that could go with it, the best first.
+    """
+
+    name: str
+    sheet: Sheet
+    independent: int
+    observable: str = ""
+    pictures: Sequence[str] = ()
+
+
+def region_tables(table: ModelIndependentTable) -> list[RecordTable]:
+    """The one table of the regions."""
+    sheet = table.sheet()
+    columns = [Column(c.key, _SPELLED_OUT.get(c.key, c.title), c.cells, c.unit) for c in sheet.columns]
+    sheet = Sheet(sheet.title, columns, notes=sheet.notes)
+    return [
+        RecordTable("Model-independent limits", sheet, 1, "SIG" if table.luminosity else "N", ["regions"])
+    ]
+
+
+def scan_tables(scan: Scan) -> list[RecordTable]:
+    """The limits and significances at each point, and what follows from them for the grid."""
+    tables = list(_point_tables(scan))
+    if ranges := scan_sheets.ranges_sheet(scan):
+        tables.append(RecordTable("Excluded ranges", ranges, 1, pictures=["limits"]))
+    tables += _contours(scan)
+    if excess := scan_sheets.global_sheet(scan):
+        tables.append(RecordTable("Global significance", excess, 1, pictures=["significance"]))
+    return tables
+
+
+def _point_tables(scan: Scan) -> Iterator[RecordTable]:
+    places = scan_sheets.coordinate_columns(scan)
+    if len(set(zip(*(column.cells for column in places), strict=True))) < len(scan.points):
+        places.insert(0, scan_sheets.name_column(scan))
+    failed = [f"No result was obtained at {len(scan.failures)} of the points."] * bool(scan.failures)
+    bands = "Expected limits are the median and the ±1σ and ±2σ quantiles over background-only experiments."
+    notes = [bands] * any(point.expected_limits for point in scan.points) + failed
+    limits = ("limits", "map", "points")
+    if columns := scan_sheets.strength_columns(scan):
+        columns = [Column(c.key, f"Limit on the strength, {c.title.lower()}", c.cells) for c in columns]
+        sheet = Sheet(scan_sheets.title_of(scan, "the signal strength"), places + columns, notes=notes)
+        yield RecordTable("Upper limits on the signal strength", sheet, len(places), pictures=limits)
+    if columns := scan_sheets.cross_section_columns(scan):
+        title = scan_sheets.title_of(scan, "the cross section σ") + ", and the theory's prediction"
+        sheet = Sheet(title, places + columns, notes=[*notes, *scan.findings["theory"].get("notes", ())])
+        yield RecordTable("Upper limits on the cross section", sheet, len(places), "SIG", limits)
+    if columns := scan_sheets.significance_columns(scan, whole=True):
+        sheet = Sheet("Local significances", places + columns, notes=scan_sheets.meanings(columns) + failed)
+        yield RecordTable("Local significances", sheet, len(places), pictures=["significance"])
+
+
+def _contours(scan: Scan) -> Iterator[RecordTable]:
+    found, level = scan.findings.get("exclusion", {}), format_credibility(scan.settings["credibility"])
+    where = [f"For {label} = {value}." for label, value in found.get("where", {}).items()]
+    notes = ["It is interpolated between the points of the grid.", *where, *found.get("notes", ())]
+    for curve, pieces in found.get("contours", {}).items():
+        name = f"Contour, {curve.replace('_', ' ').replace('minus', 'minus ').replace('plus', 'plus ')}"
+        name += " sigma" * curve[-1].isdigit()
+        for number, piece in enumerate(pieces, start=1):
+            columns = [
+                Column(label, label, _to_the_grid(scan, label, values))
+                for label, values in zip(found["axes"], zip(*piece, strict=True), strict=True)
+            ]
+            part = f", piece {number} of {len(pieces)}" * (len(pieces) > 1)
+            sheet = Sheet(f"{level} exclusion contour: {CURVE_TITLES[curve]}{part}", columns, notes=notes)
+            yield RecordTable(name + part, sheet, 1, pictures=["contours"])
+
+
+def _to_the_grid(scan: Scan, label: str, values: Sequence[float]) -> list[float]:
+    """Round to about a hundredth of the grid's finest step, which is more than interpolation can give."""
+    given = (point.values.get(label) for point in scan.points)
+    nodes = sorted({float(node) for node in given if isinstance(node, int | float) and math.isfinite(node)})
+    step = min((b - a for a, b in pairwise(nodes)), default=1e-6)
+    return [round(float(value), 2 - math.floor(math.log10(step))) for value in values]

@@ -1,0 +1,98 @@
+"""A table as LaTeX that needs no packages or fonts, and in which any name stays text."""
+
+import re
+import unicodedata
+
+from refprior.paper.cells import Column, Sheet, Written
+
+_LONGEST_FLOAT = 40
+_WIDEST_AT_FULL_SIZE = 8
+_GREEK = {
+    c: unicodedata.name(c).split()[-1].replace("LAMDA", "LAMBDA")
+    for c in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+}
+_GREEK = {c: name.lower() if c.islower() else name.capitalize() for c, name in _GREEK.items()}
+_LIGATURE = re.compile(r"(?<=[-`'!?])(?=[-`'])")
+_SIGNS = {"±": "pm", "×": "times", "≥": "geq", "≤": "leq", "→": "to", "∞": "infty", "√": "surd", "ℓ": "ell"}
+_SIGNS |= {"≈": "approx", "·": "cdot", "µ": "mu", "\\": "backslash", "{": "{", "}": "}", "~": "sim"}
+_REPLACEMENTS = {
+    **{c: f"\\{c}" for c in "#$%&_"},
+    **{c: f"$\\{name}$" for c, name in (_GREEK | _SIGNS).items()},
+    **{c: f"${c}$" for c in "<>|"},
+    **{c: f"$^{{{plain}}}$" for c, plain in zip("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻", "0123456789+-", strict=True)},
+    **{c: f"$_{{{plain}}}$" for c, plain in zip("₀₁₂₃₄₅₆₇₈₉", "0123456789", strict=True)},
+    # After the end of a row, [ and * would be read as its options.
+    **{c: f"{{{c}}}" for c in "[]*"},
+    **{"^": r"\^{}", '"': r"\texttt{\char34}", "−": "$-$", "–": r"\textendash{}", "…": r"\dots{}"},
+    **{"ß": r"\ss{}", "ø": r"\o{}", "Ø": r"\O{}", "æ": r"\ae{}", "ł": r"\l{}"},
+}
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0307\u0308\u030a\u030c\u0327", "`'^~=.\"rvc", strict=True)
+)
+
+
+def latex_table(sheet: Sheet) -> str:
+    """A ``table`` with its caption, or a ``longtable`` if it would not fit on a page."""
+    report, columns = sheet.report(), sheet.columns
+    caption = escape(" ".join(filter(None, [f"{report.title}.", report.conclusion])))
+    layout = "".join("l" if column.is_text else "r" for column in columns)
+    head = [r"\hline\hline", _row(list(map(_heading, columns))), r"\hline"]
+    body = [_row([escape(c) if isinstance(c, str) else _number(c) for c in row]) for row in sheet.rows()]
+    size = r"\small" if len(columns) <= _WIDEST_AT_FULL_SIZE else r"\scriptsize"
+    look = size + r"\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.3}"
+    notes = [r"\par\smallskip\noindent\parbox{\linewidth}{\footnotesize", *map(escape, report.notes), "}"]
+    notes = notes if report.notes else []
+    if len(body) <= _LONGEST_FLOAT:
+        lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{caption}}}", r"\smallskip", look]
+        lines += [rf"\begin{{tabular}}{{{layout}}}", *head, *body, r"\hline\hline", r"\end{tabular}"]
+        lines += [*notes, r"\end{table}"]
+    else:
+        lines = [
+            r"% Needs \usepackage{longtable}.",
+            r"\begingroup",
+            look,
+            rf"\begin{{longtable}}{{{layout}}}",
+        ]
+        lines += [rf"\caption{{{caption}}}\\", *head, r"\endfirsthead", *head, r"\endhead"]
+        lines += [*body, r"\hline\hline", r"\end{longtable}", *notes, r"\par\endgroup"]
+    return "\n".join(lines) + "\n"
+
+
+def escape(text: str) -> str:
+    """Text that prints as it stands. A character that LaTeX's own fonts lack is shown by its number."""
+    return _LIGATURE.sub("{}", "".join(map(_character, unicodedata.normalize("NFC", text))))
+
+
+def _character(character: str) -> str:
+    if character in _REPLACEMENTS:
+        return _REPLACEMENTS[character]
+    if not character.isprintable():
+        return " "
+    if character.isascii():
+        return character
+    parts = unicodedata.normalize("NFD", character)
+    if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _ACCENTS:
+        return f"\\{_ACCENTS[parts[1:]]}{{{parts[0]}}}"
+    return f"{{[}}U+{ord(character):04X}{{]}}"
+
+
+def _row(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _heading(column: Column) -> str:
+    if not column.latex:
+        return escape(column.heading)
+    return column.latex + (f" [{escape(column.unit)}]" if column.unit else "")
+
+
+def _number(number: Written) -> str:
+    text = number.value.replace("∞", r"\infty")
+    if "e" in text:
+        text = text.replace("e", r"\mathrm{e}{") + "}"
+    text += (
+        rf" \pm {number.sd}" if number.sd else f"^{{+{number.up}}}_{{-{number.down}}}" if number.up else ""
+    )
+    if number.power:
+        text = (f"({text})" if number.sd else text) + rf" \times 10^{{{number.power}}}"
+    return f"${text}$"

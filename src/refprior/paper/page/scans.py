@@ -1,0 +1,61 @@
+"""The report on a scan."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from refprior.display.numbers import format_number
+from refprior.paper import scan_sheets
+from refprior.paper.cells import Sheet
+from refprior.paper.methods import methods_of
+from refprior.paper.page import sections
+from refprior.paper.page.layout import Page, Section
+from refprior.paper.pictures import Picture
+from refprior.scans.exclusion import log_ratios
+from refprior.scans.results import Scan
+
+
+def scan_page(scan: Scan, pictures: Mapping[str, Picture]) -> Page:
+    """The report on a scan."""
+    report, places = scan.report(), [scan_sheets.name_column(scan), *scan_sheets.coordinate_columns(scan)]
+    summaries = {key: finding.get("summary", "") for key, finding in scan.findings.items()}
+    order = sorted(summaries, key=lambda key: key == "theory")
+    count = report.conclusion.removesuffix(" ".join(filter(None, summaries.values()))).strip()
+    significances = scan_sheets.significance_columns(scan, whole=False)
+    sheets = [scan_sheets.ranges_sheet(scan), scan_sheets.global_sheet(scan)]
+    sheets = [replace(sheet, conclusion="", notes=()) for sheet in sheets if sheet]
+    if columns := scan_sheets.strength_columns(scan) + significances:
+        title = "Upper limits on the signal strength"
+        sheets.append(Sheet(title, places + columns, notes=scan_sheets.meanings(significances)))
+    if columns := [
+        c for c in scan_sheets.cross_section_columns(scan) if not c.key.endswith(("_low", "_high"))
+    ]:
+        sheets.append(Sheet("Upper limits on the cross section", places + columns))
+    failed = [f"{len(scan.failures)} of {len(scan.points)} points failed."] * bool(scan.failures)
+    return Page(
+        "Scan of signal points",
+        scan_sheets.title_of(
+            scan, "the cross section" if "theory" in scan.findings else "the signal strength"
+        ),
+        list(filter(None, [*failed, count, *map(summaries.get, order)])),
+        _headlines(scan),
+        [
+            sections.failures(scan.points, "point"),
+            Section("Results", pictures=list(pictures.values()), tables=[s.report() for s in sheets if s]),
+            sections.scan_priors(scan.settings, scan.points),
+            sections.diagnostics(scan.points, report.notes),
+            sections.methods(methods_of(scan)),
+            sections.provenance(scan.settings, scan.versions, scan.inputs),
+        ],
+    )
+
+
+def _headlines(scan: Scan) -> list[tuple[str, str]]:
+    headlines, curves = [("Signal points", f"{len(scan.points)}")], log_ratios(scan.points)
+    for curve, label in (("observed", "Excluded"), ("expected", "Expected to be excluded")):
+        if curve in curves:
+            headlines.append((label, f"{(curves[curve][0] < 0).sum()}"))
+    if (top := max(scan.points, key=lambda point: point.excess)).excess > 0:
+        headlines.append((f"Largest local Z, at {top.name}", format_number(top.excess, 3)))
+    if (z := scan.findings.get("look_elsewhere", {}).get("global_z")) is not None:
+        headlines.append(("Global Z", format_number(z, 3)))
+    return headlines

@@ -1,0 +1,169 @@
+"""The report on one search, or on several regions that are each a search."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from refprior.display.numbers import format_credibility, format_number
+from refprior.display.report import Report
+from refprior.errors import RefpriorError
+from refprior.inference.decision import Search
+from refprior.inference.figures import plot_posterior
+from refprior.inference.intervals import UpperLimit
+from refprior.inference.posteriors import PRIOR_TITLES, Posterior
+from refprior.models.counting import CountingModel
+from refprior.models.protocol import Model
+from refprior.paper.cells import Column, Measured, Sheet
+from refprior.paper.methods import methods_paragraph
+from refprior.paper.page import sections
+from refprior.paper.page.layout import Page, Section
+from refprior.paper.pictures import picture_of, rows_picture
+from refprior.scans.description import model_summary, nuisance_priors
+from refprior.scans.points import Point
+from refprior.scans.provenance import package_versions
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a search does not record itself: how its input was read, and the files' digests."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
+def point_of(name: str, search: Search) -> Point:
+    """A search as one analysis among many."""
+    return Point(name, figures={**search.as_dict(), "interval_kind": search.interval.kind})
+
+
+def sampling_of(posterior: Posterior) -> dict[str, Any]:
+    """The settings that only the posterior knows."""
+    return {"tolerance": posterior.sampling.tolerance, "seed": posterior.sampling.seed}
+
+
+def search_page(search: Search, origin: Origin, look: Mapping[str, Any]) -> Page:
+    """The report on one search."""
+    post, evidence, report = search.posterior, search.significance, search.report()
+    (point,) = points = _with_models([point_of("", search)], [post.model])
+    settings = {**_settings(point), **sampling_of(post), **origin.settings}
+    limit = UpperLimit(search.upper_limit, search.limit_credibility, post)
+    name, excess = ("Z_HPD", evidence.z_hpd) if evidence.z_pp is None else ("Z_PP", evidence.z_pp)
+    headlines = [
+        (f"{format_credibility(search.limit_credibility)} upper limit", format_number(search.upper_limit, 4)),
+        (search.interval.rows()[0][0], search.interval.text(3)),
+        (f"Significance {name}", format_number(excess, 3)),
+        (f"BRC: {evidence.scale} evidence", format_number(evidence.brc, 3)),
+    ]
+    caption = "The posterior of the signal strength, with its prior, the interval and the upper limit."
+    picture = picture_of(caption, plot_posterior(post, None, search.interval, limit))
+    notes = [*origin.notes, *(note for note in report.notes if not note.startswith("Convergence:"))]
+    return Page(
+        "Search for a signal",
+        report.title.removeprefix("Search (")
+        .removesuffix(")")
+        .replace("flat", "Flat")
+        .replace("user", "User"),
+        [search.verdict],
+        headlines,
+        [
+            Section("Result", pictures=[picture], tables=[Report("", search.rows())], style="beside"),
+            _data(post, look),
+            sections.priors(settings, nuisance_priors(post.model, settings["prior"] == "flat")),
+            sections.diagnostics(points, notes),
+            sections.methods(methods_paragraph([point.figures], settings, package_versions())),
+            sections.provenance(settings, package_versions(), origin.inputs),
+        ],
+    )
+
+
+def regions_page(
+    listing: Report,
+    points: Sequence[Point],
+    models: Sequence[Model],
+    origin: Origin,
+    look: Mapping[str, Any],
+    overall: Mapping[str, Any] | None = None,
+) -> Page:
+    """The report on regions that are each a search. ``overall`` is their global significance."""
+    points = _with_models(points, models)
+    done = [point for point in points if not point.failure]
+    settings, top = {**_settings(done[0]), **origin.settings}, max(done, key=lambda point: point.excess)
+    nuisances = [
+        prior._replace(name=f"{point.name}: {prior.name.removesuffix(f'[{point.name}]')}")
+        for point, model in zip(points, models, strict=True)
+        for prior in nuisance_priors(model, settings["prior"] == "flat")
+    ]
+    headlines = [
+        ("Regions", f"{len(points)}"),
+        ("Discovery claims", f"{sum(point.figures['discovery'] for point in done)}"),
+        *[(f"Largest local Z, in {top.name}", format_number(top.excess, 3))] * (top.excess > 0),
+        *([("Global Z", format_number(overall["global_z"], 3))] if overall else ()),
+    ]
+    findings = {"look_elsewhere": overall} if overall else {}
+    paragraph = methods_paragraph([point.figures for point in done], settings, package_versions(), findings)
+    picture = rows_picture(points, "The interval, the estimate and the upper limit in each region.", look)
+    table = replace(listing, title="Each region as a search of its own", conclusion="", notes=())
+    return Page(
+        "Searches in several regions",
+        PRIOR_TITLES[settings["prior"]][0].upper() + PRIOR_TITLES[settings["prior"]][1:],
+        [listing.conclusion],
+        headlines,
+        [
+            sections.failures(points, "region"),
+            Section("Results", pictures=[picture], tables=[table]),
+            sections.priors(settings, nuisances),
+            sections.diagnostics(done, [*origin.notes, *listing.notes]),
+            sections.methods(f"Each region is analysed by itself. {paragraph}"),
+            sections.provenance(settings, package_versions(), origin.inputs),
+        ],
+    )
+
+
+def _with_models(points: Sequence[Point], models: Sequence[Model]) -> list[Point]:
+    return [
+        point if point.failure else replace(point, figures={**point.figures, "model": model_summary(model)})
+        for point, model in zip(points, models, strict=True)
+    ]
+
+
+def _settings(point: Point) -> dict[str, Any]:
+    keys = ("interval_credibility", "discovery_credibility", "discovery_rule", "loss")
+    figures = point.figures
+    return {"prior": figures["prior"], "credibility": figures["limit_credibility"]} | {
+        k: figures.get(k) for k in keys
+    }
+
+
+def _data(post: Posterior, look: Mapping[str, Any]) -> Section:
+    """The counts beside their priors or, where nuisances are shared, beside the fit."""
+    model = post.model
+    if isinstance(model, CountingModel):
+        columns = [
+            Column("", "Bin", [model.bin_name(i) for i in range(model.bins)]),
+            Column("", "Observed", post.observed.tolist()),
+        ]
+        for name, means, sds in zip(model.component_names, model.means.T, model.sds.T, strict=True):
+            title = name.capitalize() if name in ("signal", "background") else name
+            columns.append(Column("", title, list(map(Measured, means.tolist(), sds.tolist()))))
+        notes = ["The signal is that for a strength of 1."]
+        return Section("Data", tables=[Sheet("Counts and yields", columns, notes=notes).report()])
+    if not hasattr(model, "bins"):
+        return Section("Data")
+    from refprior.inference.fit import fit_summary
+    from refprior.paper import plots
+
+    try:
+        fit = fit_summary(post)
+    except RefpriorError as error:
+        return Section("Data and fit", [f"There is no summary of the fit: {error}."])
+    pictures = [picture_of("The counts against the posterior yields.", plots.yields(fit, **look))]
+    if fit.names:
+        caption = "The nuisance parameters of largest impact on the strength, and their pulls."
+        pictures.append(picture_of(caption, plots.pulls(fit, **look)))
+    report = fit.report()
+    notes = [note for note in report.notes if note not in post.notes]
+    table = replace(report, title="Pulls and impacts", conclusion="", notes=notes)
+    return Section(
+        "Data and fit", [report.conclusion], pictures, [fit.yields_report(), *[table] * bool(table.rows)]
+    )

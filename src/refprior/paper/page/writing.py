@@ -1,0 +1,74 @@
+"""Write the report on any result."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from refprior.errors import InputError
+from refprior.inference.decision import Search
+from refprior.io.files import PathLike
+from refprior.io.writing import write_atomically
+from refprior.paper.page.layout import Page
+from refprior.paper.page.scans import scan_page
+from refprior.paper.page.searches import Origin, point_of, regions_page, sampling_of, search_page
+from refprior.paper.pictures import pictures_of
+from refprior.scans.listing import report_of
+from refprior.scans.provenance import file_digests
+from refprior.scans.results import Scan
+
+
+def write_report(
+    result: Search | Mapping[str, Search] | Scan,
+    path: PathLike,
+    *,
+    title: str | None = None,
+    inputs: Iterable[PathLike] = (),
+    **look: Any,
+) -> None:
+    """Write one HTML page with the result, plots, priors, diagnostics, provenance and a methods paragraph.
+
+    Parameters
+    ----------
+    result
+        A search, a dictionary of searches by region, or a scan.
+    inputs
+        The files of a search, whose digests the page then records. A scan has its own.
+    **look
+        ``style``, ``experiment`` and ``caption`` of the figures.
+    """
+    origin = Origin(inputs=file_digests([inputs] if isinstance(inputs, str) else inputs))
+    if isinstance(result, Scan):
+        page = scan_page(result, pictures_of(result, **look))
+    elif isinstance(result, Search):
+        page = search_page(result, origin, look)
+    elif isinstance(result, Mapping) and result and all(isinstance(s, Search) for s in result.values()):
+        page = _several(result, origin, look)
+    else:
+        raise InputError(
+            f"there is no report on a {type(result).__name__}; give a search, a dictionary of them, or a scan"
+        )
+    write_page(page, path, title)
+
+
+def write_page(page: Page, path: PathLike, title: str | None = None) -> None:
+    """Write a page, under the user's title if there is one."""
+    write_atomically(path, replace(page, title=title or page.title).html())
+
+
+def _several(searches: Mapping[str, Search], origin: Origin, look: Mapping[str, Any]) -> Page:
+    points = [point_of(str(name), search) for name, search in searches.items()]
+    for key in ("prior", "limit_credibility"):
+        if len({point.figures[key] for point in points}) > 1:
+            raise InputError(f"the searches differ in their {key.replace('_', ' ')}; write a report on each")
+    verdicts = [
+        f"{point.name}: {point.figures['verdict']}"
+        for point in points
+        if point.figures["discovery"] or point.excess > 3
+    ]
+    conclusion = (
+        " ".join(verdicts) or "No region gives a discovery claim."
+    ) + " The significances are local."
+    listing = report_of("", points, {"Region": [point.name for point in points]}, conclusion)
+    posteriors = [search.posterior for search in searches.values()]
+    origin = replace(origin, settings=sampling_of(posteriors[0]))
+    return regions_page(listing, points, [posterior.model for posterior in posteriors], origin, look)

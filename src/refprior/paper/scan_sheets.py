@@ -1,0 +1,158 @@
+"""A scan's results as tables."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from refprior.display.numbers import format_credibility
+from refprior.inference.posteriors import PRIOR_TITLES
+from refprior.numerics.estimate import Estimate
+from refprior.paper.cells import Cell, Column, Sheet
+from refprior.scans.exclusion import CURVE_TITLES
+from refprior.scans.results import Scan
+
+_BANDS = {"minus2": "−2σ", "minus1": "−1σ", "median": "Expected", "plus1": "+1σ", "plus2": "+2σ"}
+_ENDS = {"crossing": "limit", "edge": "edge of the grid", "gap": "missing point"}
+_ON_Z = re.compile(r"(^|: )Z_(BRC|HPD) |^Z_PP is the ")
+_MEANINGS = {
+    "z_pp": "Z_PP is the local significance from the prior-predictive p-value of background only.",
+    "z_hpd": "Z_HPD is from the posterior probability outside the widest highest-density region that leaves "
+    "out no signal; it has no value where the posterior peaks there.",
+    "z_brc": "Z_BRC is the same for intrinsic regions. It is not a calibrated significance.",
+    "brc": "BRC is the Bayesian reference criterion.",
+    "expected_z": "The expected Z is the median local significance with a signal of strength 1.",
+}
+
+
+def scan_sheet(scan: Scan, whole: bool = False) -> Sheet:
+    """One row for each point. People are spared some columns of the ``whole`` table."""
+    main = ("cross_section_limit", "expected_cross_section_limit_median", "theory_cross_section")
+    sections = [column for column in cross_section_columns(scan) if whole or column.key in main]
+    significances, report = significance_columns(scan, whole), scan.report()
+    failures = [f"{point.name} failed: {point.failure}" for point in scan.failures]
+    return Sheet(
+        title_of(scan, "the signal strength" + " and the cross section σ" * bool(sections)),
+        [name_column(scan), *coordinate_columns(scan), *strength_columns(scan), *sections, *significances],
+        report.conclusion,
+        [*failures, *meanings(significances), *(n for n in report.notes if not _ON_Z.search(n))],
+    )
+
+
+def title_of(scan: Scan, quantity: str) -> str:
+    """Such as "95% upper limits on the signal strength (flat prior)"."""
+    level = format_credibility(scan.settings["credibility"])
+    return f"{level} upper limits on {quantity} ({PRIOR_TITLES[scan.settings['prior']]})"
+
+
+def name_column(scan: Scan) -> Column:
+    """The points' names."""
+    return Column("name", "Point", [point.name for point in scan.points])
+
+
+def coordinate_columns(scan: Scan) -> list[Column]:
+    """One column for each coordinate, whether its values are numbers or not."""
+
+    def cell(value: Any) -> Cell:
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return float(value)
+        return None if value is None else str(value)
+
+    return [Column(label, label, [cell(p.values.get(label)) for p in scan.points]) for label in scan.labels]
+
+
+def strength_columns(scan: Scan) -> list[Column]:
+    """The observed and expected limits on the strength."""
+    observed = Column("upper_limit", "Observed", _figure(scan, "upper_limit"))
+    return _filled([observed, *_bands(scan, "expected_limit", _BANDS)])
+
+
+def cross_section_columns(scan: Scan) -> list[Column]:
+    """The limits on the cross section, and the theory's prediction."""
+    unit = scan.findings.get("theory", {}).get("unit") or ""
+    titles = {key: "σ expected" + f" {title}" * (key != "median") for key, title in _BANDS.items()}
+    return _filled(
+        [
+            Column("cross_section_limit", "σ observed", _figure(scan, "cross_section_limit"), unit),
+            *_bands(scan, "expected_cross_section_limit", titles, unit),
+            Column("theory_cross_section", "σ theory", _theory(scan, "theory_cross_section"), unit),
+            Column("theory_low", "σ theory, low", _theory(scan, "theory_band", 0), unit),
+            Column("theory_high", "σ theory, high", _theory(scan, "theory_band", 1), unit),
+        ]
+    )
+
+
+def significance_columns(scan: Scan, whole: bool) -> list[Column]:
+    """Every measure of significance, or only the one nearest to a background-only p-value."""
+    lacking = any(p.figures.get("z_pp") is None and p.figures.get("z_hpd") is not None for p in scan.points)
+    names = ["PP", "HPD", "BRC"] if whole else ["PP", "HPD"] if lacking else ["PP"]
+    columns = [
+        Column(key, f"Z_{name}", _figure(scan, key), latex=rf"$Z_\mathrm{{{name}}}$", decimals=2)
+        for name in names
+        for key in [f"z_{name.lower()}"]
+    ]
+    columns += [Column("brc", "BRC", _figure(scan, "brc"))] if whole else []
+    return _filled([*columns, Column("expected_z", "Expected Z", _figure(scan, "expected_z"), decimals=2)])
+
+
+def meanings(columns: Sequence[Column]) -> list[str]:
+    """A sentence for each column of significances."""
+    return [_MEANINGS[column.key] for column in columns]
+
+
+def ranges_sheet(scan: Scan) -> Sheet | None:
+    """The excluded ranges of a scan along one coordinate."""
+    found = scan.findings.get("exclusion", {})
+    rows = [(curve, piece) for curve, pieces in found.get("ranges", {}).items() for piece in pieces]
+    if not rows:
+        return None
+    columns = [Column("curve", "Exclusion", [CURVE_TITLES[curve] for curve, _ in rows])]
+    for end, word in (("low", "from"), ("high", "to")):
+        ends = [
+            _estimate(row, end) if row[f"{end}_end"] == "crossing" else float(row[end]) for _, row in rows
+        ]
+        columns.append(Column(end, f"{found['axes'][0]}, {word}", ends, digits=4))
+        columns.append(Column(f"{end}_end", "Set by", [_ENDS[row[f"{end}_end"]] for _, row in rows]))
+    return Sheet("Excluded ranges", columns, found.get("summary", ""), found.get("notes", ()))
+
+
+def global_sheet(scan: Scan) -> Sheet | None:
+    """The largest excess, before and after allowing for the number of points."""
+    if "global_z" not in (found := scan.findings.get("look_elsewhere", {})):
+        return None
+    titles = {"local_p": "Local p", "local_z": "Local Z", "global_p": "Global p", "global_z": "Global Z"}
+    titles |= {"trials_factor": "Trials factor", "bayes_factor": "Averaged Bayes factor"}
+    columns = [
+        Column(key, title, [_estimate(found, key)], digits=2, decimals=2 if key.endswith("_z") else None)
+        for key, title in titles.items()
+    ]
+    columns = _filled([Column("point", "Largest excess", [found.get("point")]), *columns])
+    return Sheet("Global significance", columns, found.get("summary", ""), found.get("notes", ()))
+
+
+def _estimate(found: Mapping[str, Any], key: str) -> Estimate | None:
+    return None if found.get(key) is None else Estimate(float(found[key]), float(found[f"{key}_error"] or 0))
+
+
+def _figure(scan: Scan, key: str, index: int | None = None) -> list[Any]:
+    values = [point.figures.get(key) for point in scan.points]
+    return [value if value is None or index is None else value[index] for value in values]
+
+
+def _theory(scan: Scan, key: str, index: int | None = None) -> list[Cell]:
+    values = _figure(scan, key, index)
+    return [None if value is None else Estimate(value, getattr(value, "error", 0.0)) for value in values]
+
+
+def _bands(scan: Scan, key: str, titles: Mapping[str, str], unit: str = "") -> list[Column]:
+    return [
+        Column(f"{key}_{name}", title, _figure(scan, f"{key}s", index), unit)
+        for index, (name, title) in enumerate(titles.items())
+    ]
+
+
+def _filled(columns: Sequence[Column]) -> list[Column]:
+    def has_value(cell: Cell) -> bool:
+        return cell is not None and not (isinstance(cell, float) and math.isnan(cell))
+
+    return [column for column in columns if any(map(has_value, column.cells))]
