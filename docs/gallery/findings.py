@@ -71,15 +71,18 @@ def coverage_table():
 def search_procedures():
     """The two search procedures.
 
-    The background is 3.2, and both yields are known. Left: the usual levels, a 95% limit or after a 5σ
-    discovery a 68% interval. Right: a 90% limit or a 90% interval, where any shortfall of the frequentist
+    The reference search uses the talk's own rule, `intrinsic`. The background is 3.2, and both yields are
+    known. Left: the usual levels, a 95% limit or after a 5σ discovery a 68% interval. Right: a 90% limit or
+    a 90% interval, where any shortfall of the frequentist
     procedure is due to flip-flopping alone. Its interval is empty when no event is seen.
     """
     figure, axes = panels()
     model, strengths = one_bin(0, 3.2), np.linspace(0, 35, 1200)
     for panel, limit, interval in zip(axes, (0.95, 0.9), (0.68, 0.9), strict=True):
         for kind, label in (("search", "reference"), ("frequentist-search", "frequentist")):
-            found = rp.coverage(model, strengths, kind, limit, interval_credibility=interval)
+            found = rp.coverage(
+                model, strengths, kind, limit, interval_credibility=interval, rule="intrinsic"
+            )
             panel.plot(strengths, found.coverage, linewidth=1, label=label)
         for level in {limit, interval}:
             panel.axhline(level, color="0.5", linestyle="--")
@@ -92,7 +95,7 @@ def discovery_table():
     """What a discovery takes.
 
     For each rule at its default threshold: the false-discovery rate, and the true strength that is discovered
-    in half the experiments.
+    in half the experiments. `intrinsic` is the talk's rule, and `confirmed` is the default.
     """
     rows = []
     for background, error, signal_error in (
@@ -101,7 +104,7 @@ def discovery_table():
     ):
         model = one_bin(error, background, signal_error)
         row = [f"{background} ± {background * error:g}", f"1 ± {signal_error}"]
-        for rule in ("intrinsic", "calibrated"):
+        for rule in ("intrinsic", "confirmed", "calibrated"):
             rate = rp.coverage(model, [0], "search", rule=rule).false_discovery_rate
             row += [
                 f"{rate:.1e}" if rate > 1e-15 else "< 1e-15",
@@ -113,6 +116,8 @@ def discovery_table():
             "Background",
             "Signal yield",
             "Intrinsic rule: rate",
+            "strength",
+            "Confirmed rule: rate",
             "strength",
             "Calibrated rule: rate",
             "strength",

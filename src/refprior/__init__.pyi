@@ -52,6 +52,8 @@ from .studies.comparison import compare_losses as compare_losses
 from .studies.coverages import coverage as coverage
 from .studies.discovery import discovery_strength as discovery_strength
 from .studies.discovery import expected_significance as expected_significance
+from .studies.elsewhere import GlobalSignificance as GlobalSignificance
+from .studies.elsewhere import look_elsewhere as look_elsewhere
 from .studies.expectations import expected_limits as expected_limits
 from .studies.frequentist import classical_limit as classical_limit
 from .studies.frequentist import cls_limit as cls_limit

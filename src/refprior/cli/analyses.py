@@ -2,32 +2,46 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
 from refprior.cli.inputs import Inputs, input_options
 from refprior.cli.options import (
     FRACTION,
+    Decorator,
     Settings,
+    bundled,
     each_option,
     expected_options,
     loss_option,
     shared_options,
 )
 from refprior.cli.output import emit
+from refprior.cli.rules import discovery_credibility_option, interval_credibility_option, rule_option
 
 if TYPE_CHECKING:
     from refprior.engines.protocol import Loss
+    from refprior.inference.decision import Search
     from refprior.inference.intervals import Interval, IntervalKind, UpperLimit
     from refprior.inference.posteriors import Posterior
+
+Procedure: TypeAlias = Callable[[Settings, "Posterior"], "Search"]
+
+elsewhere_option: Decorator = click.option(
+    "--look-elsewhere",
+    is_flag=True,
+    help="With --each: the global significance of the largest excess, for independent rows.",
+)
 
 
 @click.command()
 @input_options
 @each_option
 @expected_options
-@shared_options(credibility_of="the limit")
+@shared_options(credibility_of="the limit", scheduler=True)
 def limit(inputs: Inputs, settings: Settings, each: bool, expected: dict[str, Any] | None) -> None:
     """Set an upper limit on the signal strength.
 
@@ -35,14 +49,22 @@ def limit(inputs: Inputs, settings: Settings, each: bool, expected: dict[str, An
       refprior limit -n 10 -b 1.0+-0.2 -s 1.0+-0.2
       refprior limit regions.csv --each --expected
     """
-    from refprior.studies.limits import is_blind
+    from refprior.studies.limits import is_blind, limits_of
 
     if each:
         from refprior.cli.each import each_limit
 
         return each_limit(inputs, settings, expected)
     model, observed = inputs.load(need_observed=not is_blind(expected))
-    limits = settings.limits(model, observed, expected)
+    limits = limits_of(
+        model,
+        observed,
+        settings.prior,
+        settings.credibility,
+        expected,
+        settings.executor,
+        **settings.sampling,
+    )
     emit(limits, settings, inputs.notes())
     if limits.observed is not None:
         _draw(settings, limits.observed.posterior, limit=limits.observed)
@@ -84,54 +106,72 @@ def interval(inputs: Inputs, settings: Settings, each: bool, kind: IntervalKind,
 @click.command()
 @input_options
 @each_option
+@elsewhere_option
 @loss_option
 @shared_options(credibility=0.68, credibility_of="the interval that --plot draws")
-def significance(inputs: Inputs, settings: Settings, each: bool, loss: Loss | None) -> None:
+def significance(
+    inputs: Inputs, settings: Settings, each: bool, look_elsewhere: bool, loss: Loss | None
+) -> None:
     """Weigh the evidence for a signal: BRC, Z_BRC, Z_HPD, Z_PP."""
     from refprior.inference.evidence import significance_of
 
-    if each:
-        from refprior.cli.each import each_result
-
-        return each_result(inputs, settings, lambda posterior: significance_of(posterior, loss))
+    if each or look_elsewhere:
+        return _each_search(inputs, settings, each, look_elsewhere, partial(significance_of, loss=loss))
     result = significance_of(settings.posterior(*inputs.load()), loss)
     emit(result, settings, inputs.notes())
     if settings.plot:
         _draw(settings, result.posterior, result.posterior.interval(settings.credibility, loss=loss))
 
 
+_SEARCH_OPTIONS: dict[str, Decorator] = {
+    "discovery_credibility": discovery_credibility_option,
+    "interval_credibility": interval_credibility_option,
+    "limit_credibility": click.option(
+        "--limit-credibility", type=FRACTION, help="That of the limit; the same as --credibility."
+    ),
+    "loss": loss_option,
+    "calibrate": click.option(
+        "--calibrate/--no-calibrate",
+        default=None,
+        help="Give the BRC's background-only p-value; by default only for one bin, where it needs no toys.",
+    ),
+    "rule": rule_option,
+    "toys": click.option(
+        "--toys", type=click.IntRange(1), metavar="N", help="A fixed number of toys for the calibration."
+    ),
+}
+
+
+def _procedure(limit_credibility: float | None, **choices: Any) -> Procedure:
+    source = click.get_current_context().get_parameter_source("credibility")
+    if limit_credibility and source is click.core.ParameterSource.COMMANDLINE:
+        raise click.UsageError("--credibility and --limit-credibility are the same thing; give one")
+    if choices["calibrate"] is False and (choices["toys"] or choices["rule"] == "calibrated"):
+        raise click.UsageError("--toys and --rule calibrated need the calibration; leave --no-calibrate out")
+
+    def decide(settings: Settings, posterior: Posterior) -> Search:
+        from refprior.studies.calibration import calibrated_search
+
+        credibility = limit_credibility or settings.credibility
+        return calibrated_search(
+            posterior, limit_credibility=credibility, executor=settings.executor, **choices
+        )
+
+    return decide
+
+
+search_options = bundled("procedure", _procedure, _SEARCH_OPTIONS)
+"""Gives a command ``procedure``: the function of its settings and a posterior that makes the search."""
+
+
 @click.command()
 @input_options
 @each_option
-@click.option(
-    "--discovery-credibility",
-    type=FRACTION,
-    default="1-2.8e-7",
-    show_default=True,
-    help="A discovery is claimed if the intrinsic interval of this credibility leaves out no signal.",
-)
-@click.option(
-    "--interval-credibility", type=FRACTION, default=0.68, show_default=True, help="That of the interval."
-)
-@click.option("--limit-credibility", type=FRACTION, help="That of the limit; the same as --credibility.")
-@loss_option
-@click.option(
-    "--calibrate/--no-calibrate",
-    default=None,
-    help="Give the BRC's background-only p-value; by default only for one bin, where it needs no toys.",
-)
-@click.option(
-    "--rule",
-    type=click.Choice(["intrinsic", "calibrated"]),
-    default="intrinsic",
-    help="What decides a discovery: the intrinsic interval (default) or the calibrated BRC.",
-)
-@click.option(
-    "--toys", type=click.IntRange(1), metavar="N", help="A fixed number of toys for the calibration."
-)
-@shared_options(credibility_of="the limit")
+@elsewhere_option
+@search_options
+@shared_options(credibility_of="the limit", scheduler=True)
 def search(
-    inputs: Inputs, settings: Settings, each: bool, limit_credibility: float | None, **procedure: Any
+    inputs: Inputs, settings: Settings, each: bool, look_elsewhere: bool, procedure: Procedure
 ) -> None:
     """Decide on a discovery; give interval, limit and evidence.
 
@@ -139,29 +179,26 @@ def search(
       refprior search -n 10 -b 1.0+-0.2
       refprior search regions.csv --each
     """
-    from refprior.inference.decision import Search
     from refprior.inference.intervals import UpperLimit
-    from refprior.studies.calibration import calibrated_search
 
-    source = click.get_current_context().get_parameter_source("credibility")
-    if limit_credibility and source is click.core.ParameterSource.COMMANDLINE:
-        raise click.UsageError("--credibility and --limit-credibility are the same thing; give one")
-    if procedure["calibrate"] is False and (procedure["toys"] or procedure["rule"] == "calibrated"):
-        raise click.UsageError("--toys and --rule calibrated need the calibration; leave --no-calibrate out")
-
-    def analyse(posterior: Posterior) -> Search:
-        return calibrated_search(
-            posterior, limit_credibility=limit_credibility or settings.credibility, **procedure
-        )
-
-    if each:
-        from refprior.cli.each import each_result
-
-        return each_result(inputs, settings, analyse)
-    result = analyse(settings.posterior(*inputs.load()))
+    if each or look_elsewhere:
+        return _each_search(inputs, settings, each, look_elsewhere, partial(procedure, settings))
+    result = procedure(settings, settings.posterior(*inputs.load()))
     emit(result, settings, inputs.notes())
     drawn_limit = UpperLimit(result.upper_limit, result.limit_credibility, result.posterior)
     _draw(settings, result.posterior, result.interval, drawn_limit)
+
+
+def _each_search(
+    inputs: Inputs, settings: Settings, each: bool, look_elsewhere: bool, analyse: Callable[[Posterior], Any]
+) -> None:
+    if not each:
+        raise click.UsageError(
+            "--look-elsewhere compares the rows of a table; add --each, or use refprior scan"
+        )
+    from refprior.cli.each import each_result
+
+    each_result(inputs, settings, analyse, **({"look_elsewhere": True} if look_elsewhere else {}))
 
 
 def _draw(

@@ -5,18 +5,21 @@ from __future__ import annotations
 import click
 
 from refprior.cli.inputs import Inputs, input_options
-from refprior.cli.options import FRACTION, Settings, shared_options
+from refprior.cli.options import Settings, shared_options
 from refprior.cli.output import emit
+from refprior.cli.rules import discovery_credibility_option, interval_credibility_option
 
 
 @click.command()
 @input_options
-@shared_options(prior=False, credibility_of="the limits")
+@shared_options(prior=False, credibility_of="the limits", scheduler=True)
 def compare(inputs: Inputs, settings: Settings) -> None:
     """Limits by Method 1, Method 2, a flat prior and CLs, side by side."""
     from refprior.studies import comparison
 
-    result = comparison.compare(*inputs.load(), settings.credibility, **settings.sampling)
+    result = comparison.compare(
+        *inputs.load(), settings.credibility, executor=settings.executor, **settings.sampling
+    )
     if settings.plot:
         result.plot(settings.plot)
     emit(result, settings, inputs.notes())
@@ -36,12 +39,8 @@ def losses(inputs: Inputs, settings: Settings) -> None:
 @click.command()
 @input_options
 @shared_options(plot=False, prior=False, credibility_of="the limit")
-@click.option(
-    "--discovery-credibility", type=FRACTION, default="1-2.8e-7", show_default=True, help="Of the test."
-)
-@click.option(
-    "--interval-credibility", type=FRACTION, default=0.68, show_default=True, help="After a discovery."
-)
+@discovery_credibility_option
+@interval_credibility_option
 def frequentist(
     inputs: Inputs, settings: Settings, discovery_credibility: float, interval_credibility: float
 ) -> None:

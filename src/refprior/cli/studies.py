@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,6 +18,10 @@ from refprior.cli.options import (
     shared_options,
 )
 from refprior.cli.output import emit
+from refprior.cli.rules import discovery_credibility_option, interval_credibility_option, rule_option
+
+if TYPE_CHECKING:
+    from refprior.models.protocol import Model
 
 _KINDS = (
     *("upper", "central", "hpd", "intrinsic", "search"),
@@ -29,22 +33,7 @@ toy_options = bundled("toy_settings", dict, TOY_OPTIONS)
 _test_options = bundled(
     "test",
     dict,
-    {
-        "discovery_credibility": click.option(
-            "--discovery-credibility",
-            type=FRACTION,
-            default="1-2.8e-7",
-            show_default=True,
-            help="Of the test.",
-        ),
-        "rule": click.option(
-            "--rule",
-            type=click.Choice(["intrinsic", "calibrated"]),
-            default="intrinsic",
-            help="The discovery rule: the intrinsic interval (default) or the calibrated BRC.",
-        ),
-        "loss": loss_option,
-    },
+    {"discovery_credibility": discovery_credibility_option, "rule": rule_option, "loss": loss_option},
 )
 
 
@@ -52,7 +41,7 @@ def _study_options(tolerance: float, of: str, **shared: Any) -> Decorator:
     """The shared options, with ``--tolerance`` for the study's own figure."""
 
     def decorate(command: Any) -> Any:
-        command = shared_options(**shared)(command)
+        command = shared_options(scheduler=True, **shared)(command)
         (option,) = (p for p in command.__click_params__ if p.name == "tolerance")
         option.default, option.help = tolerance, f"Toys run until this is the error of {of}."
         return input_options(command)
@@ -90,6 +79,13 @@ def _nuisances(ctx: click.Context, param: click.Parameter, texts: Sequence[str])
     return values
 
 
+def _study(inputs: Inputs, settings: Settings, toy_settings: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
+    """The model, and the keywords that every study takes."""
+    model, observed = inputs.load(need_observed=False)
+    keywords = {"observed": observed, "prior": settings.prior, "executor": settings.executor}
+    return model, keywords | toy_settings | settings.sampling
+
+
 def _finish(result: Any, inputs: Inputs, settings: Settings) -> None:
     if settings.plot:
         result.plot(settings.plot)
@@ -123,8 +119,7 @@ def expected(
     from refprior.studies.discovery import discovery_strength, expected_significance
     from refprior.studies.expectations import expected_limits
 
-    model, observed = inputs.load(need_observed=False)
-    common = {"observed": observed, "prior": settings.prior, **toy_settings, **settings.sampling}
+    model, common = _study(inputs, settings, toy_settings)
     if strength is not None:
         _finish(expected_significance(model, strength, **test, **common), inputs, settings)
     elif discovery is not None:
@@ -154,9 +149,7 @@ def expected(
     metavar="NAME=VALUE",
     help="A nuisance's true value; the rest are then fixed at their central values.",
 )
-@click.option(
-    "--interval-credibility", type=FRACTION, default=0.68, show_default=True, help="After a discovery."
-)
+@interval_credibility_option
 @toy_options
 @_test_options
 def coverage(
@@ -165,8 +158,7 @@ def coverage(
     """How often a limit, interval or search holds the true strength."""
     from refprior.studies import coverages
 
-    model, observed = inputs.load(need_observed=False)
-    common = {"observed": observed, "prior": settings.prior, **toy_settings, **settings.sampling}
+    model, common = _study(inputs, settings, toy_settings)
     result = coverages.coverage(model, credibility=settings.credibility, **choices, **test, **common)
     _finish(result, inputs, settings)
 
@@ -189,8 +181,7 @@ def replicate(
     """Coverage and the posterior's width as the measurement is repeated."""
     from refprior.studies import replication
 
-    model, observed = inputs.load(need_observed=False)
-    common = {"observed": observed, "prior": settings.prior, **toy_settings, **settings.sampling}
+    model, common = _study(inputs, settings, toy_settings)
     _finish(replication.replicate(model, strength, repeats, settings.credibility, **common), inputs, settings)
 
 
@@ -204,7 +195,9 @@ def calibrate(inputs: Inputs, settings: Settings, **choices: Any) -> None:
     from refprior.studies import calibration
 
     model, observed = inputs.load()
-    result = calibration.calibrate(model, observed, prior=settings.prior, **choices, **settings.sampling)
+    result = calibration.calibrate(
+        model, observed, prior=settings.prior, **choices, executor=settings.executor, **settings.sampling
+    )
     _finish(result, inputs, settings)
 
 

@@ -2,20 +2,21 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Loss
-from refprior.engines.select import PriorLike
-from refprior.inference.evidence import Significance, significance_of, z_brc_of
+from refprior.errors import InputError
+from refprior.inference.evidence import Significance, significance_of
 from refprior.inference.intervals import Interval, IntervalKind, UpperLimit, check_credibility
-from refprior.inference.posteriors import Posterior, posterior
-from refprior.models.protocol import Model
+from refprior.inference.posteriors import Posterior
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value
+
+Rule: TypeAlias = Literal["confirmed", "intrinsic", "calibrated"]
 
 DISCOVERY_CREDIBILITY = 1 - 2.8e-7
 
@@ -27,9 +28,9 @@ class Search(Result):
     Attributes
     ----------
     discovery
-        Whether the intrinsic interval at ``discovery_credibility`` leaves out the null.
+        Whether ``rule`` claims a discovery at ``discovery_credibility``.
     verdict
-        The decision in words. It says so when the background-only significance disagrees.
+        The decision in words. It says so when the talk's rule and the background-only significance differ.
     """
 
     discovery: bool
@@ -40,6 +41,7 @@ class Search(Result):
     discovery_credibility: float
     limit_credibility: float
     posterior: Posterior
+    rule: Rule
 
     def rows(self) -> list[tuple[str, str]]:
         """The labelled figures."""
@@ -59,6 +61,7 @@ class Search(Result):
             "verdict": self.verdict,
             **self.interval.figures(),
             **with_errors(upper_limit=self.upper_limit),
+            "discovery_rule": self.rule,
             "discovery_credibility": self.discovery_credibility,
             "interval_credibility": self.interval.credibility,
             "limit_credibility": self.limit_credibility,
@@ -66,22 +69,10 @@ class Search(Result):
         }
 
 
-def search(
-    model: Model,
-    observed: Any,
-    prior: PriorLike = "method1",
-    discovery_credibility: float = DISCOVERY_CREDIBILITY,
-    interval_credibility: float = 0.68,
-    limit_credibility: float = 0.95,
-    loss: Loss | None = None,
-    **sampling: Any,
-) -> Search:
-    """Claim a discovery and give an interval, or make no claim and give a limit.
-
-    Further keywords are those of `posterior`.
-    """
-    post = posterior(model, observed, prior, **sampling)
-    return search_of(post, discovery_credibility, interval_credibility, limit_credibility, loss)
+def check_rule(rule: str) -> None:
+    """Refuse an unknown discovery rule."""
+    if rule not in get_args(Rule):
+        raise InputError(f"rule is {rule!r}; choose 'confirmed', 'intrinsic' or 'calibrated'")
 
 
 def discovery_threshold(credibility: float) -> float:
@@ -90,9 +81,15 @@ def discovery_threshold(credibility: float) -> float:
     return float(z_value(Estimate(math.log1p(-credibility))))
 
 
-def deciding_z(post: Posterior, loss: Loss | None = None) -> Estimate:
-    """The figure that a search compares with its threshold, without the rest of the search."""
-    return min(z_brc_of(post, loss), _data_z(post))
+def z_pp_of(post: Posterior) -> Estimate | None:
+    """The background-only significance alone, where it is defined."""
+    tail = post.marginal.background_tail()
+    return None if tail is None else z_value(tail.log_p)
+
+
+def intrinsic_z(post: Posterior, z_brc: Estimate | None) -> Estimate:
+    """The figure that the talk's rule compares with its threshold."""
+    return Estimate(-math.inf) if z_brc is None else min(z_brc, _data_z(post))
 
 
 def _data_z(post: Posterior) -> Estimate:
@@ -110,8 +107,9 @@ def search_of(
     interval_credibility: float = 0.68,
     limit_credibility: float = 0.95,
     loss: Loss | None = None,
+    rule: Literal["confirmed", "intrinsic"] = "confirmed",
 ) -> Search:
-    """The search procedure, from a posterior."""
+    """The search procedure, from a posterior, by one of the rules that need no toys."""
     threshold = discovery_threshold(discovery_credibility)
     check_credibility(interval_credibility, "the interval's credibility")
     check_credibility(limit_credibility, "the limit's credibility")
@@ -122,22 +120,26 @@ def search_of(
         post.upper_limit(limit_credibility),
     )
     passes = evidence.z_brc is not None and evidence.z_brc > threshold
-    discovery = passes and _data_z(post) > threshold
+    intrinsic = passes and intrinsic_z(post, evidence.z_brc) > threshold
+    vetoed = intrinsic and rule == "confirmed" and evidence.z_pp is not None and evidence.z_pp <= threshold
+    discovery = intrinsic and not vetoed
     if discovery:
         outcome = f"the strength lies in {interval.text()} with {format_credibility(interval_credibility)}"
     else:
         outcome = f"the strength is below {format_number(limit)} with {format_credibility(limit_credibility)}"
-    verdict = _verdict(discovery, evidence, threshold, f"{outcome} credibility.")
-    if passes and not discovery:
+    verdict = _verdict(discovery, vetoed, evidence, threshold, f"{outcome} credibility.")
+    if passes and not intrinsic:
         verdict += " Z_BRC passes the threshold, but through the user's prior: the likelihood ratio does not."
     if kind == "central":
         verdict += " The nuisances can mimic any signal, so these figures rest on the priors alone."
+    deciding = {"Z_BRC": evidence.z_brc, "Z_PP": evidence.z_pp if rule == "confirmed" else None}
+    verdict += _close_call({name: z for name, z in deciding.items() if z is not None}, threshold)
     return Search(
-        discovery, verdict, interval, limit, evidence, discovery_credibility, limit_credibility, post
+        discovery, verdict, interval, limit, evidence, discovery_credibility, limit_credibility, post, rule
     )
 
 
-def _verdict(discovery: bool, evidence: Significance, threshold: float, outcome: str) -> str:
+def _verdict(discovery: bool, vetoed: bool, evidence: Significance, threshold: float, outcome: str) -> str:
     rule = f"Z_BRC is {format_number(evidence.z_brc, 3)}"
     sentence = f"{'Discovery' if discovery else 'No discovery claim'}: {outcome}"
     # Without proper priors there is no Z_PP, and Z_HPD is the nearest thing to it.
@@ -145,7 +147,13 @@ def _verdict(discovery: bool, evidence: Significance, threshold: float, outcome:
     if excess is not None:
         kind = "background-only significance" if name == "Z_PP" else "significance"
         seen = f"the {kind} {name} is {format_number(excess, 3)}"
-        if not discovery and excess > threshold:
+        if vetoed:
+            sentence = (
+                f"No discovery claim: {seen}, short of the {threshold:.3g}σ threshold, although the "
+                f"reference rule alone, which is liberal when the background is uncertain, passes ({rule}); "
+                f"{outcome}"
+            )
+        elif not discovery and excess > threshold:
             sentence = (
                 f"Large excess, but no discovery claim: {seen} and passes the {threshold:.3g}σ threshold, "
                 f"while the reference rule, which is conservative when the signal yield is uncertain, "
@@ -158,8 +166,18 @@ def _verdict(discovery: bool, evidence: Significance, threshold: float, outcome:
             )
         elif not discovery and excess > 3:
             sentence += f" There is an excess: {seen}."
+    if discovery and evidence.z_pp is None:
+        sentence += " No background-only significance confirms it, because Z_PP has no value here."
     if discovery and evidence.scale == "no":
         sentence += f" The BRC itself is only {format_number(evidence.brc, 3)}, which is no evidence."
-    if evidence.z_brc is not None and abs(evidence.z_brc - threshold) < 2 * evidence.z_brc.error:
-        sentence += f" The decision is within the numerical error ({rule}); lower the tolerance."
     return sentence
+
+
+def _close_call(deciding: dict[str, Estimate], threshold: float) -> str:
+    """A caution if the decision could change within the errors of the figures that make it."""
+    if any(z < threshold - 2 * z.error for z in deciding.values()):
+        return ""
+    close = [f"{n} is {format_number(z, 3)}" for n, z in deciding.items() if z < threshold + 2 * z.error]
+    return f" The decision is within the numerical error ({', '.join(close)}); lower the tolerance." * bool(
+        close
+    )

@@ -77,9 +77,13 @@ def _cells(point: Point) -> dict[str, str]:
 
 
 def _short_verdict(point: Point) -> str:
-    passes = point.excess > discovery_threshold(point.figures["discovery_credibility"])
-    if point.figures["discovery"]:
+    figures = point.figures
+    threshold = discovery_threshold(figures["discovery_credibility"])
+    passes = point.excess > threshold
+    if figures["discovery"]:
         return "discovery" if passes else "discovery by the rule alone"
+    if not passes and (figures["z_brc"] or 0) > threshold:
+        return "not confirmed"
     return "large excess" if passes else "no claim"
 
 

@@ -3,14 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from refprior.display.numbers import format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Loss
 from refprior.engines.select import PriorLike
-from refprior.errors import InputError
-from refprior.inference.decision import DISCOVERY_CREDIBILITY, Search, discovery_threshold, search_of
+from refprior.inference.decision import (
+    DISCOVERY_CREDIBILITY,
+    Rule,
+    Search,
+    check_rule,
+    discovery_threshold,
+    search_of,
+)
 from refprior.inference.evidence import brc_of
 from refprior.inference.posteriors import Posterior, posterior
 from refprior.models.protocol import Model
@@ -19,8 +25,6 @@ from refprior.studies.ensembles import Toys, as_counts
 from refprior.studies.frequentist import log_background_tail, p_and_z
 from refprior.studies.populations import EnsembleName, as_single_bin, null_of, population_for
 from refprior.studies.rare import WeightDiagnostics, both_sides, rare_probability
-
-Rule: TypeAlias = Literal["intrinsic", "calibrated"]
 
 _Z_TOLERANCE = 0.05
 
@@ -138,10 +142,9 @@ def calibration_of(
 
 @dataclass(frozen=True, repr=False)
 class CalibratedSearch(Search):
-    """A `Search` with the calibrated BRC, if it was computed, and the rule that decided it."""
+    """A `Search` with the calibrated BRC, if it was computed."""
 
     calibration: Calibration | None
-    rule: Rule
 
     def rows(self) -> list[tuple[str, str]]:
         return super().rows() + (self.calibration.rows() if self.calibration else [])
@@ -153,7 +156,7 @@ class CalibratedSearch(Search):
     def as_dict(self) -> dict[str, Any]:
         found = self.calibration
         values = with_errors(p_calibrated=found and found.p_value, z_calibrated=found and found.z)
-        return {**super().as_dict(), **values, "discovery_rule": self.rule}
+        return {**super().as_dict(), **values}
 
 
 def calibrated_search(
@@ -163,7 +166,7 @@ def calibrated_search(
     limit_credibility: float = 0.95,
     loss: Loss | None = None,
     calibrate: bool | None = None,
-    rule: Rule = "intrinsic",
+    rule: Rule = "confirmed",
     toys: int | None = None,
     executor: Any = None,
 ) -> CalibratedSearch:
@@ -174,11 +177,11 @@ def calibrated_search(
     calibrate
         Whether to calibrate the BRC; by default only for one bin, where it costs nothing.
     rule
-        ``"intrinsic"`` claims a discovery when the intrinsic interval excludes no signal, and
-        ``"calibrated"`` when the calibrated p-value is below ``1 − discovery_credibility``.
+        As in `search`.
     """
     check_rule(rule)
-    plain = search_of(post, discovery_credibility, interval_credibility, limit_credibility, loss)
+    levels = discovery_credibility, interval_credibility, limit_credibility
+    plain = search_of(post, *levels, loss, "intrinsic" if rule == "calibrated" else rule)
     if calibrate is None:
         calibrate = toys is not None or as_single_bin(post.model) is not None
     found = (
@@ -187,16 +190,11 @@ def calibrated_search(
         else None
     )
     values = {field.name: getattr(plain, field.name) for field in fields(plain)}
+    values["rule"] = rule
     if found and rule == "calibrated":
         threshold = discovery_threshold(discovery_credibility)
         values |= {"discovery": found.z > threshold, "verdict": _verdict(found, plain, threshold)}
-    return CalibratedSearch(**values, calibration=found, rule=rule)
-
-
-def check_rule(rule: str) -> None:
-    """Refuse an unknown discovery rule."""
-    if rule not in ("intrinsic", "calibrated"):
-        raise InputError(f"rule is {rule!r}; choose 'intrinsic' or 'calibrated'")
+    return CalibratedSearch(**values, calibration=found)
 
 
 def _verdict(found: Calibration, plain: Search, needed: float) -> str:

@@ -13,11 +13,10 @@ from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Engine, Loss, Sampling
 from refprior.engines.select import PriorLike, engine_for
 from refprior.errors import InputError
-from refprior.inference.decision import DISCOVERY_CREDIBILITY
+from refprior.inference.decision import DISCOVERY_CREDIBILITY, Rule
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
-from refprior.studies.calibration import Rule
 from refprior.studies.discovery import false_discovery_rate
 from refprior.studies.ensembles import Goal, Toys, ensemble_for, method_note
 from refprior.studies.outcomes import Outcomes, format_probability
@@ -107,7 +106,7 @@ def coverage(
     discovery_credibility: float = DISCOVERY_CREDIBILITY,
     interval_credibility: float = 0.68,
     loss: Loss | None = None,
-    rule: Rule = "intrinsic",
+    rule: Rule = "confirmed",
     toys: int | None = None,
     tolerance: float = 0.01,
     seed: int = 0,
@@ -158,6 +157,8 @@ def coverage(
     elif kind == "search" and isinstance(data, Toys):
         rate, note = false_discovery_rate(procedure.test(engine), data)
         notes.append(f"False-discovery rate: {note}")
+    if kind == "search":
+        notes.append(procedure.test(engine).note())
     if procedure.tests:
         notes.append(
             f"A discovery is quoted with a {format_credibility(interval_credibility)} interval, and "

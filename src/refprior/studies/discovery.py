@@ -13,17 +13,30 @@ from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Engine, Loss, Sampling
 from refprior.engines.select import PriorLike, engine_for
 from refprior.errors import ComputationError, InputError
-from refprior.inference.decision import DISCOVERY_CREDIBILITY, deciding_z, discovery_threshold
+from refprior.inference.decision import (
+    DISCOVERY_CREDIBILITY,
+    Rule,
+    check_rule,
+    discovery_threshold,
+    intrinsic_z,
+    z_pp_of,
+)
 from refprior.inference.evidence import brc_of, z_brc_of
 from refprior.inference.intervals import check_credibility
 from refprior.inference.posteriors import Posterior
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
-from refprior.numerics.normal import z_value
 from refprior.numerics.roots import bracketed_root
-from refprior.studies.calibration import Rule, check_rule
-from refprior.studies.ensembles import MOST_TOYS, Ensemble, Goal, Toys, ensemble_for, method_note
+from refprior.studies.ensembles import (
+    MOST_TOYS,
+    TOY_TOLERANCE,
+    Ensemble,
+    Goal,
+    Toys,
+    ensemble_for,
+    method_note,
+)
 from refprior.studies.expectations import BAND_LEVELS, BAND_NAMES
 from refprior.studies.outcomes import Measure, Outcomes, ToyPosterior, format_probability
 from refprior.studies.populations import (
@@ -58,7 +71,7 @@ class DiscoveryTest:
         if self.rule == "calibrated" and not as_single_bin(self.engine.model):
             raise InputError(
                 "a study of the calibrated rule needs toys within toys, except for one bin; "
-                "use the intrinsic rule, and read Z_PP as a guide to the calibrated one"
+                "use another rule, and read Z_PP as a guide to the calibrated one"
             )
 
     @property
@@ -66,13 +79,15 @@ class DiscoveryTest:
         """The Z that claims a discovery."""
         return discovery_threshold(self.credibility)
 
-    @property
-    def _needs_ratio(self) -> bool:
-        return self.rule == "intrinsic" and self.engine.prior.name == "user"
-
     def z(self, post: Posterior) -> float:
-        """The significance that decides."""
-        return _z_pp(post) if self.rule == "calibrated" else deciding_z(post, self.loss)
+        """The significance that decides. Z_PP can be costly, so it is left out where Z_BRC has failed."""
+        if self.rule == "calibrated":
+            return _z_pp(post)
+        z = intrinsic_z(post, z_brc_of(post, self.loss))
+        return self._confirmed(z, _z_pp(post)) if self.rule == "confirmed" and z > self.threshold else z
+
+    def _confirmed(self, z: float, z_pp: float) -> float:
+        return z_pp if self.rule == "confirmed" and z_pp < z else z
 
     def passed(self, post: Posterior) -> bool:
         """Whether the rule claims a discovery."""
@@ -86,19 +101,21 @@ class DiscoveryTest:
         """The significance that decides, then the BRC, Z_BRC and Z_PP."""
         post = ToyPosterior(self.engine, data, sampling).resolved
         z_brc, z_pp = z_brc_of(post, self.loss), _z_pp(post)
-        deciding = z_pp if self.rule == "calibrated" else self.z(post) if self._needs_ratio else z_brc
+        deciding = z_pp if self.rule == "calibrated" else self._confirmed(intrinsic_z(post, z_brc), z_pp)
         return [deciding, brc_of(post, self.loss), z_brc, z_pp]
 
     def note(self) -> str:
         """The rule as a sentence."""
-        reads = "Z_BRC" if self.rule == "intrinsic" else "the calibrated BRC's Z"
-        reads += " and, under a user's prior, the likelihood ratio's Z" * self._needs_ratio
-        return f"A discovery needs {reads} above {self.threshold:.3g}."
+        reads = "the calibrated BRC's Z" if self.rule == "calibrated" else "Z_BRC"
+        reads += " and, where it is defined, Z_PP" * (self.rule == "confirmed")
+        if self.rule != "calibrated" and self.engine.prior.name == "user":
+            reads += " and, under a user's prior, the likelihood ratio's Z"
+        return f"A discovery by the {self.rule} rule needs {reads} above {self.threshold:.3g}."
 
 
 def _z_pp(post: Posterior) -> float:
-    tail = post.marginal.background_tail()
-    return math.nan if tail is None else z_value(tail.log_p)
+    z = z_pp_of(post)
+    return math.nan if z is None else z
 
 
 @dataclass(frozen=True, repr=False)
@@ -170,7 +187,7 @@ def expected_significance(
     *,
     discovery_credibility: float = DISCOVERY_CREDIBILITY,
     loss: Loss | None = None,
-    rule: Rule = "intrinsic",
+    rule: Rule = "confirmed",
     ensemble: EnsembleName | None = None,
     blind: bool = False,
     toys: int | None = None,
@@ -183,7 +200,7 @@ def expected_significance(
     """The distribution of the significance, and the chance of a discovery, for an injected signal.
 
     Toys run until the error of the discovery probability is below ``tolerance``. ``rule`` is as in
-    `calibrated_search`, and the other parameters as in `expected_limits`.
+    `search`, and the other parameters as in `expected_limits`.
     """
     test = DiscoveryTest(engine_for(model, prior), discovery_credibility, loss, rule)
     strengths = checked_strengths(model, [strength])
@@ -209,7 +226,7 @@ def discovery_strength(
     *,
     discovery_credibility: float = DISCOVERY_CREDIBILITY,
     loss: Loss | None = None,
-    rule: Rule = "intrinsic",
+    rule: Rule = "confirmed",
     ensemble: EnsembleName | None = None,
     blind: bool = False,
     toys: int | None = None,
@@ -241,7 +258,9 @@ def false_discovery_rate(test: DiscoveryTest, toys: Toys) -> tuple[Estimate, str
     """The probability of a discovery without a signal, to about 20%, and a note on the weights."""
     null = null_of(test.engine.model)
     typical = null + _even_odds(test, toys)
-    post = ToyPosterior(test.engine, toys.dataset(typical, 0), replace(toys.sampling, tolerance=0.04))
+    post = ToyPosterior(
+        test.engine, toys.dataset(typical, 0), replace(toys.sampling, tolerance=TOY_TOLERANCE)
+    )
     sampler = Toys(test.engine, toys.population, None, replace(toys.sampling, tolerance=0.2), toys.executor)
     log_p, weights = rare_probability(sampler, test.passed, both_sides(post, typical), lambda p: p.error)
     return Estimate(math.exp(log_p), math.exp(log_p) * log_p.error), weights.note()

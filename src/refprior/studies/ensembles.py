@@ -20,11 +20,11 @@ from refprior.studies.outcomes import Each, Measure, Outcomes, stack
 from refprior.studies.populations import Population
 
 FEWEST_TOYS, MOST_TOYS = 20, 1_000_000
-_FIRST_TOYS, _FIRST_CHEAP_TOYS = 256, 4000
+_FIRST_CHEAP_TOYS = 8000
 _MOST_AUTOMATIC_TOYS = 100_000
 _POOL = 8
 _CHUNK = 2000
-_TOY_TOLERANCE = 0.04
+TOY_TOLERANCE = 0.04
 _CUSTOM_SEEDS = 8
 _BATCH_BYTES = 200_000_000
 _DIP_COUNTS = 64
@@ -44,12 +44,15 @@ class Goal:
         Levels at which their quantiles will be taken.
     compared
         How many of the leading numbers meet the cuts; all by default.
+    first
+        How many costly toys to begin with.
     """
 
     error: Callable[[float, Outcomes], float]
     cuts: Sequence[float] | Floats = ()
     levels: Sequence[float] | Floats = ()
     compared: int | None = None
+    first: int = 256
 
 
 class Ensemble(Protocol):
@@ -188,13 +191,15 @@ class Toys:
                 batch, size = [], 0
         return rows + self.analyse(each, batch)
 
-    def analyse(self, each: Each, toys: Sequence[Toy]) -> list[Sequence[float]]:
+    def analyse(
+        self, each: Each, toys: Sequence[Toy], tolerance: float = TOY_TOLERANCE
+    ) -> list[Sequence[float]]:
         """Measure these data sets, each distinct one once."""
         keys = [self._key(toy) for toy in toys]
         distinct = dict(zip(keys, toys, strict=True))
         # A custom model's engine keeps its simulated prior for each seed, so a few seeds serve all toys.
         streams = _CUSTOM_SEEDS if isinstance(self.engine.model, CustomModel) else None
-        one = partial(_analysed, each, self.sampling.seed, streams)
+        one = partial(_analysed, each, tolerance, self.sampling.seed, streams)
         # One toy of each seed runs here, so that the workers inherit those priors.
         first = {toy.number % streams: key for key, toy in distinct.items()} if streams else {}
         with serial_blas:
@@ -252,7 +257,7 @@ class Toys:
                 results.append(Outcomes(*stack(rows), pool=_POOL))
             return goal.error(strength, results[-1])
 
-        self.grow(add, _FIRST_CHEAP_TOYS if measure.together else _FIRST_TOYS)
+        self.grow(add, _FIRST_CHEAP_TOYS if measure.together else goal.first)
         return results[-1]
 
     def _stratified(self, strength: float, done: int, size: int) -> list[tuple[float, int]]:
@@ -272,10 +277,10 @@ class Toys:
         return [(strength, int(i)) for i in indices[order[_POOL * np.arange(size) + picks]]]
 
 
-def _analysed(each: Each, seed: int, streams: int | None, toy: Toy) -> Sequence[float]:
+def _analysed(each: Each, tolerance: float, seed: int, streams: int | None, toy: Toy) -> Sequence[float]:
     own_seed = int(generator(seed, 2, toy.number % streams if streams else toy.number).integers(2**31))
     try:
-        return each(toy.data, Sampling(_TOY_TOLERANCE, own_seed, workers=1))
+        return each(toy.data, Sampling(tolerance, own_seed, workers=1))
     except (ComputationError, InputError) as error:
         # Leaving the toy out would bias the study.
         raise type(error)(f"a toy simulated at strength {toy.strength:g} failed: {error}") from error

@@ -14,7 +14,7 @@ from scipy.special import ndtr, ndtri
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator, serial_blas
-from refprior.studies.ensembles import Toy, Toys
+from refprior.studies.ensembles import TOY_TOLERANCE, Toy, Toys
 from refprior.studies.outcomes import Each, Outcomes
 from refprior.studies.proxies import Proxy
 
@@ -29,6 +29,8 @@ _FIRST_NEIGHBOURS, _MOST_NEIGHBOURS = 5, 400
 _WIDEST_SCATTER = 0.35
 # A few neighbours say little about their scatter, so the pilot's counts as this many more.
 _BORROWED = 4
+# Rough analyses of like toys share an error of interpolation: this fraction of their tolerance.
+_SHARED_ERROR = 0.07
 _DEVIATIONS = ndtri((np.arange(9) + 0.5) / 9)
 
 
@@ -73,12 +75,15 @@ class _Pool:
         order = np.argsort(proxies, kind="stable")
         self._counts, self.proxies, self.doubts = counts[order], proxies[order], doubts[order]
         self.spread = float(np.ptp(np.quantile(proxies, ndtr([-1, 1])))) / 2
+        self.tolerance = min(2 * toys.sampling.tolerance, TOY_TOLERANCE)
         self.figures: dict[int, float] = {}
 
     def analyse(self, ranks: Integers) -> Floats:
         """The figures of the toys with these ranks."""
         new = [rank for rank in dict.fromkeys(map(int, ranks)) if rank not in self.figures]
-        rows = self._toys.analyse(self._each, [Toy(self._counts[i], self._strength, i) for i in new])
+        rows = self._toys.analyse(
+            self._each, [Toy(self._counts[i], self._strength, i) for i in new], self.tolerance
+        )
         self.figures |= {rank: math.log(row[0]) for rank, row in zip(new, rows, strict=True)}
         return np.array([self.figures[int(rank)] for rank in ranks])
 
@@ -157,7 +162,9 @@ class _Band:
         # The scatter widens the distribution. Part of it is only the toys' own noise, and it may change
         # along the distribution, so the whole of that effect counts as an error too.
         widening = self._quantile(self._proxies[:, None] + math.sqrt(variance) * _DEVIATIONS)
-        floor = math.hypot(widening, 0.5 * variance / self._pool.spread, self._slip)
+        floor = math.hypot(
+            widening, 0.5 * variance / self._pool.spread, self._slip, _SHARED_ERROR * self._pool.tolerance
+        )
         return float(offsets.mean()) + widening, math.sqrt(variance / offsets.size), floor
 
     def plan(self, tolerance: float) -> bool:

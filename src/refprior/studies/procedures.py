@@ -12,11 +12,11 @@ import numpy as np
 
 from refprior.engines.protocol import Engine, Loss, Sampling
 from refprior.errors import InputError
+from refprior.inference.decision import Rule
 from refprior.inference.intervals import check_credibility
 from refprior.inference.posteriors import Posterior
 from refprior.numerics.arrays import Floats
 from refprior.studies import frequentist
-from refprior.studies.calibration import Rule
 from refprior.studies.discovery import DiscoveryTest
 from refprior.studies.outcomes import Measure, ToyPosterior
 from refprior.studies.quantiles import quantile_measure

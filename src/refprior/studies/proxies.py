@@ -1,4 +1,4 @@
-"""Rough upper limits of thousands of binned data sets at once. They choose which toys to analyse in full."""
+"""Rough results for thousands of binned data sets at once. They choose which toys to analyse in full."""
 
 import math
 from collections.abc import Callable
@@ -10,8 +10,11 @@ import numpy as np
 from refprior.engines.counting.engine import CountingEngine
 from refprior.engines.protocol import Engine, Sampling
 from refprior.engines.sampled.engine import SampledEngine
+from refprior.engines.sampled.nominal import Nominal
+from refprior.engines.sampled.pool import unmeasured
 from refprior.engines.sampled.target import Peak, Target
 from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.parallel import serial_blas
 from refprior.studies.quantiles import grid_quantiles, tabulated_quantiles
 
 # Even steps in v, with strength = scale · sinh² v.
@@ -40,6 +43,21 @@ def limit_proxy(engine: Engine, credibility: float) -> Proxy | None:
     return None
 
 
+def excess_scores(engine: Engine, strength: float, counts: Floats) -> Floats:
+    """For each data set, a number that rises with its significance when this signal is there."""
+    assert isinstance(engine, SampledEngine)
+    target, scores = engine.target(counts.mean(axis=0)), np.empty(len(counts))
+    with serial_blas:
+        if not unmeasured(target):
+            nominal = Nominal(target)
+            weights = nominal.at(nominal.scale)[1].influence * nominal.reach  # Those of Z_PP's statistic.
+            return np.asarray(counts @ weights)
+        for group in _groups(engine, counts):
+            null, signal = (group.log_density(s, group.peak)[0] for s in (1e-4 * strength, strength))
+            scores[group.rows] = signal - null
+    return scores
+
+
 def _tabulated_limits(engine: CountingEngine, credibility: float, counts: Floats) -> Rough:
     """With Method 1's marginal prior in place of its conditional one, which unusual backgrounds change."""
     limits = tabulated_quantiles(engine, engine.model, counts, np.array([credibility]))[0][:, 0]
@@ -48,28 +66,31 @@ def _tabulated_limits(engine: CountingEngine, credibility: float, counts: Floats
 
 
 def _expanded_limits(engine: SampledEngine, credibility: float, counts: Floats) -> Rough:
-    """Expand the marginal likelihood of each data set about that of its group's mean counts.
-
-    Their ratio is the mean of exp(Σ (count − mean count) ln(expected count)) over the nuisances'
-    posterior. In Laplace's approximation its logarithm is quadratic in the counts, so one fit at each
-    strength serves a whole group.
-    """
-    scale = engine.marginal(counts.mean(axis=0), Sampling(0.04, workers=1)).guess[0]
-    groups = [_Group(engine, counts, np.arange(len(counts)), scale, None)]
-    while len(groups) < _MOST_GROUPS:
-        worst = max(groups, key=lambda group: group.strain)
-        if worst.strain < len(counts) * _SLIGHT_STRAIN**4 / len(groups):
-            break
-        groups.remove(worst)
-        groups += [_Group(engine, counts, rows, scale, worst.peak) for rows in worst.halves()]
     limits, doubts = np.empty((2, len(counts)))
-    for group in groups:
+    for group in _groups(engine, counts):
         limits[group.rows], doubts[group.rows] = group.limits(credibility), group.doubts
     return Rough(limits, doubts)
 
 
+def _groups(engine: SampledEngine, counts: Floats) -> list["_Group"]:
+    """Halve the group that its expansion suits least, until all are suited."""
+    scale = engine.marginal(counts.mean(axis=0), Sampling(0.04, workers=1)).guess[0]
+    groups = [_Group(engine, counts, np.arange(len(counts)), scale, None)]
+    while len(groups) < _MOST_GROUPS:
+        worst = max(groups, key=lambda group: group.strain)
+        if not worst.strain > len(counts) * _SLIGHT_STRAIN**4 / len(groups):
+            break
+        groups.remove(worst)
+        groups += [_Group(engine, counts, rows, scale, worst.peak) for rows in worst.halves()]
+    return groups
+
+
 class _Group:
-    """Data sets that share one expansion.
+    """Data sets that share one expansion of the marginal likelihood, about that of their mean counts.
+
+    The ratio of the two is the mean of exp(Σ (count − mean count) ln(expected count)) over the
+    nuisances' posterior. In Laplace's approximation its logarithm is quadratic in the counts, so one
+    fit at each strength serves the whole group.
 
     Attributes
     ----------
@@ -95,20 +116,22 @@ class _Group:
         along = self._shifts @ np.linalg.eigh(weighted.T @ weighted)[1][:, -1]
         return self.rows[along < 0], self.rows[along >= 0]
 
+    def log_density(self, strength: float, near: Peak) -> tuple[Floats, Peak]:
+        """Each data set's log posterior density, up to a constant of its own, and the fit behind it."""
+        target = self._target.at(strength)
+        peak = target.peak(near)
+        log_means, spread = _log_means(target, peak)
+        common, pulls = peak.log_density + peak.log_volume + self._log_prior(peak), self._excess @ spread
+        return common + self._excess @ log_means + 0.5 * np.einsum("ij,ij->i", pulls, pulls), peak
+
     def limits(self, credibility: float) -> Floats:
         """Each data set's rough limit."""
         nodes = _STEP * (np.arange(_MOST_NODES) + 0.01)
         logs: list[Floats] = []
         peak, highest = self.peak, np.full(self.rows.size, -math.inf)
         for node in nodes:
-            target = self._target.at(self._scale * math.sinh(node) ** 2)
-            peak = target.peak(peak)
-            log_means, spread = _log_means(target, peak)
-            common = (
-                peak.log_density + peak.log_volume + self._log_prior(peak) + math.log(math.sinh(2 * node))
-            )
-            pulls = self._excess @ spread
-            logs.append(common + self._excess @ log_means + 0.5 * np.einsum("ij,ij->i", pulls, pulls))
+            log, peak = self.log_density(self._scale * math.sinh(node) ** 2, peak)
+            logs.append(log + math.log(math.sinh(2 * node)))
             highest = np.maximum(highest, logs[-1])
             if node > 0.5 and np.mean(logs[-1] > highest - _NEGLIGIBLE) < 0.005:
                 break
@@ -138,4 +161,4 @@ def _log_means(target: Target, peak: Peak) -> tuple[Floats, Floats]:
     bins = target.counts.size
     logs = np.log(np.maximum(target.strength * yields[:, :bins] + yields[:, bins:], 1e-9))
     spread = (logs[1:] - logs[0]) / step
-    return logs[0], (np.linalg.qr(spread, mode="r") if size > bins else spread).T
+    return logs[0], np.transpose(np.linalg.qr(spread, mode="r") if size > bins else spread)

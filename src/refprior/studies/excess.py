@@ -1,0 +1,109 @@
+"""The local significance that a signal is expected to give, without the cost of a loss."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from refprior.engines.protocol import Engine, Sampling
+from refprior.engines.select import PriorLike, engine_for
+from refprior.inference.decision import z_pp_of
+from refprior.inference.posteriors import Posterior
+from refprior.models.protocol import Model
+from refprior.models.template.model import TemplateModel
+from refprior.numerics.arrays import Floats
+from refprior.numerics.estimate import Estimate
+from refprior.numerics.normal import z_value
+from refprior.numerics.parallel import generator
+from refprior.studies.ensembles import Goal, Toy, Toys, ensemble_for
+from refprior.studies.outcomes import Each, Measure, Outcomes, stack
+from refprior.studies.populations import EnsembleName, checked_strengths, null_of, population_for
+
+_SIMULATED = 4000
+_FIRST_TOYS = 48
+# The toys analysed lie this close to the median of the score, in its standard deviations.
+_REACH = 0.12
+_NEIGHBOURS = (5, 12, 30, 80)
+# A median is about this much noisier than a mean.
+_MEDIAN_NOISE = 1.25
+
+
+def expected_excess(
+    model: Model,
+    observed: Any = None,
+    prior: PriorLike = "method1",
+    *,
+    strength: float = 1.0,
+    ensemble: EnsembleName | None = None,
+    blind: bool = False,
+    toys: int | None = None,
+    tolerance: float = 0.1,
+    seed: int = 0,
+    workers: int | None = None,
+    executor: Any = None,
+    progress: Callable[[str, float], None] | None = None,
+) -> Estimate | None:
+    """The median of Z_PP, or where that is undefined of Z_HPD, over experiments with this signal.
+
+    It is None if half of them show no excess at all, so that it has no value. ``tolerance`` is its error up
+    to Z = 3, and grows in proportion beyond. The other parameters are as in `expected_limits`.
+    """
+    null_of(model)
+    engine, strengths = engine_for(model, prior), checked_strengths(model, [strength])
+    population = population_for(engine, observed, ensemble, blind=blind, seed=seed)
+    data = ensemble_for(engine, population, toys, Sampling(tolerance, seed, workers, progress), executor)
+    each, median = partial(_excess, engine), None
+    if isinstance(data, Toys) and toys is None and isinstance(model, TemplateModel):
+        median = _near_the_middle(data, each, float(strength))
+    if median is None:
+        goal = Goal(lambda _, outcomes: _shortfall(outcomes.quantile(0.5)), levels=[0.5], first=_FIRST_TOYS)
+        median = data.outcomes(Measure(each), strengths, goal)[0].quantile(0.5)
+    return None if median == -math.inf else median
+
+
+def _excess(engine: Engine, data: Any, sampling: Sampling) -> list[Estimate]:
+    post = Posterior(engine, data, sampling)
+    z = z_pp_of(post)
+    return [z_value(post.resolved.measure(lambda s: [s.log_p_hpd()])[0]) if z is None else z]
+
+
+def _shortfall(z: Estimate) -> float:
+    """The error as the tolerance counts it. Z_HPD plunges below zero, where nobody needs its digits."""
+    return z.error / max(1.0, z / 3, 1 - 5 * z) if math.isfinite(z) else 0.0
+
+
+def _near_the_middle(toys: Toys, each: Each, strength: float) -> Estimate | None:
+    """The significance of the toys whose score is the median one; None if it doesn't follow the score."""
+    from refprior.studies.proxies import excess_scores
+
+    counts = toys.population.counts(strength, _SIMULATED, generator(toys.sampling.seed, 5, 0))
+    scores = excess_scores(toys.engine, strength, counts)
+    if not scores.std() > 0:
+        return None
+    middle = Outcomes(scores[:, None], np.zeros((_SIMULATED, 1))).quantile(0.5)
+    distances: Floats = (scores - middle) / scores.std()
+    near = np.flatnonzero(np.abs(distances) <= _REACH)
+    rows: list[Any] = []
+    for size in _NEIGHBOURS:
+        rows += toys.analyse(each, [Toy(counts[i], strength, int(i)) for i in near[len(rows) : size]])
+        values, errors = (column[:, 0] for column in stack(rows))
+        centre, finite = float(np.median(values)), np.isfinite(values)
+        if not math.isfinite(centre) and (not finite.any() or size == _NEIGHBOURS[-1]):
+            return Estimate(centre)
+        if not math.isfinite(centre) or finite.sum() < 4:
+            continue
+        x, z = distances[near[: len(rows)]][finite], values[finite]
+        # Z rises by at least about 1 for each standard deviation of the score, which steadies the fit.
+        slope = (x @ (z - z.mean()) + _REACH**2) / (x.size * x.var() + _REACH**2)
+        values[finite] = z = z - slope * x
+        scatter = z.std(ddof=2)
+        own = max(abs(slope), 1.0) * middle.error / scores.std()
+        # Part of each toy's error is the same in all, and a wide scatter may be lopsided.
+        common = math.hypot(0.5 * float(np.median(errors)), 0.3 * scatter**2 / max(1.0, centre / 5))
+        noise = _MEDIAN_NOISE * scatter / math.sqrt(z.size)
+        median = Estimate(float(np.median(values)), math.hypot(noise, own, common))
+        if _shortfall(Estimate(median, noise)) <= toys.sampling.tolerance:
+            return median
+    return None

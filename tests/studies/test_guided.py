@@ -1,0 +1,93 @@
+"""Bands and expected significances from a cheap proxy, against exact sums and known distributions."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+from studies.study_oracles import BANDS, count_probabilities, weighted_quantiles, within
+from studies.test_correlated import EQUIVALENT, controlled, on_off
+
+import refprior as rp
+from refprior.engines.protocol import Sampling
+from refprior.engines.select import engine_for
+from refprior.studies.ensembles import Toys
+from refprior.studies.excess import expected_excess
+from refprior.studies.guided import guided_quantiles
+from refprior.studies.populations import population_for
+from refprior.studies.proxies import Rough
+
+# Two independent counts so large that each is a normal score.
+SCORES = rp.CountingModel([1, 1], [1e8, 1e8])
+
+
+def scores(counts):
+    return (np.transpose(counts) - 1e8) / 1e4
+
+
+def guided(figure, seed, doubts=lambda x, y: 0 * x):
+    """The proxy is exp(0.4 x), and the figure a function of x and y."""
+    engine = engine_for(SCORES)
+    toys = Toys(engine, population_for(engine), None, Sampling(0.02, seed, workers=1))
+
+    def proxy(counts):
+        return Rough(np.exp(0.4 * scores(counts)[0]), doubts(*scores(counts)))
+
+    return guided_quantiles(toys, lambda data, _: [math.exp(figure(*scores(data)))], proxy, 0.0, BANDS)
+
+
+def true_bands(figure):
+    return np.exp(np.quantile(figure(*np.random.default_rng(0).standard_normal((2, 2_000_000))), BANDS))
+
+
+def test_a_biased_bent_and_noisy_proxy_gives_honest_errors():
+    def figure(x, y):
+        return 0.3 + 0.45 * x + 0.02 * x**2 + (0.04 + 0.01 * x) * y
+
+    truth = true_bands(figure)
+    found = [guided(figure, seed) for seed in range(12)]
+    pulls = np.array([[(v - t) / v.error for v, t in zip(f.values, truth, strict=True)] for f in found])
+    assert 0.6 < pulls.std() < 1.3 and (np.abs(pulls.mean(axis=0)) < 1).all()
+    assert all(f.values[2].error <= 0.02 * f.values[2] and f.analysed < 150 for f in found)
+
+
+def test_rare_failures_of_the_proxy_enter_the_error():
+    def figure(x, y):
+        return 0.4 * x - 1.5 * (y > 2.2)
+
+    lowest = guided(figure, 0, doubts=lambda x, y: y).values[0]
+    assert abs(lowest / true_bands(figure)[0] - 1) > 0.05 and within(lowest, true_bands(figure)[0])
+
+
+def test_a_poor_proxy_is_not_used():
+    assert guided(lambda x, y: 0.4 * x + 0.4 * y, 0) is None
+
+
+@pytest.mark.parametrize("prior", ["method1", "flat"])
+def test_bands_of_a_workspace_equal_the_exact_ones(prior):
+    exact = EQUIVALENT if prior == "method1" else rp.CountingModel(1.0, rp.Gamma(20.25, 2.25))
+    found = rp.expected_limits(*controlled(), prior=prior)
+    assert found.toys < 60 and "8,000 toys" in found.notes[1]
+    assert all(map(within, found.limits, rp.expected_limits(exact, prior=prior).limits))
+
+
+def test_bands_of_two_bins_equal_the_double_sum():
+    model = rp.CountingModel(rp.Gamma([1, 2], [0.1, 0.3]), rp.Gamma([2, 1.5], [0.8, 0.4]))
+    weights = np.outer(*(count_probabilities(model, 0, 11, i) for i in range(2)))
+    limits = [rp.posterior(model, counts).upper_limit() for counts in np.ndindex(11, 11)]
+    found = rp.expected_limits(model)
+    assert found.toys < 60
+    assert all(map(within, found.limits, weighted_quantiles(limits, weights.ravel(), BANDS)))
+
+
+def test_the_expected_excess_is_that_of_the_median_count():
+    median = np.searchsorted(np.cumsum(count_probabilities(EQUIVALENT, 15, 100)), 0.5)
+    exact = stats.norm.ppf(count_probabilities(EQUIVALENT, 0, median).sum())
+    assert expected_excess(EQUIVALENT, strength=15) == pytest.approx(exact, rel=1e-7)
+    found = expected_excess(*controlled(), strength=15)
+    assert within(found, exact) and found.error < 0.15
+
+
+def test_without_z_pp_the_expected_excess_is_the_median_z_hpd():
+    found, toys = (expected_excess(*on_off(), strength=15, toys=n) for n in (None, 60))
+    assert abs(found - toys) < 3.5 * math.hypot(found.error, toys.error) and found.error < 0.15

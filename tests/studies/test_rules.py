@@ -1,0 +1,62 @@
+"""The discovery rules, and that studies claim what searches claim."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+from scipy import stats
+from studies.study_oracles import count_probabilities, one_bin
+from studies.test_correlated import on_off
+
+import refprior as rp
+from refprior.cli.application import main
+
+LOOSE = one_bin(100, 30, 1, 0)
+COUNTS = stats.nbinom((100 / 30) ** 2, 100 / (100 + 30**2))
+FIRST_CLAIM = int(COUNTS.isf(2.8e-7)) + 1
+
+
+def test_a_loose_background_s_three_sigma_excess_is_a_discovery_only_by_the_talk_s_rule():
+    default, talk = rp.search(LOOSE, 240), rp.search(LOOSE, 240, rule="intrinsic")
+    assert 3 < stats.norm.isf(COUNTS.sf(239)) < 4
+    assert (default.discovery, talk.discovery) == (False, True)
+    assert (default.as_dict()["discovery_rule"], talk.rule) == ("confirmed", "intrinsic")
+    assert default.verdict.startswith("No discovery claim: the background-only significance Z_PP is 3.")
+    assert "is below" in default.verdict and talk.verdict.startswith("Discovery by the reference rule alone")
+
+
+@pytest.mark.parametrize("rule", ["confirmed", "calibrated"])
+def test_the_first_count_claimed_is_the_first_past_five_sigma(rule):
+    claims = [rp.search(LOOSE, n, rule=rule).discovery for n in (FIRST_CLAIM - 1, FIRST_CLAIM)]
+    assert claims == [False, True]
+    found = rp.coverage(LOOSE, [200], "search", rule=rule)
+    assert found.false_discovery_rate == pytest.approx(COUNTS.sf(FIRST_CLAIM - 1), rel=1e-6)
+    reach = rp.discovery_strength(LOOSE, rule=rule).strength
+    assert count_probabilities(LOOSE, reach, FIRST_CLAIM).sum() == pytest.approx(0.5, abs=1e-6)
+
+
+def test_studies_use_the_default_rule_unless_told():
+    rates = [rp.coverage(LOOSE, [0], "search", **o).false_discovery_rate for o in ({}, {"rule": "intrinsic"})]
+    assert rates[0] <= 2.8e-7 and rates[1] == pytest.approx(9e-4, rel=0.1)
+    chance = rp.expected_significance(LOOSE, 200).discovery_probability
+    assert chance == pytest.approx(1 - count_probabilities(LOOSE, 200, FIRST_CLAIM).sum(), rel=1e-6)
+
+
+def test_without_z_pp_the_talk_s_rule_decides_and_the_verdict_says_so():
+    found = rp.search(*on_off(70))
+    assert found.discovery and found.significance.z_pp is None
+    assert "No background-only significance confirms it" in found.verdict
+
+
+def test_an_unknown_rule_is_refused():
+    with pytest.raises(rp.InputError, match="choose 'confirmed'"):
+        rp.search(LOOSE, 240, rule="both")
+
+
+def test_the_command_has_the_same_default():
+    def run(*more):
+        return CliRunner().invoke(main, ["search", "-n", "240", "-b", "100+-30", *more]).stdout
+
+    assert json.loads(run("--json"))["discovery"] is False
+    assert json.loads(run("--json", "--rule", "intrinsic"))["discovery"] is True
+    assert "not confirmed" in run("--each")
