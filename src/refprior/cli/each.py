@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from refprior.cli.inputs import Inputs
 from refprior.cli.options import Settings
 from refprior.cli.output import Printable, raise_failures, show
-from refprior.display.report import with_errors
+from refprior.display.report import Report, with_errors
 from refprior.engines.select import as_prior
 from refprior.errors import RefpriorError
 from refprior.inference.posteriors import PRIOR_TITLES, Posterior
@@ -22,14 +22,40 @@ from refprior.scans.listing import report_of
 from refprior.scans.points import Point, attempt
 from refprior.studies.limits import is_blind
 
+if TYPE_CHECKING:
+    from refprior.studies.elsewhere import GlobalSignificance
+
 _NOTABLE = 3.0
 
 
-def each_result(inputs: Inputs, settings: Settings, analyse: Callable[[Posterior], Printable]) -> None:
-    """Print what ``analyse`` makes of each row's posterior."""
+class EachOutcome(NamedTuple):
+    """What is shown, each row's figures, and the global significance if it was asked for."""
+
+    report: Report
+    points: list[Point]
+    overall: "GlobalSignificance | None" = None
+
+
+def each_outcome(
+    inputs: Inputs,
+    settings: Settings,
+    analyse: Callable[[Posterior], Printable],
+    look_elsewhere: bool = False,
+) -> EachOutcome:
+    """What ``analyse`` makes of each row's posterior."""
     tables = _tables(inputs, need_observed=True)
     points = _one_by_one(tables, settings, lambda *row: analyse(settings.posterior(*row)))
-    _finish(tables, points, settings, blind=False)
+    return _outcome(tables, points, settings, overall=_overall(tables, settings) if look_elsewhere else None)
+
+
+def each_result(
+    inputs: Inputs,
+    settings: Settings,
+    analyse: Callable[[Posterior], Printable],
+    look_elsewhere: bool = False,
+) -> None:
+    """Print `each_outcome`."""
+    _finish(each_outcome(inputs, settings, analyse, look_elsewhere), settings)
 
 
 def each_limit(inputs: Inputs, settings: Settings, expected: dict[str, Any] | None) -> None:
@@ -37,7 +63,7 @@ def each_limit(inputs: Inputs, settings: Settings, expected: dict[str, Any] | No
     tables = _tables(inputs, need_observed=not is_blind(expected))
     points = _in_batches(tables, settings) if expected is None else None
     points = points or _one_by_one(tables, settings, partial(settings.limits, expected=expected))
-    _finish(tables, points, settings, is_blind(expected))
+    _finish(_outcome(tables, points, settings, is_blind(expected)), settings)
 
 
 def _tables(inputs: Inputs, need_observed: bool) -> list[Table]:
@@ -89,7 +115,31 @@ def _in_batches(tables: Sequence[Table], settings: Settings) -> list[Point] | No
     ]
 
 
-def _finish(tables: Sequence[Table], points: Sequence[Point], settings: Settings, blind: bool) -> None:
+def _overall(tables: Sequence[Table], settings: Settings) -> "GlobalSignificance":
+    from refprior.studies.elsewhere import look_elsewhere
+
+    measurements: dict[str, tuple[CountingModel, Any]] = {}
+    rows = (table.row(row) for table in tables for row in range(len(table)))
+    for row, (name, values) in zip(rows, _identities(tables), strict=True):
+        name += f" in {values['file']}" if values else ""
+        while name in measurements:
+            name += f" (row {len(measurements) + 1})"
+        measurements[name] = row.separate(), row.observed
+    spreading: dict[str, Any] = {
+        "seed": settings.seed,
+        "workers": settings.workers,
+        "progress": settings.progress,
+    }
+    return look_elsewhere(measurements, settings.prior, independent=True, **spreading)
+
+
+def _outcome(
+    tables: Sequence[Table],
+    points: Sequence[Point],
+    settings: Settings,
+    blind: bool = False,
+    overall: "GlobalSignificance | None" = None,
+) -> EachOutcome:
     table_of = [table for table in tables for _ in range(len(table))]
     points = [
         replace(e, figures={**e.figures, "notes": [*table.notes, *e.figures.get("notes", ())]})
@@ -105,11 +155,19 @@ def _finish(tables: Sequence[Table], points: Sequence[Point], settings: Settings
         ]
     leading["Background"] = [text for table in tables for text in _backgrounds(table)]
     title = f"Each row as a search of its own ({PRIOR_TITLES[as_prior(settings.prior).name]})"
-    show(
-        report_of(title, points, leading, _conclusion(points)),
-        [{"region": point.name, **point.values, **point.outcome()} for point in points],
-        settings,
-    )
+    report = report_of(title, points, leading, _conclusion(points, overall))
+    if overall is not None:
+        report = replace(report, notes=[*report.notes, *overall.notes])
+    return EachOutcome(report, list(points), overall)
+
+
+def _finish(outcome: EachOutcome, settings: Settings) -> None:
+    report, points, overall = outcome
+    rows = [{"region": point.name, **point.values, **point.outcome()} for point in points]
+    if overall is not None:
+        for position, row in enumerate(rows):
+            row["look_elsewhere"] = overall.as_dict() if position == overall.tails.best else None
+    show(report, rows, settings)
     if settings.plot:
         from refprior.paper.rows import draw_points
 
@@ -135,15 +193,17 @@ def _backgrounds(table: Table) -> list[str]:
     return [f"{text(mean)} ± {text(sd)}" if sd else text(mean) for mean, sd in zip(means, sds, strict=True)]
 
 
-def _conclusion(points: Sequence[Point]) -> str:
-    """The verdicts that say more than that nothing was found."""
+def _conclusion(points: Sequence[Point], overall: "GlobalSignificance | None") -> str:
+    """The verdicts that say more than that nothing was found, and the global significance."""
     searches = [point for point in points if "verdict" in point.figures]
     notable = [
         f"{point.name}: {point.figures['verdict']}"
         for point in searches
         if point.figures["discovery"] or point.excess > _NOTABLE
     ]
-    if not searches:
-        return ""
-    caution = " The significances are local: they ignore the number of regions." * (len(searches) > 1)
-    return (" ".join(notable) or "No region gives a discovery claim.") + caution
+    sentences = (notable or ["No region gives a discovery claim."]) if searches else []
+    if overall is not None:
+        sentences += ["The table's significances are local.", overall.summary]
+    elif len(searches) > 1:
+        sentences.append("The significances are local: they ignore the number of regions.")
+    return " ".join(sentences)

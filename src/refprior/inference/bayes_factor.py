@@ -25,6 +25,12 @@ _FAR_TAIL = 1e-9
 _MOST_EXTENSIONS = 4
 
 
+class ExcludedSignalError(ComputationError):
+    """The factor is too small to be sampled. Its logarithm is below about ``log_bound``."""
+
+    log_bound = 0.0
+
+
 @dataclass(frozen=True, repr=False)
 class BayesFactor(Result):
     """p(data | signal) / p(data | no signal), with the nuisances integrated out of both.
@@ -108,16 +114,19 @@ def bayes_factor(
         (value, error, decisive), *replicas = (_log_factor(post, m, hypothesis) for m in marginals)
         if not math.isfinite(value):
             return BayesFactor(Estimate(value), alternative, notes)
-        if not replicas or _is_sampled_at(post, decisive):
+        if not replicas or decisive == (edge := float(np.clip(decisive, *_sampled_range(post)))):
             error = math.hypot(error, jackknife_error([replica[0] for replica in replicas]))
             return BayesFactor(Estimate(value, error), alternative, notes)
+        bound = max(value, _log_factor(post, post.marginal, edge)[0])
         if prior == "flat":
             break
         post = posterior(model, observed, _reaching(post.marginal, decisive, broad), **sampling).resolved
-    raise ComputationError(
+    failure = ExcludedSignalError(
         f"the data exclude a strength of {decisive:g} too strongly for its likelihood to be sampled; "
         "the Bayes factor is far below one"
     )
+    failure.log_bound = bound
+    raise failure
 
 
 def _read_signal(signal: Any, model: Model) -> tuple[Any, str]:
@@ -191,15 +200,15 @@ def _log_mean_likelihood(marginal: Marginal, distribution: Any) -> tuple[float, 
     return density.log_norm, density.error, float(density.ppf(np.array([0.5]))[0])
 
 
-def _is_sampled_at(post: Posterior, strength: float) -> bool:
-    """Whether a strength lies on the way to the null, or short of the posterior's far tails."""
+def _sampled_range(post: Posterior) -> tuple[float, float]:
+    """The strengths on the way to the null, or short of the posterior's far tails."""
     assert post.model.null is not None
     ends = (
         post.model.null,
         float(post.ppf(np.array([_FAR_TAIL]))[0]),
         float(post.isf(np.array([_FAR_TAIL]))[0]),
     )
-    return min(ends) <= strength <= max(ends)
+    return min(ends), max(ends)
 
 
 def _reaching(marginal: Marginal, strength: float, broad: Curve) -> Prior:

@@ -1,0 +1,74 @@
+"""The Bayes factor of a signal at one of the points, not known which, against no signal."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from refprior.engines.select import PriorLike
+from refprior.errors import ComputationError, ImproperPosteriorError, InputError, RefpriorError
+from refprior.inference.bayes_factor import BayesFactor, ExcludedSignalError, bayes_factor
+from refprior.numerics.estimate import Estimate
+from refprior.numerics.spreading import spread_map
+from refprior.studies.elsewhere.sharing import Measurements, measurement
+from refprior.studies.elsewhere.tails import Effort
+
+# Each point's factor is then good to about a tenth or better, and their mean is better still.
+_TOLERANCE = 0.02
+
+
+def prior_probabilities(measurements: Measurements, weights: Mapping[str, float] | None) -> dict[str, float]:
+    """The chance that a signal, if there is one, lies at each point that can have it."""
+    if weights is None:
+        weights = dict.fromkeys(measurements, 1.0)
+    if not isinstance(weights, Mapping):
+        raise InputError(f"weights is {weights!r:.60}; give a dictionary with a weight for each point's name")
+    for name in set(weights) ^ set(measurements):
+        fault = "names the unknown point" if name in weights else "leaves out the point"
+        raise InputError(f"weights {fault} {name!r}; give one weight for each point")
+    for name, weight in weights.items():
+        if not (isinstance(weight, int | float | np.number) and 0 <= weight < math.inf):
+            raise InputError(f"the weight of {name} is {weight!r}; give a finite number that is not negative")
+    if not (total := math.fsum(weights.values())):
+        raise InputError("every weight is 0; give at least one point a positive weight")
+    return {name: weights[name] / total for name in measurements if weights[name]}
+
+
+def averaged_factor(
+    measurements: Measurements, chances: Mapping[str, float], signal: Any, prior: PriorLike, effort: Effort
+) -> BayesFactor:
+    """Σ chance × factor. Raises `ComputationError` if a factor that could matter can't be computed."""
+    names = list(chances)
+
+    def factor_at(index: int) -> BayesFactor | RefpriorError:
+        model, observed = measurement(measurements, names[index])
+        sampling: dict[str, Any] = {"tolerance": _TOLERANCE, "seed": effort.seed + 8 * index, "workers": 1}
+        try:
+            return bayes_factor(model, observed, signal, prior, **sampling)
+        except (ComputationError, ImproperPosteriorError) as error:
+            return error
+
+    outcomes = spread_map(
+        factor_at,
+        range(len(names)),
+        effort.workers,
+        effort.executor,
+        lambda done: effort.progress("Bayes factors", done),
+    )
+    factors = {n: own for n, own in zip(names, outcomes, strict=True) if isinstance(own, BayesFactor)}
+    logs = np.array([math.log(chances[name]) + own.log_value for name, own in factors.items()])
+    total = float(np.logaddexp.reduce(logs, initial=-np.inf))
+    for name, own in zip(names, outcomes, strict=True):
+        negligible = isinstance(own, ExcludedSignalError) and own.log_bound < total - 10
+        if isinstance(own, RefpriorError) and not negligible:
+            raise ComputationError(f"at {name}, {own}")
+    errors = np.array([own.log_value.error for own in factors.values()])
+    error = float(np.linalg.norm(np.exp(logs - total) * errors)) if math.isfinite(total) else 0.0
+    weighted = (
+        "equally likely"
+        if len(set(chances.values())) == 1 and len(names) == len(measurements)
+        else "weighted"
+    )
+    alternative = f"one of the points ({weighted}), with {next(iter(factors.values())).alternative}"
+    return BayesFactor(Estimate(total, error), alternative, ())

@@ -1,0 +1,203 @@
+"""Counting, template and unbinned models in one form: Poisson cells whose backgrounds share nuisances."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammainc, gammaincc, gammainccinv, gammaincinv, ndtr, ndtri
+
+from refprior.models.counting import CountingModel
+from refprior.models.template.model import TemplateModel
+from refprior.models.template.spec import BinScale, Channel, Choice, Free, GammaPrior, Normal, Uniform
+from refprior.numerics.arrays import Curve, Floats
+
+FARTHEST = 37.0
+"""Beyond this deviate a normal tail underflows."""
+
+_NODES = 4 * np.sinh(np.linspace(-1, 1, 601) * math.asinh(FARTHEST / 4))
+_STEP = 1e-3
+
+
+class Nuisance(NamedTuple):
+    """A nuisance as a function of a coordinate, which is standard normal under a proper prior.
+
+    Attributes
+    ----------
+    kind
+        "free" has no prior, "flat" one that states only a range, and "discrete" picks an ensemble's member.
+    """
+
+    name: str
+    at: Curve
+    kind: str = "smooth"
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One point's data, its signal at unit strength, and its background as a function of the nuisances.
+
+    Attributes
+    ----------
+    evaluate
+        From the nuisances' values by [draw, nuisance] to the backgrounds by [draw, cell].
+    pooled
+        The cells whose own background error is pooled with the signal's, and so changes with the point.
+    weights
+        Those of the cells in Z_PP's statistic, where the engine states them.
+    """
+
+    names: Sequence[str]
+    counts: Floats
+    signal: Floats
+    nuisances: Sequence[Nuisance]
+    evaluate: Callable[[Floats], Floats]
+    pooled: NDArray[np.bool_]
+    weights: Floats | None = None
+
+    def backgrounds(self, coordinates: Floats) -> Floats:
+        """By [draw, cell], from coordinates by [draw, nuisance]. NaN marks a draw without density."""
+        values = np.empty(coordinates.shape)
+        for j, nuisance in enumerate(self.nuisances):
+            values[:, j] = nuisance.at(coordinates[:, j])
+        with np.errstate(all="ignore"):
+            return self.evaluate(values)
+
+    def varied(self, centre: Floats, steps: Floats | float) -> Floats:
+        """The backgrounds by [nuisance, cell] with each coordinate alone moved by its step."""
+        return self.backgrounds(centre + np.eye(len(centre)) * steps)
+
+    def slopes(self, centre: Floats, steps: Floats | float = _STEP) -> Floats:
+        """The backgrounds' derivatives by [nuisance, cell], from central differences."""
+        rise = np.nan_to_num(self.varied(centre, steps) - self.varied(centre, -steps), posinf=0, neginf=0)
+        return np.asarray(rise / (2 * np.reshape(steps, (-1, 1))) * ~self.are("discrete")[:, None])
+
+    def are(self, kind: str) -> NDArray[np.bool_]:
+        """Which nuisances are of this kind."""
+        return np.array([nuisance.kind == kind for nuisance in self.nuisances], bool)
+
+
+def binned_cells(model: CountingModel | TemplateModel, counts: Floats) -> Cells:
+    """The bins of a counting or template model."""
+    return _counting(model, counts) if isinstance(model, CountingModel) else _template(model, counts)
+
+
+def joined(first: Cells, second: Cells) -> Cells:
+    """Two sets of cells that share no nuisance."""
+    split = len(first.nuisances)
+    return Cells(
+        _numbered([*first.names, *second.names]),
+        np.append(first.counts, second.counts),
+        np.append(first.signal, second.signal),
+        [*first.nuisances, *second.nuisances],
+        lambda values: np.hstack([first.evaluate(values[:, :split]), second.evaluate(values[:, split:])]),
+        np.append(first.pooled, second.pooled),
+    )
+
+
+def _counting(model: CountingModel, counts: Floats) -> Cells:
+    from refprior.engines.counting.background import statistic_weights
+    from refprior.engines.counting.bins import bin_yields
+
+    names = _numbered(map(model.bin_name, range(model.bins)))
+    means, sds = model.means[:, 1:], model.sds[:, 1:]
+    uncertain = sds > 1e-8 * means
+    known, bins = (means * ~uncertain).sum(axis=1), np.nonzero(uncertain)[0]
+    nuisances = [
+        Nuisance(names[i], _curve(GammaPrior((mean / sd) ** 2, mean / sd**2), mean))
+        for i, mean, sd in zip(bins, means[uncertain], sds[uncertain], strict=True)
+    ]
+
+    def evaluate(values: Floats) -> Floats:
+        totals = np.tile(known, (len(values), 1))
+        for column, i in enumerate(bins):
+            totals[:, i] += values[:, column]
+        return totals
+
+    weights = statistic_weights(bin_yields(model)).astype(float)
+    return Cells(names, counts, model.means[:, 0], nuisances, evaluate, np.zeros(model.bins, bool), weights)
+
+
+def _template(model: TemplateModel, counts: Floats) -> Cells:
+    centres, kinds = model.central_nuisances(), {Free: "free", Choice: "discrete"}
+    nuisances = [
+        Nuisance(name, _curve(prior, centre), kinds.get(type(prior), "smooth"))
+        for name, prior, centre in zip(model.nuisance_names, model.priors, centres, strict=True)
+    ]
+    names, pooled = map(model.bin_name, range(model.bins)), np.zeros(model.bins, bool)
+    for channel, bins in zip(model.spec.channels, model.channel_slices, strict=True):
+        pooled[bins] = bool(_bin_factors(channel, signal=True) & _bin_factors(channel, signal=False))
+
+    def evaluate(values: Floats) -> Floats:
+        totals = model.yields(values)[1]
+        return np.where(totals >= 0, totals, np.where(model.clipped_bins, 0.0, np.nan))
+
+    return Cells(_numbered(names), counts, model.yields(centres)[0], nuisances, evaluate, pooled)
+
+
+def _bin_factors(channel: Channel, signal: bool) -> set[str]:
+    modifiers = (m for sample in channel.samples if sample.signal == signal for m in sample.modifiers)
+    return {name for m in modifiers if isinstance(m, BinScale) for name in m.parameters if name is not None}
+
+
+def _numbered(names: Iterable[str]) -> list[str]:
+    """The names, made distinct."""
+    seen, distinct = Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return distinct
+
+
+def _curve(prior: Any, centre: float) -> Curve:
+    match prior:
+        case Free(_, low, high, power) if low >= 0 or power != 0:
+            return lambda u: np.clip((centre or 1.0) * np.exp(np.minimum(u, 100.0)), low, high)
+        case Free(_, low, high):
+            return lambda u: np.clip(centre + max(abs(centre), 1.0) * u, low, high)
+        case Choice(size):
+            return lambda u: np.minimum(np.floor(size * ndtr(u)), size - 1)
+        case Uniform(low, high):
+            return lambda u: low + (high - low) * ndtr(u)
+        case Normal(mean, sd, low, high, None) if min(mean - low, high - mean) > FARTHEST * sd:
+            return lambda u: mean + sd * u
+        case Normal():
+            return lambda u: np.interp(u, _NODES, _normal_quantiles(prior))
+    shape, rate = prior.shape, prior.rate
+    cut = max(prior.low, 0.0) * rate, prior.high * rate
+    return lambda u: np.exp(np.interp(u, _NODES, _log_gamma_quantiles(shape, *cut))) / rate
+
+
+@functools.lru_cache(maxsize=4096)
+def _normal_quantiles(prior: Normal) -> Floats:
+    """At `_NODES`. The distribution function is inverted from each end, so that both tails are exact."""
+
+    def from_below(low: float, high: float, below: float, above: float) -> Floats:
+        def mass(x: float) -> float:
+            return float(below * ndtr(min(x, 0) / below) + above * (ndtr(max(x, 0) / above) - 0.5))
+
+        masses = mass(low) + (mass(high) - mass(low)) * ndtr(_NODES)
+        upper = above * ndtri(np.clip((masses - below / 2) / above + 0.5, 0.5, 1))
+        return np.asarray(np.where(masses < below / 2, below * ndtri(np.minimum(masses / below, 0.5)), upper))
+
+    low, high, widths = (
+        prior.low - prior.mean,
+        prior.high - prior.mean,
+        (prior.sd_below or prior.sd, prior.sd),
+    )
+    sides = from_below(low, high, *widths), -from_below(-high, -low, *widths[::-1])[::-1]
+    upper = _NODES > 0 if low < 0 < high else np.full(len(_NODES), low >= 0)
+    return np.asarray(prior.mean + np.where(upper, sides[1], sides[0]).clip(low, high))
+
+
+@functools.lru_cache(maxsize=4096)
+def _log_gamma_quantiles(shape: float, low: float, high: float) -> Floats:
+    """At `_NODES`, for unit rate."""
+    below, above = gammainc(shape, [low, high]), gammaincc(shape, [high, low])
+    lower = gammaincinv(shape, below[0] + (below[1] - below[0]) * ndtr(_NODES[_NODES < 0]))
+    upper = gammainccinv(shape, above[0] + (above[1] - above[0]) * ndtr(-_NODES[_NODES >= 0]))
+    return np.asarray(np.log(np.append(lower, upper).clip(max(low, 1e-300), high)))

@@ -1,0 +1,141 @@
+"""Unbinned models gathered in cells that all points share, and that resolve every point's signal."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr
+
+from refprior.errors import ComputationError
+from refprior.models.unbinned.channel import Bin, Channel
+from refprior.numerics.arrays import Floats
+from refprior.studies.elsewhere.cells import Cells, Nuisance, binned_cells, joined
+
+_MOST_NODES = 400_000
+_GAUSS = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)
+
+
+class Mesh:
+    """Boxes that fill one channel's window, each with two Gauss nodes on every axis.
+
+    Parameters
+    ----------
+    signal_edges
+        For each axis, the edges that the signals ask for, by [edge, position or spacing].
+    """
+
+    def __init__(self, channel: Channel, signal_edges: Sequence[Floats]) -> None:
+        dimensions, self._boxes = channel.window.dimensions, []
+        for panels, wanted in zip(channel.rougher().rule.panels, signal_edges, strict=True):
+            own = np.linspace(panels[:, 0], panels[:, 1], 5 if dimensions == 1 else 3)
+            edges = np.union1d(own, _thinned(wanted))
+            middles = (edges[1:] + edges[:-1]) / 2
+            inside = middles < panels[np.searchsorted(panels[:, 0], middles) - 1, 1]
+            self._boxes.append(
+                np.column_stack([edges[:-1], np.diff(edges)])[inside & (middles > panels[0, 0])]
+            )
+        self._shape = [len(boxes) for boxes in self._boxes]
+        if np.prod(self._shape) * 2**dimensions > _MOST_NODES:
+            raise ComputationError(
+                f"the signals need {np.prod(self._shape)} cells in {dimensions} dimensions, too many for "
+                "toys; bin the events, or write the model as a CustomModel"
+            )
+        nodes = np.meshgrid(*((b[:, :1] + b[:, 1:] * _GAUSS).ravel() for b in self._boxes), indexing="ij")
+        self._points = np.stack(nodes, axis=-1).reshape(-1, dimensions)
+        self._volumes = functools.reduce(np.multiply.outer, [boxes[:, 1] for boxes in self._boxes]).ravel()
+
+    def rates(self, channel: Channel, values: Floats) -> list[Floats]:
+        """The signal and the background by [draw, cell]."""
+        pairs = [n for size in self._shape for n in (size, 2)]
+        *intensities, _ = channel.rates(self._points, values)
+        means = (i.reshape(-1, *pairs).mean(axis=tuple(range(2, len(pairs) + 1, 2))) for i in intensities)
+        return [mean.reshape(len(values), -1) * self._volumes for mean in means]
+
+    def counts(self, points: Floats) -> Floats:
+        """The number of events in each cell."""
+        places = [
+            np.searchsorted(b[:, 0], x, "right") - 1 for b, x in zip(self._boxes, points.T, strict=True)
+        ]
+        cells = np.ravel_multi_index(places, self._shape, mode="clip")
+        return np.bincount(cells, minlength=len(self._volumes)).astype(float)
+
+    def names(self, channel: str) -> list[str]:
+        """How messages refer to each cell."""
+        corners = np.stack(np.meshgrid(*(b[:, 0] for b in self._boxes), indexing="ij"), axis=-1)
+        return [
+            f"{channel}cell {k + 1} (from {', '.join(f'{x:.6g}' for x in corner)})"
+            for k, corner in enumerate(corners.reshape(len(self._volumes), -1))
+        ]
+
+
+class EventCells:
+    """Turns each of these unbinned models, which have the same windows, into `Cells`."""
+
+    def __init__(self, models: Iterable[Any]) -> None:
+        channels: Sequence[Channel] = ()
+        wanted = []
+        for model in models:
+            channels = channels or model.layout.channels
+            wanted.append([_signal_edges(channel) for channel in model.layout.channels])
+        self._meshes = [
+            None
+            if isinstance(channel, Bin)
+            else Mesh(channel, [np.vstack(a) for a in zip(*own, strict=True)])
+            for channel, own in zip(channels, zip(*wanted, strict=True), strict=True)
+        ]
+        self._names = []
+        for number, mesh in enumerate(self._meshes, start=1):
+            channel = f"channel {number}, " * (len(channels) > 1)
+            self._names += mesh.names(channel) if mesh else [f"channel {number}"]
+
+    def __call__(self, model: Any, observed: Any) -> Cells:
+        layout = model.layout
+        parts = list(zip(self._meshes, layout.channels, layout.columns, strict=True))
+
+        def rates(values: Floats, which: int) -> Floats:
+            if not len(values):
+                return np.empty((0, len(self._names)))
+            both = (m.rates(c, values[:, k]) if m else c.rates(None, values[:, k]) for m, c, k in parts)
+            return np.hstack([own[which] for own in both])
+
+        counts = [
+            mesh.counts(events.points) if mesh else [events.counts.sum()]
+            for mesh, events in zip(self._meshes, model.events(observed), strict=True)
+        ]
+        nuisances = [
+            Nuisance(name, functools.partial(_value, prior), "flat" if prior.is_flat else "smooth")
+            for name, prior in zip(layout.names, layout.priors, strict=True)
+        ]
+        signal, unpooled = rates(layout.centre, 0)[0], np.zeros(len(self._names), bool)
+        cells = Cells(self._names, np.concatenate(counts), signal, nuisances, lambda v: rates(v, 1), unpooled)
+        if getattr(model, "template", None) is None:
+            return cells
+        return joined(cells, binned_cells(model.template, model.template_counts(observed)))
+
+
+def _value(prior: Any, deviates: Floats) -> Floats:
+    return np.asarray(prior.at(prior.natural(deviates)))
+
+
+def _signal_edges(channel: Channel) -> list[Floats]:
+    """For each axis, quantiles of the signal a fraction of its width apart, and their spacings."""
+    dimensions, edges = channel.window.dimensions, []
+    if isinstance(channel, Bin) or not (signal := channel.central_rates[0][0]).any():
+        return [np.empty((0, 2))] * dimensions
+    levels = ndtr(np.linspace(-3, 3, (49, 11, 5)[min(dimensions, 3) - 1]))
+    for axis in channel.rule.points.T:
+        nodes, places = np.unique(axis, return_inverse=True)
+        masses = np.bincount(places, signal) / signal.sum()
+        quantiles = np.interp(levels, np.cumsum(masses) - masses / 2, nodes)
+        edges.append(np.column_stack([quantiles, np.gradient(quantiles)]))
+    return edges
+
+
+def _thinned(wanted: Floats) -> Floats:
+    """The edges, less those that another already serves."""
+    kept = [-np.inf]
+    for edge, spacing in wanted[wanted[:, 0].argsort()]:
+        if edge - kept[-1] >= 0.7 * spacing:
+            kept.append(edge)
+    return np.array(kept[1:])

@@ -1,0 +1,150 @@
+"""The global significance of a grid's largest excess, and its averaged Bayes factor."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from refprior.engines.select import PriorLike, as_prior
+from refprior.errors import ComputationError, InputError
+from refprior.models.counting import CountingModel
+from refprior.models.custom import CustomModel
+from refprior.numerics.estimate import Estimate
+from refprior.numerics.parallel import serial_blas
+from refprior.numerics.spreading import spread_map
+from refprior.studies.elsewhere.average import averaged_factor, prior_probabilities
+from refprior.studies.elsewhere.independent import combined_tails, exact_log_p
+from refprior.studies.elsewhere.result import GlobalSignificance, Tails
+from refprior.studies.elsewhere.sharing import Measurements, Progress, measurement, shared_grid
+from refprior.studies.elsewhere.sums import WeightedSums
+from refprior.studies.elsewhere.tails import Effort, Ensemble, simulated_tails
+
+_FEWEST_TOYS = 100
+
+
+def look_elsewhere(
+    measurements: Measurements,
+    prior: PriorLike = "method1",
+    *,
+    independent: bool = False,
+    bayes_factor: bool = True,
+    signal: Any = None,
+    weights: Mapping[str, float] | None = None,
+    toys: int | None = None,
+    tolerance: float = 0.05,
+    seed: int = 0,
+    workers: int | None = None,
+    executor: Any = None,
+    progress: Progress | None = None,
+) -> GlobalSignificance:
+    """The significance of the largest excess among many signal points, allowing for their number.
+
+    Parameters
+    ----------
+    measurements
+        A pair ``(model, observed)`` for each point's name. It may load them on demand.
+    prior, signal
+        As for `bayes_factor`, at each point. The p-values depend on neither.
+    independent
+        The points share no events and no uncertainty. Otherwise they must differ in their signals alone.
+    bayes_factor
+        Also average the Bayes factor over the points, which is most of the work.
+    weights
+        By name, how likely the signal is to lie at each point, for the Bayes factor. Equal by default.
+    toys
+        A fixed number of background-only toys, in place of ``tolerance``.
+    tolerance
+        The standard error of the local and the global Z. Beyond Z = 8 it grows in proportion to Z.
+    workers, executor
+        Local processes, or a `concurrent.futures` executor. The result depends on neither.
+    progress
+        Called with a description of the work and the fraction of it done.
+    """
+    if not isinstance(measurements, Mapping) or not measurements:
+        raise InputError(
+            "give the points as a dictionary of (model, observed) pairs by name, with at least one"
+        )
+    if not 0 < tolerance < 1:
+        raise InputError(f"tolerance is {tolerance}; give an error of Z between 0 and 1, such as 0.05")
+    if toys is not None and not (isinstance(toys, numbers.Integral) and toys >= _FEWEST_TOYS):
+        raise InputError(f"toys is {toys!r}; give a whole number of at least {_FEWEST_TOYS}")
+    if seed < 0:
+        raise InputError(f"seed is {seed}; give a whole number that is not negative")
+    chances, prior = prior_probabilities(measurements, weights), as_prior(prior)
+    effort = Effort(toys, tolerance, seed, workers, executor, progress or _silent)
+    with serial_blas:
+        tails, statistic, notes = (_independent if independent else _shared)(measurements, effort)
+    if tails.log_global >= 0:
+        notes.append(
+            "Global Z is minus infinity, because background alone all but always gives such an excess."
+        )
+    factor = None
+    try:
+        factor = averaged_factor(measurements, chances, signal, prior, effort) if bayes_factor else None
+    except ComputationError as error:
+        notes.append(f"There is no averaged Bayes factor: {error}.")
+    point = str(list(measurements)[tails.best])
+    return GlobalSignificance(point, len(measurements), tails, statistic, independent, factor, tuple(notes))
+
+
+def _shared(measurements: Measurements, effort: Effort) -> tuple[Tails, str, list[str]]:
+    model = measurement(measurements, next(iter(measurements)))[0]
+    ensemble: Ensemble
+    if isinstance(model, CustomModel):
+        from refprior.studies.elsewhere.ratios import LikelihoodRatios
+
+        ensemble = LikelihoodRatios(measurements, effort.progress)
+    else:
+        ensemble = WeightedSums(shared_grid(measurements, effort.progress))
+    tails = simulated_tails(ensemble, effort)
+    if tails.log_local == -math.inf:
+        return tails, ensemble.statistic, ["Background alone can't give these data, so no toys were needed."]
+    relation = (
+        "The local Z is Z_PP, within its error."
+        if isinstance(model, CountingModel)
+        else "The local Z is not exactly Z_PP, whose statistic differs a little and which holds any control "
+        "channels' counts fixed; the trials factor depends much less on that choice."
+    )
+    method = (
+        f"The p-values come from {tails.toys} weighted background-only toys, shared by all points, with the "
+        f"nuisances drawn from their priors. The statistic is {ensemble.statistic}. {relation}"
+    )
+    return tails, ensemble.statistic, [method, *ensemble.notes]
+
+
+def _independent(measurements: Measurements, effort: Effort) -> tuple[Tails, str, list[str]]:
+    names = list(measurements)
+
+    def alone(index: int) -> tuple[Estimate, CountingModel | None, int]:
+        model, observed = measurement(measurements, names[index])
+        if isinstance(model, CountingModel):
+            return exact_log_p(model, observed), model if model.bins == 1 else None, 0
+        own = replace(effort, seed=effort.seed + index, workers=1, executor=None, progress=_silent)
+        tails = _shared({names[index]: (model, observed)}, own)[0]
+        return tails.log_local, None, tails.toys
+
+    outcomes = spread_map(
+        alone,
+        range(len(names)),
+        effort.workers,
+        effort.executor,
+        lambda done: effort.progress("Local p-values", done),
+    )
+    local, single_bins, toys = zip(*outcomes, strict=True)
+    notes = [
+        "The points are taken as independent. If they share events or uncertainties, the trials factor is "
+        "usually smaller than this."
+    ]
+    if all(single_bins):
+        notes.append("The local Z is Z_PP. The global p-value is exact, with the counts' discreteness.")
+        return combined_tails(local, single_bins, 0), "the count", notes
+    notes.append(
+        "The global p-value takes the local ones as continuous, except those of single counts in counting "
+        "models, and so errs on the large side where events are few."
+    )
+    return combined_tails(local, single_bins, sum(toys)), "each point's own, as for Z_PP", notes
+
+
+def _silent(description: str, done: float) -> None:
+    pass
