@@ -78,7 +78,7 @@ def test_labels_are_never_typeset(tmp_path):
         "significance t.csv --each",
         "limit -b 3 --blind",
         "prior -b 1+-0.2 --strength 0.01,1,100",
-        "fit -n 3 -b 1+-0.2 --draws 400",
+        "fit -n 3 -b 1+-0.2 --draws 400 --plot-yields yields.png --style ATLAS",
     ],
 )
 def test_commands_write_their_pictures(run, write, line):

@@ -139,7 +139,8 @@ def plot(
         plots.draw(scan, output, kind=kind, xlabel=xlabel, ylabel=ylabel, **part, **grid, **look)
     if kind in ("significance", "points"):
         caption = plots.available(scan, **part).get(kind, "Upper limits at each point.")
-        return show(Report(caption), {"caption": caption}, Settings(json=json))
+        notes = [] if part["where"] else scan.findings.get("exclusion", {}).get("notes", [])
+        return show(Report(caption, notes=notes), {"caption": caption, "notes": notes}, Settings(json=json))
     finding = scan.findings.get("theory", {})
     emit(
         exclusion(scan, **part),

@@ -1,8 +1,10 @@
 """Pictures of plain arrays. Figures are made without pyplot, so nothing global changes."""
 
 import io
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -24,13 +26,30 @@ STRENGTH = "Signal strength σ"
 _MOST_LABELS = 150
 
 
+@contextmanager
+def styled(settings: Any) -> Iterator[None]:
+    """Hold these rcParams for a while."""
+
+    def matters(record: logging.LogRecord) -> bool:
+        # Matplotlib 3.11 draws √s well in the experiments' fonts, yet complains of it each time.
+        return "__radical" not in record.getMessage()
+
+    log = logging.getLogger("matplotlib.mathtext")
+    log.addFilter(matters)
+    try:
+        with rc_context(settings):
+            yield
+    finally:
+        log.removeFilter(matters)
+
+
 class _Picture(Figure):
     """A figure that is always rendered under its own settings, and shows itself in a notebook."""
 
     settings: Any = None
 
     def savefig(self, *args: Any, **kwargs: Any) -> None:
-        with rc_context(self.settings):
+        with styled(self.settings):
             super().savefig(*args, **kwargs)
 
     def _repr_png_(self) -> bytes:
@@ -124,7 +143,7 @@ def draw_posterior(view: PosteriorView, path: Destination = None, ax: Axes | Non
     if ax is not None:
         _draw_density(ax, view)
         _strength_axis(ax, view.logarithmic)
-        ax.legend(frameon=False, fontsize="small")
+        ax.legend(loc="upper right", edgecolor="none", framealpha=0.85, fontsize="small")
         return save(ax, path)
     figure = new_figure(height=4.5 if view.loss is None else 6.4)
     ratios = [2.2] if view.loss is None else [2.2, 1]

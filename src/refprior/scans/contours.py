@@ -7,9 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.numerics.arrays import Floats
-from refprior.numerics.estimate import Estimate
-from refprior.scans.interpolation import SAFETY
-from refprior.scans.ranges import End
 from refprior.scans.slices import Slice
 
 Indices = NDArray[np.intp]
@@ -17,7 +14,6 @@ Indices = NDArray[np.intp]
 # A long side of the grid's hull that its triangle sees under more than this angle spans a bay.
 _BAY_ANGLE = math.radians(125)
 _BAY_SIDE = 1.5
-_RIVAL_NEIGHBOURS = 16
 
 
 @dataclass(frozen=True)
@@ -30,6 +26,8 @@ class Mesh:
     ----------
     nodes
         The slice's positions, and then the centre of each cell.
+    frame
+        The nodes as they were triangulated.
     cells
         The corners of each rectangle, or other polygon that has no preferred diagonal.
     triangles
@@ -38,6 +36,7 @@ class Mesh:
 
     plane: Slice
     nodes: Floats
+    frame: Floats
     cells: list[Indices]
     triangles: Indices
 
@@ -51,50 +50,6 @@ class Mesh:
 
     def contours(self, values: Floats) -> list[Floats]:
         """The lines on which the figure is zero, each by [vertex, axis]; it is negative on their left."""
-        return [self.plane.coordinates_at(line) for line in self._zeros(values)]
-
-    def reach(self, values: Floats, errors: Floats, axis: int) -> End | None:
-        """The largest coordinate at which the figure is negative; None if there is none."""
-        if not (values < 0).any():
-            return None
-        farthest, crossing = self._farthest(values, axis)
-        if not crossing:
-            beyond = self.plane.positions[~np.isfinite(values), axis] > farthest
-            last = self.plane.coordinates[values < 0, axis].max()
-            return End(Estimate(last), "gap" if beyond.any() else "edge")
-        moved = [self._farthest(values + shift, axis)[0] for shift in self._shifts(values, errors)]
-        error = max(abs(other - farthest) for other in moved)
-        error = min(max(error, self._rival_shift(values, axis, farthest)), np.ptp(self.nodes[:, axis]))
-        if self.plane.logarithmic[axis]:
-            return End(Estimate(math.exp(farthest), math.exp(farthest) * math.expm1(error)), "crossing")
-        return End(Estimate(farthest, error), "crossing")
-
-    def _farthest(self, values: Floats, axis: int) -> tuple[float, bool]:
-        """The largest position of a negative value, and whether a contour is what ends it."""
-        last = self.plane.positions[values < 0, axis].max(initial=-math.inf)
-        line = max((line[:, axis].max() for line in self._zeros(values)), default=-math.inf)
-        beyond = line > last + 1e-9 * np.ptp(self.nodes[:, axis])
-        return (line, True) if beyond else (last, False)
-
-    def _shifts(self, values: Floats, errors: Floats) -> tuple[Floats, Floats]:
-        """How far each point's value may be off, up and down, for sampling or for the curvature near it."""
-        known = np.isfinite(values)
-        sides = self.known(values)[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
-        nodes, figure = _unit_square(self.nodes), self.spread(values)
-        misses = _smooth(nodes[: len(values)][known], values[known], nodes[sides].mean(axis=1))
-        misses = np.abs(misses - figure[sides].mean(axis=1))
-        worst = np.zeros(len(nodes))
-        np.maximum.at(worst, sides, misses[:, None])
-        shift = np.hypot(errors, SAFETY * worst[: len(values)])
-        return shift, -shift
-
-    def _rival_shift(self, values: Floats, axis: int, farthest: float) -> float:
-        """With too few points to show any curvature, the contour may lie anywhere between them."""
-        if np.isfinite(values).sum() >= 9 and len(np.unique(self.plane.positions[:, axis])) > 2:
-            return 0.0
-        return float(np.abs(self.plane.positions[:, axis] - farthest).max())
-
-    def _zeros(self, values: Floats) -> list[Floats]:
         figure, triangles = self.spread(values), self.known(values)
         below = figure[triangles] < 0
         # A side is named by its negative node and then its other one.
@@ -114,15 +69,15 @@ class Mesh:
                 inside, outside = np.array(sides).T
                 share = figure[inside] / (figure[inside] - figure[outside])
                 lines.append(self.nodes[inside] + share[:, None] * (self.nodes[outside] - self.nodes[inside]))
-        return lines
+        return [self.plane.coordinates_at(line) for line in lines]
 
 
 def mesh_of(plane: Slice) -> Mesh:
-    """Triangulate the plane with both axes scaled to their range, leaving out bays in its outline."""
+    """Triangulate the plane, leaving out bays in its outline."""
     from scipy.spatial import Delaunay
 
     positions = plane.positions
-    unit = _unit_square(positions)
+    unit = _frame(plane)
     triangles = Delaunay(unit).simplices.astype(np.intp)
     first, second = (unit[triangles[:, k]] - unit[triangles[:, 0]] for k in (1, 2))
     areas = first[:, 0] * second[:, 1] - first[:, 1] * second[:, 0]
@@ -134,12 +89,21 @@ def mesh_of(plane: Slice) -> Mesh:
         for centre, cell in enumerate(cells, len(unit))
         for k in range(len(cell))
     ]
-    nodes = np.vstack([positions, *(positions[cell].mean(axis=0) for cell in cells)])
-    return Mesh(plane, nodes, cells, np.array([*(p for p in polygons if len(p) == 3), *fans]))
+    nodes, frame = (np.vstack([p, *(p[cell].mean(axis=0) for cell in cells)]) for p in (positions, unit))
+    return Mesh(plane, nodes, frame, cells, np.array([*(p for p in polygons if len(p) == 3), *fans]))
 
 
-def _unit_square(positions: Floats) -> Floats:
-    return np.asarray((positions - positions.min(axis=0)) / np.ptp(positions, axis=0))
+def _frame(plane: Slice) -> Floats:
+    """Coordinates along the lines on which the grid was laid out, each scaled to its range.
+
+    Grids of two masses often follow the difference, as the limit does. Triangles that cut across those
+    lines would make a staircase of the contour.
+    """
+    x, y = plane.positions.T
+    # Each of these keeps the sense of rotation.
+    frames = [(x, y)] if any(plane.logarithmic) else [(x, y), (x, y - x), (x - y, y)]
+    units = [np.column_stack([(c - c.min()) / np.ptp(c) for c in frame]) for frame in frames]
+    return min(units, key=lambda unit: sum(len(np.unique(c)) for c in unit.round(9).T))
 
 
 def _polygons(triangles: Indices, unit: Floats) -> list[Indices]:
@@ -182,11 +146,3 @@ def _without_bays(polygons: list[Indices], unit: Floats) -> list[Indices]:
             inner = zip(polygon.tolist(), np.roll(polygon, 1).tolist(), strict=True)
             outline.extend(side for side in inner if side in owner)
     return [polygon for index, polygon in enumerate(polygons) if index not in peeled]
-
-
-def _smooth(points: Floats, values: Floats, places: Floats) -> Floats:
-    """A spline through the points, which shares no triangles with the mesh."""
-    from scipy.interpolate import RBFInterpolator
-
-    neighbours = None if len(points) <= 500 else 4 * _RIVAL_NEIGHBOURS
-    return np.asarray(RBFInterpolator(points, values, neighbors=neighbours, kernel="cubic")(places))

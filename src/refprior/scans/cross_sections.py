@@ -27,7 +27,7 @@ _ERROR = {"error", "errors", "err", "uncertainty", "unc", "uncert", "±"}
 _SOURCES = {"scale", "pdf", "alphas", "αs", "stat", "syst"}
 _UP, _DOWN = {"up", "plus", "high", "upper", "+"}, {"down", "dn", "minus", "low", "lower"}
 _PERCENT, _RELATIVE = {"%", "percent", "pct"}, {"relative", "rel", "fractional"}
-_PLAIN = _VALUE | PICOBARNS.keys() | {"section", "in", "theory", "total"}
+_PLAIN = _VALUE | PICOBARNS.keys() | {"section", "in", "theory", "total", "1σ", "1sigma"}
 _QUALIFIERS = {"lo", "nlo", "nnlo", "n3lo", "nll", "nnll", "+", "x", "times", "b", "br"}
 _REMARKS = {"comment", "comments", "note", "notes", "source"}
 
@@ -206,7 +206,10 @@ def _column_errors(sheet: Sheet, columns: Sequence[int], values: Floats, unit: s
         raise InputError(f"{sheet.source}: give either the total error or its parts, not both")
     if any(len(source) < 2 for source in sources.values()):
         raise InputError(f"{sheet.source}: an error has only one side; give both error_up and error_down")
-    return [list(map(Error, *_from_ends(s["up"], s["down"], values, sheet.source))) for s in sources.values()]
+    sizes_by_side = [(source["up"], source["down"]) for source in sources.values()]
+    if not any(_words(sheet.header[column]) & (_ERROR | _PERCENT | _RELATIVE) for column in columns):
+        sizes_by_side = [_from_ends(up, down, values, sheet.source) for up, down in sizes_by_side]
+    return [list(map(Error, up, down)) for up, down in sizes_by_side]
 
 
 def _from_ends(up: Floats, down: Floats, values: Floats, source: str) -> tuple[Floats, Floats]:

@@ -16,6 +16,7 @@ from refprior.numerics.estimate import Estimate
 from refprior.scans.contours import mesh_of
 from refprior.scans.points import Point
 from refprior.scans.ranges import End, Range, excluded_ranges
+from refprior.scans.reach import reach_of
 from refprior.scans.results import Scan
 from refprior.scans.slices import Slice, as_number, describe, slice_of, split_unit
 
@@ -125,10 +126,7 @@ def exclusion(
     if len(part.axes) == 1:
         return replace(found, ranges={name: excluded_ranges(part, *curve) for name, curve in curves.items()})
     mesh = mesh_of(part)
-    reach = {
-        name: {axis: end for k, axis in enumerate(part.axes) if (end := mesh.reach(*curve, k))}
-        for name, curve in curves.items()
-    }
+    reach = {name: reach_of(mesh, *curve) for name, curve in curves.items()}
     contours = {name: mesh.contours(logs) for name, (logs, _) in curves.items()}
     return replace(found, contours=contours, reach=reach)
 
@@ -180,5 +178,9 @@ def _notes(part: Slice, curves: Mapping[str, tuple[Floats, Floats]]) -> tuple[st
 
 
 def _text(end: End, unit: str) -> str:
-    number = format_number(end.value) if end.value.error else f"{end.value:.9g}"
+    value, error = end.value, end.value.error
+    number = format_number(value) if error else f"{value:.9g}"
+    if 100 <= error < 1e5:
+        # Masses read better without a power of ten.
+        number = f"{round(value, 2 - len(f'{error:.0f}')):.0f} ± {float(f'{error:.2g}'):.0f}"
     return f"{number} {unit}".rstrip() + _OPEN_ENDS[end.kind]

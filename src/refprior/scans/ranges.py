@@ -60,7 +60,11 @@ def _end(line: Slice, logs: Floats, errors: Floats, inside: int, outside: int) -
         if not root.imag and -1e-9 <= (root.real - x[inside]) / step <= 1 + 1e-9
     ]
     error = math.hypot(sampling, min(SAFETY * max(shifts, default=math.inf), bracket))
-    value = math.exp(crossing) if line.logarithmic[0] else crossing
-    return End(
-        Estimate(value, value * math.expm1(min(error, 50)) if line.logarithmic[0] else error), "crossing"
-    )
+    return End(coordinate_with_error(crossing, error, line.logarithmic[0]), "crossing")
+
+
+def coordinate_with_error(position: float, error: float, logarithmic: bool) -> Estimate:
+    """A position of the interpolation, as the coordinate that it stands for."""
+    if not logarithmic:
+        return Estimate(position, error)
+    return Estimate(math.exp(position), math.exp(position) * math.expm1(min(error, 50)))

@@ -93,8 +93,7 @@ def same(column: Sequence[Any], value: Any) -> NDArray[np.bool_]:
     """Which coordinates equal the value, numbers but for rounding."""
     if (number := as_number(value)) is None:
         return np.array([str(entry) == str(value) for entry in column])
-    numbers = np.array([as_number(entry) for entry in column], float)
-    return np.asarray(np.abs(numbers - number) <= 10.0**-_DIGITS * abs(number))
+    return np.asarray(np.abs(_floats(column) - number) <= 10.0**-_DIGITS * abs(number))
 
 
 def describe(values: Mapping[str, Any]) -> str:
@@ -108,6 +107,11 @@ def split_unit(label: str) -> tuple[str, str]:
     """``m [GeV]`` or ``m_GeV`` as its name and its unit, which may be empty."""
     match = _UNIT.fullmatch(label.strip())
     return (match[1] or match[3], match[2] or match[4]) if match else (label, "")
+
+
+def terms_of(axis: str, labels: Sequence[str]) -> list[str]:
+    """The label that an axis is, or the two whose difference it is."""
+    return [axis] if axis in labels else [term.strip() for term in re.split("[-−]", axis, maxsplit=1)]
 
 
 def select(scan: Scan, where: Mapping[str, Any]) -> list[Point]:
@@ -124,9 +128,17 @@ def select(scan: Scan, where: Mapping[str, Any]) -> list[Point]:
     return points
 
 
+def _floats(column: Sequence[Any]) -> Floats:
+    """NaN for whatever is no number."""
+    try:
+        return np.array(column, float).reshape(len(column))
+    except (TypeError, ValueError, OverflowError):
+        return np.array([as_number(value) for value in column], float)
+
+
 def _numbers(column: Sequence[Any]) -> Floats | None:
-    numbers = np.array([as_number(value) for value in column], float)
-    return None if np.isnan(numbers).any() else numbers
+    numbers = _floats(column)
+    return numbers if np.isfinite(numbers).all() else None
 
 
 def _natural_axes(varying: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> list[str]:
@@ -146,9 +158,8 @@ def _how_to_slice(label: str, value: Any) -> str:
 
 def _coordinate(axis: str, columns: Mapping[str, Sequence[Any]]) -> Floats:
     """The values of a label, or of the difference of two, such as ``m1-m2``."""
-    terms = [axis] if axis in columns else [term.strip() for term in re.split("[-−]", axis, maxsplit=1)]
     parts = []
-    for term in terms:
+    for term in terms_of(axis, list(columns)):
         if term not in columns:
             raise InputError(f"the scan has no coordinate {term!r}; {alternatives(term, list(columns))}")
         if (numbers := _numbers(columns[term])) is None:
@@ -181,8 +192,10 @@ def _distinct(
 
 
 def _agree(first: Point, second: Point) -> bool:
-    a, b = (p.expected_limits[2] if p.expected_limits else p.upper_limit for p in (first, second))
-    return a is None or b is None or a == b or abs(a - b) <= 4 * math.hypot(a.error, b.error)
+    pairs = zip(*([p.upper_limit, *(p.expected_limits or ())] for p in (first, second)), strict=False)
+    return all(
+        a is None or b is None or a == b or abs(a - b) <= 4 * math.hypot(a.error, b.error) for a, b in pairs
+    )
 
 
 def _is_geometric(column: Floats) -> bool:

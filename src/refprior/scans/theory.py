@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -48,9 +49,9 @@ class Theory:
     Attributes
     ----------
     source
-        A table's file; a dict of its columns; a dict from a point's name or coordinates to its cross
-        section; or a function of the coordinates. A cross section is a number, ``(value, error)``,
-        ``(value, up, down)`` or text such as ``"46 +- 9%"``.
+        A table's file; a dict or DataFrame of its columns; a dict from a point's name or coordinates to
+        its cross section; or a function of the coordinates. A cross section is a number,
+        ``(value, error)``, ``(value, up, down)`` or text such as ``"46 +- 9%"``.
     normalised_to
         ``"theory"`` if each model's signal is the theory's prediction, or the cross section that it stands
         for, such as ``"1 pb"``. Required, unless the table has a column of this name.
@@ -89,6 +90,10 @@ def with_theory(scan: Scan, theory: TheoryLike) -> Scan:
     points = tuple(
         point if point.failure else _with_prediction(point, predictions[point.name]) for point in scan.points
     )
+    ratios = [p.upper_limit / p.figures["theory_strength"] for p in points if p.upper_limit is not None]
+    if ratios:
+        excluded = sum(ratio < 1 for ratio in ratios)
+        finding["summary"] += f" {excluded} of {len(ratios)} points have a limit below the theory."
     return with_exclusion(replace(scan, points=points, findings={**scan.findings, "theory": finding}))
 
 
@@ -121,7 +126,11 @@ def _apply(theory: TheoryLike, labels: Sequence[str], grid: Grid) -> _Applied:
     else:
         table = _table(theory, labels, grid)
         name, unit, notes = table.source, table.unit, table.notes
-        predictions = {point: _looked_up(table, {**values, NAME: point}) for point, values in grid.items()}
+        look_up = cache(partial(_looked_up, table))
+        predictions = {
+            point: look_up(*(point if label == NAME else values.get(label) for label in table.coordinates))
+            for point, values in grid.items()
+        }
         if isinstance(source, str | os.PathLike):
             name, digest = Path(source).name, hashlib.sha256(read_bytes(source)).hexdigest()
     predictions, normalised_to = _normalised(predictions, theory.normalised_to, unit)
@@ -163,6 +172,8 @@ def _table(theory: Theory, labels: Sequence[str], grid: Grid) -> CrossSections:
     text = {label for label in labels if any(as_number(v.get(label)) is None for v in grid.values())}
     if isinstance(source, str | os.PathLike):
         return cross_sections_of(read_sheet(source, [*labels, *HEADER_NAMES]), labels, text, theory.unit)
+    if hasattr(source, "columns") and hasattr(source, "to_dict"):
+        source = source.to_dict("list")
     if not isinstance(source, Mapping) or not source:
         raise InputError(f"{name} must be a table's file, a dict that is not empty, or a function")
     if any(key in labels or key == "name" for key in source):
@@ -209,9 +220,9 @@ def _called(
     return _parsed(entry, place)
 
 
-def _looked_up(table: CrossSections, values: Mapping[str, Any]) -> Prediction:
+def _looked_up(table: CrossSections, *values: Any) -> Prediction:
     """The row at this point, or a value between rows that differ from it in one coordinate."""
-    wanted = {label: values.get(label) for label in table.coordinates}
+    wanted = dict(zip(table.coordinates, values, strict=True))
     equal = {label: same(column, wanted[label]) for label, column in table.coordinates.items()}
     misses = np.sum([~matches for matches in equal.values()], axis=0)
     at = describe({label or "name": value for label, value in wanted.items()})
@@ -234,16 +245,18 @@ def _looked_up(table: CrossSections, values: Mapping[str, Any]) -> Prediction:
     raise InputError(f"{table.source} has no cross section at {at}{covered}; add a row, or drop the point")
 
 
-def _interpolated(line: Mapping[float, Prediction], at: float) -> Prediction:
+def _interpolated(line: Mapping[float, Prediction], mass: float) -> Prediction:
     from scipy.interpolate import PchipInterpolator
 
     knots, rows = np.array(sorted(line)), np.array([line[x][:3] for x in sorted(line)])
     # Cross sections fall nearly as powers of a mass.
-    x, at = (np.log(knots), math.log(at)) if knots[0] > 0 else (knots, at)
+    x, at = (np.log(knots), math.log(mass)) if knots[0] > 0 else (knots, mass)
     logs, left = np.log(rows[:, 0]), int(np.searchsorted(x, at)) - 1
     log = float(PchipInterpolator(x, logs)(at))
     if len(x) > 3:
-        error = SAFETY * max(abs(rival(at) - log) for rival in rivals(x, logs, left))
+        misses = [abs(rival(at) - log) for rival in rivals(x, logs, left)]
+        # Rivals can all agree by chance, and then say less than the curve's own bend.
+        error = SAFETY * max(misses) + abs(np.interp(at, x, logs) - log) / 4
     else:
         share = (at - x[left]) / (x[left + 1] - x[left])
         error = share * (1 - share) * abs(logs[left + 1] - logs[left])

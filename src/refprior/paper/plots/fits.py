@@ -4,9 +4,10 @@ from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import Formatter, MaxNLocator, NullLocator
+from matplotlib.transforms import offset_copy
 
-from refprior.display.plots import BLUE, GREY, RED, YELLOW, Destination, shortened
+from refprior.display.plots import GREY, RED, YELLOW, Destination, shortened
 from refprior.errors import InputError
 from refprior.inference.fit import FitSummary
 from refprior.inference.posteriors import PRIOR_TITLES
@@ -69,6 +70,7 @@ def pulls(summary: FitSummary, path: Destination = None, *, most: int = 20, **lo
             "top", functions=(lambda x: np.divide(x, scale), lambda x: np.multiply(x, scale))
         )
         top.set_xlabel("Impact on the signal strength", size=1.1 * size)
+        top.xaxis.set_major_formatter(lambda value, _: Formatter.fix_minus(f"{value:g}"))
         top.tick_params(labelsize=1.1 * size)
         top.xaxis.set_major_locator(MaxNLocator(6, symmetric=True, steps=[1, 2, 5, 10]))
         axes.legend(
@@ -76,12 +78,13 @@ def pulls(summary: FitSummary, path: Destination = None, *, most: int = 20, **lo
             list(entries),
             loc="upper right",
             bbox_to_anchor=(1, 0),
+            bbox_transform=offset_copy(axes.transAxes, axes.figure.figure, y=-3.6 * size, units="points"),
             borderaxespad=0,
             borderpad=0,
             ncols=2,
             frameon=False,
             fontsize=0.9 * size,
-        ).set_bbox_to_anchor((1, 0), _below(axes, 3.6 * size))
+        )
     return axes
 
 
@@ -104,7 +107,7 @@ def yields(summary: FitSummary, path: Destination = None, **look: Unpack[Look]) 
     named = len(bins) <= _MOST_BIN_NAMES
     with canvas(path, look, (min(max(1.0, len(bins) / 25), 1.6), 1.25)) as axes:
         entries = {"Data": _data(axes, counts, bars)}
-        entries["Background"] = axes.stairs(background, edges, fill=True, color=BLUE, zorder=0.3)
+        entries["Background"] = axes.stairs(background, edges, fill=True, color=_PALE_BLUE, zorder=0.3)
         entries["Fitted signal"] = axes.stairs(
             total, edges, baseline=background, fill=True, color=YELLOW, zorder=0.4
         )
@@ -138,12 +141,6 @@ def yields(summary: FitSummary, path: Destination = None, **look: Unpack[Look]) 
     return axes
 
 
-def _below(axes: Axes, points: float) -> Any:
-    from matplotlib.transforms import ScaledTranslation
-
-    return axes.transAxes + ScaledTranslation(0, -points / 72, axes.figure.dpi_scale_trans)
-
-
 def _data(axes: Axes, values: Floats, bars: Floats) -> Any:
     width = line_width() * (1 if len(values) <= _MOST_BIN_NAMES else 0.5)
     places = np.arange(1, len(values) + 1)
@@ -159,7 +156,9 @@ def _hatched(axes: Axes, edges: Floats, centre: Floats, spread: Floats) -> Any:
 def _ratio_panel(
     axes: Axes, edges: Floats, counts: Floats, bars: Floats, total: Floats, spread: Floats
 ) -> Axes:
-    panel = axes.inset_axes((0, -0.36, 1, 0.32), sharex=axes)
+    places = axes.figure.add_gridspec(2, height_ratios=(3, 1), hspace=0)
+    axes.set_subplotspec(places[0])
+    panel = axes.figure.add_subplot(places[1], sharex=axes)
     axes.tick_params(labelbottom=False)
     total = np.where(total > 0, total, np.nan)
     _hatched(panel, edges, np.ones(len(total)), np.nan_to_num(spread / total))

@@ -20,7 +20,7 @@ from refprior.paper.plots.style import (
     number_short_logarithms,
 )
 from refprior.scans.results import Scan, column_of
-from refprior.scans.slices import Slice, describe, slice_of
+from refprior.scans.slices import Slice, slice_of
 
 _GREEN, _YELLOW = "#00cc00", "#ffdf00"
 # CMS asks for bands that colour-blind readers can tell apart.
@@ -71,7 +71,7 @@ def limits(
             entries["Nominal signal"] = axes.axhline(1, color=RED, lw=0.8 * line_width(), zorder=2.2)
             shown.append(np.ones(1))
         values = np.concatenate([np.ravel(part) for part in shown])
-        _name_x(axes, line)
+        _name_x(axes, scan, line)
         name_axis(axes.yaxis, wording.limit_title(scan), logarithmic=True)
         low, high = np.nanmin(values), np.nanmax(values)
         margin = max((high / low) ** 0.06, 1.15)
@@ -95,20 +95,18 @@ def draw_significance(axes: Axes, scan: Scan, line: Slice, observed: Floats, tit
     low, high = np.nanmin(values), np.nanmax(values)
     for level in range(min(int(high), 5) + 1):
         axes.axhline(level, color=GREY, lw=0.4 * line_width(), ls=":" if level else "-", zorder=1)
-    _name_x(axes, line)
+    _name_x(axes, scan, line)
     name_axis(axes.yaxis, title)
     axes.set_ylim(low - 0.06 * (high - low), high + 0.04 * (high - low))
-    add_legend(
-        axes, entries, "; ".join(filter(None, [describe(line.where), wording.global_significance(scan)]))
-    )
+    add_legend(axes, entries, wording.on_slice(line, wording.global_significance(scan)))
 
 
 def _finite(values: Floats) -> Floats:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _name_x(axes: Axes, line: Slice) -> None:
-    name_axis(axes.xaxis, wording.axis_title(line.axes[0]), line.logarithmic[0])
+def _name_x(axes: Axes, scan: Scan, line: Slice) -> None:
+    name_axis(axes.xaxis, wording.axis_title(scan, line.axes[0]), line.logarithmic[0])
     axes.set_xlim(line.coordinates[0, 0], line.coordinates[-1, 0])
     number_short_logarithms(axes.xaxis)
 

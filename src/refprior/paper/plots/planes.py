@@ -30,7 +30,7 @@ from refprior.paper.plots.style import (
 from refprior.scans.contours import Mesh, mesh_of
 from refprior.scans.exclusion import log_ratios
 from refprior.scans.results import Scan, column_of
-from refprior.scans.slices import Slice, describe, slice_of
+from refprior.scans.slices import Slice, slice_of
 
 _BAND, _EXPECTED = "#ffe45c", "#1a2a6c"
 _SHADES = 48
@@ -64,7 +64,7 @@ def contours(
         raise InputError("none of these points has a limit to draw")
     mesh, main = mesh_of(plane), "observed" if "observed" in curves else "expected"
     with canvas(path, look, (1.12 if colour else 1.0, 1.0)) as axes:
-        _name_axes(axes, plane)
+        _name_axes(axes, scan, plane)
         width, entries = line_width(), Entries()
 
         def line(*names: str, **style: Any) -> Line2D:
@@ -100,7 +100,7 @@ def contours(
 def draw_significance(axes: Axes, scan: Scan, plane: Slice, values: Floats, title: str) -> None:
     """The local significance as a colour map, with a line at each whole σ."""
     mesh = mesh_of(plane)
-    _name_axes(axes, plane)
+    _name_axes(axes, scan, plane)
     top = max(np.ceil(np.nanmax(np.abs(values))), 2.0)
     low = min(np.floor(np.nanmin(values)), 0.0)
     colours = mpl.colormaps["RdBu_r"](0.5 + 0.42 * np.linspace(low, top, 256) / top)
@@ -115,21 +115,21 @@ def draw_significance(axes: Axes, scan: Scan, plane: Slice, values: Floats, titl
         "ms": 7 * line_width(),
         "mec": "black",
         "mfc": _BAND,
-        "clip_on": False,
         "zorder": 3,
     }
     (entries[f"Largest, {np.nanmax(values):.1f}σ"],) = axes.plot(*peak, "*", **star)
-    add_legend(
-        axes, entries, "; ".join(filter(None, [describe(plane.where), wording.global_significance(scan)]))
-    )
+    add_legend(axes, entries, wording.on_slice(plane, wording.global_significance(scan)))
     number_short_logarithms(axes.yaxis)
 
 
-def _name_axes(axes: Axes, plane: Slice) -> None:
+def _name_axes(axes: Axes, scan: Scan, plane: Slice) -> None:
     for axis, label, logarithmic in zip((axes.xaxis, axes.yaxis), plane.axes, plane.logarithmic, strict=True):
-        name_axis(axis, wording.axis_title(label), logarithmic)
+        name_axis(axis, wording.axis_title(scan, label), logarithmic)
     low, high = plane.positions.min(axis=0), plane.positions.max(axis=0)
-    start, end = plane.coordinates_at(np.array([low, high + 0.025 * (high - low)]))
+    margin = 0.025 * (high - low)
+    start, end = plane.coordinates_at(np.array([low - margin, high + margin]))
+    # A mass's axis doesn't go below zero.
+    start = np.maximum(start, np.minimum(plane.coordinates.min(axis=0), 0))
     axes.set(xlim=(start[0], end[0]), ylim=(start[1], end[1]))
     number_short_logarithms(axes.xaxis)
 
@@ -142,7 +142,7 @@ def _line(axes: Axes, pieces: Sequence[Floats], **style: Any) -> Line2D:
 
 def _marks(axes: Axes, plane: Slice, groups: Mapping[str, Any], missing: Any) -> Entries:
     size = min(2.0, 30 / len(missing) ** 0.5) * line_width()
-    style: dict[str, Any] = {"color": "0.25", "mew": 0.2 * size, "clip_on": False, "zorder": 2.05}
+    style: dict[str, Any] = {"color": "0.25", "mew": 0.2 * size, "zorder": 2.05}
     entries = {
         text: axes.plot(*plane.coordinates[chosen].T, "o", ms=size, mfc=fill, **style)[0]
         for (text, chosen), fill in zip(groups.items(), ("0.25", "white"), strict=False)

@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.font_manager import FontProperties, fontManager
 from matplotlib.ticker import AutoMinorLocator, FuncFormatter, LogLocator, NullFormatter
 
-from refprior.display.plots import Destination, new_figure, plain, save
+from refprior.display.plots import Destination, new_figure, plain, save, styled
 from refprior.errors import InputError
 
 Style: TypeAlias = str | Mapping[str, Any] | None
@@ -40,6 +40,8 @@ _HOUSE = {
         for axis in "xy"
         for key, value in (("minor.visible", 1), ("minor.size", 3.5))
     },
+    "xtick.major.pad": 6,
+    "ytick.major.pad": 5,
     "xtick.top": True,
     "ytick.right": True,
 }
@@ -96,7 +98,7 @@ def check_look(**look: Unpack[Look]) -> None:
     """Refuse an unknown keyword or style, or a text that can't be typeset."""
     if unknown := look.keys() - Look.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    with mpl.rc_context(settings_of(look.get("style"))):  # type: ignore[arg-type]
+    with styled(settings_of(look.get("style"))):
         for key in ("xlabel", "ylabel", "experiment", "caption"):
             _check_latex(key, str(look.get(key) or ""))
 
@@ -110,7 +112,7 @@ def canvas(path: Destination, look: Look, shape: tuple[float, float] = (1.0, 1.0
     check_look(**look)
     axes, style = look.get("ax"), look.get("style")
     settings = {} if axes is not None and style is None else settings_of(style)
-    with mpl.rc_context(settings):  # type: ignore[arg-type]
+    with styled(settings):
         # Matplotlib would look a generic family up only when the style no longer holds.
         settings["font.family"] = mpl.rcParams["font.family"] = _installed_fonts()
         if axes is None:
@@ -209,15 +211,18 @@ def _restyle(axes: Axes) -> None:
 
 
 def _write_texts(axes: Axes, look: Look) -> None:
-    # A panel that shares the x axis carries its label.
-    lowest = next((a for a in axes.child_axes if a.get_shared_x_axes().joined(a, axes)), axes)  # type: ignore[attr-defined]
+    # In a figure of ours, a panel below may carry the x axis.
+    panels = [axes] if look.get("ax") else axes.figure.axes
+    lowest = next(panel for panel in panels[::-1] if panel in axes.get_shared_x_axes().get_siblings(axes))
     for axis, text in ((lowest.xaxis, look.get("xlabel")), (axes.yaxis, look.get("ylabel"))):
         if text is not None:
             axis.set_label_text(text, parse_math=True, usetex=mpl.rcParams["text.usetex"])
     size = 1.1 * font_size()
     above: dict[str, Any] = {"textcoords": "offset points", "va": "baseline"}
-    # Axes with a second scale on top have their texts above that.
-    lift = 0.5 * size + 3.2 * size * any(a.xaxis.get_label_position() == "top" for a in axes.child_axes)  # type: ignore[attr-defined]
+    # They go over a second scale or a legend that stands on the frame.
+    boxes = [part.get_tightbbox() for part in (*axes.child_axes, axes.get_legend()) if part]
+    rise = max([0.0, *(box.y1 - axes.bbox.y1 for box in boxes if box)])
+    lift = 0.5 * size + 72 * rise / axes.figure.dpi
     if experiment := look.get("experiment"):
         name, _, status = experiment.partition(" ")
         slanted = name == "ATLAS"

@@ -3,13 +3,13 @@
 from refprior.display.numbers import format_credibility, format_number
 from refprior.inference.posteriors import PRIOR_TITLES
 from refprior.scans.results import Scan
-from refprior.scans.slices import Slice, describe, split_unit
+from refprior.scans.slices import Slice, describe, split_unit, terms_of
 
 
-def axis_title(label: str) -> str:
-    """A coordinate with its unit in brackets, and a true minus sign in a difference."""
-    name, unit = split_unit(label)
-    return f"{name} [{unit}]" if unit and "[" not in name else label
+def axis_title(scan: Scan, axis: str) -> str:
+    """A coordinate, or a difference of two, with its unit in brackets."""
+    names, units = zip(*map(split_unit, terms_of(axis, scan.labels)), strict=True)
+    return " − ".join(names) + f" [{units[0]}]" * bool(units[0])
 
 
 def limit_title(scan: Scan) -> str:
@@ -21,8 +21,18 @@ def limit_title(scan: Scan) -> str:
 
 def legend_title(scan: Scan, part: Slice) -> str:
     """The kind of limit, its prior and the slice."""
-    method = f"{format_credibility(scan.settings['credibility'])} credibility, {PRIOR_TITLES[scan.settings['prior']]}"
-    return "; ".join(filter(None, [describe(part.where), method]))
+    credibility, prior = (
+        format_credibility(scan.settings["credibility"]),
+        PRIOR_TITLES[scan.settings["prior"]],
+    )
+    return on_slice(part, f"{credibility} credibility, {prior}")
+
+
+def on_slice(part: Slice, text: str) -> str:
+    """The text, after the coordinates that are fixed."""
+    return (
+        "; ".join(filter(None, [describe(part.where), text[:1].lower() + text[1:]])) if part.where else text
+    )
 
 
 def global_significance(scan: Scan) -> str:
