@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.io.quantities import Reading, parse_amount, parse_quantity
+from refprior.io.quantities import Reading, parse_amount, parse_quantity, stacked
 from refprior.io.tables import Table, Yields, assemble
 
 
@@ -27,11 +27,11 @@ def table_from_options(
         name = name.strip() or ("background" if len(background) == 1 else f"background {number}")
         if name in backgrounds:
             raise InputError(f"--background {name} is given twice; give each component its own name")
-        backgrounds[name] = _yields(values, f"--background {name}" if "=" in text else "--background")
+        backgrounds[name] = _bins(values, f"--background {name}" if "=" in text else "--background")
     counts = (
         np.array([parse_amount(*cell) for cell in _bins(observed[0], "--observed")]) if observed else None
     )
-    signals = _yields(signal[0], "--signal") if signal else None
+    signals = _bins(signal[0], "--signal") if signal else None
 
     sizes = [] if counts is None else [("--observed", len(counts))]
     sizes += [("--background", len(yields)) for yields in backgrounds.values()]
@@ -49,11 +49,14 @@ def table_from_options(
     notes = [f"The background is the sum of {', '.join(backgrounds)}."] if len(backgrounds) > 1 else []
     if counts is not None and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", observed[0].strip()):
         notes.append(f"Commas separate bins, so -n {observed[0]} is read as {bins} counts, not as one.")
-    return assemble("the input", None, places, counts, signals, backgrounds, estimate, notes)
+    yields = {name: _yields(cells) for name, cells in backgrounds.items()}
+    return assemble(
+        "the input", None, places, counts, _yields(signals) if signals else None, yields, estimate, notes
+    )
 
 
-def _yields(text: str, option: str) -> Yields:
-    return [(parse_quantity(cell, place), place) for cell, place in _bins(text, option)]
+def _yields(cells: Sequence[tuple[str, str]]) -> Yields:
+    return Yields(stacked([parse_quantity(*cell) for cell in cells]), lambda row: cells[row][1])
 
 
 def _bins(text: str, option: str) -> list[tuple[str, str]]:

@@ -3,45 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from refprior.errors import InputError
-from refprior.io.files import PathLike
+from refprior.io.cells import parse_number, plain_text
 from refprior.io.prior_text import nuisance_prior
-from refprior.io.quantities import parse_amount
-from refprior.io.sheets import column_key, parse_number, plain_text
-from refprior.io.tables import Table
 from refprior.models.combination import as_spec
 from refprior.models.correlated import Systematic, with_systematics
 from refprior.models.counting import CountingModel
-from refprior.models.simplified import simplified_likelihood
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.names import fitting
-from refprior.numerics.arrays import Floats
-
-
-def with_covariance(model: CountingModel, tables: Sequence[Table], path: PathLike) -> TemplateModel:
-    """The simplified likelihood of one table and the covariance matrix of its backgrounds."""
-    from refprior.io.simplified import read_covariance
-
-    if len(tables) > 1 or len(model.backgrounds) > 1:
-        raise InputError("--covariance needs exactly one table, with the whole background in one column")
-    matrix, (table,), (background,) = (
-        read_covariance(path, tables[0].labels),
-        tables,
-        model.backgrounds.values(),
-    )
-    try:
-        return simplified_likelihood(
-            model.signal,
-            background.mean,
-            matrix,
-            table.third_moments,
-            model.labels,
-            background_errors=background.sd,
-        )
-    except InputError as error:
-        raise InputError(f"{path} with {table.source}: {error}") from None
 
 
 def with_common_errors(model: CountingModel | TemplateModel, systematics: Mapping[str, Any]) -> TemplateModel:
@@ -116,29 +85,6 @@ def _parameters(
             )
         changed.update(names)
     return changed
-
-
-def ensemble_counts(model: TemplateModel, source: str, columns: Mapping[str, Sequence[Any]]) -> Floats:
-    """The counts that go with sampled predictions, in the order of their bins."""
-    by_key = {column_key(name): cells for name, cells in columns.items()}
-    if "observed" not in by_key or by_key.keys() - {"observed", "region"}:
-        raise InputError(
-            f"{source}: --predictions gives the yields, so give only the columns observed and region"
-        )
-    counts = [
-        parse_amount(cell, f"{source}, row {row}") for row, cell in enumerate(by_key["observed"], start=1)
-    ]
-    if "region" in by_key:
-        given, bins = (
-            [column_key(str(cell)) for cell in by_key["region"]],
-            model.spec.channels[0].labels or (),
-        )
-        if sorted(given) != sorted(map(column_key, bins)):
-            raise InputError(
-                f"{source}: the regions must be the predictions' bins: {', '.join(bins) or 'unnamed'}"
-            )
-        counts = [counts[given.index(column_key(name))] for name in bins]
-    return model.validate(np.array(counts))
 
 
 def _systematic(name: str, sizes: Any) -> Systematic:

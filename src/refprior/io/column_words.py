@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from refprior.io.sheets import column_key
+from refprior.io.cells import column_key
 
 STEMS = dict.fromkeys(("background", "backgrounds", "bkg", "bkgd", "bg"), "background") | {"signal": "signal"}
 FILLERS = {"value", "yield", "events", "expected"}
@@ -25,7 +25,7 @@ _YIELD = "n?(?:s|sig|sgn|signal|b|bg|bkgd?|bckg|back|background|sm|exp|expected|
 _SPREAD = "|".join(sorted({*SPREADS, "sigma", "sd", "std", "sig", "u", "s", "up", "down", "dn"}))
 # Such as dB, σ_bkg, sigmaS or b_rel; sig, ns and s may be the signal itself.
 _SHORTHAND = re.compile(
-    rf"(?:{_SPREAD})+{_YIELD}|{_YIELD}(?:{_SPREAD})+|n?(?:s|sig)|"
+    rf"(?:{_SPREAD}){{1,3}}{_YIELD}|{_YIELD}(?:{_SPREAD}){{1,3}}|n?(?:s|sig)|"
     r"sigma|delta|δ|σ|variance|rms|(?:standard)?deviation|up|down|dn|plus|minus|plusminus|\+|pm|%|"
     r"cov|covariance|covariancematrix|correlations?|"
 )
@@ -59,7 +59,7 @@ def doubt(key: str, keys: Collection[str], chosen: Collection[str], other_signal
     joined = "".join(words)
     for own in chosen:
         before, found, after = joined.partition(own.replace("_", ""))
-        if found and re.fullmatch(rf"({_SPREAD})+", before + after):
+        if found and re.fullmatch(rf"({_SPREAD}){{1,3}}", before + after):
             return "may be the error of the chosen yield"
     subject = "_".join(word for word in words if not resembles_error(word) and word not in ERROR_WORDS)
     if subject != key and subject in keys and (other_signal or not _closest(subject, STEMS, 0.75)):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from refprior.errors import InputError
 from refprior.io import column_words as vocabulary
+from refprior.io.cells import column_key, find_column
 from refprior.io.column_words import ERROR, ERROR_WORDS, FILLERS, KINDS, PERCENT, SIDES, STEMS
-from refprior.io.sheets import column_key, find_column
 
 # In order of preference.
 OBSERVED = ("observed", "observed_events", "n_observed", "obs", "n_obs", "nobs", "data", "n")
@@ -120,7 +120,7 @@ def _keyed(names: Sequence[str], uses: Mapping[str, str], source: str) -> dict[s
         if by_key.setdefault(column_key(name), name) != name:
             raise InputError(f"{source}: the column {name!r} is given twice; keep one")
     chosen = {use: names[find_column(names, name, source)] for use, name in uses.items()}
-    errors, replaced = vocabulary.error_columns(names), set()
+    errors, replaced = vocabulary.error_columns(names), set[str]()
     for use, name in list(chosen.items()):
         if not _USE.fullmatch(use):
             raise InputError(
@@ -137,7 +137,7 @@ def _keyed(names: Sequence[str], uses: Mapping[str, str], source: str) -> dict[s
         elif others and not own:
             raise InputError(
                 f"{source}: {name} has no error column, and {min(others)} is the error of {by_key[use]}. "
-                f"Take it with --column {f'{use}_error={min(others)}'!r}, or leave it out with --ignore-column"
+                f"Take it with --column {f'{use}_error={min(others)}'!r}, or give --ignore-column"
             )
         else:
             chosen |= {f"{use}_{words}": column for column, words in own.items()}

@@ -20,13 +20,20 @@ MOST_MARKUP_BYTES = 64 * 2**20
 MOST_DEPTH = 64
 MOST_ALIASED_VALUES = 1_000_000
 
+ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip")
+
 _TOO_DEEP = f"values are nested more than {MOST_DEPTH} deep; no supported format needs that"
-_JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[][{}]|NaN|Infinity')
+_JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+"?)(\s*:)?|[][{}]|NaN|Infinity')
 _LONG_TOML_KEY = (
     rf"""(?m)(^|[\[{{,])([ \t]*+([\w-]++|"(\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+\.){{{MOST_DEPTH}}}"""
 )
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _DEPTH_STEP = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
+
+
+def is_present(path: PathLike) -> bool:
+    """Whether anything has this path; `Path.exists` raises for text that is too long to be one."""
+    return os.path.exists(path)  # noqa: PTH110
 
 
 def read_bytes(path: PathLike, limit: int = MOST_BYTES) -> bytes:
@@ -38,8 +45,9 @@ def read_bytes(path: PathLike, limit: int = MOST_BYTES) -> bytes:
             content = b"" if size > limit else file.read(size or limit + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from None
-    if max(size, len(content)) > limit:
-        raise InputError(f"{path}: the file is larger than {limit / 2**20:g} MiB, the limit for its kind")
+    except ValueError:
+        raise InputError(f"{str(path)!r} is no possible path; check it") from None
+    _check_size(max(size, len(content)), limit, path)
     return content
 
 
@@ -87,36 +95,32 @@ def parse_json(text: str | bytes, source: PathLike) -> Any:
         raise InputError(f"{source}: not valid JSON ({error})") from None
 
 
-def read_yaml(path: PathLike) -> Any:
-    """The value in a YAML file of one document."""
-    documents = read_yaml_documents(path)
-    if len(documents) != 1:
-        raise InputError(f"{path}: the file holds {len(documents)} YAML documents; give exactly one")
-    return documents[0]
-
-
 def read_yaml_documents(path: PathLike) -> list[Any]:
-    """The documents of a YAML file, without the empty ones."""
-    return parse_yaml_documents(read_text(path, MOST_MARKUP_BYTES), path)
+    """The documents of a YAML file."""
+    return parse_yaml_documents(read_bytes(path, MOST_MARKUP_BYTES), path)
 
 
-def parse_yaml_documents(text: str | bytes, source: PathLike) -> list[Any]:
-    """Plain YAML values, typed as in YAML 1.2: ``1e3`` is a number, while ``no`` and dates are text."""
+def parse_yaml_documents(content: bytes, source: PathLike) -> list[Any]:
+    """Plain YAML values, typed as in YAML 1.2: ``1e3`` is a number, while ``no`` and dates are text.
+
+    Empty documents are dropped. NaN is left to the caller: HEPData's tables may hold some that are not used.
+    """
     import yaml
 
-    if isinstance(text, bytes):
-        text = decode(text, source)
+    _check_size(len(content), MOST_MARKUP_BYTES, source)
+    text = decode(content, source)
     try:
         _check_yaml_events(yaml.parse(text, _yaml_loader()), source)
         return [document for document in yaml.load_all(text, _yaml_loader()) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(
-            f"{source}, line {line}: not plain YAML ({error.problem}); indent with spaces, and quote text"
+            f"{source}, line {line}: not plain YAML ({error.problem}); use ordinary spaces, not tabs or "
+            "non-breaking ones, and quote text"
         ) from None
     except InputError:
         raise
-    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:
         raise InputError(f"{source}: not plain YAML ({' '.join(str(error).split())})") from None
 
 
@@ -138,8 +142,16 @@ def read_toml(path: PathLike) -> dict[str, Any]:
     return document
 
 
+def _check_size(size: int, limit: int, source: PathLike) -> None:
+    if size > limit:
+        raise InputError(f"{source}: the file is larger than {limit / 2**20:g} MiB, the limit for its kind")
+
+
 def _not_text(source: PathLike, line: int) -> InputError:
-    return InputError(f"{source}, line {line}: not UTF-8 text; save the file as plain text in UTF-8")
+    return InputError(
+        f"{source}, line {line}: not UTF-8 text; save the file as plain text in UTF-8. "
+        'In Excel choose "CSV UTF-8": its "CSV" and "Unicode Text" use other encodings'
+    )
 
 
 def _repeated(key: object) -> str:
@@ -189,7 +201,7 @@ def _yaml_loader() -> Any:
         "null": r"~|null|Null|NULL|",
         "bool": r"true|True|TRUE|false|False|FALSE",
         "int": r"[-+]?(0|[1-9][0-9]*)",
-        "float": r"[-+]?(([0-9]*\.[0-9]+|[0-9]+\.)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+|\.(inf|Inf|INF))",
+        "float": r"[-+]?(([0-9]*\.[0-9]+|[0-9]+\.)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+|\.(?i:inf|nan))",
         "merge": r"<<",
     }.items():
         loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(rf"(?:{pattern})\Z"), None)
@@ -197,7 +209,7 @@ def _yaml_loader() -> Any:
 
 
 def _check_yaml_events(events: Iterable[Any], source: PathLike) -> None:
-    """Refuse deep nesting, runaway aliases, repeated keys and NaN before anything is built."""
+    """Refuse deep nesting, runaway aliases and repeated keys before anything is built."""
     import yaml
 
     values = aliased = 0
@@ -214,10 +226,8 @@ def _check_yaml_events(events: Iterable[Any], source: PathLike) -> None:
         values += 1
         keys = next(stack[-1][2]) if stack else None
         if isinstance(event, yaml.ScalarEvent):
-            if event.value.lower() == ".nan":
-                fault = f"{event.value} is not allowed; give a finite number"
             if keys is not None:
-                fault = _repeated(event.value) if event.value in keys else fault
+                fault = _repeated(event.value) if event.value in keys else ""
                 keys.add(event.value)
             sizes[event.anchor] = 1
         elif isinstance(event, yaml.AliasEvent):

@@ -1,13 +1,18 @@
 """The cells of a table by column, whichever format and layout the file has."""
 
+import numbers
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from refprior.errors import InputError
+from refprior.io.cells import DecimalMark, column_key
 from refprior.io.columns import HEADER_NAMES, OBSERVED, REGION
-from refprior.io.sheets import DecimalMark, Sheet, column_key
+from refprior.io.sheets import MOST_CELLS, Sheet
+
+_ROW_KEYS = {*OBSERVED, *HEADER_NAMES}
 
 
 @dataclass(frozen=True)
@@ -31,17 +36,19 @@ class Grid:
 
     def without(self, ignored: Collection[str]) -> "Grid":
         """The same without some columns."""
-        dropped = set(map(column_key, ignored))
+        dropped = {column_key(str(name)) for name in ignored}
         return replace(self, columns={n: c for n, c in self.columns.items() if column_key(n) not in dropped})
 
 
 def grid_of_sheet(sheet: Sheet) -> Grid:
     """The cells of a delimited file."""
     names = [name or f"column {number}" for number, name in enumerate(sheet.header, start=1)]
-    if repeated := [name for number, name in enumerate(names) if name in names[:number]]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{sheet.source}: the column {repeated[0]!r} is given twice; keep one")
-    columns = {name: [row[column] for row in sheet.rows] for column, name in enumerate(names)}
-    return Grid(sheet.source, columns, [f"line {line}" for line in sheet.lines], sheet.decimal_mark)
+    rows = [f"line {line}" for line in sheet.lines]
+    return Grid(
+        sheet.source, {name: sheet.cells(i) for i, name in enumerate(names)}, rows, sheet.decimal_mark
+    )
 
 
 def grid_of_document(document: Any, source: str) -> Grid:
@@ -52,7 +59,7 @@ def grid_of_document(document: Any, source: str) -> Grid:
         holders = holders or [key for key, value in document.items() if _is_row(value)]
         if len(holders) > 1 and not all(_is_row(document[key]) for key in holders):
             raise InputError(f"{source}: {' and '.join(map(str, holders))} both hold rows; keep one table")
-        if any(column_key(key) in OBSERVED[:-2] for key in document):
+        if any(column_key(str(key)) in OBSERVED[:-2] for key in document):
             holders = [key for key in holders if isinstance(document[key], list)]
         beside = {key: value for key, value in document.items() if key not in holders}
         if not holders:
@@ -68,13 +75,20 @@ def grid_of_document(document: Any, source: str) -> Grid:
     # What stands beside the rows holds for all of them.
     flat = [_flat([*row.items(), *_unlabelled(beside)], source) for row in rows]
     names = {column_key(name): name for row in flat for name in row}
+    if len(names) * len(flat) > MOST_CELLS:
+        raise InputError(f"{source}: the table has over {MOST_CELLS:,} cells; give every row the same keys")
     keyed = [{column_key(name): cell for name, cell in row.items()} for row in flat]
     columns = {name: [row.get(key) for row in keyed] for key, name in names.items()}
     return Grid(source, columns, [f"row {number}" for number in range(1, len(rows) + 1)])
 
 
+def _is_mapping(value: Any) -> bool:
+    # The abstract class is slow to ask, and most values are cells.
+    return not isinstance(value, (float, int, str)) and isinstance(value, Mapping)
+
+
 def _is_row(value: Any) -> bool:
-    return isinstance(value, Mapping) and any(column_key(key) in (*OBSERVED, *HEADER_NAMES) for key in value)
+    return isinstance(value, Mapping) and any(column_key(str(key)) in _ROW_KEYS for key in value)
 
 
 def _rows(value: Any) -> list[Mapping[Any, Any]] | None:
@@ -88,7 +102,7 @@ def _rows(value: Any) -> list[Mapping[Any, Any]] | None:
 
 
 def _unlabelled(beside: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
-    return [(key, value) for key, value in beside.items() if column_key(key) not in REGION]
+    return [(key, value) for key, value in beside.items() if column_key(str(key)) not in REGION]
 
 
 def _flat(items: Any, source: str, prefix: str = "") -> dict[str, Any]:
@@ -96,7 +110,7 @@ def _flat(items: Any, source: str, prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     keys = set()
     for key, value in items.items() if isinstance(items, Mapping) else items:
-        inner = _flat(value, source, f"{prefix}{key}_") if isinstance(value, Mapping) else None
+        inner = _flat(value, source, f"{prefix}{key}_") if _is_mapping(value) else None
         for name, cell in (inner or {f"{prefix}{key}": value}).items():
             if column_key(name) in keys:
                 raise InputError(f"{source}: the column {name!r} is given twice; keep one")
@@ -106,7 +120,8 @@ def _flat(items: Any, source: str, prefix: str = "") -> dict[str, Any]:
 
 
 def _from_columns(flat: dict[str, Any], source: str) -> Grid:
-    lists = {name: cells for name, cells in flat.items() if isinstance(cells, list)}
+    flat = {name: cells.tolist() if hasattr(cells, "tolist") else cells for name, cells in flat.items()}
+    lists = {name: cells for name, cells in flat.items() if isinstance(cells, list | tuple)}
     # A list of words that labels nothing, such as the authors, is no column.
     sized = [
         name for name in lists if column_key(name) in REGION or any(map(_starts_like_number, lists[name]))
@@ -129,6 +144,6 @@ def _from_columns(flat: dict[str, Any], source: str) -> Grid:
 def _starts_like_number(cell: Any) -> bool:
     if isinstance(cell, str):
         return re.match(r"[\s$+−±./<~≈(\[-]*(\\pm\s*)?\d", cell) is not None
-    if isinstance(cell, list):
+    if isinstance(cell, list | tuple):
         return any(map(_starts_like_number, cell))
-    return isinstance(cell, int | float) and not isinstance(cell, bool)
+    return isinstance(cell, numbers.Real) and not isinstance(cell, bool)

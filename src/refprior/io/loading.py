@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.io.cells import column_key
 from refprior.io.files import PathLike
 from refprior.io.quantities import Reading
-from refprior.io.sheets import column_key
 from refprior.io.sources import Kind, Source, identify
 from refprior.io.tables import Table, joint_model, table_of
 from refprior.models.counting import CountingModel
@@ -137,11 +137,19 @@ def load(*sources: Any, **options: Any) -> tuple[Model, Any]:
     model, observed
         ``observed`` is None if the input holds no data.
     """
-    if unknown := [name for name in options if name not in _USES]:
-        raise InputError(f"load has no option {unknown[0]!r}; its options are {', '.join(_USES)}")
-    flat = [item for source in sources for item in (source if _is_path_list(source) else [source])]
-    loaded = read(flat, LoadOptions(**options))
-    return loaded.model, loaded.observed
+    return read(flattened(sources), load_options(options))[:2]
+
+
+def load_options(keywords: Mapping[str, Any]) -> LoadOptions:
+    """A user's keywords for reading files."""
+    if unknown := [name for name in keywords if name not in _USES]:
+        raise InputError(f"there is no option {unknown[0]!r}; those for reading are {', '.join(_USES)}")
+    return LoadOptions(**keywords)
+
+
+def flattened(sources: Sequence[Any]) -> list[Any]:
+    """The sources, with each list of paths among them taken apart."""
+    return [item for source in sources for item in (source if _is_path_list(source) else [source])]
 
 
 def read(given: Sequence[Any], options: LoadOptions) -> Loaded:
@@ -174,13 +182,13 @@ def read(given: Sequence[Any], options: LoadOptions) -> Loaded:
     return Loaded(model, observed, list(dict.fromkeys(notes)))
 
 
-def read_tables(given: Sequence[Any], options: LoadOptions) -> list[Table]:
-    """Tables whose rows are to be analysed one by one."""
+def read_tables(given: Sequence[Any], options: LoadOptions, use: str = "--each") -> list[Table]:
+    """Tables whose rows are to be analysed one by one. ``use`` names that analysis in messages."""
     sources = _identified(given, options)
     for source in sources:
         if source.kind != "table":
-            raise InputError(f"--each takes the rows of a table, but {source.name} is none")
-    options.allow("--each", "estimate", "columns", "ignore_columns")
+            raise InputError(f"{use} takes the rows of a table, but {source.name} is none")
+    options.allow(use, "estimate", "columns", "ignore_columns")
     return _tables(sources, options)
 
 
@@ -207,10 +215,10 @@ def _yield_names(tables: Sequence[Table]) -> set[str]:
 def _identified(given: Sequence[Any], options: LoadOptions) -> list[Source]:
     if not given:
         raise InputError("nothing to load; give at least one file")
+    sources = [identify(item) for item in given]
     paths = [Path(item).resolve() for item in given if isinstance(item, str | os.PathLike)]
     if repeated := [path for number, path in enumerate(paths) if path in paths[:number]]:
         raise InputError(f"{repeated[0].name} is given twice, which would count its events twice")
-    sources = [identify(item) for item in given]
     options.check(sources)
     return sources
 
@@ -220,7 +228,7 @@ def _tables(sources: Sequence[Source], options: LoadOptions) -> list[Table]:
     if sources and not grids and (options.columns or options.ignore_columns):
         raise InputError("--column and --ignore-column apply to a table in a file; leave them out")
     ignored, names = as_list(options.ignore_columns), {column_key(n) for grid in grids for n in grid.columns}
-    if absent := [name for name in ignored if column_key(name) not in names]:
+    if absent := [name for name in ignored if column_key(str(name)) not in names]:
         raise InputError(f"{sources[0].name}: no column is named {absent[0]!r}, so it cannot be left out")
     correlated = options.covariance is not None
     if correlated and options.estimate == "mode":
@@ -245,7 +253,7 @@ def _counting(tables: Sequence[Table], options: LoadOptions) -> Measurement:
     observed = counting.validate(np.concatenate(counts)) if counts else None
     model: Any = counting
     if options.covariance is not None:
-        from refprior.io.adjustments import with_covariance
+        from refprior.io.simplified import with_covariance
 
         model = with_covariance(counting, tables, options.covariance)
     elif options.control_channels:
@@ -256,8 +264,7 @@ def _counting(tables: Sequence[Table], options: LoadOptions) -> Measurement:
 
 
 def _ensemble(path: PathLike, given: Sequence[Any], options: LoadOptions) -> Loaded:
-    from refprior.io.adjustments import ensemble_counts
-    from refprior.io.simplified import read_ensemble
+    from refprior.io.ensembles import ensemble_counts, read_ensemble
 
     options.allow("--predictions", "predictions", "systematics", "freeze", "priors")
     sources = [identify(item) for item in given]
@@ -266,7 +273,7 @@ def _ensemble(path: PathLike, given: Sequence[Any], options: LoadOptions) -> Loa
             "--predictions gives the whole model; give with it only the counts, by -n or in one table"
         )
     model = read_ensemble(path)
-    observed = ensemble_counts(model, sources[0].name, sources[0].content.columns) if sources else None
+    observed = ensemble_counts(model, sources[0].content) if sources else None
     return Loaded(adjusted(_with_common_errors(model, options), options), observed, ())
 
 

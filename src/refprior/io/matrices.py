@@ -1,12 +1,16 @@
 """A matrix over bins, from the layouts in which covariances are published."""
 
+import functools
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.io.sheets import Sheet, parse_number, plain_text
+from refprior.io.cells import DecimalMark, column_key, is_number, parse_numbers, plain_text
+from refprior.io.files import PathLike
+from refprior.io.sheets import Record, read_records
 from refprior.numerics.arrays import Floats
 
 MOST_BINS = 5000
@@ -21,32 +25,32 @@ class Matrix(NamedTuple):
 
     def ordered(self, names: Sequence[str] | None) -> Floats:
         """The values in the order of ``names``, where the labels are those names; else as they stand."""
-        if names is None or self.labels is None or len(names) != len(self.labels):
-            return self.values
-        position = {label_of(label): index for index, label in enumerate(self.labels)}
-        wanted = [label_of(name) for name in names]
+        order = order_of(self.labels, names, self.source)
+        return self.values if order is None else self.values[np.ix_(order, order)]
+
+
+def order_of(labels: Sequence[str] | None, names: Sequence[str] | None, source: str) -> list[int] | None:
+    """Where each name stands among the labels; None if the two do not name the bins in the same way."""
+    if names is None or labels is None or len(names) != len(labels) or list(names) == list(labels):
+        return None
+    for key in (label_of, column_key):
+        position, wanted = {key(label): i for i, label in enumerate(labels)}, list(map(key, names))
         if set(wanted) == set(position) and len(position) == len(wanted):
-            order = [position[name] for name in wanted]
-            return self.values[np.ix_(order, order)]
-        # Bin numbers may start from 0 in one place and from 1 in the other.
-        if any(name in position and not is_number(name) for name in wanted):
-            missing = next((name for name in wanted if name not in position), wanted[0])
-            raise InputError(f"{self.source}: no single row is labelled {missing}; use the names of the bins")
-        return self.values
+            return [position[name] for name in wanted]
+    # Bin numbers may start from 0 in one place and from 1 in the other.
+    if any(own in position and not is_number(name) for own, name in zip(wanted, names, strict=True)):
+        missing = next(
+            (name for own, name in zip(wanted, names, strict=True) if own not in position), names[0]
+        )
+        raise InputError(f"{source}: no single row is labelled {missing}; use the names of the bins")
+    return None
 
 
-def label_of(cell: object) -> str:
+@functools.lru_cache(maxsize=4 * MOST_BINS)
+def label_of(cell: str) -> str:
     """A bin's label, with 1 and 1.0 the same."""
-    text = " ".join(plain_text(str(cell)).split())
-    return f"{float(text):.12g}" if is_number(text) else text
-
-
-def is_number(text: str) -> bool:
-    """Whether the text is a plain number."""
-    try:
-        return bool(np.isfinite(float(text)))
-    except ValueError:
-        return False
+    text = " ".join(plain_text(cell).split())
+    return f"{float(text):.12g}" if re.fullmatch(r"[-+.\deE]+", text) and _is_float(text) else text
 
 
 def matrix_of_rows(source: str, values: Floats, labels: Sequence[str] | None) -> Matrix:
@@ -58,62 +62,102 @@ def matrix_of_rows(source: str, values: Floats, labels: Sequence[str] | None) ->
     return Matrix(source, values, labels)
 
 
-def matrix_of_pairs(source: str, first: Sequence[object], second: Sequence[object], values: Floats) -> Matrix:
-    """A matrix from one value for each pair of labels. Numbered bins are put in rising order."""
-    rows, columns = list(map(label_of, first)), list(map(label_of, second))
-    labels = list(dict.fromkeys(rows + columns))
-    if len(labels) > MOST_BINS:
-        raise InputError(f"{source}: the matrix has over {MOST_BINS} bins; check its two columns of labels")
-    if all(map(is_number, labels)):
-        labels.sort(key=float)
-    position = {label: index for index, label in enumerate(labels)}
+def matrix_of_pairs(source: str, first: Sequence[str], second: Sequence[str], values: Floats) -> Matrix:
+    """A matrix from one value for each pair of labels. Numbers and ranges are put in rising order."""
+    given = dict.fromkeys([*first, *second])
+    _check_size(len(given) // 2, source)
+    labels = list(dict.fromkeys(map(label_of, given)))
+    _check_size(len(labels), source)
+    if all(_is_float(label.partition(" to ")[0]) for label in labels):
+        labels.sort(key=lambda label: float(label.partition(" to ")[0]))
+    index = {label: i for i, label in enumerate(labels)}
+    position = {cell: index[label_of(cell)] for cell in given}
+    rows, columns = (np.fromiter(map(position.__getitem__, cells), int) for cells in (first, second))
+    for repeated in np.flatnonzero(np.bincount(rows * len(labels) + columns) > 1).tolist():
+        pair = " and ".join(labels[i] for i in divmod(repeated, len(labels)))
+        raise InputError(f"{source}: the value for {pair} is given twice; keep one")
     matrix = np.full((len(labels),) * 2, np.nan)
-    for row, column, value in zip(rows, columns, values, strict=True):
-        if not np.isnan(matrix[position[row], position[column]]):
-            raise InputError(f"{source}: the value for {row} and {column} is given twice; keep one")
-        matrix[position[row], position[column]] = value
+    matrix[rows, columns] = values
     return matrix_of_rows(source, matrix, labels)
 
 
-def matrix_of_sheet(sheet: Sheet) -> Matrix:
-    """A square, with or without labels above and to the left; or three columns: bin, bin and value."""
-    rows, width = sheet.rows, len(sheet.rows[0])
+def read_matrix(path: PathLike) -> Matrix:
+    """A square or a triangle, with or without labels above and to the left; or rows of bin, bin and value."""
+    records, mark = read_records(path)
+    source = str(path)
+    # Titles, and perhaps a heading, stand above the first numbers.
+    start = next((i for i, (_, cells) in enumerate(records) if _has_values(cells)), None)
+    if start is None:
+        raise InputError(f"{source}: no matrix is found; give a square, or rows of bin, bin and value")
+    heading, body = records[start - 1].cells if start else [], records[start:]
+    if not any(cells[0].strip() for _, cells in body):
+        heading, body = heading[1:], [Record(line, cells[1:]) for line, cells in body]
+    width = max(len(cells) for _, cells in body)
+    if width == 3 and len(body) > 3 and len({cells[0] for _, cells in body}) < len(body) - 1:
+        first, second, cells = ([(*cells, "", "")[column] for _, cells in body] for column in range(3))
+        values = parse_numbers(cells, lambda row: f"{source}, line {body[row].line}, column 3", mark)
+        return matrix_of_pairs(source, first, second, values)
+    _check_size(max(width, len(body)) - 1, source)
+    shape = f"{source}: {len(body)} rows of {width} cells are no square matrix"
+    top = [label_of(cell) for cell in body[0].cells]
+    # Bins' numbers above the matrix make it one row taller, or come after a corner that is no number.
+    if len(body) > 1 and (
+        len(body) > width or (not is_number(top[0]) and _are_bin_numbers(top[1:], len(body) - 1))
+    ):
+        if len(top) < len(body) - 1 or not _are_labels(top[len(top) - len(body) + 1 :]):
+            raise InputError(f"{shape}, and the first row holds no labels; check for lost rows or columns")
+        heading, body = top, body[1:]
+    left = width - len(body)
+    beside = [label_of(cells[0]) for _, cells in body] if left == 1 else None
+    if left not in (0, 1) or (beside and not _are_labels(beside)):
+        raise InputError(f"{shape}, with labels above or to the left; check for lost rows or extra columns")
+    above = [label_of(cell) for cell in heading[-len(body) :]] if len(heading) >= len(body) else None
+    if above and not _are_labels(above):
+        raise InputError(f"{source}: the heading does not name each column once; correct or remove it")
+    values = np.array([_row(record, left, width, source, mark) for record in body])
+    if (order := order_of(beside, above, source)) is not None:
+        values = values[order]
+    return matrix_of_rows(source, values, above if order is not None else beside or above)
 
-    def number(row: int, column: int) -> float:
-        cell = rows[row][column]
-        return parse_number(cell, sheet.place(row, column), sheet.decimal_mark) if cell.strip() else np.nan
 
-    if width == 3 and len(rows) > 3 and len({row[0] for row in rows}) < len(rows) - 1:
-        first = int(not any(map(str.isdigit, rows[0][2])))
-        values = np.array([number(row, 2) for row in range(first, len(rows))])
-        return matrix_of_pairs(
-            sheet.source, [r[0] for r in rows[first:]], [r[1] for r in rows[first:]], values
-        )
-    # A corner that holds no number means labels: in both directions if the sheet is square.
-    corner = not plain_text(rows[0][0]).lstrip("+-.")[:1].isdigit()
-    corner = corner and _are_labels([label_of(cell) for cell in rows[0][1:]])
-    top, left = int(len(rows) > width or (len(rows) == width and corner)), int(len(rows) < width)
-    left |= len(rows) == width and corner
-    if len(rows) - top != width - left or width == left:
-        raise InputError(f"{sheet.source}: {len(rows)} rows of {width} cells are no square matrix; give one")
-    above = [label_of(cell) for cell in rows[0][left:]] if top else None
-    beside = [label_of(row[0]) for row in rows[top:]] if left else None
-    labels = above or beside
-    if labels and (len(set(labels)) < len(labels) or not _are_labels(labels)):
-        raise InputError(
-            f"{sheet.source}: {len(rows)} rows of {width} cells are no square matrix, and the first "
-            f"{'row' if above else 'column'} holds no labels; check for lost rows or columns"
-        )
-    values = np.array(
-        [[number(row, column) for column in range(left, width)] for row in range(top, len(rows))]
+def _row(record: Record, left: int, width: int, source: str, mark: DecimalMark | None) -> Floats:
+    line, cells = record
+    full = all(map(str.strip, cells[left:]))
+    filled = range(left, len(cells)) if full else [i for i in range(left, len(cells)) if cells[i].strip()]
+    values = np.full(width, np.nan)
+    values[slice(left, len(cells)) if full else filled] = parse_numbers(
+        cells[left:] if full else [cells[i] for i in filled],
+        lambda i: f"{source}, line {line}, column {filled[i] + 1}",
+        mark,
     )
-    if above and beside and above != beside and set(above) == set(beside):
-        values = values[[beside.index(label) for label in above]]
-    return matrix_of_rows(sheet.source, values, labels)
+    return values[left:]
+
+
+def _has_values(cells: Sequence[str]) -> bool:
+    """Whether half of a row's cells are numbers, or it ends in one after two labels."""
+    filled = [cell for cell in cells if cell.strip()]
+    return 2 * sum(map(is_number, filled)) >= len(filled) or (len(cells) == 3 and is_number(cells[-1]))
+
+
+def _are_bin_numbers(cells: Sequence[str], count: int) -> bool:
+    return any(sorted(cells) == sorted(str(start + k) for k in range(count)) for start in (0, 1))
 
 
 def _are_labels(cells: Sequence[str]) -> bool:
-    """Words, or bin numbers; other numbers are values."""
-    if not any(map(is_number, cells)):
-        return True
-    return any(set(cells) == {str(start + k) for k in range(len(cells))} for start in (0, 1))
+    """Distinct words, or bin numbers; other numbers are values."""
+    distinct = all(cells) and len(set(cells)) == len(cells)
+    return distinct and (not any(map(is_number, cells)) or _are_bin_numbers(cells, len(cells)))
+
+
+def _check_size(bins: int, source: str) -> None:
+    if bins > MOST_BINS:
+        raise InputError(
+            f"{source}: the matrix has over {MOST_BINS} bins, which is the limit; check its layout"
+        )
+
+
+def _is_float(text: str) -> bool:
+    try:
+        return not np.isnan(float(text))
+    except ValueError:
+        return False

@@ -9,8 +9,10 @@ import numpy as np
 
 from refprior.engines.protocol import Prior
 from refprior.errors import InputError
+from refprior.io.cells import parse_number, plain_text
+from refprior.io.files import is_present
 from refprior.io.quantities import parse_quantity
-from refprior.io.sheets import parse_number, plain_text, read_sheet
+from refprior.io.sheets import read_sheet
 from refprior.models.gamma import Gamma
 from refprior.numerics.arrays import Floats
 
@@ -23,7 +25,7 @@ def strength_prior(text: str) -> Any:
     rule = text.strip().lower().replace("-", "").replace("_", "")
     if rule in ("method1", "method2", "flat"):
         return rule
-    if Path(text).is_file():
+    if is_present(text) and not Path(text).is_dir():
         if Path(text).suffix.lower() != ".json":
             return _tabulated(text)
         from refprior.io.priors import load_prior
@@ -57,7 +59,7 @@ def strength_prior(text: str) -> Any:
 
 def signal_hypothesis(text: str, place: str) -> Any:
     """One strength, the gamma prior of a prediction with its error, or what `strength_prior` reads."""
-    if ":" in text or Path(text).is_file():
+    if ":" in text or is_present(text):
         return strength_prior(text)
     mean, sd = parse_quantity(text, place).moments("mean", place, ask=False)
     return Gamma(mean, sd) if sd else mean

@@ -1,35 +1,45 @@
 """Yields with errors as physicists write them, and the gamma priors they stand for."""
 
+import functools
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from refprior.errors import InputError
-from refprior.io.sheets import DecimalMark, parse_number, plain_text
+from refprior.io.cells import DecimalMark, Place, parse_number, parse_numbers, plain_text
+from refprior.numerics.arrays import Floats
 
 Reading: TypeAlias = Literal["mean", "mode"]
 """What the quoted value is, of the prior that it stands for."""
 
-_NUMBER = r"(?:\d[\d., ']*|\.\d+)(?:[eE][-+]?\d+)?\s*%?"
+_NUMBER = r"(?:\d[\d., '’]*+|\.\d++)(?:[eE][-+]?\d++)?\s*+%?"
 _VALUE = re.compile(rf"\s*([-+]?{_NUMBER})(?=\s*[-+±])")
 _ERROR = re.compile(
     rf"\s*(?:±\s*(?P<both>{_NUMBER})|\+\s*(?P<up>{_NUMBER})[\s/]*-\s*(?P<down>{_NUMBER})"
     rf"|-\s*(?P<down_first>{_NUMBER})[\s/]*\+\s*(?P<up_last>{_NUMBER}))\s*(?:\(?(?:stat|syst?)\.?\)?)?"
 )
-_COUNT = re.compile(r"count:(.+)[x×*](.+)")
+_SKEW_SPREAD = math.sqrt(1 / 4 - 1 / (2 * math.pi))
+_MOST_ERRORS = 200
+_COUNT = re.compile(r"count:([^x×*]+)[x×*](.+)")
 
 
 class Error(NamedTuple):
-    """One contribution to a yield's error."""
+    """One contribution to a yield's error: two numbers, or two arrays with a value for each bin."""
 
-    up: float
-    down: float
+    up: Any
+    down: Any
 
 
 @dataclass(frozen=True)
 class Quantity:
-    """A quoted yield with its independent errors.
+    """A quoted yield with its independent errors; or, with arrays in place of numbers, that of each bin.
+
+    An asymmetric error stands for two half-Gaussians of equal weight that meet at the value.
 
     Attributes
     ----------
@@ -37,44 +47,78 @@ class Quantity:
         Whether the value is known to be the mean, as for a subsidiary count.
     """
 
-    value: float
+    value: Any
     errors: tuple[Error, ...] = ()
-    settled: bool = False
+    settled: Any = False
 
     @property
     def asymmetric(self) -> bool:
         """Whether any error differs upward and downward."""
-        return any(up != down for up, down in self.errors)
+        return any(np.any(up != down) for up, down in self.errors)
+
+    @property
+    def sd(self) -> Floats:
+        """The standard deviation of all errors together."""
+        parts = (np.hypot(up / 2 + down / 2, (up - down) * _SKEW_SPREAD) for up, down in self.errors)
+        return functools.reduce(np.hypot, parts, np.zeros(np.size(self.value)))
 
     def moments(self, reading: Reading | None, place: str, ask: bool) -> tuple[float, float]:
-        """The mean and standard deviation of the prior.
+        """`bin_moments` for a single yield."""
+        means, sds = self.bin_moments(reading, lambda _: place, ask)
+        return means.item(), sds.item()
 
-        An asymmetric error stands for two half-Gaussians of equal weight that meet at the value.
+    @np.errstate(over="ignore", invalid="ignore")
+    def bin_moments(self, reading: Reading | None, place: Place, ask: bool) -> tuple[Floats, Floats]:
+        """The mean and standard deviation of each bin's prior.
 
         Parameters
         ----------
         ask
             Refuse to guess the reading where the error exceeds the value.
         """
-        shifts = [(up - down) / math.sqrt(2 * math.pi) for up, down in self.errors]
-        sd = math.hypot(*(_spread(*error) for error in self.errors))
-        if self.settled or sd == 0:
-            return self.value, sd
-        if reading == "mode":
-            return 0.5 * (self.value + math.hypot(self.value, 2 * sd)), sd
-        mean = self.value + (0.0 if reading == "mean" else sum(shifts))
-        if reading is None and ((ask and sd > self.value) or min(mean, self.value) <= 0):
+        values, sds = np.atleast_1d(self.value), self.sd
+        means = 0.5 * (values + np.hypot(values, 2 * sds)) if reading == "mode" else values
+        if reading is None:
+            means = values + sum(up - down for up, down in self.errors) / math.sqrt(2 * math.pi)
+        undecided = (sds > 0) & np.logical_not(self.settled)
+        doubtful = (ask & (sds > values)) | (np.minimum(means, values) <= 0)
+        for row in np.flatnonzero(undecided & doubtful & (reading is None)).tolist():
             raise InputError(
-                f"{place}: the error of {self.value:g} ± {sd:g} exceeds its value, so the result depends on "
-                "what the value means; give --estimate mode if it is the most likely yield, or "
+                f"{place(row)}: the error of {values[row]:g} ± {sds[row]:g} exceeds its value, so the result "
+                "depends on what the value means; give --estimate mode if it is the most likely yield, or "
                 "--estimate mean if it is the average (in Python, estimate=...)"
             )
-        if mean <= 0:
+        for row in np.flatnonzero(undecided & (means <= 0)).tolist():
             raise InputError(
-                f"{place}: a yield cannot be negative, so 0 ± {sd:g} cannot be its mean; "
+                f"{place(row)}: a yield cannot be negative, so 0 ± {sds[row]:g} cannot be its mean; "
                 "give --estimate mode if 0 is the most likely value"
             )
-        return mean, sd
+        return np.where(undecided, means, values), sds
+
+
+def stacked(quantities: Sequence[Quantity]) -> Quantity:
+    """Single yields as those of consecutive bins."""
+    values, settled = np.array([q.value for q in quantities]), np.array([q.settled for q in quantities])
+    return Quantity(values, stacked_errors([q.errors for q in quantities]), settled)
+
+
+def stacked_errors(errors: Sequence[Sequence[Error]]) -> tuple[Error, ...]:
+    """Each bin's errors as arrays, with zeros where a bin has fewer than others."""
+    return tuple(
+        Error(*map(np.array, zip(*own, strict=True))) for own in zip_longest(*errors, fillvalue=(0.0, 0.0))
+    )
+
+
+def not_negative(values: Floats, place: Place) -> Floats:
+    """The values, if none is negative."""
+    for row in np.flatnonzero(values < 0).tolist():
+        parse_amount(values[row], place(row))
+    return values + 0.0
+
+
+def parse_amounts(cells: Sequence[Any], place: Place, mark: DecimalMark | None = None) -> Floats:
+    """`parse_amount` for each cell."""
+    return not_negative(parse_numbers(cells, place, mark), place)
 
 
 def parse_amount(cell: Any, place: str, mark: DecimalMark | None = None) -> float:
@@ -116,27 +160,23 @@ def parse_size(cell: Any, value: float, place: str, mark: DecimalMark | None = N
     return parse_amount(cell, place, mark)
 
 
-def from_count(count: float, scale: float) -> Quantity:
+@np.errstate(over="ignore")
+def from_count(count: float | Floats, scale: float | Floats) -> Quantity:
     """The yield that a subsidiary count implies, when each of its events stands for ``scale``."""
-    sd = math.sqrt(count + 0.5) * scale
+    sd = np.sqrt(count + 0.5) * scale
     return Quantity((count + 0.5) * scale, (Error(sd, sd),), settled=True)
 
 
-def _spread(up: float, down: float) -> float:
-    if up == down:
-        return up
-    return math.hypot((up + down) / 2, (up - down) * math.sqrt(1 / 4 - 1 / (2 * math.pi)))
-
-
 def _without_markup(cell: str) -> str:
-    text = re.sub(r"\+/?-|\\pm", "±", plain_text(cell))
+    text = re.sub(r"\+ ?/? ?-|\\pm", "±", plain_text(cell.replace("±", "+-")))
     return re.sub(r"[${}\\]|[_^](?=\{?[-+])", "", text).strip()
 
 
 def _errors(text: str, value: float, place: str, mark: DecimalMark | None) -> tuple[Error, ...]:
     """The errors that make up the whole of the text; none if it is anything else."""
-    errors, position = [], 0
-    while term := _ERROR.match(text, position):
+    errors: list[Error] = []
+    position = 0
+    while len(errors) < _MOST_ERRORS and (term := _ERROR.match(text, position)):
         up = term["both"] or term["up"] or term["up_last"]
         down = term["both"] or term["down"] or term["down_first"]
         errors.append(Error(parse_size(up, value, place, mark), parse_size(down, value, place, mark)))

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from refprior.errors import InputError
+from refprior.io.cells import column_key, plain_text
 from refprior.io.column_words import PERCENT, SPREADS, STEMS, error_columns, resembles_error
 from refprior.io.columns import OBSERVED, REGION
 from refprior.io.grids import Grid
 from refprior.io.loading import LoadOptions, as_list
-from refprior.io.sheets import column_key, plain_text
 from refprior.io.sources import Source
 from refprior.models.template.names import listed, matching
 

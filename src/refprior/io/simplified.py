@@ -1,4 +1,4 @@
-"""Covariance matrices, HEPData records of simplified likelihoods, and ensembles of predictions."""
+"""Simplified likelihoods: a table with its covariance matrix, or a HEPData record."""
 
 import dataclasses
 import re
@@ -9,11 +9,12 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.io import hepdata
+from refprior.io.cells import column_key, is_number
 from refprior.io.files import PathLike
 from refprior.io.hepdata import Table, Variable
-from refprior.io.matrices import is_number, matrix_of_sheet
-from refprior.io.sheets import Sheet, column_key, read_sheet
-from refprior.models.correlated import ensemble_model
+from refprior.io.matrices import order_of, read_matrix
+from refprior.io.tables import Table as CountingTable
+from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
 from refprior.models.simplified import simplified_likelihood
 from refprior.models.template.model import TemplateModel
@@ -32,7 +33,10 @@ _ROLES = {
 }
 _MATRIX_WORDS = (r"covariances?|second_moments?|m_?2", r"correlations?")
 _MOST_CHOICES_SHOWN = 12
-_PREDICTION_COLUMN = re.compile(r"(signal|background)(?:_(.+)|(\d+))?")
+# Densities and cross sections. "Events / 10 GeV" is the content of a bin of that width.
+_NO_COUNTS = re.compile(
+    r"/\s*[mgt]ev|[mgt]ev[\s$^*{(]*-1|(?<![a-z/])[afpn]b(?![a-z])(?![\s$^*{(}]*-1)", re.IGNORECASE
+)
 
 
 def read_covariance(path: PathLike, names: Sequence[str] | None = None) -> Floats:
@@ -43,25 +47,36 @@ def read_covariance(path: PathLike, names: Sequence[str] | None = None) -> Float
     names
         The bins' names. A matrix whose labels are these is put in their order.
     """
-    if Path(path).suffix.lower() in (".yaml", ".yml"):
-        return hepdata.read_table(Path(path)).matrix().ordered(names)
-    return matrix_of_sheet(read_sheet(path, header=False)).ordered(names)
+    in_hepdata = Path(path).suffix.lower() in (".yaml", ".yml", ".json")
+    return (hepdata.read_table(path).matrix() if in_hepdata else read_matrix(path)).ordered(names)
+
+
+def with_covariance(model: CountingModel, tables: Sequence[CountingTable], path: PathLike) -> TemplateModel:
+    """The simplified likelihood of one table and the covariance matrix of its backgrounds."""
+    if len(tables) > 1 or len(model.backgrounds) > 1:
+        raise InputError("--covariance needs exactly one table, with the whole background in one column")
+    (table,), (background,) = tables, model.backgrounds.values()
+    matrix = read_covariance(path, table.labels)
+    try:
+        return _likelihood(
+            model.signal, background.mean, background.sd, matrix, table.third_moments, model.labels
+        )
+    except InputError as error:
+        raise InputError(f"{path} with {table.source}: {error}") from None
 
 
 def read_hepdata(
-    path: PathLike, signal: str | None = None, columns: Mapping[str, str] | None = None
+    path: PathLike, columns: Mapping[str, str] | None = None
 ) -> tuple[TemplateModel, Floats | None]:
-    """A simplified likelihood from a HEPData record's folder or its ``submission.yaml``.
+    """A simplified likelihood from a HEPData record.
 
     Parameters
     ----------
-    signal
-        Short for ``columns={"signal": signal}``.
     columns
         Where the names leave a doubt: the variable for ``observed``, ``background``, ``signal`` or
         ``third_moment``, as ``NAME`` or ``TABLE/NAME``, and the table for ``covariance``.
     """
-    chosen = {**(columns or {}), **({} if signal is None else {"signal": signal})}
+    chosen = {role: str(name) for role, name in (columns or {}).items()}
     for role in chosen.keys() - {*_ROLES, "covariance"}:
         raise InputError(
             f"{role!r} is no part of a simplified likelihood; choose among {', '.join(_ROLES)}, covariance"
@@ -76,101 +91,62 @@ def read_hepdata(
         for v in t.dependent
         if len(v.cells) == len(matrix.values)
     ]
-    found = {role: _variable(role, pool, chosen.get(role), path) for role in _ROLES}
-    parts = {role: pair for role, pair in found.items() if pair}
+    parts = {role: pair for role in _ROLES if (pair := _variable(role, pool, chosen.get(role), path))}
     labels = parts["background"][0].labels()
-    values = {role: _in_order(table, variable.numbers(), labels) for role, (table, variable) in parts.items()}
-    errors = {
-        role: _in_order(parts[role][0], parts[role][1].errors(), labels) for role in ("signal", "background")
-    }
-    is_correlation = _mentions(_MATRIX_WORDS[1], matrix_table.title) and not _mentions(
-        "covariances?", matrix_table.title
-    )
+    read = [f"{role.replace('_', ' ')} from {t.title}/{v.name}" for role, (t, v) in parts.items()]
+    notes = [f"Read {'; '.join(read)}; the matrix from {matrix_table.title}."]
+    values, errors = {}, {}
+    for role, (table, variable) in parts.items():
+        order = order_of(table.labels(), labels, table.source) or list(range(len(variable.cells)))
+        values[role] = _yields(role, variable, notes)[order]
+        if role in ("signal", "background"):
+            errors[role] = variable.errors()[order]
     names = labels and [f"bin {label}" if is_number(label) else label for label in labels]
+    covariance = matrix.ordered(labels)
     try:
-        if is_correlation and not errors["background"].any():
-            raise InputError(
-                f"{matrix_table.title} holds correlations, but the background has no errors; add them"
-            )
-        model = simplified_likelihood(
-            Gamma(values["signal"], errors["signal"]),
-            values["background"],
-            matrix.ordered(labels),
-            values.get("third_moment"),
-            names,
-            background_errors=errors["background"],
+        signal = Gamma(values["signal"], errors["signal"])
+        model = _likelihood(
+            signal, values["background"], errors["background"], covariance, values.get("third_moment"), names
         )
-        observed = model.validate(values["observed"]) if "observed" in values else None
+        observed = model.validate(values["observed"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    read = [
-        f"{role.replace('_', ' ')} from {table.title}/{variable.name}"
-        for role, (table, variable) in parts.items()
-    ]
-    note = f"Read {'; '.join(read)}; the matrix from {matrix_table.title}."
-    return TemplateModel(dataclasses.replace(model.spec, notes=[note, *model.spec.notes])), observed
+    return TemplateModel(dataclasses.replace(model.spec, notes=[*notes, *model.spec.notes])), observed
 
 
-def read_ensemble(path: PathLike) -> TemplateModel:
-    """Equally likely predictions, one in each row.
-
-    The columns are ``signal`` and ``background``, or ``signal_NAME`` and ``background_NAME`` for each bin.
-    For a single bin without a signal, the strength is the number of signal events.
-    """
-    sheet = read_sheet(path, ("signal", "background", "signal_1", "background_1", "signal_0", "background_0"))
-    found, unused = _prediction_columns(sheet)
-    bins = list(found["background"])
-    notes = [f"Columns not used: {', '.join(unused)}."] if unused else []
-    if len(bins) == 1 and not found["signal"]:
-        notes.append("No signal yield is given, so the strength is the number of signal events.")
-    elif not bins or set(bins) != set(found["signal"]):
-        raise InputError(
-            f"{path}: the columns are {', '.join(sheet.header):.200}; "
-            "give signal and background, or signal_NAME and background_NAME for each bin"
-        )
-    if len(sheet.rows) < 2:
-        raise InputError(f"{path}: an ensemble needs at least two rows; give one for each prediction")
-    yields = {kind: [_amounts(sheet, found[kind][name]) for name in bins] for kind in found if found[kind]}
-    labels = None if bins == [""] else [f"bin {name}" if name.isdigit() else name for name in bins]
-    model = ensemble_model(
-        np.transpose(yields.get("signal", 1.0)), np.transpose(yields["background"]), labels
-    )
-    return (
-        TemplateModel(dataclasses.replace(model.spec, notes=[*model.spec.notes, *notes])) if notes else model
-    )
-
-
-def _prediction_columns(sheet: Sheet) -> tuple[dict[str, dict[str, int]], list[str]]:
-    found: dict[str, dict[str, int]] = {"signal": {}, "background": {}}
-    unused = []
-    for column, header in enumerate(sheet.header):
-        key = column_key(header)
-        if _mentions(r"weights?|w|probability|errors?|err|unc|uncertainty|sd", header):
+def _likelihood(
+    signal: Gamma,
+    background: Floats,
+    errors: Floats,
+    matrix: Floats,
+    third_moments: Floats | None,
+    names: Sequence[str] | None,
+) -> TemplateModel:
+    for unit in (1, 100):
+        if len(matrix) > 1 and not errors.any() and np.allclose(np.diag(matrix), unit, rtol=1e-3):
             raise InputError(
-                f"{sheet.source}: an ensemble has no use for the column {header}; "
-                "give equally likely predictions, whose spread is the error"
+                f"the matrix has {unit} all along its diagonal, as correlations do, but the background has "
+                "no errors; add them"
             )
-        if named := _PREDICTION_COLUMN.fullmatch(key):
-            if found[named[1]].setdefault(named[2] or named[3] or "", column) != column:
-                raise InputError(f"{sheet.source}: the column {header} is given twice; keep one")
-        elif _is_like_yield(key):
-            raise InputError(f"{sheet.source}: the column {header} is unclear; name it signal or background")
-        else:
-            unused.append(header or f"column {column + 1}")
-    return found, unused
+    return simplified_likelihood(signal, background, matrix, third_moments, names, background_errors=errors)
 
 
-def _is_like_yield(key: str) -> bool:
-    return bool(re.search(r"sig|back|bkg|eff|^[sb]\d*$", key))
-
-
-def _amounts(sheet: Sheet, column: int) -> Floats:
-    values = sheet.numbers(column)
-    for row in np.flatnonzero(values < 0).tolist():
+def _yields(role: str, variable: Variable, notes: list[str]) -> Floats:
+    if role != "third_moment" and _NO_COUNTS.search(f"{variable.units} {variable.header}"):
         raise InputError(
-            f"{sheet.place(row, column)}: {values[row]:g} is negative; give a yield of zero or more"
+            f"{variable.source}: {variable.name} {variable.units} is a density or a cross section, but the "
+            f"{role} must be the events in each bin; choose another variable with --column {role}=NAME"
         )
-    return values
+    values = variable.numbers()
+    if (missing := np.isnan(values)).any():
+        if role != "signal":
+            raise InputError(
+                f"{variable.place(int(missing.argmax()))}: the value is marked as missing; give it"
+            )
+        notes.append(
+            f"The signal is marked as missing in {missing.sum()} of the bins, and is taken as 0 there."
+        )
+    return np.nan_to_num(values)
 
 
 def _mentions(words: str, text: str) -> bool:
@@ -187,9 +163,12 @@ def _matrix_table(tables: Sequence[Table], chosen: str | None, path: PathLike) -
             t for t in tables if column_key(chosen) in (column_key(t.title), column_key(Path(t.source).name))
         ]
     else:
-        texts = [" ".join([t.title, *(v.header for v in t.dependent[:1])]) for t in tables]
+        named = [(t, " ".join([t.title, *(v.header for v in t.dependent[:1])])) for t in tables]
+        described = [(t, t.description) for t in tables if t.holds_pairs() or t.is_square()]
         tiers = (
-            [t for t, text in zip(tables, texts, strict=True) if _mentions(w, text)] for w in _MATRIX_WORDS
+            [t for t, text in texts if _mentions(w, text)]
+            for texts in (named, described)
+            for w in _MATRIX_WORDS
         )
         found = next(filter(None, tiers), [])
     if len(found) != 1:
@@ -205,10 +184,10 @@ def _variable(
     role: str, pool: Sequence[tuple[Table, Variable]], chosen: str | None, path: PathLike
 ) -> tuple[Table, Variable] | None:
     if chosen is not None:
-        forms = [[f"{t.title}/{v.name}", v.name, v.header, v.name.removeprefix(v.header)] for t, v in pool]
         # Exactly first: signs and points may be all that tells two signals apart.
         tiers = [
-            [p for p, names in zip(pool, forms, strict=True) if key(chosen) in map(key, names)]
+            [p for p in pool if key(chosen) in map(key, forms(*p))]
+            for forms in (_whole_names, _qualifier_names)
             for key in (str.strip, column_key)
         ]
     else:
@@ -229,9 +208,10 @@ def _variable(
     )
 
 
-def _in_order(table: Table, values: Floats, labels: Sequence[str] | None) -> Floats:
-    """A table's values in the order of the background's, where both name the same bins."""
-    own = table.labels()
-    if own and labels and len(set(own)) == len(own) and set(own) == set(labels):
-        return values[[own.index(label) for label in labels]]
-    return values
+def _whole_names(table: Table, variable: Variable) -> list[str]:
+    name = variable.name
+    return [f"{table.title}/{name}", name, variable.header, name.removeprefix(variable.header)]
+
+
+def _qualifier_names(_: Table, variable: Variable) -> list[str]:
+    return [form for value, units in variable.qualifiers for form in (value, f"{value} {units}")]

@@ -10,15 +10,14 @@ from refprior.errors import InputError
 from refprior.io import files
 from refprior.io.columns import HEADER_NAMES
 from refprior.io.grids import grid_of_document, grid_of_sheet
-from refprior.io.sheets import parse_sheet
+from refprior.io.sheets import TextSheet
 from refprior.io.tables import Table
 
 Kind: TypeAlias = Literal["table", "workspace", "datacard", "HEPData record", "unbinned model"]
 
-_WORKSPACE_SUFFIXES = (".xml", ".tar.gz", ".tgz", ".tar")
-_UNREADABLE = dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "save the spreadsheet as CSV")
+_UNREADABLE = dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods", ".numbers"), "save the spreadsheet as CSV")
 _UNREADABLE |= {".root": "give the datacard, HistFactory XML or TOML model that names this ROOT file"}
-_UNREADABLE |= dict.fromkeys((".zip", ".gz"), "unpack it, and give the file or folder inside")
+_UNREADABLE |= dict.fromkeys((".zip", ".gz", ".bz2", ".xz"), "unpack it, and give the file or folder inside")
 
 
 @dataclass(frozen=True)
@@ -44,20 +43,30 @@ def identify(given: Any) -> Source:
         )
     path, name = Path(given), str(given)
     suffix = path.suffix.lower()
-    if not (name and path.exists()):
+    if not files.is_present(name):
         raise InputError(f"{name or 'an empty name'}: no such file; check the path")
-    if path.name.lower().endswith(_WORKSPACE_SUFFIXES):
+    if path.name.lower().endswith(files.ARCHIVE_SUFFIXES):
+        from refprior.io.hepdata import is_record_archive
+
+        if is_record_archive(_rereadable(path)):
+            return Source("HEPData record", name, path)
+    if path.name.lower().endswith((".xml", *files.ARCHIVE_SUFFIXES)) and suffix != ".zip":
         return Source("workspace", name, path)
     if suffix in _UNREADABLE:
         raise InputError(f"{name}: {suffix} files cannot be read; {_UNREADABLE[suffix]}")
     if path.is_dir() or path.name.lower() == "submission.yaml":
         return Source("HEPData record", name, path)
     if suffix in (".yaml", ".yml"):
-        return _document(files.read_yaml(name), name)
+        documents = files.read_yaml_documents(name)
+        if len(documents) == 1:
+            return _document(documents[0], name)
+        if any(isinstance(d, dict) and d.keys() & {"dependent_variables", "data_file"} for d in documents):
+            return Source("HEPData record", name, _rereadable(path))
+        raise InputError(f"{name}: the file holds {len(documents)} YAML documents; give exactly one")
     if suffix == ".toml":
         document = files.read_toml(name)
-        if "window" in document or "categories" in document:
-            return Source("unbinned model", name, path)
+        if {"window", "categories"} & set(map(str.casefold, document)):
+            return Source("unbinned model", name, _rereadable(path))
         return _document(document, name)
     text = files.read_text(name)
     if suffix == ".json" or (suffix not in (".csv", ".tsv") and text.lstrip().startswith(("{", "["))):
@@ -66,8 +75,16 @@ def identify(given: Any) -> Source:
         from refprior.io.datacard import is_datacard
 
         if is_datacard(text):
-            return Source("datacard", name, path)
-    return Source("table", name, grid_of_sheet(parse_sheet(text, name, HEADER_NAMES)))
+            return Source("datacard", name, _rereadable(path))
+    return Source("table", name, grid_of_sheet(TextSheet(text, name, HEADER_NAMES)))
+
+
+def _rereadable(path: Path) -> Path:
+    if not path.is_file():
+        raise InputError(
+            f"{path}: this kind of input is read twice, which a pipe does not allow; save it to a file"
+        )
+    return path
 
 
 def _document(document: Any, name: str) -> Source:

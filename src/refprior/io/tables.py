@@ -1,23 +1,35 @@
 """Counting experiments from tables: one row for each bin or signal region."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from refprior.errors import InputError
 from refprior.io import quantities
-from refprior.io.columns import Layout, YieldColumns, layout_of
+from refprior.io.cells import Place, column_key, parse_numbers, plain_numbers, plain_text
+from refprior.io.columns import ErrorColumn, Layout, YieldColumns, layout_of
 from refprior.io.grids import Grid
 from refprior.io.quantities import Error, Quantity, Reading
-from refprior.io.sheets import column_key, parse_number, plain_text
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
 from refprior.numerics.arrays import Floats
 
-_TOTALS = {"total", "totals", "sum", "grand_total", "subtotal"}
-_TOTAL_WORDS = _TOTALS | {"tot", "all", "inclusive", "incl", "combined", "overall"}
+_TOTAL = re.compile(r"\W*(totals?|sum|(grand|sub)[\W_]*total)\W*", re.IGNORECASE)
+_TOTAL_WORDS = {
+    "total",
+    "totals",
+    "subtotal",
+    "sum",
+    "tot",
+    "all",
+    "inclusive",
+    "incl",
+    "combined",
+    "overall",
+}
 
 
 @dataclass(frozen=True)
@@ -116,7 +128,7 @@ def table_of(grid: Grid, uses: Mapping[str, str], estimate: Reading | None, corr
             for p, name, row in zip(places, labels, grid.rows, strict=True)
         ]
     cells = _Cells(grid, places)
-    observed = None if layout.observed is None else np.array(cells.amounts(layout.observed))
+    observed = None if layout.observed is None else cells.amounts(layout.observed)
     signal = None if layout.signal is None else cells.yields(layout.signal)
     backgrounds = {name: cells.yields(columns) for name, columns in layout.backgrounds.items()}
     table = assemble(
@@ -131,12 +143,17 @@ def table_of(grid: Grid, uses: Mapping[str, str], estimate: Reading | None, corr
     )
     if layout.third_moment is None or not correlated:
         return table
-    moments = [parse_number(*cell, grid.decimal_mark) for cell in cells.located(layout.third_moment)]
-    return replace(table, third_moments=np.array(moments))
+    moments = parse_numbers(
+        grid.columns[layout.third_moment], cells.place(layout.third_moment), grid.decimal_mark
+    )
+    return replace(table, third_moments=moments)
 
 
-Yields = Sequence[tuple[Quantity, str]]
-"""A quantity for each bin, with its place."""
+class Yields(NamedTuple):
+    """The quoted yields of all bins, and the place of each."""
+
+    quoted: Quantity
+    place: Place
 
 
 def assemble(
@@ -154,16 +171,14 @@ def assemble(
         raise InputError(f"estimate is {estimate!r}; choose 'mean' or 'mode'")
 
     def prior(yields: Yields, ask: bool) -> Gamma:
-        means, sds = zip(*(quantity.moments(estimate, place, ask) for quantity, place in yields), strict=True)
-        return Gamma(means, sds)
+        return Gamma(*yields.quoted.bin_moments(estimate, yields.place, ask))
 
-    every = [quantity for yields in (signal or (), *backgrounds.values()) for quantity, _ in yields]
     notes = list(notes)
     if signal is None:
         notes.append("No signal yield is given, so the strength is the number of signal events.")
     if estimate == "mode":
         notes.append("Each yield with an error is read as the most likely value of its gamma prior.")
-    if any(quantity.asymmetric for quantity in every):
+    if any(yields and yields.quoted.asymmetric for yields in (signal, *backgrounds.values())):
         notes.append(
             "An asymmetric error becomes a gamma prior with the standard deviation"
             f"{' and mean' if estimate is None else ''} of two half-Gaussians that meet at the value."
@@ -186,47 +201,59 @@ class _Cells:
     grid: Grid
     places: Sequence[str]
 
-    def located(self, name: str) -> list[tuple[Any, str]]:
-        return [
-            (cell, f"{p}, column {name}")
-            for cell, p in zip(self.grid.columns[name], self.places, strict=True)
-        ]
+    def place(self, name: str) -> Place:
+        return lambda row: f"{self.places[row]}, column {name}"
 
-    def amounts(self, name: str) -> list[float]:
-        return [quantities.parse_amount(*cell, self.grid.decimal_mark) for cell in self.located(name)]
+    def amounts(self, name: str) -> Floats:
+        return quantities.parse_amounts(self.grid.columns[name], self.place(name), self.grid.decimal_mark)
 
     def yields(self, columns: YieldColumns) -> Yields:
         if columns.count and columns.scale:
-            counted = map(quantities.from_count, self.amounts(columns.count), self.amounts(columns.scale))
-            return list(zip(counted, self.places, strict=True))
-        yields = []
-        for row, (cell, place) in enumerate(self.located(str(columns.value))):
-            quantity = quantities.parse_quantity(cell, place, self.grid.decimal_mark)
-            if quantity.errors and columns.errors:
+            counted = quantities.from_count(self.amounts(columns.count), self.amounts(columns.scale))
+            return Yields(counted, self.places.__getitem__)
+        cells, place = self.grid.columns[str(columns.value)], self.place(str(columns.value))
+        if (plain := plain_numbers(cells, self.grid.decimal_mark)) is not None:
+            quoted = Quantity(quantities.not_negative(plain, place))
+        else:
+            each = [
+                quantities.parse_quantity(c, place(row), self.grid.decimal_mark)
+                for row, c in enumerate(cells)
+            ]
+            for row in (row for row, quantity in enumerate(each) if quantity.errors and columns.errors):
                 raise InputError(
-                    f"{place}: the error is given here and in {columns.errors[0].name}; keep one"
+                    f"{place(row)}: the error is given here and in {columns.errors[0].name}; keep one"
                 )
-            if columns.errors:
-                quantity = Quantity(quantity.value, self._errors(columns, row, quantity.value))
-            yields.append((quantity, place))
-        return yields
-
-    def _errors(self, columns: YieldColumns, row: int, value: float) -> tuple[Error, ...]:
-        errors: list[Error] = []
-        sides: dict[str, dict[str, float]] = {}
+            quoted = quantities.stacked(each)
+        errors = list(quoted.errors)
+        sides: dict[str, dict[str, Floats]] = {}
         for column in columns.errors:
-            cell, place = self.grid.columns[column.name][row], f"{self.places[row]}, column {column.name}"
+            own = self._errors(column, quoted.value)
+            if column.side:
+                sides.setdefault(column.kind, {})[column.side] = own[0].up
+            else:
+                errors += own
+        return Yields(replace(quoted, errors=(*errors, *(Error(**pair) for pair in sides.values()))), place)
+
+    def _errors(self, column: ErrorColumn, values: Floats) -> tuple[Error, ...]:
+        cells, place, mark = self.grid.columns[column.name], self.place(column.name), self.grid.decimal_mark
+        if (plain := plain_numbers(cells, mark)) is not None and not column.percent:
+            sizes = quantities.not_negative(abs(plain) if column.side == "down" else plain, place)
+            return (Error(sizes, sizes),)
+        errors: list[tuple[Error, ...]] = []
+        for row, (cell, value) in enumerate(zip(cells, values.tolist(), strict=True)):
             text = "" if cell is None else plain_text(str(cell))
             if not text:
-                raise InputError(f"{place}: the error is missing; give it, or 0 for a value known exactly")
+                raise InputError(
+                    f"{place(row)}: the error is missing; give it, or 0 for a value known exactly"
+                )
             text += "%" if column.percent and "%" not in text else ""
             if column.side:
                 unsigned = text.removeprefix("-") if column.side == "down" else text
-                size = quantities.parse_size(unsigned, value, place, self.grid.decimal_mark)
-                sides.setdefault(column.kind, {})[column.side] = size
+                size = quantities.parse_size(unsigned, value, place(row), mark)
+                errors.append((Error(size, size),))
             else:
-                errors += quantities.parse_errors(text, value, place, self.grid.decimal_mark)
-        return (*errors, *(Error(**pair) for pair in sides.values()))
+                errors.append(quantities.parse_errors(text, value, place(row), mark))
+        return quantities.stacked_errors(errors)
 
 
 def _labels(grid: Grid, name: str) -> list[str]:
@@ -251,20 +278,22 @@ def _check_bins(table: Table) -> None:
             "each bin, or use --each to make every row a search of its own"
         )
     seen = set()
-    for row, label in enumerate(table.labels or ()):
-        if _is_total(label, row, table.observed):
+    counts = np.zeros(len(table)) if table.observed is None else table.observed
+    adds_up = ((2 * counts == counts.sum()) & (counts > 0) & (len(table) > 2)).tolist()
+    means = [prior.mean.tolist() for prior in (table.signal, *table.backgrounds.values())]
+    for row, content in enumerate(zip(table.labels or (), *means, strict=False)):
+        if _is_total(content[0], adds_up[row]):
             raise InputError(f"{table.places[row]}: a total would count its events twice; remove the row")
-        content = (label, *(prior.mean[row] for prior in (table.signal, *table.backgrounds.values())))
         if content in seen:
             raise InputError(f"{table.places[row]}: the row repeats an earlier one; remove or rename it")
         seen.add(content)
 
 
-def _is_total(label: str, row: int, observed: Floats | None) -> bool:
+def _is_total(label: str, adds_up: bool) -> bool:
     """A name such as "sum pT > 500" may be a region's, so it takes the counts to tell."""
-    key = column_key(label)
-    adds_up = observed is not None and len(observed) > 2 and 0 < 2 * observed[row] == observed.sum()
-    return key in _TOTALS or (adds_up and not _TOTAL_WORDS.isdisjoint(key.split("_")))
+    if adds_up:
+        return not _TOTAL_WORDS.isdisjoint(column_key(label).split("_"))
+    return _TOTAL.fullmatch(label) is not None
 
 
 def _joined(priors: Sequence[Gamma | None], tables: Sequence[Table]) -> Gamma:
