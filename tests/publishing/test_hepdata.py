@@ -159,6 +159,9 @@ def test_the_paper_of_a_stored_scan(run, line, line_folder, unordered):
     assert {path.name for path in folder.glob("*.pdf")} == {"points.pdf", "significance.pdf"}
     validated(folder / "hepdata")
 
+    rp.write_paper(replace(line, points=line.points[4:], findings={}), folder)
+    assert not [*folder.glob("hepdata/*"), *folder.glob("*.gz"), *folder.glob("*.png")]
+
 
 def test_the_command(run):
     run("hepdata -n 3 -b 1+-0.2 --luminosity 1/pb --output one.tgz")

@@ -49,6 +49,7 @@ def test_a_search(run):
         digest,
         "numba",
         "Rev. D 82, 034002",
+        "and the p-value behind Z_PP is below 2.8e-07",
     ):
         assert words in page.text
     assert "Method 1" in page.text and "without Monte Carlo" in page.text and "Hamiltonian" not in page.text
@@ -84,6 +85,16 @@ def test_a_datacard(run):
     assert page.pictures == 3 and "1/√k" not in page.text
 
 
+def test_toys_given_the_control_channels(run):
+    rows = ["bin SR CR", "observation 6 20", "bin SR SR CR", "process s b b", "process 0 1 1", "rate 2 5 20"]
+    Path("card.txt").write_text("\n".join(["imax 2", *rows, "k rateParam * b 1 [0,9]"]))
+    measurement = rp.load("card.txt", control_channels=["CR"])
+    scan = rp.scan(
+        lambda m: measurement, values={"m": [1]}, expected=True, toys=20, tolerance=0.03, workers=1
+    )
+    assert "given the control channels alone" in methods_of(scan) and "prior 1/√k" in methods_of(scan)
+
+
 def test_each_region(run, regions_file, nasty):
     run(f"report {regions_file} --each")
     text = Page(Path("report.html")).text
@@ -96,7 +107,7 @@ def test_searches_from_python(tmp_path):
     searches = {"<i>low</i>": rp.search(model, 1, "method2"), "high": rp.search(model, 9, "method2")}
     rp.write_report(searches, tmp_path / "r.html", inputs=[EXAMPLES / "peak.toml"])
     text = Page(tmp_path / "r.html").text
-    assert all(words in text for words in ("<i>low</i>", "Method 2", "peak.toml", "Largest local Z, in high"))
+    assert all(words in text for words in ("<i>low</i>", "Method 2", "peak.toml", "Largest local Z_PP: high"))
     with pytest.raises(rp.InputError, match="differ in their prior"):
         rp.write_report(searches | {"other": rp.search(model, 1)}, tmp_path / "r.html")
     with pytest.raises(rp.InputError, match="no report on a Posterior"):

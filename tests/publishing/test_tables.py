@@ -56,6 +56,10 @@ def test_the_figures_against_quadrature():
     assert (figures["p_value"], figures["z_pp"]) == pytest.approx((p, stats.norm.isf(p)), rel=1e-6)
 
 
+def test_a_p_value_that_underflows_is_not_exactly_zero():
+    assert "0(1)e-300" in str(rp.model_independent_table({"observed": [3000], "background": [1]}))
+
+
 def test_a_signal_column_does_not_turn_events_into_a_strength():
     table = rp.model_independent_table({**ROW, "signal": [5.0], "signal_error": [2.0]})
     assert table["SR"].upper_limit == pytest.approx(oracle_limit(7), rel=1e-6)
@@ -98,6 +102,9 @@ def test_a_doubtful_luminosity_is_refused(text):
         (Measured(5.7, math.hypot(0.5, 0.7)), "5.700 ± 0.860"),
         (Band(*map(rp.Estimate, (8.04, 11.26, 15.9))), "11.3 +4.6 −3.2"),
         (125.25, "125.25"),
+        (1e-9, "1e-9"),
+        (rp.Estimate(0.0), "0"),
+        (Measured(1e9, 1e5), "1000000000 ± 100000"),
     ],
 )
 def test_rounding(cell, text):

@@ -161,7 +161,7 @@ def report(
         from refprior.cli.each import each_outcome
 
         outcome = each_outcome(inputs, settings, partial(procedure, settings), look_elsewhere)
-        points, overall = outcome.points, outcome.overall and outcome.overall.as_dict()
+        points, overall = outcome.points, outcome.overall.as_dict() if outcome.overall else None
         if all(point.failure for point in points):
             raise_failures(points)
         models = [table.row(row).separate() for table in inputs.tables() for row in range(len(table))]

@@ -51,7 +51,11 @@ def write_paper(
             path.unlink()
     for name, content in (files | {_RECORD: folders.listing(files)}).items():
         write_atomically(folder / name, content)
-    targets = [folder / "hepdata.tar.gz", folder / "hepdata"] * submitted
+    targets = [folder / "hepdata.tar.gz", folder / "hepdata"]
+    if not submitted:
+        for path in (targets[0], *folders.unchanged(targets[1] / "submission.yaml")):
+            path.unlink(missing_ok=True)
+        targets = []
     for target in targets:
         write_submission(record, target)
     return [*(folder / name for name in files), *targets]

@@ -94,19 +94,20 @@ class Column:
             return _band(cell, self.digits)
         if not math.isfinite(cell):
             return "–" if math.isnan(cell) else Written("∞" if cell > 0 else "-∞")
-        if not isinstance(cell, Estimate):
-            return Written(f"{cell:.12g}")
+        if not isinstance(cell, Estimate) or cell == cell.error == 0:
+            return _as_given(cell)
         return _rounded(cell, _place(cell, self.digits) if self.decimals is None else -self.decimals)
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table with the sentences that belong to it."""
+    """A table with the sentences that belong to it. Its ``cautions`` are for the author, not for print."""
 
     title: str
     columns: Sequence[Column]
     conclusion: str = ""
     notes: Sequence[str] = ()
+    cautions: Sequence[str] = ()
 
     def rows(self) -> list[tuple[str | Written, ...]]:
         """The cells as people are shown them."""
@@ -121,8 +122,14 @@ class Sheet:
             [[cell if isinstance(cell, str) else cell.text() for cell in row] for row in rows],
             [column.heading for column in self.columns],
             self.conclusion,
-            [*self.notes, *[_BRACKETS] * bracketed],
+            [*self.notes, *[_BRACKETS] * bracketed, *self.cautions],
         )
+
+
+def brief(value: float, digits: int = 3) -> str:
+    """One number as a table would show it."""
+    (written,) = Column("", "", [value], digits=digits).written()
+    return written if isinstance(written, str) else written.text()
 
 
 def for_files(value: Estimate) -> tuple[float, float]:
@@ -133,6 +140,11 @@ def for_files(value: Estimate) -> tuple[float, float]:
     shown = round(float(value), -place)
     error = math.hypot(value.error, 0.5 * 10.0**place) if value.error else 0.0
     return shown + 0.0, float(f"{error:.2g}")
+
+
+def _as_given(value: float) -> Written:
+    digits, _, power = f"{value + 0.0:.12g}".partition("e")
+    return Written(digits, int(power or 0))
 
 
 def _size(value: float) -> int:
@@ -182,10 +194,10 @@ def _measured(cell: Measured) -> Written:
     """The decimals that were given; a derived value, such as a sum in quadrature, gets three of its error."""
     value, sd = cell
     if not sd:
-        return Written(f"{value:.12g}")
+        return _as_given(value)
     finest = min(_size(sd) - 2, _size(value) - 1)
     places = range(0, finest - 1, -1)
     given = (p for p in places if all(math.isclose(x, round(x, -p), rel_tol=1e-12) for x in cell))
     place = next(given, min(finest, 0))
-    power = _power(max(value, sd), place)
+    power = min(_power(max(value, sd), place), 0)
     return Written(_fixed(value, place, power), power, _fixed(sd, place, power))

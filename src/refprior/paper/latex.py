@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
+from dataclasses import replace
 
 from refprior.paper.cells import Column, Sheet, Written
 
-_LONGEST_FLOAT = 40
+_LONGEST_FLOAT = 30
 _WIDEST_AT_FULL_SIZE = 8
 _GREEK = {
     c: unicodedata.name(c).split()[-1].replace("LAMDA", "LAMBDA")
@@ -33,7 +34,7 @@ _ACCENTS = dict(
 
 def latex_table(sheet: Sheet) -> str:
     """A ``table`` with its caption, or a ``longtable`` if it would not fit on a page."""
-    report, columns = sheet.report(), sheet.columns
+    report, columns = replace(sheet, cautions=()).report(), sheet.columns
     caption = escape(" ".join(filter(None, [f"{report.title}.", report.conclusion])))
     layout = "".join("l" if column.is_text else "r" for column in columns)
     head = [r"\hline\hline", _row(list(map(_heading, columns))), r"\hline"]
@@ -44,18 +45,20 @@ def latex_table(sheet: Sheet) -> str:
     notes = notes if report.notes else []
     if len(body) <= _LONGEST_FLOAT:
         lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{caption}}}", r"\smallskip", look]
-        lines += [rf"\begin{{tabular}}{{{layout}}}", *head, *body, r"\hline\hline", r"\end{tabular}"]
+        # A table wider than the text reaches into both margins.
+        lines += [rf"\makebox[\linewidth]{{\begin{{tabular}}{{{layout}}}", *head, *body]
+        lines += [r"\hline\hline", r"\end{tabular}}"]
         lines += [*notes, r"\end{table}"]
     else:
         lines = [
             r"% Needs \usepackage{longtable}.",
             r"\begingroup",
-            look,
+            look + r"\setlength{\LTleft}{0pt plus 1fill minus 1fill}\setlength{\LTright}{\LTleft}",
             rf"\begin{{longtable}}{{{layout}}}",
         ]
         lines += [rf"\caption{{{caption}}}\\", *head, r"\endfirsthead", *head, r"\endhead"]
         lines += [*body, r"\hline\hline", r"\end{longtable}", *notes, r"\par\endgroup"]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*(f"% {escape(caution)}" for caution in sheet.cautions), *lines]) + "\n"
 
 
 def escape(text: str) -> str:
@@ -88,8 +91,6 @@ def _heading(column: Column) -> str:
 
 def _number(number: Written) -> str:
     text = number.value.replace("∞", r"\infty")
-    if "e" in text:
-        text = text.replace("e", r"\mathrm{e}{") + "}"
     text += (
         rf" \pm {number.sd}" if number.sd else f"^{{+{number.up}}}_{{-{number.down}}}" if number.up else ""
     )

@@ -37,7 +37,7 @@ _ENSEMBLES = {
 _LOSSES = {
     "marginal": "with the nuisance parameters integrated out of the model",
     "conditional": "at known values of the nuisance parameters, averaged over their posterior",
-    "profile": "minimised over the nuisance parameters for Asimov data (the profile loss, which is "
+    "profile": "for Asimov data, and minimised over the nuisance parameters (the profile loss, which is "
     "refprior's own and not that of Ref. [2])",
 }
 
@@ -113,12 +113,14 @@ def _nuisances(models: Sequence[Figures], prior: str) -> list[str]:
     families = sorted({family for model in models for family in model["nuisances"]})
     proper = [family for family in families if family != "free"]
     number = f"{min(counts)} to {max(counts)}" if min(counts) < max(counts) else f"{counts[0]}"
-    subject = "The one nuisance parameter is" if number == "1" else f"The {number} nuisance parameters are"
-    each = " of each analysis" * (len(models) > 1)
-    subject = " ".join(subject.split()[:-1]) + f"{each} {subject.split()[-1]}"
-    listed = " and ".join(filter(None, [", ".join(proper[:-1]), *proper[-1:]]))
-    over = f"a {listed} prior" if number == "1" and len(proper) == 1 else f"{listed} priors"
-    sentences = [f"{subject} integrated out{f', with {over}' * bool(proper)}."]
+    subject, verb = (
+        ("one nuisance parameter", "is") if number == "1" else (f"{number} nuisance parameters", "are")
+    )
+    sentences = [f"The {subject}{' of each analysis' * (len(models) > 1)} {verb} integrated out."]
+    if proper:
+        listed = " or ".join(filter(None, [", ".join(proper[:-1]), proper[-1]]))
+        which = "Each constrained one" if "free" in families else "It" if number == "1" else "Each"
+        sentences.append(f"{which} has a {listed} prior.")
     if "free" in families:
         default = "a flat prior" if prior == "flat" else "the prior 1/√k"
         sentences.append(
@@ -181,18 +183,14 @@ def _evidence(results: Sequence[Figures]) -> list[str]:
         sentences.append(
             "The expected significance is its median over experiments with a signal of strength 1."
         )
-    form = (
+    criterion = (
         "The Bayesian reference criterion (BRC) of Ref. [2] is the posterior expected intrinsic loss of no "
-        "signal; the loss is the smaller Kullback–Leibler divergence between two strengths, {}."
+        "signal; the loss is the smaller Kullback–Leibler divergence between two strengths."
     )
-    losses = (
-        _LOSSES.get(figures.get("loss", ""))
-        if figures.get("model", {}).get("nuisances", True)
-        else "as they stand"
-        for figures in results
-        if "brc" in figures
-    )
-    sentences.append(_sentence(form, losses).replace(", as they stand", ""))
+    judged = [figures for figures in results if "brc" in figures]
+    sentences += [criterion] * bool(judged)
+    losses = (_LOSSES.get(f.get("loss", "")) for f in judged if f.get("model", {}).get("nuisances", True))
+    sentences.append(_sentence("The divergence is taken {}.", losses))
     searches = [figures for figures in results if "discovery" in figures]
     return [*sentences, _sentence("{}", map(_interval, searches)), _sentence("{}", map(_rule, searches))]
 
@@ -227,12 +225,12 @@ def _grid(findings: Mapping[str, Figures]) -> list[str]:
         sentences.append(f"A point is excluded if {bound}; the boundary is interpolated between the points.")
     if "global_z" in (found := findings.get("look_elsewhere", {})):
         if found.get("toys"):
-            source = f"{found['toys']:,} background-only experiments"
+            source = f"{found['toys']:,} simulated experiments"
             source += ", with independent points" if found.get("independent") else ", shared by all points"
         else:
             source = "the exact distribution" + " for independent points" * bool(found.get("independent"))
         sentences.append(
-            "The global significance is that of the probability of so large an excess at any point, "
-            f"from {source}."
+            "The global significance is that of the probability that background alone gives, at any point, "
+            f"a local p-value as small as the least one observed, from {source}."
         )
     return sentences

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from refprior.display.numbers import format_credibility
@@ -25,6 +26,9 @@ from refprior.scans.provenance import file_digests, package_versions
 from refprior.studies.expectations import expected_limits
 from refprior.studies.frequentist import p_and_z
 from refprior.studies.populations import EnsembleName
+
+# A smaller p-value underflows, and only its Z is known.
+_SMALLEST_P = 1e-300
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,7 +102,7 @@ class ModelIndependentTable(Result):
             "background's prior, and Z its one-sided significance. They are local, and not capped at p = 0.5."
         )
         ensembles = dict.fromkeys(note for point in points for note in point.figures.get("notes", ()))
-        failures = [f"{point.name} failed: {point.failure}" for point in self.failures]
+        failures = [f"{point.name} failed: {point.failure}." for point in self.failures]
         return Sheet(
             f"Model-independent {level} upper limits ({PRIOR_TITLES[self.settings['prior']]})",
             columns,
@@ -149,7 +153,7 @@ def model_independent_table(
     name, exposure = as_prior(prior).name, None if luminosity is None else parse_luminosity(luminosity)
     if unknown := reading.keys() - LoadOptions.__dataclass_fields__.keys():
         raise InputError(f"the model-independent table has no option {min(unknown)!r}")
-    tables = read_tables(sources, LoadOptions(**reading))
+    tables = read_tables(sources, LoadOptions(**reading), "the model-independent table")
     rows = [row for table in tables for row in _rows(table, len(tables) > 1)]
     analyse = partial(_figures, exposure, prior, credibility, ensemble, seed)
     points: list[Point] = []
@@ -176,7 +180,7 @@ def model_independent_table(
 def _rows(table: Table, several: bool) -> Sequence[tuple[str, Table, float]]:
     if table.observed is None:
         raise InputError(f"{table.source}: no column is named observed; add the counts")
-    suffix = f" ({table.source})" * several
+    suffix = f" ({Path(table.source).name})" * several
     return [(table.label(i) + suffix, table.row(i), float(n)) for i, n in enumerate(table.observed)]
 
 
@@ -194,6 +198,8 @@ def _figures(
     limit, tail = post.upper_limit(credibility), post.marginal.background_tail()
     assert tail is not None  # Gamma priors are proper.
     p_value, z = p_and_z(tail.log_p)
+    if p_value < _SMALLEST_P and math.isfinite(z):
+        p_value = Estimate(0.0, _SMALLEST_P)
     bands = expected_limits(model, count, credibility, prior, ensemble=ensemble, seed=seed)
     figures = with_errors(upper_limit=limit, p_value=p_value, z_pp=z) | bands.as_dict()
     if luminosity:

@@ -30,12 +30,13 @@ def scan_sheet(scan: Scan, whole: bool = False) -> Sheet:
     main = ("cross_section_limit", "expected_cross_section_limit_median", "theory_cross_section")
     sections = [column for column in cross_section_columns(scan) if whole or column.key in main]
     significances, report = significance_columns(scan, whole), scan.report()
-    failures = [f"{point.name} failed: {point.failure}" for point in scan.failures]
+    failures = [f"{point.name} failed: {point.failure}." for point in scan.failures]
     return Sheet(
         title_of(scan, "the signal strength" + " and the cross section σ" * bool(sections)),
         [name_column(scan), *coordinate_columns(scan), *strength_columns(scan), *sections, *significances],
         report.conclusion,
-        [*failures, *meanings(significances), *(n for n in report.notes if not _ON_Z.search(n))],
+        [*failures, *meanings(significances)],
+        [note for note in report.notes if not _ON_Z.search(note)],
     )
 
 

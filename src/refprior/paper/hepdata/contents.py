@@ -35,6 +35,8 @@ class RecordTable:
         How many of the leading columns are independent variables.
     pictures
         The kinds of figure that could go with it, the best first.
+    of_limits
+        Whether the credibility applies to it.
     """
 
     name: str
@@ -42,6 +44,7 @@ class RecordTable:
     independent: int
     observable: str = ""
     pictures: Sequence[str] = ()
+    of_limits: bool = True
 
 
 def region_tables(table: ModelIndependentTable) -> list[RecordTable]:
@@ -61,7 +64,9 @@ def scan_tables(scan: Scan) -> list[RecordTable]:
         tables.append(RecordTable("Excluded ranges", ranges, 1, pictures=["limits"]))
     tables += _contours(scan)
     if excess := scan_sheets.global_sheet(scan):
-        tables.append(RecordTable("Global significance", excess, 1, pictures=["significance"]))
+        tables.append(
+            RecordTable("Global significance", excess, 1, pictures=["significance"], of_limits=False)
+        )
     return tables
 
 
@@ -83,7 +88,9 @@ def _point_tables(scan: Scan) -> Iterator[RecordTable]:
         yield RecordTable("Upper limits on the cross section", sheet, len(places), "SIG", limits)
     if columns := scan_sheets.significance_columns(scan, whole=True):
         sheet = Sheet("Local significances", places + columns, notes=scan_sheets.meanings(columns) + failed)
-        yield RecordTable("Local significances", sheet, len(places), pictures=["significance"])
+        yield RecordTable(
+            "Local significances", sheet, len(places), pictures=["significance"], of_limits=False
+        )
 
 
 def _contours(scan: Scan) -> Iterator[RecordTable]:

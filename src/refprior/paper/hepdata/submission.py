@@ -69,7 +69,8 @@ def submission_files(
     files: dict[str, bytes] = {}
     for table in scan_tables(result) if isinstance(result, Scan) else region_tables(result):
         sheet, name = table.sheet, re.sub(r"\W+", "_", table.name.lower()) + ".yaml"
-        files[name] = yaml_bytes([data_document(sheet.columns, table.independent, qualifiers)])
+        relevant = qualifiers if table.of_limits else qualifiers[1:]
+        files[name] = yaml_bytes([data_document(sheet.columns, table.independent, relevant)])
         own = keywords | ({"observables": [table.observable]} if table.observable else {})
         entry = {
             "name": table.name,

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from refprior.display.numbers import format_number
 from refprior.paper import scan_sheets
 from refprior.paper.cells import Sheet
 from refprior.paper.methods import methods_of
@@ -54,8 +53,4 @@ def _headlines(scan: Scan) -> list[tuple[str, str]]:
     for curve, label in (("observed", "Excluded"), ("expected", "Expected to be excluded")):
         if curve in curves:
             headlines.append((label, f"{(curves[curve][0] < 0).sum()}"))
-    if (top := max(scan.points, key=lambda point: point.excess)).excess > 0:
-        headlines.append((f"Largest local Z, at {top.name}", format_number(top.excess, 3)))
-    if (z := scan.findings.get("look_elsewhere", {}).get("global_z")) is not None:
-        headlines.append(("Global Z", format_number(z, 3)))
-    return headlines
+    return headlines + sections.excess_headlines(scan.points, scan.findings.get("look_elsewhere"))

@@ -1,21 +1,21 @@
 """The report on one search, or on several regions that are each a search."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from refprior.display.numbers import format_credibility, format_number
+from refprior.display.numbers import format_credibility
 from refprior.display.report import Report
-from refprior.errors import RefpriorError
 from refprior.inference.decision import Search
 from refprior.inference.figures import plot_posterior
 from refprior.inference.intervals import UpperLimit
 from refprior.inference.posteriors import PRIOR_TITLES, Posterior
-from refprior.models.counting import CountingModel
 from refprior.models.protocol import Model
-from refprior.paper.cells import Column, Measured, Sheet
+from refprior.paper.cells import brief
 from refprior.paper.methods import methods_paragraph
 from refprior.paper.page import sections
+from refprior.paper.page.data import data_section
 from refprior.paper.page.layout import Page, Section
 from refprior.paper.pictures import picture_of, rows_picture
 from refprior.scans.description import model_summary, nuisance_priors
@@ -49,26 +49,27 @@ def search_page(search: Search, origin: Origin, look: Mapping[str, Any]) -> Page
     settings = {**_settings(point), **sampling_of(post), **origin.settings}
     limit = UpperLimit(search.upper_limit, search.limit_credibility, post)
     name, excess = ("Z_HPD", evidence.z_hpd) if evidence.z_pp is None else ("Z_PP", evidence.z_pp)
+    # A narrow interval needs more digits to tell its ends apart.
+    low, high = search.interval
+    digits = max(3, 2 + math.ceil(math.log10(abs(high) / (high - low)))) if high > low and high else 3
+    ends = " and ".join(f"[{brief(a, digits)}, {brief(b, digits)}]" for a, b in search.interval.pieces)
     headlines = [
-        (f"{format_credibility(search.limit_credibility)} upper limit", format_number(search.upper_limit, 4)),
-        (search.interval.rows()[0][0], search.interval.text(3)),
-        (f"Significance {name}", format_number(excess, 3)),
-        (f"BRC: {evidence.scale} evidence", format_number(evidence.brc, 3)),
+        (f"{format_credibility(search.limit_credibility)} upper limit", brief(search.upper_limit, digits)),
+        (search.interval.rows()[0][0], ends),
+        *([] if excess is None else [(f"Significance {name}", brief(excess))]),
+        (f"BRC: {evidence.scale} evidence", brief(evidence.brc)),
     ]
     caption = "The posterior of the signal strength, with its prior, the interval and the upper limit."
     picture = picture_of(caption, plot_posterior(post, None, search.interval, limit))
     notes = [*origin.notes, *(note for note in report.notes if not note.startswith("Convergence:"))]
     return Page(
         "Search for a signal",
-        report.title.removeprefix("Search (")
-        .removesuffix(")")
-        .replace("flat", "Flat")
-        .replace("user", "User"),
+        f"{_prior_title(settings)}, {evidence.loss} loss",
         [search.verdict],
         headlines,
         [
             Section("Result", pictures=[picture], tables=[Report("", search.rows())], style="beside"),
-            _data(post, look),
+            data_section(post, look),
             sections.priors(settings, nuisance_priors(post.model, settings["prior"] == "flat")),
             sections.diagnostics(points, notes),
             sections.methods(methods_paragraph([point.figures], settings, package_versions())),
@@ -88,7 +89,7 @@ def regions_page(
     """The report on regions that are each a search. ``overall`` is their global significance."""
     points = _with_models(points, models)
     done = [point for point in points if not point.failure]
-    settings, top = {**_settings(done[0]), **origin.settings}, max(done, key=lambda point: point.excess)
+    settings = {**_settings(done[0]), **origin.settings}
     nuisances = [
         prior._replace(name=f"{point.name}: {prior.name.removesuffix(f'[{point.name}]')}")
         for point, model in zip(points, models, strict=True)
@@ -97,8 +98,7 @@ def regions_page(
     headlines = [
         ("Regions", f"{len(points)}"),
         ("Discovery claims", f"{sum(point.figures['discovery'] for point in done)}"),
-        *[(f"Largest local Z, in {top.name}", format_number(top.excess, 3))] * (top.excess > 0),
-        *([("Global Z", format_number(overall["global_z"], 3))] if overall else ()),
+        *sections.excess_headlines(points, overall),
     ]
     findings = {"look_elsewhere": overall} if overall else {}
     paragraph = methods_paragraph([point.figures for point in done], settings, package_versions(), findings)
@@ -106,7 +106,7 @@ def regions_page(
     table = replace(listing, title="Each region as a search of its own", conclusion="", notes=())
     return Page(
         "Searches in several regions",
-        PRIOR_TITLES[settings["prior"]][0].upper() + PRIOR_TITLES[settings["prior"]][1:],
+        _prior_title(settings),
         [listing.conclusion],
         headlines,
         [
@@ -118,6 +118,11 @@ def regions_page(
             sections.provenance(settings, package_versions(), origin.inputs),
         ],
     )
+
+
+def _prior_title(settings: Mapping[str, Any]) -> str:
+    title = PRIOR_TITLES[settings["prior"]]
+    return title[0].upper() + title[1:]
 
 
 def _with_models(points: Sequence[Point], models: Sequence[Model]) -> list[Point]:
@@ -133,37 +138,3 @@ def _settings(point: Point) -> dict[str, Any]:
     return {"prior": figures["prior"], "credibility": figures["limit_credibility"]} | {
         k: figures.get(k) for k in keys
     }
-
-
-def _data(post: Posterior, look: Mapping[str, Any]) -> Section:
-    """The counts beside their priors or, where nuisances are shared, beside the fit."""
-    model = post.model
-    if isinstance(model, CountingModel):
-        columns = [
-            Column("", "Bin", [model.bin_name(i) for i in range(model.bins)]),
-            Column("", "Observed", post.observed.tolist()),
-        ]
-        for name, means, sds in zip(model.component_names, model.means.T, model.sds.T, strict=True):
-            title = name.capitalize() if name in ("signal", "background") else name
-            columns.append(Column("", title, list(map(Measured, means.tolist(), sds.tolist()))))
-        notes = ["The signal is that for a strength of 1."]
-        return Section("Data", tables=[Sheet("Counts and yields", columns, notes=notes).report()])
-    if not hasattr(model, "bins"):
-        return Section("Data")
-    from refprior.inference.fit import fit_summary
-    from refprior.paper import plots
-
-    try:
-        fit = fit_summary(post)
-    except RefpriorError as error:
-        return Section("Data and fit", [f"There is no summary of the fit: {error}."])
-    pictures = [picture_of("The counts against the posterior yields.", plots.yields(fit, **look))]
-    if fit.names:
-        caption = "The nuisance parameters of largest impact on the strength, and their pulls."
-        pictures.append(picture_of(caption, plots.pulls(fit, **look)))
-    report = fit.report()
-    notes = [note for note in report.notes if note not in post.notes]
-    table = replace(report, title="Pulls and impacts", conclusion="", notes=notes)
-    return Section(
-        "Data and fit", [report.conclusion], pictures, [fit.yields_report(), *[table] * bool(table.rows)]
-    )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from refprior.display.report import Report
+from refprior.paper.cells import brief
 from refprior.paper.methods import cited, strength_prior
 from refprior.paper.page.layout import Section
 from refprior.scans.description import NuisanceDescription
@@ -19,6 +20,19 @@ _DIAGNOSTICS = {
 }
 
 
+def excess_headlines(points: Sequence[Point], overall: Mapping[str, Any] | None) -> list[tuple[str, str]]:
+    """The largest excess. With a global significance it is the local one behind that, as in the verdict."""
+    if overall and "global_z" in overall:
+        key, label = ("global_z", "Global Z") if overall["global_z"] > 0 else ("global_p", "Global p-value")
+        return [
+            (f"Largest local Z: {overall['point']}", brief(overall["local_z"])),
+            (label, brief(overall[key])),
+        ]
+    top = max(points, key=lambda point: point.excess)
+    measure = "Z_HPD" if top.figures.get("z_pp") is None else "Z_PP"
+    return [(f"Largest local {measure}: {top.name}", brief(top.excess))] if top.excess > 0 else []
+
+
 def failures(points: Sequence[Point], noun: str) -> Section:
     """The analyses that gave no result, and why."""
     rows = [(point.name, str(point.failure)) for point in points if point.failure]
@@ -31,9 +45,12 @@ def priors(settings: Mapping[str, Any], nuisances: Sequence[NuisanceDescription]
     counts = Counter(prior.family for prior in nuisances)
     families = ", ".join(f"{count} {family}" for family, count in counts.most_common())
     summary = f"The nuisances' priors are: {families}." if counts else "There are no nuisance parameters."
-    table = Report(
-        "Nuisance parameters", nuisances, ("Parameter", "Prior", "Mean ± standard deviation, and range")
-    )
+    alike: dict[tuple[str, str], list[str]] = {}
+    for name, family, parameters in nuisances:
+        alike.setdefault((family, parameters), []).append(name)
+    rows = [(", ".join(names), *prior) for prior, names in alike.items()]
+    notes = ["A ± joins the mean and the standard deviation, before any cut to a range."]
+    table = Report("Nuisance parameters", rows, ("Nuisance", "Prior", "Values"), notes=notes)
     return Section("Priors", [f"{strength_prior(settings)} {summary}"], tables=[table] * bool(counts))
 
 
@@ -74,7 +91,7 @@ def diagnostics(points: Sequence[Point], notes: Sequence[str]) -> Section:
         True,
         ".2g",
     )
-    add("Toys for the expected limit", lambda p: p.figures.get("toys"), False)
+    add("Toys analysed in full for the expected limits", lambda p: p.figures.get("toys"), False)
     for key in dict.fromkeys(key for point in points for key in point.figures.get("diagnostics", ())):
         title, large_is_bad = _DIAGNOSTICS.get(key, (key.replace("_", " ").capitalize(), False))
         add(title, lambda p, key=key: p.figures.get("diagnostics", {}).get(key), large_is_bad)  # type: ignore[misc]
