@@ -11,7 +11,7 @@ import pytest
 from scipy import special, stats
 
 import refprior as rp
-from refprior.scans import running
+from refprior.scans.analysis import Analysis
 from refprior.scans.fingerprints import fingerprint
 
 MASSES = {"mass": [300, 400, 500]}
@@ -24,13 +24,13 @@ def model_at(mass):
 @pytest.fixture
 def computed(monkeypatch):
     """The models that were really computed."""
-    seen, figures = [], running.Analysis.figures
+    seen, figures = [], Analysis.figures
 
     def spy(self, model, *rest):
         seen.append(model)
         return figures(self, model, *rest)
 
-    monkeypatch.setattr(running.Analysis, "figures", spy)
+    monkeypatch.setattr(Analysis, "figures", spy)
     return seen
 
 
@@ -44,6 +44,8 @@ def test_limits_and_significances_match_closed_forms():
     assert scan.column("upper_limit") == pytest.approx(events(4) / yields, rel=1e-8)
     assert scan.column("expected_limits")[:, 2] == pytest.approx(events(3) / yields, rel=1e-8)
     assert scan.column("z_pp") == pytest.approx(stats.norm.isf(stats.poisson.sf(3, 3)))
+    with_signal = stats.poisson.median(3 + yields)
+    assert scan.column("expected_z") == pytest.approx(stats.norm.isf(stats.poisson.sf(with_signal - 1, 3)))
     assert scan["mass=400"].values == {"mass": 400}
     assert scan.versions["numpy"] == np.__version__ and scan.settings["seed"] == 0
 
@@ -60,6 +62,16 @@ def test_a_failing_point_is_reported_and_the_others_go_on():
         scan = rp.scan(model_at, values={"mass": [0, 300]})
     assert [point.name for point in scan.failures] == ["mass=0"]
     assert np.isnan(scan.column("upper_limit")).tolist() == [True, False]
+
+
+def test_a_failing_significance_leaves_the_limit(monkeypatch):
+    def fail(posterior):
+        raise rp.ComputationError("no convergence")
+
+    monkeypatch.setattr("refprior.scans.analysis.significance_of", fail)
+    with pytest.warns(rp.RefpriorWarning, match="mass=300: no significance: no convergence"):
+        scan = rp.scan(model_at, values={"mass": [300]}, significance=True)
+    assert scan.points[0].upper_limit == rp.posterior(*model_at(300)).upper_limit()
 
 
 def test_only_changed_points_are_computed_again(tmp_path, computed):

@@ -114,7 +114,9 @@ class Settings:
         """The observed and expected limits under these options."""
         from refprior.studies.limits import limits_of
 
-        return limits_of(model, observed, self.prior, self.credibility, expected, **self.sampling)
+        return limits_of(
+            model, observed, self.prior, self.credibility, expected, executor=self.executor, **self.sampling
+        )
 
 
 def bundled(keyword: str, build: Callable[..., Any], options: dict[str, Decorator]) -> Decorator:

@@ -22,7 +22,7 @@ def _masses(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) ->
     from decimal import Decimal
 
     masses: list[str] = []
-    for text in (part.strip() for text in texts for part in text.split(",")):
+    for text in (part.strip() for listed in texts for part in listed.split(",")):
         if ":" not in text:
             masses.append(text)
             continue
@@ -113,8 +113,9 @@ def scan(
       refprior scan cards/mH*.txt
       refprior scan regions.csv --signals 'm*'
     """
+    from refprior.scans.analysis import Analysis
     from refprior.scans.grids import grid_of
-    from refprior.scans.running import Analysis, run_scan
+    from refprior.scans.running import run_scan
     from refprior.studies.limits import is_blind
 
     if paper:
@@ -150,4 +151,4 @@ def scan(
             write_paper(result, output, **look)
     raise_failures(result.points)
     if faults := result.faults():
-        raise Failure(faults[0], bad_input=False)
+        raise Failure("\n  ".join(["part of the scan failed:", *faults[:10]]), bad_input=False)

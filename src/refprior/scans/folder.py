@@ -13,6 +13,7 @@ from refprior.io.files import PathLike, read_json
 from refprior.io.histfactory.fields import member, typed
 from refprior.io.writing import safe_name, write_atomically
 from refprior.numerics.estimate import Estimate
+from refprior.scans.exclusion import with_exclusion
 from refprior.scans.points import Point
 from refprior.scans.results import FORMAT_VERSION, Scan
 
@@ -97,7 +98,8 @@ def load_scan(path: PathLike) -> Scan:
         if key not in _NOT_FINDINGS
     }
     labels = tuple(typed(label, str, f"{place}, labels") for label in member(document, "labels", list, place))
-    return Scan(labels, points, settings, versions, inputs, findings)
+    scan = Scan(labels, points, settings, versions, inputs, findings)
+    return with_exclusion(scan) if version == 0 else scan
 
 
 def as_stored(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -175,7 +177,7 @@ def _rows(scan: Scan) -> list[list[Any]]:
         )
 
     rows = [cells(point) for point in scan.points]
-    names = list(max(rows, key=len))
+    names = list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
     return [
         ["name", *scan.labels, *names],
         *(

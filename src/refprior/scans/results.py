@@ -56,9 +56,10 @@ class Scan(Result):
         return [point for point in self.points if point.failure]
 
     def faults(self) -> list[str]:
-        """What failed and why: points, and results of the whole grid."""
+        """What failed and why: points, their significances, and results of the whole grid."""
         whole = [f"{key}: {finding['error']}" for key, finding in self.findings.items() if "error" in finding]
-        return [*(f"{point.name}: {point.failure}" for point in self.failures), *whole]
+        parts = [f"{p.name}: {reason}" for p in self.points for reason in p.figures.get("missing", ())]
+        return [*(f"{point.name}: {point.failure}" for point in self.failures), *parts, *whole]
 
     def column(self, key: str) -> Floats:
         """One figure of every point, such as ``"upper_limit"``, as an array; NaN where it is missing."""

@@ -3,68 +3,29 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from refprior.engines.protocol import Sampling
-from refprior.engines.select import PriorLike, as_prior
+from refprior.engines.select import PriorLike
 from refprior.errors import InputError, RefpriorError, RefpriorWarning, as_own
 from refprior.inference.intervals import check_credibility
 from refprior.io.files import PathLike
-from refprior.models.protocol import Model
 from refprior.numerics.spreading import spread
-from refprior.scans.description import model_summary
+from refprior.scans.analysis import Analysis, analyse_point
 from refprior.scans.exclusion import with_exclusion
 from refprior.scans.fingerprints import fingerprint
 from refprior.scans.folder import ScanFolder, as_stored
-from refprior.scans.grids import Grid, Loader, grid_of
+from refprior.scans.grids import Grid, grid_of
 from refprior.scans.points import Point
 from refprior.scans.provenance import package_versions
 from refprior.scans.results import Scan
 from refprior.scans.theory import TheoryLike, check_theory, with_theory
-from refprior.studies.limits import is_blind, limits_of
+from refprior.studies.limits import is_blind
 from refprior.studies.populations import EnsembleName
 
 Progress = Callable[[str, float], None]
-
-
-@dataclass(frozen=True)
-class Analysis:
-    """What is computed at each point. ``expected`` holds the keywords of `expected_limits`, or is None."""
-
-    prior: PriorLike
-    credibility: float
-    tolerance: float
-    seed: int
-    expected: dict[str, Any] | None
-    significance: bool
-
-    def settings(self, prior_text: str | None) -> dict[str, Any]:
-        """These choices as a scan stores them."""
-        name = as_prior(self.prior).name
-        return {
-            "prior": name,
-            "prior_text": prior_text or name,
-            **{key: getattr(self, key) for key in ("credibility", "tolerance", "seed", "significance")},
-            "expected": self.expected is not None,
-            **(self.expected or {}),
-        }
-
-    def figures(self, model: Model, observed: Any, workers: int | None) -> dict[str, Any]:
-        """The JSON keys of one point."""
-        sampling: dict[str, Any] = {"tolerance": self.tolerance, "seed": self.seed, "workers": workers}
-        limits = limits_of(model, observed, self.prior, self.credibility, self.expected, **sampling)
-        figures = limits.as_dict()
-        if self.significance and limits.observed is not None:
-            from refprior.inference.evidence import significance_of
-
-            evidence = significance_of(limits.observed.posterior).as_dict()
-            notes = list(dict.fromkeys([*figures["notes"], *evidence["notes"]]))
-            figures = {**evidence, **figures, "notes": notes}
-        return {**figures, "model": model_summary(model)}
 
 
 def scan(
@@ -187,7 +148,7 @@ def _points(
     # The workers share out the points, unless there is only one.
     threads = workers if len(names) == 1 and executor is None else 1
     tasks = [
-        partial(_compute, grid.loaders[name], analysis, kept and kept.digest, threads)
+        partial(analyse_point, grid.loaders[name], analysis, kept.digest if kept else None, threads)
         for name, kept in zip(names, stored, strict=True)
     ]
     points: dict[str, Point] = {}
@@ -206,34 +167,6 @@ def _points(
             if progress:
                 progress("Signal points", len(points) / len(names))
     return tuple(points[name] for name in names)
-
-
-def _compute(
-    load: Loader, analysis: Analysis, known: str | None, threads: int | None
-) -> tuple[dict[str, Any], str | None] | None:
-    """A point's figures and their digest, or None if that is the known one."""
-    model, observed = load()
-    if observed is not None:
-        observed = model.validate(observed)
-    elif not is_blind(analysis.expected):
-        raise InputError("there are no observed data; give them, or make the scan blind")
-    digest = fingerprint(model, observed, _probe(model, observed), analysis, package_versions()["refprior"])
-    if digest is not None and digest == known:
-        return None
-    return as_stored(analysis.figures(model, observed, threads)), digest
-
-
-def _probe(model: Model, observed: Any) -> Sequence[str]:
-    """A few values of the likelihood, since a user's function may read files that no digest sees."""
-    from refprior.models.custom import CustomModel
-
-    if not isinstance(model, CustomModel) or observed is None:
-        return ()
-    low, high = model.support
-    strengths = [x for x in (low + 0.7, high - 0.7, (low + high) / 2, 0.7, -0.7) if low < x < high]
-    with np.errstate(all="ignore"), contextlib.suppress(RefpriorError):
-        return [f"{model.log_likelihood(observed, x, model.central_nuisances()):.10g}" for x in strengths]
-    return ()
 
 
 def _elsewhere(
