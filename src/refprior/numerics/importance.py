@@ -3,11 +3,11 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from refprior.numerics.arrays import Floats
+from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.parallel import generator
 
 _ROUNDS = 25
@@ -32,6 +32,66 @@ class Proposal:
     def log_density(self, points: Floats) -> Floats:
         """The normalised log density."""
         return log_standard_density(self.standardise(points)) - float(np.linalg.slogdet(self.factor)[1])
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """A proposal that is constant within the cells of a grid over some coordinates.
+
+    Attributes
+    ----------
+    masses
+        The probability of each cell, in C order.
+    others
+        The proposal for the remaining coordinates.
+    """
+
+    columns: Integers
+    edges: list[Floats]
+    masses: Floats
+    others: Proposal = field(default_factory=lambda: Proposal(np.empty(0), np.empty((0, 0))))
+
+    @classmethod
+    def of_mixture(cls, columns: Integers, edges: list[Floats], logs: list[Floats]) -> "Histogram":
+        """Equal shares of several unnormalised log densities, each with a value for every cell."""
+        volumes = functools.reduce(np.multiply.outer, map(np.diff, edges)).ravel()
+        masses = [np.exp(own - own.max()) * volumes for own in logs]
+        return cls(columns, edges, np.mean([own / own.sum() for own in masses], axis=0))
+
+    def beside(self, peak: Proposal) -> "Histogram":
+        """With the other coordinates spread as they are in a peak, and a little more."""
+        factor = np.delete(peak.factor, self.columns, axis=0)
+        root = 1.3 * np.linalg.cholesky(factor @ factor.T)
+        return replace(self, others=Proposal(np.delete(peak.centre, self.columns), root))
+
+    def points(self, standard: Floats) -> Floats:
+        """The images of standard points. The first coordinate picks the cell, and a place in it."""
+        from scipy.special import stdtr
+
+        count, sums = len(self.columns), np.append(0, np.cumsum(self.masses))
+        uniform = stdtr(_freedom(standard.shape[-1]), standard[..., :count])
+        cells = np.minimum(np.searchsorted(sums, uniform[..., 0], "right"), len(self.masses)) - 1
+        uniform[..., 0] = (uniform[..., 0] - sums[cells]) / self.masses[cells]
+        indices = np.unravel_index(cells, [len(own) - 1 for own in self.edges])
+        points = np.empty(standard.shape)
+        for k, (own, index) in enumerate(zip(self.edges, indices, strict=True)):
+            points[..., self.columns[k]] = own[index] + uniform[..., k] * (own[index + 1] - own[index])
+        rest = np.delete(np.arange(standard.shape[-1]), self.columns)
+        points[..., rest] = self.others.points(standard[..., count:])
+        return points
+
+    def log_density(self, points: Floats) -> Floats:
+        """The normalised log density."""
+        standard = self.others.standardise(np.delete(points, self.columns, axis=-1))
+        logs = log_standard_density(standard, points.shape[-1]) - np.linalg.slogdet(self.others.factor)[1]
+        cells = np.zeros(points.shape[:-1], int)
+        for column, own in zip(self.columns, self.edges, strict=True):
+            index = np.searchsorted(own, points[..., column], "right") - 1
+            inside = np.clip(index, 0, len(own) - 2)
+            logs = np.where(index == inside, logs - np.log(own[inside + 1] - own[inside]), -np.inf)
+            cells = cells * (len(own) - 1) + inside
+        with np.errstate(divide="ignore"):
+            return np.asarray(logs + np.log(self.masses[cells]))
 
 
 @dataclass(frozen=True)
@@ -78,6 +138,12 @@ class WeightedDraws:
             return np.asarray(top + np.log(sums / (draws * kept.sum(axis=-1))))
 
 
+def triangular(factors: Floats) -> Floats:
+    """Factors of the same shapes, whose draws move smoothly as a shape changes. Eigenvectors do not."""
+    upper = np.linalg.qr(factors.mT, mode="r")
+    return np.asarray(upper.mT * np.sign(np.diagonal(upper, axis1=-2, axis2=-1))[..., None, :])
+
+
 def leave_one_out(batches: int) -> Floats:
     """Which batches count, by [estimate, batch]: all of them first, then all but one."""
     return np.vstack([np.ones(batches), 1 - np.eye(batches)])
@@ -118,7 +184,9 @@ def importance_sample(
 
 
 def mixture_sample(
-    log_target: Callable[[Floats], Floats], members: Sequence[tuple[float, Proposal]], standard: Floats
+    log_target: Callable[[Floats], Floats],
+    members: Sequence[tuple[float, Proposal | Histogram]],
+    standard: Floats,
 ) -> WeightedDraws:
     """Draws weighted to a target with several peaks, from each proposal's share of the standard points."""
     sizes = [max(standard.shape[1] >> round(-math.log2(share)), 2) for share, _ in members]
@@ -149,9 +217,9 @@ def standard_points(batches: int, draws: int, dimension: int, seed: int) -> Floa
     return np.asarray(stdtrit(_freedom(dimension), uniform_points(batches, draws, dimension, seed)))
 
 
-def log_standard_density(standard: Floats) -> Floats:
-    """The density that `standard_points` follow."""
-    freedom = _freedom(standard.shape[-1])
+def log_standard_density(standard: Floats, dimension: int | None = None) -> Floats:
+    """The density that `standard_points` follow, or some coordinates of those of a higher dimension."""
+    freedom = _freedom(dimension or standard.shape[-1])
     constant = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2) - math.log(freedom * math.pi) / 2
     return np.asarray((constant - (freedom + 1) / 2 * np.log1p(standard**2 / freedom)).sum(axis=-1))
 

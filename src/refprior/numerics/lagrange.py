@@ -22,7 +22,8 @@ def interpolate(nodes: Floats, values: Floats, points: Floats, size: int = 6) ->
 def interpolation_error(nodes: Floats, values: Floats, points: Floats) -> Floats:
     """The larger change from using one or two nodes fewer; either alone can vanish by accident."""
     best, fewer, fewest = (interpolate(nodes, values, points, size) for size in (6, 5, 4))
-    return np.where(abs(best - fewer) > abs(best - fewest), best - fewer, best - fewest)
+    # The first change keeps its sign between two nodes, so the result is continuous.
+    return np.asarray(np.copysign(np.maximum(abs(best - fewer), abs(best - fewest)), best - fewer))
 
 
 def end_slopes(nodes: Floats, values: Floats, inward: int = 0) -> Floats:

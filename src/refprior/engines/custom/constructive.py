@@ -14,7 +14,7 @@ from refprior.numerics.importance import leave_one_out
 
 _NEGLIGIBLE_DROP = 9.0
 _FARTHEST = 5.0
-_RULES = {size: np.polynomial.legendre.leggauss(size) for size in (3, 7, 24)}
+_RULES = {size: np.polynomial.legendre.leggauss(size) for size in (3, 7)}
 
 
 def log_constructive(
@@ -32,13 +32,13 @@ def log_constructive(
         return None
     replications, repeats = 8 * 2 ** ((level + 1) // 3), 2 ** (level - (level + 1) // 3)
     reach = math.inf if section.axis.is_whole_line else _FARTHEST
-    limits, rough = (position - reach, position + reach), regularity == Regularity.JUMPING
+    limits = position - reach, position + reach
     widths, unbounded = np.empty((BATCHES * repeats, 2)), 0
     for index, pair in enumerate(widths):
         datasets = section.simulate(position, range(index * replications, (index + 1) * replications), stream)
         for column, used in enumerate((datasets, datasets[: replications // 2])):
             start = 4 * np.nanmin(reaches) / len(used)
-            _, masses, logs, _ = _local_rule(section, used, position, start, rough, limits)
+            _, masses, logs, _ = _local_rule(section, used, position, start, limits)
             pair[column] = masses.sum() if logs.size else math.inf
             if logs.size and regularity != Regularity.MOVING:
                 pair[column] *= np.exp(-np.average(logs, weights=masses))
@@ -57,25 +57,19 @@ def local_integral(
     datasets: list[Any],
     position: float,
     start: float,
-    rough: bool,
-    weight: Callable[[Floats], Floats] = np.ones_like,
-    limits: tuple[float, float] = (-math.inf, math.inf),
+    weight: Callable[[Floats], Floats],
+    limits: tuple[float, float],
 ) -> tuple[float, tuple[float, float]]:
     """The integral of the joint likelihood over its peak, relative to its value at the position.
 
     Also returns the range integrated over. The integral is infinite if the likelihood never falls.
     """
-    positions, masses, _, ends = _local_rule(section, datasets, position, start, rough, limits)
+    positions, masses, _, ends = _local_rule(section, datasets, position, start, limits)
     return float(masses @ weight(positions)) if masses.size else math.inf, ends
 
 
 def _local_rule(
-    section: Section,
-    datasets: list[Any],
-    position: float,
-    start: float,
-    rough: bool,
-    limits: tuple[float, float],
+    section: Section, datasets: list[Any], position: float, start: float, limits: tuple[float, float]
 ) -> tuple[Floats, Floats, Floats, tuple[float, float]]:
     """Nodes over the peak, their masses and log-likelihoods, and the range; no nodes if it never falls."""
     own = float(section.own_logs(datasets, position).sum())
@@ -84,7 +78,7 @@ def _local_rule(
         offset, drop = _extent(section, datasets, position, direction * start, own, limit - position)
         if math.isnan(offset):
             return np.empty(0), np.empty(0), np.empty(0), limits
-        nodes, weights = _RULES[24 if rough else 3 if abs(drop) < 1.5 else 7]
+        nodes, weights = _RULES[3 if abs(drop) < 1.5 else 7]
         positions = position + offset * (nodes + 1) / 2
         logs = section.logs(datasets, positions).sum(axis=0) - own
         sides.append([positions, abs(offset) / 2 * weights * np.exp(logs), np.maximum(logs, -1e3)])

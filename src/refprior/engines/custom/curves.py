@@ -219,4 +219,7 @@ def _refine(table: _Table, coverage: Coverage) -> bool:
     needed = (drops < coverage.depth) | ((middles > coverage.span[0]) & (middles < coverage.span[1]))
     allowed = np.minimum(coverage.tolerance * np.exp(np.minimum(drops, 50) / 2), 0.02 + 0.002 * drops)
     rough = abs(errors[0]) > np.maximum(allowed, 3 * error_of(abs(errors)))
+    # Between close nodes, a misfit no larger than their own errors is noise, which more nodes would chase.
+    close = np.diff(nodes) < lattice_step(min(width for _, width in coverage.seeds)) / 3
+    rough &= ~close | (abs(errors[0]) > np.interp(middles, nodes, error_of(fit.values)))
     return sum(map(table.add, middles[(needed & rough) | abrupt(nodes)])) > 0

@@ -38,7 +38,7 @@ def information_gain(
         datasets = section.simulate(position, range(first, first + replications), stream)
         # The likelihood's own peak is integrated finely; the prior's quantiles serve for the rest.
         limits = max(low, position - scale / 4), min(high, position + scale / 4)
-        peak, ends = local_integral(section, datasets, position, scale / 16, False, weight, limits)
+        peak, ends = local_integral(section, datasets, position, scale / 16, weight, limits)
         below, above = np.exp(prior.logcdf(axis.value(ends)))
         cells = (np.arange(_CELLS // 2) + 0.5) / (_CELLS // 2)
         others = axis.position(prior.ppf(np.append(below * cells, above + (1 - above) * cells)))

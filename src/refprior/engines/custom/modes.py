@@ -1,16 +1,19 @@
 """Separate peaks of the nuisances' posterior, such as those of an unknown sign or position."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from refprior.engines.custom.likelihood import Likelihood
+from refprior.engines.custom.narrow import scan_nuisances
 from refprior.engines.custom.peaks import Peak
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.batch_newton import Minima, minimise
-from refprior.numerics.importance import uniform_points
+from refprior.numerics.importance import Histogram, uniform_points
+from refprior.numerics.valley import curved_valley
 from refprior.numerics.unbounded import Unbounded
 
 _SCANNED, _SUMMITS, _BLIND = 1024, 32, 16
@@ -24,14 +27,22 @@ class Mode:
     nuisances: Floats
 
 
-def find_modes(
+@dataclass(frozen=True)
+class Landscape:
+    """The modes, the highest first, and a proposal for the nuisances in which they are narrow."""
+
+    modes: Sequence[Mode] = ()
+    histogram: Histogram | None = None
+
+
+def explore(
     likelihood: Likelihood,
     observed: Any,
     axis: Unbounded,
     seed: tuple[float, float],
     trusted: tuple[float, float],
-) -> list[Mode]:
-    """Climb in the strength and the nuisances from all over their priors. The highest mode comes first."""
+) -> Landscape:
+    """Climb in the strength and the nuisances from all over their priors."""
     from scipy.spatial import KDTree
     from scipy.special import ndtri
 
@@ -55,6 +66,9 @@ def find_modes(
     size = len(priors.widths)
     standard = ndtri(uniform_points(1, _SCANNED, size, 0)[0])
     scanned = np.insert(priors.positions(priors.medians) + 1.3 * standard * priors.widths, 0, centre, axis=1)
+    # Simulated data show a peak only if they have a clear signal, which may lie to either side.
+    clear = np.clip(axis.value(centre + np.array([-2, 2]) * min(width, 1)), *trusted)
+    histogram, narrow = scan_nuisances(likelihood, observed, priors, clear) or (None, np.empty((0, size)))
     with np.errstate(all="ignore"):
         depths = objective(np.zeros(1, int), scanned[None])[0]
         neighbours = KDTree(standard).query(standard, 2 * size + 3)[1]
@@ -68,15 +82,21 @@ def find_modes(
         # A ridge between the strength and a nuisance hides summits from a scan at one strength.
         blind[:, :1] = minimise(along_strength, blind[:, :1], scales[:1], 0.1).points
         starts = np.vstack([scanned[summits[np.argsort(depths[summits])[:_SUMMITS]]], blind])
+        starts = np.vstack([starts, np.insert(narrow[:_SUMMITS], 0, centre, axis=1)])
         # With a looser tolerance, points along one curved ridge would pass for separate peaks.
         found = minimise(objective, starts, scales, 1e-6)
+        if kept := distinct(found):
+            # A thin, curved ridge leaves false peaks along it, with false widths.
+            top, stalled = kept[:1], found.points[kept]
+            valley = curved_valley(objective, found.points[top], found.factors[top], scales, stalled[None])
+            found = found if valley is None else valley.minima(stalled)
     modes = []
     for k in distinct(found):
         position, spread = found.points[k, 0], min(float(np.linalg.norm(found.factors[k, 0])), 1.0)
         spread *= float(np.exp(axis.log_slope(position)))
         peak = Peak(float(axis.value(position)), spread, -float(found.values[k]))
         modes.append(Mode(peak, found.points[k, 1:]))
-    return modes
+    return Landscape(modes, histogram)
 
 
 def distinct(found: Minima) -> list[int]:

@@ -9,11 +9,12 @@ import numpy as np
 from refprior.engines.custom.constructive import log_constructive
 from refprior.engines.custom.curves import BATCHES, Coverage, Fit, fit_curve, lattice_step
 from refprior.engines.custom.fisher import log_jeffreys
+from refprior.engines.custom.jumps import log_jump_prior
 from refprior.engines.custom.likelihood import Likelihood
 from refprior.engines.custom.normalisation import log_normalisations, trace_profile
 from refprior.engines.custom.nuisances import Conditionals
 from refprior.engines.custom.regularity import Regularity, check_simulator, classify
-from refprior.engines.custom.surfaces import design_among, design_over
+from refprior.engines.custom.surfaces import design_over, surface_among
 from refprior.engines.custom.trials import MovingSupportError, Section, Stream, numbers_in
 from refprior.errors import InputError
 from refprior.numerics.arrays import Floats
@@ -103,9 +104,10 @@ class Reference:
             f"The prior follows the constructive definition, since {_REASONS.get(effort.regularity, _ASKED)}."
         ]
         notes, affordable = notes if constructive else [], self.affordable(axis, coverage.seeds[0][0])
-        if effort.regularity == Regularity.JUMPING:
-            # Common random numbers hardly help here, so close nodes would put noise across the posterior.
-            coverage = replace(coverage, seeds=[(centre, 16 * width) for centre, width in coverage.seeds])
+        # A prior varies more slowly than the posterior. With jumps, common random numbers hardly help,
+        # so close nodes would put noise across it.
+        widening = 16 if effort.regularity == Regularity.JUMPING else 2
+        coverage = replace(coverage, seeds=[(centre, widening * width) for centre, width in coverage.seeds])
         try:
             if not self.conditional:
                 fit = fit_curve(
@@ -146,17 +148,19 @@ class Reference:
     def _simulate(
         self, section: Section, strength: float, effort: Effort, extra: int, key: int
     ) -> Floats | None:
-        stream, level = Stream(effort.seed, key), effort.level + extra
+        stream, repeats = Stream(effort.seed, key), 2 ** (effort.level + extra)
+        if effort.regularity == Regularity.JUMPING:
+            return log_jump_prior(section, strength, 4 * repeats, stream)
         if self.check_rule(effort.regularity):
-            return log_constructive(section, strength, level, stream, effort.regularity)
-        return log_jeffreys(section, strength, 2**level, stream, effort.regularity)
+            return log_constructive(section, strength, effort.level, stream, effort.regularity)
+        return log_jeffreys(section, strength, repeats, stream, effort.regularity)
 
     def _conditional(self, strength: float, row: Floats, effort: Effort, key: int) -> Floats:
         """The conditional prior at one design point, by replica; NaN where it is beyond reach."""
         if self._analytic:
             return self.likelihood.log_jeffreys(np.array([strength]), row[None]).repeat(BATCHES + 1)
         section = Section(self.likelihood, row)
-        if self.check_rule(effort.regularity):
+        if self.check_rule(effort.regularity) and effort.regularity != Regularity.JUMPING:
             # Its noise is large, and cancels only if the design points share their random numbers.
             values = self._simulate(section, strength, replace(effort, level=effort.level // 2), 0, 0)
         else:
@@ -181,12 +185,14 @@ class Reference:
             rows = priors.values(draws.points[used])
             logs[used] = self.likelihood.log_jeffreys(np.full(len(rows), strength), rows)
         else:
-            design = design_among(draws, effort.level)
-            rows = priors.values(design.points)
-            values = np.array([self._conditional(strength, row, effort, key) for key, row in enumerate(rows)])
-            if np.isnan(values).mean() > 0.2:
+            surface = surface_among(
+                draws,
+                effort.level,
+                lambda point, key: self._conditional(strength, priors.values(point), effort, key),
+            )
+            if surface is None:
                 return None
-            logs = design.predict_mean(values.T, draws.points)
+            logs = surface
         return np.asarray(draws.log_integral(logs - normalisation(draws.points)) - total)
 
     def _normalisation(

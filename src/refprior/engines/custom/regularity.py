@@ -61,7 +61,7 @@ def check_simulator(section: Section, position: float, stream: Stream) -> None:
 
 
 def _meets_edge(section: Section, data: Any, position: float, step: float) -> bool:
-    """Whether the likelihood reaches zero sooner than an underflow would take it there."""
+    """Whether the likelihood reaches zero sooner than underflow or rounding would take it there."""
 
     def drop(offset: float) -> float:
         try:
@@ -79,7 +79,9 @@ def _meets_edge(section: Section, data: Any, position: float, step: float) -> bo
     for _ in range(30):
         middle = (inside + outside) / 2
         inside, outside = (middle, outside) if drop(middle) < math.inf else (inside, middle)
-    return drop(inside) < 300
+    # Rounding, as in 1 - exp(x), reaches zero by a last level step, far below the peak.
+    last = drop(inside)
+    return last < 300 and not (last > 20 and drop(0.999 * inside) == last)
 
 
 def _roughness(section: Section, data: Any, position: float, unit: float) -> Regularity:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from refprior.engines.custom.likelihood import Likelihood, central_rows
-from refprior.engines.custom.modes import Mode, find_modes
+from refprior.engines.custom.modes import Landscape, explore
+from refprior.engines.custom.narrow import MOST_CELLS, Line
 from refprior.engines.custom.peaks import Peak, Scan
 from refprior.engines.custom.trials import Section, Stream, numbers_in
 from refprior.engines.custom.trust import Trust, find_trust
-from refprior.errors import InputError
+from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel, describe_call
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.unbounded import Unbounded
@@ -49,12 +50,10 @@ class Survey:
         return logs + added
 
     @functools.cached_property
-    def modes(self) -> list[Mode]:
+    def landscape(self) -> Landscape:
         """The peaks with the nuisances set free."""
         axis = axis_for(self.likelihood.model.support, self.peaks[0])
-        return find_modes(
-            self.likelihood, self.observed, axis, seeds_on(axis, self.peaks)[0], self.trust.ends
-        )
+        return explore(self.likelihood, self.observed, axis, seeds_on(axis, self.peaks)[0], self.trust.ends)
 
     def noise(self) -> float:
         """The rounding error of the log-likelihood."""
@@ -98,10 +97,36 @@ def survey(likelihood: Likelihood, observed: Any) -> Survey:
             f"logpdf is at most {np.nanmax(scan.values):.3g} at the nuisances' medians, so rounding hides "
             "how it depends on theta; check the data, and centre the nuisances' priors nearer to them"
         )
+    known = np.append(numbers if numbers.size <= 2000 else [], model.guess)
+    _look_for_narrow_peaks(likelihood, scan, known)
     found = Survey(likelihood, observed, trust, scan, peaks_of(scan, model), scan.support())
     failed = scan.points[np.isnan(scan.values)]
     found.log_likelihood(failed[np.argsort(abs(failed - found.peaks[0].strength))])
     return found
+
+
+def _look_for_narrow_peaks(likelihood: Likelihood, scan: Scan, known: Floats) -> None:
+    """Scan a finite support in steps of the peaks' width, unless they stand at values already tried."""
+    (low, high), best = likelihood.model.support, scan.best
+    if math.isinf(unit := (high - low) / 10):
+        return
+    inside = low + 1e-9 * unit, high - 1e-9 * unit
+    through = np.append(best, central_rows(likelihood.model, np.array([best])))
+    line = Line(likelihood, through, 0, lambda places: np.clip(low + (places + 5) * unit, *inside))
+    if not line.floor(place := (best - low) / unit - 5):
+        return
+    step = unit * line.step(place)
+    scan.add(beside := best + step * np.array([-30, 30]))
+    rise = np.nanmax(scan.values) - scan.values[np.isin(scan.points, beside)].max(initial=-math.inf)
+    if rise > 0.3 and (abs(known - best) < 3 * step).any():
+        return
+    if (edges := line.edges()) is None:
+        raise ComputationError(
+            f"the likelihood's peaks in theta are too narrow to be found in {MOST_CELLS:,} steps; narrow "
+            "the support, or list the places where they can stand in guess="
+        )
+    for part in np.array_split(edges, 1 + len(edges) // 4096):
+        scan.add(part)
 
 
 def peaks_of(scan: Scan, model: CustomModel) -> list[Peak]:

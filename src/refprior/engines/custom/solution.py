@@ -24,7 +24,7 @@ Outcome = TypeVar("Outcome")
 
 _HIGHEST_LEVEL = 9
 # These priors cost more at every level, and gain little from the highest ones.
-_HIGHEST_FOR_JUMPS, _HIGHEST_CONSTRUCTIVE = 4, 7
+_HIGHEST_FOR_JUMPS, _HIGHEST_CONSTRUCTIVE = 6, 8
 _FIT_ACCURACY = 5e-5
 
 
@@ -160,16 +160,18 @@ class Solution:
 
     def _marginalise(self) -> None:
         """Fit the marginal likelihood. Its draws are cheap, so they are made precise before any prior is."""
-        summits = [mode.peak for mode in self.survey.modes]
+        summits = [mode.peak for mode in self.survey.landscape.modes]
         if self.prior.name == "method2" and any(_differ(summits[0], peak) for peak in within(summits, 7)):
             # Each simulated data set is integrated around one peak only, which serves for mirror images.
             raise ComputationError(
                 "the nuisances' posterior has separate peaks, which Method 2 cannot follow; use "
                 "prior='method1', or an UnbinnedModel if they come from an unknown mass"
             )
-        if len(summits) > 1 and not self.model.dependent_names:
-            self.peaks = []
-            for peak in within(summits, 60):
+        if summits and not self.model.dependent_names:
+            # The climbs began at the first of the peaks for fixed nuisances, and may not reach the others.
+            shift = summits[0].height - self.peaks[0].height
+            others, self.peaks = [replace(p, height=p.height + shift) for p in self.peaks[1:]], []
+            for peak in within(summits, 60) + others:
                 if all(abs(peak.strength - p.strength) > 2 * min(p.width, peak.width) for p in self.peaks):
                     self.peaks.append(peak)
         if (log_prior := self.prior.log_density) is not None:
@@ -188,7 +190,7 @@ class Solution:
     def _fit_likelihood(self, level: int) -> tuple[Fit, float]:
         top, trusted = self.peaks[0], self.survey.trust.ends
         draws = self.conditionals = Conditionals(
-            self.survey.likelihood, self.survey.observed, level, self.sampling.seed, self.survey.modes
+            self.survey.likelihood, self.survey.observed, level, self.sampling.seed, self.survey.landscape
         )
         # An edge that moves with the nuisances is no edge of the marginal likelihood.
         ends = list(self.model.support)

@@ -2,13 +2,16 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from refprior.engines.custom.curves import BATCHES
-from refprior.numerics.arrays import Floats
+from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.importance import Proposal, WeightedDraws, leave_one_out, uniform_points
+
+_STEEP = 1.2
 
 
 @dataclass(frozen=True)
@@ -41,17 +44,6 @@ class Design:
         )
         return np.moveaxis(self._terms(self.region.standardise(points)) @ coefficients[..., 0].T, -1, 0)
 
-    def predict_mean(self, logs: Floats, points: Floats) -> Floats:
-        """`predict` for logarithms, adjusted to keep the mean of their exponentials despite a misfit."""
-        known = np.isfinite(logs[0])
-        low, high = logs[:, known].min(), logs[:, known].max()
-        own, wanted = (
-            np.clip(self.predict(logs, p), 2 * low - high, 2 * high - low) for p in (self.points, points)
-        )
-        kept = np.tile(leave_one_out(BATCHES), len(known) // BATCHES)[:, known]
-        ratios = np.divide(*((kept * np.exp(part[:, known] - high)).sum(axis=1) for part in (logs, own)))
-        return np.asarray(wanted + np.log(ratios)[:, None, None])
-
     def _terms(self, standard: Floats) -> Floats:
         reach, axes = abs(self.standard).max(), range(standard.shape[-1])
         held = np.clip(standard, -reach, reach)
@@ -72,16 +64,45 @@ def design_over(region: Proposal, level: int, seed: int) -> Design:
     return Design(region, standard)
 
 
-def design_among(draws: WeightedDraws, level: int) -> Design:
-    """Points picked from the draws in proportion to their weights."""
-    points, region = draws.points.reshape(draws.weights.size, -1), draws.moments()
-    count = _count(points.shape[1], level)
-    # Sorting along a spiral spreads the picks over every direction and distance.
+def surface_among(
+    draws: WeightedDraws, level: int, evaluate: Callable[[Floats, int], Floats]
+) -> Floats | None:
+    """A costly log function at all the draws, by [replica, batch, draw], fitted to its values at a few.
+
+    The fit is scaled to keep the weighted mean of the function despite a misfit. ``evaluate(point, key)``
+    gives the value by replica, or NaN; the result is None if that happens often.
+    """
+    points, weights = draws.points.reshape(draws.weights.size, -1), draws.weights.ravel()
+    count, region = _count(points.shape[1], level), draws.moments()
     standard = region.standardise(points)
+    picks, sampled = _pick(standard, weights, count), weights
+    logs = np.array([evaluate(points[pick], key) for key, pick in enumerate(picks)]).T
+    known = np.isfinite(logs[0])
+    if known.mean() < 0.8:
+        return None
+    if np.ptp(logs[0, known]) > _STEEP:
+        # The mean then comes from draws that the weights alone seldom pick, so as many more follow a plane.
+        terms = np.insert(standard, 0, 1.0, axis=1)
+        plane = terms @ np.linalg.lstsq(terms[picks[known]], logs[0, known])[0]
+        tilted = weights * np.exp(np.minimum(plane - logs[0, known].max(), 4))
+        sampled = weights + tilted / tilted.sum()
+        more = _pick(standard, tilted / tilted.sum(), count)
+        values = np.array([evaluate(points[pick], count + key) for key, pick in enumerate(more)]).T
+        picks, logs = np.append(picks, more), np.hstack([logs, values])
+        region = WeightedDraws(points[None], np.log(sampled + 1e-300)[None]).moments()
+        known = np.isfinite(logs[0])
+    design, low, high = Design(region, region.standardise(points[picks])), np.nanmin(logs), np.nanmax(logs)
+    fitted = np.clip(design.predict(logs, points), 2 * low - high, high + min(high - low, 0.5))
+    kept = np.tile(leave_one_out(BATCHES), len(picks) // BATCHES) * (weights[picks] / sampled[picks])
+    sums = [(kept * np.exp(part - high))[:, known].sum(axis=1) for part in (logs, fitted[:, picks])]
+    return np.reshape(fitted + np.log(sums[0] / sums[1])[:, None], (-1, *draws.log_weights.shape))
+
+
+def _pick(standard: Floats, weights: Floats, count: int) -> Integers:
+    """Rows in proportion to their weights. Sorting along a spiral spreads them over every direction."""
     sector = np.floor(np.arctan2(standard[:, -1], standard[:, 0]) * math.sqrt(count) / math.tau)
     order = np.lexsort([np.linalg.norm(standard, axis=1), sector])
-    picks = np.searchsorted(np.cumsum(draws.weights.ravel()[order]), (np.arange(count) + 0.5) / count)
-    return Design(region, standard[order[picks]])
+    return order[np.searchsorted(np.cumsum(weights[order]), (np.arange(count) + 0.5) / count)]
 
 
 def _count(size: int, level: int) -> int:

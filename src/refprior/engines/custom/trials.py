@@ -177,8 +177,10 @@ class Trial:
         """
         weights = self.weights
         controls = controls / np.sqrt(weights[0] @ controls**2 + 1e-300)
+        # If too few outcomes were drawn to meet all the controls, the first one prevails.
+        controls[:, 1:] *= 1e-3
         means, roots = weights @ controls, np.sqrt(weights)
-        inverse = np.linalg.pinv(roots[..., None] * (controls - means[:, None]), rcond=1e-9)
+        inverse = np.linalg.pinv(roots[..., None] * (controls - means[:, None]), rcond=1e-12)
         return np.asarray(weights - roots * np.einsum("rc,rcn->rn", means, inverse))
 
 

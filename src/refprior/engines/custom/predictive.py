@@ -1,0 +1,105 @@
+"""The marginal likelihoods of many simulated data sets, from which Method 2 takes its information."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from refprior.engines.custom.curves import BATCHES
+from refprior.engines.custom.likelihood import Likelihood
+from refprior.engines.custom.trials import Section, Trial, fingerprint
+from refprior.errors import ComputationError
+from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.batch_newton import Objective, derivatives, minimise
+from refprior.numerics.importance import log_standard_density, standard_points, triangular
+from refprior.numerics.valley import curved_valley
+
+
+def marginal_logs(section: Section, trial: Trial, repeats: int, seed: int) -> Floats:
+    """ln p(data | strength) at the trial's three steps. Equal data sets in one batch share the work."""
+    strengths = section.axis.value(trial.position + trial.step * np.array([-1.0, 0.0, 1.0]))
+    batches = trial.counts.argmax(axis=0)
+    seen: dict[Hashable, int] = {}
+    keys = [
+        (batch, fingerprint(data) or index)
+        for index, (batch, data) in enumerate(zip(batches, trial.datasets, strict=True))
+    ]
+    firsts, places = np.unique(
+        [seen.setdefault(key, index) for index, key in enumerate(keys)], return_inverse=True
+    )
+    size = trial.nuisances.shape[1]
+    standard = standard_points(BATCHES, 2 ** math.ceil(3.5 + math.log2(size * repeats) / 2), size, seed)
+    datasets = [trial.datasets[index] for index in firsts]
+    return _integrate(
+        section.likelihood, datasets, strengths, trial.nuisances[firsts], standard[batches[firsts]]
+    )[places]
+
+
+def _integrate(
+    likelihood: Likelihood, datasets: list[Any], strengths: Floats, starts: Floats, standard: Floats
+) -> Floats:
+    """Each data set has its own importance sample.
+
+    The sample follows the nuisances' best fit and its shape, or its noise would swamp the differences
+    wherever the data measure a combination of strength and nuisances well.
+    """
+    objectives = [_objective(likelihood, datasets, strength) for strength in strengths]
+    priors, everyone = likelihood.model.sampling_priors_at(strengths[1]), np.arange(len(datasets))
+    fit = minimise(objectives[1], priors.positions(starts), priors.widths, tolerance=1e-2)
+    lowest = fit.points
+    if valley := curved_valley(objectives[1], fit.points, fit.factors, priors.widths, fit.points[:, None]):
+        objectives = [replace(valley, objective=objective).straightened for objective in objectives]
+        fit = minimise(objectives[1], np.zeros(starts.shape), np.ones(starts.shape[1]), tolerance=1e-2)
+    logs, middle = np.empty((len(datasets), 3)), _follow(objectives[1], fit.points, fit.factors)
+    fits = [_follow(objective, *middle) for objective in objectives]
+    # If the strength's step moves the fit by a good part of its width, what is left would be noise.
+    if abs(np.linalg.solve(middle[1], (fits[2][0] - fits[0][0])[..., None])).max() > 0.1:
+        for _ in range(3):
+            fits = [_follow(objective, *fit) for objective, fit in zip(objectives, fits, strict=True)]
+    for side, (objective, (centres, factors)) in enumerate(zip(objectives, fits, strict=True)):
+        factors = triangular(factors)
+        terms = -objective(everyone, centres[:, None] + standard @ factors.mT) - log_standard_density(
+            standard
+        )
+        logs[:, side] = np.logaddexp.reduce(terms, axis=1) + np.linalg.slogdet(factors)[1]
+    if not np.isfinite(logs).all():
+        # A strict call shows the arguments if the user's function is at fault.
+        worst = int(logs.min(axis=1).argmin())
+        likelihood(datasets[worst], strengths[1:2], priors.values(lowest[worst]))
+        raise ComputationError(
+            f"the nuisances cannot be integrated out of simulated data at theta={strengths[1]:g}; "
+            "try prior='method1'"
+        )
+    return logs
+
+
+def _objective(likelihood: Likelihood, datasets: list[Any], strength: float) -> Objective:
+    """Minus the log posterior of the nuisances. Neighbouring problems of one data set share a call."""
+    priors = likelihood.model.sampling_priors_at(strength)
+
+    def objective(problems: Integers, points: Floats) -> Floats:
+        firsts, logs = np.flatnonzero(np.diff(problems, prepend=-1)), []
+        for owner, part in zip(problems[firsts], np.split(priors.values(points), firsts[1:]), strict=True):
+            rows = part.reshape(-1, points.shape[-1])
+            logs.append(likelihood(datasets[owner], np.full(len(rows), strength), rows, strict=False))
+        total = priors.log_density(points) + np.concatenate(logs).reshape(points.shape[:-1])
+        return np.nan_to_num(-total, nan=np.inf, posinf=np.inf)
+
+    return objective
+
+
+def _follow(objective: Objective, centres: Floats, factors: Floats) -> tuple[Floats, Floats]:
+    """One Newton step for the centres and shapes of proposals. It is smooth in the objective."""
+
+    def whitened(problems: Integers, points: Floats) -> Floats:
+        return objective(problems, centres[:, None] + points @ factors.transpose(0, 2, 1))
+
+    origins = np.zeros(centres.shape)
+    _, gradients, hessians = derivatives(whitened, np.arange(len(centres)), origins, origins + 0.1)
+    failed = ~np.isfinite(hessians).all(axis=(1, 2))
+    gradients[failed], hessians[failed] = 0.0, np.eye(centres.shape[1])
+    curvatures, directions = np.linalg.eigh(hessians)
+    roots = directions * np.clip(curvatures, 0.25, 4)[:, None] ** -0.5 @ directions.transpose(0, 2, 1)
+    return centres - (factors @ roots @ roots @ gradients[..., None])[..., 0], factors @ roots
