@@ -155,3 +155,10 @@ def test_the_command(plane, tmp_path, monkeypatch):
         refused = run(options)
         assert refused.exit_code == 2 and message in refused.stderr
     assert not (tmp_path / "b.pdf").exists()
+
+
+def test_a_posterior_that_peaks_at_the_null_is_no_excess_but_a_failure_is_a_gap(scan_of):
+    scan = scan_of(range(4), lambda m: None if m == 3 else 1.0)
+    points = [replace(p, figures={"z_hpd": z}) for p, z in zip(scan.points, (None, -0.4, 2.0), strict=False)]
+    drawn = plots.significance(replace(scan, points=(*points, scan.points[3]))).lines[0].get_ydata()
+    assert drawn == pytest.approx([0, 0, 2, math.nan], nan_ok=True)

@@ -141,12 +141,7 @@ def plot(
         caption = plots.available(scan, **part).get(kind, "Upper limits at each point.")
         notes = [] if part["where"] else scan.findings.get("exclusion", {}).get("notes", [])
         return show(Report(caption, notes=notes), {"caption": caption, "notes": notes}, Settings(json=json))
-    finding = scan.findings.get("theory", {})
-    emit(
-        exclusion(scan, **part),
-        Settings(json=json),
-        [*filter(None, [finding.get("summary")]), *finding.get("notes", ())],
-    )
+    emit(exclusion(scan, **part), Settings(json=json), scan.findings.get("theory", {}).get("notes", ()))
 
 
 COMMANDS = (plot,)

@@ -253,13 +253,12 @@ def _interpolated(line: Mapping[float, Prediction], mass: float) -> Prediction:
     x, at = (np.log(knots), math.log(mass)) if knots[0] > 0 else (knots, mass)
     logs, left = np.log(rows[:, 0]), int(np.searchsorted(x, at)) - 1
     log = float(PchipInterpolator(x, logs)(at))
+    share = (at - x[left]) / (x[left + 1] - x[left])
+    error = share * (1 - share) * abs(logs[left + 1] - logs[left])
     if len(x) > 3:
+        # Rivals can all agree by chance, so a part of the curve's bend and of its fall is added.
         misses = [abs(rival(at) - log) for rival in rivals(x, logs, left)]
-        # Rivals can all agree by chance, and then say less than the curve's own bend.
-        error = SAFETY * max(misses) + abs(np.interp(at, x, logs) - log) / 4
-    else:
-        share = (at - x[left]) / (x[left + 1] - x[left])
-        error = share * (1 - share) * abs(logs[left + 1] - logs[left])
+        error = SAFETY * max(misses) + abs(np.interp(at, x, logs) - log) / 4 + error / 100
     value = math.exp(log)
     up, down = (value * float(np.interp(at, x, rows[:, side] / rows[:, 0])) for side in (1, 2))
     return Prediction(value, up, down, error=value * float(error))

@@ -17,8 +17,6 @@ from refprior.scans.exclusion import log_ratios
 from refprior.scans.results import Scan, column_of
 from refprior.scans.slices import Slice, select, slice_of
 
-_MEASURES = {"z_pp": "", "z_hpd": " (HPD)"}
-
 
 def significance(
     scan: Scan,
@@ -31,7 +29,7 @@ def significance(
 ) -> Axes:
     """The local significance along a line or over a plane, with the global one if the scan has it.
 
-    It is Z_PP, or Z_HPD if no point has that.
+    It is Z_PP, or if no point has that Z_HPD, which is drawn as zero where it is negative or has no value.
     """
     part = slice_of(scan, x, y, where)
     if (found := _significances(part)) is None:
@@ -119,9 +117,13 @@ def _unordered(scan: Scan, where: Mapping[str, Any] | None) -> dict[str, str]:
 
 def _significances(part: Slice) -> tuple[Floats, str] | None:
     """One measure for all points, and its title. A blind line has only the expected values."""
-    for key, name in _MEASURES.items():
-        if np.isfinite(values := column_of(part.points, key)).any():
-            return np.where(np.isfinite(values), values, np.nan), f"Local significance{name} [σ]"
+    if np.isfinite(values := column_of(part.points, "z_pp")).any():
+        return np.where(np.isfinite(values), values, np.nan), "Local significance [σ]"
+    if any(measured := ["z_hpd" in point.figures for point in part.points]):
+        # Z_HPD falls without bound as the posterior's peak nears the null, and then has no value.
+        values = np.fmax(column_of(part.points, "z_hpd"), 0.0)
+        if (shown := np.isfinite(values) & measured).any():
+            return np.where(shown, values, np.nan), "Local significance, HPD [σ]"
     if len(part.axes) == 1 and np.isfinite(column_of(part.points, "expected_z")).any():
         return np.full(len(part.points), np.nan), "Local significance [σ]"
     return None

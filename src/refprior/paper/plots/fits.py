@@ -103,7 +103,7 @@ def yields(summary: FitSummary, path: Destination = None, **look: Unpack[Look]) 
     # The central 68% Poisson interval of each count.
     low = np.nan_to_num(gammaincinv(counts, _ONE_SIGMA_TAIL))
     bars = np.array([counts - low, gammaincinv(counts + 1, 1 - _ONE_SIGMA_TAIL) - counts])
-    edges = np.arange(len(bins) + 1) + 0.5
+    edges = np.arange(0.5, len(bins) + 1, dtype=np.float64)
     named = len(bins) <= _MOST_BIN_NAMES
     with canvas(path, look, (min(max(1.0, len(bins) / 25), 1.6), 1.25)) as axes:
         entries = {"Data": _data(axes, counts, bars)}

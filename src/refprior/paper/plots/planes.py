@@ -117,7 +117,7 @@ def draw_significance(axes: Axes, scan: Scan, plane: Slice, values: Floats, titl
         "mfc": _BAND,
         "zorder": 3,
     }
-    (entries[f"Largest, {np.nanmax(values):.1f}σ"],) = axes.plot(*peak, "*", **star)
+    (entries["Largest"],) = axes.plot(*peak, "*", **star)
     add_legend(axes, entries, wording.on_slice(plane, wording.global_significance(scan)))
     number_short_logarithms(axes.yaxis)
 

@@ -91,7 +91,7 @@ def settings_of(style: Style) -> dict[str, Any]:
         raise InputError(
             f"no style is named {style!r}; choose ATLAS, CMS, LHCb, ALICE, DUNE, ROOT or one of Matplotlib's"
         )
-    return {**_HOUSE, **library[style]}
+    return {**_HOUSE, **{str(key): value for key, value in library[style].items()}}
 
 
 def check_look(**look: Unpack[Look]) -> None:

@@ -42,7 +42,7 @@ def global_significance(scan: Scan) -> str:
         return ""
     local, overall = (float(found[key]) for key in ("local_z", "global_z"))
     if overall <= 0:
-        return f"Largest excess of the scan: {local:.1f}σ local, none global"
+        return f"Look-elsewhere test: {local:.1f}σ local, no global excess"
     error = float(found.get("global_z_error") or 0)
     spread = f" ± {format_number(error, 1)}" if error >= 0.1 else ""
-    return f"Largest excess of the scan: {local:.1f}σ local, {overall:.1f}{spread}σ global"
+    return f"Look-elsewhere test: {local:.1f}σ local, {overall:.1f}{spread}σ global"
