@@ -147,3 +147,15 @@ def test_expected_z_brc_is_ranked_by_itself_where_it_falls_with_the_count():
     z = [rp.significance(model, n).z_brc for n in range(45)]
     expected = weighted_quantiles(z, count_probabilities(model, 0, 45), BANDS)
     assert expected_significance(model, 0).z_brc == pytest.approx(expected, rel=1e-7)
+
+
+def test_a_long_curve_at_large_counts_equals_its_points_taken_alone():
+    model, strengths = one_bin(40_000, 300), np.linspace(0, 3000, 40)
+    curve, alone = (rp.coverage(model, s, "central", 0.68).coverage for s in (strengths, strengths[3::12]))
+    assert curve[3::12] == pytest.approx(alone, abs=1e-8)
+
+
+def test_a_limit_that_ties_with_the_strength_enters_the_coverage_s_error():
+    limit = rp.posterior(MODEL, 2).upper_limit()
+    (tied,) = rp.coverage(MODEL, [limit]).coverage
+    assert tied.error == pytest.approx(count_probabilities(MODEL, limit, 3)[2], rel=1e-5)

@@ -53,10 +53,12 @@ def test_a_biased_bent_and_noisy_proxy_gives_honest_errors():
 
 def test_rare_failures_of_the_proxy_enter_the_error():
     def figure(x, y):
-        return 0.4 * x - 1.5 * (y > 2.2)
+        return 0.4 * x - 0.45 * (y > 2.2)
 
     lowest = guided(figure, 0, doubts=lambda x, y: y).values[0]
-    assert abs(lowest / true_bands(figure)[0] - 1) > 0.05 and within(lowest, true_bands(figure)[0])
+    assert lowest.error > 2 * guided(lambda x, y: 0.4 * x, 0).values[0].error
+    assert within(lowest, true_bands(figure)[0])
+    assert guided(lambda x, y: 0.4 * x - 1.5 * (y > 2.2), 0, doubts=lambda x, y: y) is None
 
 
 def test_a_poor_proxy_is_not_used():

@@ -49,22 +49,14 @@ def limit(inputs: Inputs, settings: Settings, each: bool, expected: dict[str, An
       refprior limit -n 10 -b 1.0+-0.2 -s 1.0+-0.2
       refprior limit regions.csv --each --expected
     """
-    from refprior.studies.limits import is_blind, limits_of
+    from refprior.studies.limits import is_blind
 
     if each:
         from refprior.cli.each import each_limit
 
         return each_limit(inputs, settings, expected)
     model, observed = inputs.load(need_observed=not is_blind(expected))
-    limits = limits_of(
-        model,
-        observed,
-        settings.prior,
-        settings.credibility,
-        expected,
-        settings.executor,
-        **settings.sampling,
-    )
+    limits = settings.limits(model, observed, expected)
     emit(limits, settings, inputs.notes())
     if limits.observed is not None:
         _draw(settings, limits.observed.posterior, limit=limits.observed)
@@ -198,7 +190,7 @@ def _each_search(
         )
     from refprior.cli.each import each_result
 
-    each_result(inputs, settings, analyse, **({"look_elsewhere": True} if look_elsewhere else {}))
+    each_result(inputs, settings, analyse, look_elsewhere=look_elsewhere)
 
 
 def _draw(

@@ -18,8 +18,8 @@ from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.studies.discovery import false_discovery_rate
-from refprior.studies.ensembles import Goal, Toys, ensemble_for, method_note
-from refprior.studies.outcomes import Outcomes, format_probability
+from refprior.studies.ensembles import Toys, ensemble_for, method_note
+from refprior.studies.outcomes import Goal, Outcomes, format_probability
 from refprior.studies.populations import EnsembleName, Population, checked_strengths, population_for
 from refprior.studies.procedures import NAMES, Kind, Procedure, covers
 from refprior.studies.quantiles import quantile_measure
@@ -143,7 +143,7 @@ def coverage(
     truths = checked_strengths(model, strengths)
 
     def covered(strength: float, outcomes: Outcomes) -> Estimate:
-        return outcomes.probability(covers(outcomes.values, strength))
+        return outcomes.chance(lambda values: covers(values, strength))
 
     def claimed(outcomes: Outcomes) -> Estimate:
         return outcomes.probability(outcomes.values[:, 0] > 0)

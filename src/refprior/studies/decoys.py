@@ -122,7 +122,11 @@ def _binned_decoy(
     def surplus(slope: float) -> float:
         return float(np.arcsinh(weights @ (tilted(slope) - background - signal)))
 
-    counts = tilted(bracketed_root(surplus, 0.0, 30.0, 1e-6))
+    # With negative weights the surplus need not keep rising, so its first root is sought.
+    steep = next((slope for slope in np.geomspace(1e-3, 30, 46) if surplus(slope) > 0), None)
+    if steep is None or not surplus(0.0) < 0:
+        return None
+    counts = tilted(bracketed_root(surplus, 0.0, steep, 1e-6))
     means = np.maximum(counts - background, 0) * varying
     if not means.any():
         return None
@@ -153,7 +157,7 @@ def _moments(
             strength**2 * variances[:, 0],
             variances[:, 1:].sum(axis=1),
         )
-    signals, backgrounds = np.stack([model.yields(population.draw(0.0, rng)) for _ in range(_DRAWS)], axis=1)
+    signals, backgrounds = model.yields([population.draw(0.0, rng) for _ in range(_DRAWS)])
     signals = strength * signals
     return (
         signals.mean(axis=0),

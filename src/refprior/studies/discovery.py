@@ -28,17 +28,16 @@ from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.roots import bracketed_root
+from refprior.studies.count_sums import CountSum
 from refprior.studies.ensembles import (
     MOST_TOYS,
     TOY_TOLERANCE,
-    Ensemble,
-    Goal,
     Toys,
     ensemble_for,
     method_note,
 )
 from refprior.studies.expectations import BAND_LEVELS, BAND_NAMES
-from refprior.studies.outcomes import Measure, Outcomes, ToyPosterior, format_probability
+from refprior.studies.outcomes import Goal, Measure, Outcomes, ToyPosterior, format_probability
 from refprior.studies.populations import (
     EnsembleName,
     as_single_bin,
@@ -207,7 +206,7 @@ def expected_significance(
     population = population_for(test.engine, observed, ensemble, blind=blind, seed=seed)
 
     def chance(outcomes: Outcomes) -> Estimate:
-        return outcomes.probability(outcomes.values[:, 0] > test.threshold)
+        return outcomes.chance(lambda values: values[:, 0] > test.threshold)
 
     goal = Goal(lambda _, outcomes: chance(outcomes).error, [test.threshold], BAND_LEVELS, compared=1)
     data = ensemble_for(test.engine, population, toys, Sampling(tolerance, seed, workers, progress), executor)
@@ -266,7 +265,7 @@ def false_discovery_rate(test: DiscoveryTest, toys: Toys) -> tuple[Estimate, str
     return Estimate(math.exp(log_p), math.exp(log_p) * log_p.error), weights.note()
 
 
-def _summed_strength(test: DiscoveryTest, counts: Ensemble, probability: float) -> Estimate:
+def _summed_strength(test: DiscoveryTest, counts: CountSum, probability: float) -> Estimate:
     known: dict[float, list[float]] = {}
 
     def margin(data: Floats, sampling: Sampling) -> list[float]:

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +14,8 @@ from refprior.models.custom import CustomModel
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator, serial_blas
 from refprior.numerics.spreading import spread_map
-from refprior.studies.counts import CountDistribution
-from refprior.studies.outcomes import Each, Measure, Outcomes, stack
+from refprior.studies.count_sums import CountSum
+from refprior.studies.outcomes import Each, Goal, Measure, Outcomes, stack
 from refprior.studies.populations import Population
 
 FEWEST_TOYS, MOST_TOYS = 20, 1_000_000
@@ -27,51 +26,14 @@ _CHUNK = 2000
 TOY_TOLERANCE = 0.04
 _CUSTOM_SEEDS = 8
 _BATCH_BYTES = 200_000_000
-_DIP_COUNTS = 64
-
-
-@dataclass(frozen=True)
-class Goal:
-    """What a study will ask of its outcomes, and so which data sets it needs.
-
-    Attributes
-    ----------
-    error
-        The error that toys must bring below the tolerance.
-    cuts
-        Values with which the measured numbers will be compared.
-    levels
-        Levels at which their quantiles will be taken.
-    compared
-        How many of the leading numbers meet the cuts; all by default.
-    first
-        How many costly toys to begin with.
-    """
-
-    error: Callable[[float, Outcomes], float]
-    cuts: Sequence[float] | Floats = ()
-    levels: Sequence[float] | Floats = ()
-    compared: int | None = None
-    first: int = 256
-
-
-class Ensemble(Protocol):
-    """Data sets with weights, at any true strength."""
-
-    @property
-    def population(self) -> Population:
-        """Where the data sets come from."""
-
-    def outcomes(self, measure: Measure, strengths: Floats, goal: Goal) -> list[Outcomes]:
-        """The measure's results at each true strength."""
 
 
 def ensemble_for(
     engine: Engine, population: Population, toys: int | None, sampling: Sampling, executor: Any = None
-) -> Ensemble:
+) -> "CountSum | Toys":
     """The exact sum where there is one and no toys are asked for; toys otherwise."""
     if toys is None and population.single_bin:
-        return CountSum(population, population.single_bin)
+        return CountSum(population.single_bin)
     return Toys(engine, population, toys, sampling, executor)
 
 
@@ -82,61 +44,6 @@ def method_note(outcomes: Sequence[Outcomes]) -> str:
         return "Summed exactly over all counts."
     number = f"{counts[0]:,}" if counts[0] == counts[-1] else f"{counts[0]:,} to {counts[-1]:,}"
     return f"From {number} toys{' at each point' * (len(counts) > 1)}; errors are one standard deviation."
-
-
-@dataclass(frozen=True)
-class CountSum:
-    """Every count of one bin. Runs of counts that the goal can't tell apart are measured once."""
-
-    population: Population
-    truth: CountingModel
-
-    def outcomes(self, measure: Measure, strengths: Floats, goal: Goal) -> list[Outcomes]:
-        distribution = CountDistribution(self.truth, strengths)
-        cuts, rows = np.unique(goal.cuts), dict[int, Sequence[float]]()
-        wanted = set(map(int, distribution.quantiles(np.array(goal.levels)).flat if len(goal.levels) else ()))
-        if cuts.size:
-            wanted |= {distribution.bottom, distribution.top}
-        while wanted:
-            rows |= {n: measure.each(np.array([float(n)]), Sampling()) for n in wanted}
-            counts = np.array(sorted(rows), float)
-            values, errors = stack([rows[int(n)] for n in counts])
-            wanted = _near_crossings(counts, values[:, : goal.compared], cuts)
-
-        if len(goal.levels) and (dips := values < values[0] - 3 * (errors + errors[0])).any():
-            # Z_BRC falls a little with the count in a deficit, so there the counts don't rank it.
-            end = counts[min(np.flatnonzero(dips.any(axis=1))[-1] + 1, counts.size - 1)]
-            start = distribution.quantiles(np.array([1e-6])).min()
-            inside = np.linspace(start, end, _DIP_COUNTS).round()
-            if end - start >= _DIP_COUNTS:
-                inside = distribution.quantiles(np.linspace(0, 1, _DIP_COUNTS)[1:-1]).ravel()
-            for n in set(map(int, inside[inside <= end])) - rows.keys():
-                rows[n] = measure.each(np.array([float(n)]), Sampling())
-            counts = np.array(sorted(rows), float)
-            values, errors = stack([rows[int(n)] for n in counts])
-            if end - start >= _DIP_COUNTS:
-                coarse = np.ix_(np.flatnonzero(counts <= end), np.flatnonzero(dips.any(axis=0)))
-                errors[coarse] += np.abs(np.gradient(values[coarse], axis=0))
-
-        # A count stands for those between it and the one before; the last, for all above too.
-        below, above = distribution.tails(np.append(0.0, counts[:-1] + 1))
-        weights = np.where(above < 0.5, -np.diff(above, append=0.0), np.diff(below, append=1.0))
-        return [Outcomes(values, errors, row) for row in weights]
-
-
-def _near_crossings(counts: Floats, values: Floats, cuts: Floats) -> set[int]:
-    """The counts to measure next, wherever a number crosses a cut between two measured counts."""
-    sides = np.searchsorted(cuts, values)
-    crossing = (sides[1:] != sides[:-1]) & (np.diff(counts) > 1)[:, None]
-    wanted: set[int] = set()
-    for i in np.flatnonzero(crossing.any(axis=1)):
-        column, (first, last) = int(crossing[i].argmax()), counts[i : i + 2]
-        start, end = map(float, values[i : i + 2, column])
-        cut = cuts[(sides[i, column] + sides[i + 1, column] - 1) // 2]
-        fraction = (cut - start) / (end - start) if math.isfinite(end - start) else 0.5
-        guess = math.floor(first + fraction * (last - first))
-        wanted |= {int(n) for n in (guess, guess + 1, (first + last) // 2) if first < n < last}
-    return wanted
 
 
 class Toy(NamedTuple):

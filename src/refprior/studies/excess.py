@@ -17,8 +17,8 @@ from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value
 from refprior.numerics.parallel import generator
-from refprior.studies.ensembles import Goal, Toy, Toys, ensemble_for
-from refprior.studies.outcomes import Each, Measure, Outcomes, stack
+from refprior.studies.ensembles import Toy, Toys, ensemble_for
+from refprior.studies.outcomes import Each, Goal, Measure, Outcomes, stack
 from refprior.studies.populations import EnsembleName, checked_strengths, null_of, population_for
 
 _SIMULATED = 4000

@@ -15,8 +15,8 @@ from refprior.engines.select import PriorLike, engine_for
 from refprior.inference.intervals import check_credibility
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
-from refprior.studies.ensembles import Goal, Toys, ensemble_for, method_note
-from refprior.studies.outcomes import Outcomes, ToyPosterior
+from refprior.studies.ensembles import Toys, ensemble_for, method_note
+from refprior.studies.outcomes import Goal, Outcomes, ToyPosterior
 from refprior.studies.populations import EnsembleName, null_of, population_for
 from refprior.studies.quantiles import quantile_measure
 

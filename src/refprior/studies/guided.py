@@ -19,6 +19,7 @@ from refprior.studies.outcomes import Each, Outcomes
 from refprior.studies.proxies import Proxy
 
 _OUTER_TOLERANCE = 1.5  # For quantiles other than the median, in units of its tolerance.
+_WORST_FLOOR = 3  # Times that: beyond it plain toys would do better.
 _BLOCK = 8000
 _MOST_COUNTS = 30_000_000
 _PILOT_LEVELS = ndtr(np.linspace(-2.2, 2.2, 12))
@@ -168,11 +169,13 @@ class _Band:
         return float(offsets.mean()) + widening, math.sqrt(variance / offsets.size), floor
 
     def plan(self, tolerance: float) -> bool:
-        """Add the toys that the tolerance needs. False if no number of them would do for the median."""
+        """Add the toys that the tolerance needs. False if no number of them would do."""
         _, noise, floor = self._corrected()
         # A quantile at a gap between possible figures is never resolved, so its own error is capped.
         room = tolerance**2 - floor**2 - min(self._own_error, 0.7 * tolerance) ** 2
         if self.level != 0.5:
+            if floor > _WORST_FLOOR * tolerance:
+                return False
             room = max(room, (0.7 * floor) ** 2)
         if noise**2 <= room:
             return True

@@ -92,6 +92,16 @@ class Outcomes:
         inside, outside = float(self.weights @ event), float(self.weights @ ~event)
         return Estimate(inside if inside < 0.5 else 1 - outside, ACCURACY * min(inside, outside) + NEGLECTED)
 
+    def chance(self, event: Callable[[Floats], NDArray[np.bool_]]) -> Estimate:
+        """The probability of an event in the values. An exact sum's error includes those it can't decide."""
+        happens = event(self.values)
+        found = self.probability(happens)
+        if self.weights is None:
+            return found
+        reach = np.nan_to_num(self.errors, posinf=0)
+        doubtful = (event(self.values - reach) != happens) | (event(self.values + reach) != happens)
+        return Estimate(found, found.error + self.weights @ doubtful)
+
     def quantile(self, level: float, column: int = 0) -> Estimate:
         """The least value whose cumulative probability reaches the level."""
         values, errors = self.values[:, column], self.errors[:, column]
@@ -136,3 +146,28 @@ class Outcomes:
         among_all = frequency * (1 - frequency)
         among_neighbours = min((np.count_nonzero(event[1:] != event[:-1]) + 2) / (2 * size), among_all)
         return math.sqrt((among_all / self.pool + among_neighbours * (1 - 1 / self.pool)) / size)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a study will ask of its outcomes, and so which data sets it needs.
+
+    Attributes
+    ----------
+    error
+        The error that toys must bring below the tolerance.
+    cuts
+        Values with which the measured numbers will be compared.
+    levels
+        Levels at which their quantiles will be taken.
+    compared
+        How many of the leading numbers meet the cuts; all by default.
+    first
+        How many costly toys to begin with.
+    """
+
+    error: Callable[[float, Outcomes], float]
+    cuts: Sequence[float] | Floats = ()
+    levels: Sequence[float] | Floats = ()
+    compared: int | None = None
+    first: int = 256

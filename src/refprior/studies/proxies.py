@@ -144,7 +144,9 @@ class _Group:
             return float(self._prior.log_density(np.array([peak.strength]))[0])
         if self._prior.name == "flat":
             return 0.0
-        information = peak.precision if self._prior.name == "method2" else _information(peak).sum()
+        information = min(
+            _information(peak).sum(), peak.precision if self._prior.name == "method2" else math.inf
+        )
         return 0.5 * math.log(max(information, 1e-200))
 
 
@@ -161,4 +163,6 @@ def _log_means(target: Target, peak: Peak) -> tuple[Floats, Floats]:
     bins = target.counts.size
     logs = np.log(np.maximum(target.strength * yields[:, :bins] + yields[:, bins:], 1e-9))
     spread = (logs[1:] - logs[0]) / step
+    # A bin's own count limits that variance, which the tangent overstates where a yield nearly vanishes.
+    spread /= np.maximum(np.sqrt((spread**2).sum(axis=0) * (target.counts + 1) / 1.5), 1.0)
     return logs[0], np.transpose(np.linalg.qr(spread, mode="r") if size > bins else spread)

@@ -14,8 +14,8 @@ from refprior.errors import InputError
 from refprior.inference.intervals import check_credibility
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
-from refprior.studies.ensembles import Goal, ensemble_for, method_note
-from refprior.studies.outcomes import Outcomes
+from refprior.studies.ensembles import ensemble_for, method_note
+from refprior.studies.outcomes import Goal, Outcomes
 from refprior.studies.populations import EnsembleName, checked_strengths, population_for
 from refprior.studies.quantiles import quantile_measure
 from refprior.studies.repeated import repeated
