@@ -5,7 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 from scipy import stats
-from studies.study_oracles import count_probabilities, one_bin
+from studies.study_oracles import count_probabilities, one_bin, within
 from studies.test_correlated import on_off
 
 import refprior as rp
@@ -60,3 +60,17 @@ def test_the_command_has_the_same_default():
     assert json.loads(run("--json"))["discovery"] is False
     assert json.loads(run("--json", "--rule", "intrinsic"))["discovery"] is True
     assert "not confirmed" in run("--each")
+
+
+def test_the_calibrated_rule_in_two_like_bins_is_that_of_their_sum():
+    whole, halves = one_bin(6, 0, 1, 0), rp.CountingModel([0.5, 0.5], [3, 3])
+    exact, toys = (
+        rp.coverage(m, [16], "search", rule="calibrated", toys=n) for m, n in ((whole, None), (halves, 100))
+    )
+    assert within(toys.discovery[0], exact.discovery[0]) and within(toys.coverage[0], exact.coverage[0])
+    assert within(toys.false_discovery_rate, exact.false_discovery_rate)
+
+
+def test_the_calibrated_rule_refuses_to_refit_every_toy():
+    with pytest.raises(rp.InputError, match="name the control channels"):
+        rp.discovery_strength(*on_off(), rule="calibrated")

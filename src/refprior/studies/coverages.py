@@ -17,12 +17,12 @@ from refprior.inference.decision import DISCOVERY_CREDIBILITY, Rule
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
-from refprior.studies.discovery import false_discovery_rate
 from refprior.studies.ensembles import Toys, ensemble_for, method_note
 from refprior.studies.outcomes import Goal, Outcomes, format_probability
 from refprior.studies.populations import EnsembleName, Population, checked_strengths, population_for
 from refprior.studies.procedures import NAMES, Kind, Procedure, covers
 from refprior.studies.quantiles import quantile_measure
+from refprior.studies.rules import DiscoveryTest, false_discovery_rate
 
 
 @dataclass(frozen=True, repr=False)
@@ -134,8 +134,11 @@ def coverage(
     """
     procedure = Procedure(kind, credibility, discovery_credibility, interval_credibility, loss, rule)
     engine, sampling = engine_for(model, prior), Sampling(tolerance, seed, workers, progress)
-    measure = procedure.measure(engine)
     population = population_for(engine, observed, ensemble, blind=blind, nuisances=nuisances, seed=seed)
+    test = None
+    if kind == "search":
+        test = DiscoveryTest(engine, discovery_credibility, loss, rule).prepared(observed, sampling, executor)
+    measure = procedure.measure(engine, test)
     data = ensemble_for(engine, population, toys, sampling, executor)
     exact = not isinstance(data, Toys)
     if strengths is None:
@@ -143,10 +146,12 @@ def coverage(
     truths = checked_strengths(model, strengths)
 
     def covered(strength: float, outcomes: Outcomes) -> Estimate:
-        return outcomes.chance(lambda values: covers(values, strength))
+        found = outcomes.chance(lambda values: covers(values, strength))
+        return test.with_error(found) if test else found
 
     def claimed(outcomes: Outcomes) -> Estimate:
-        return outcomes.probability(outcomes.values[:, 0] > 0)
+        found = outcomes.probability(outcomes.values[:, 0] > 0)
+        return test.with_error(found) if test else found
 
     # One cut parts empty regions from the rest, and one parts discoveries.
     goal = Goal(lambda *at: covered(*at).error, [*truths, -np.finfo(float).max, *[0.5] * procedure.tests])
@@ -154,11 +159,11 @@ def coverage(
     notes, rate = [population.description, method_note(results)], None
     if procedure.tests and exact:
         rate = claimed(results.pop())
-    elif kind == "search" and isinstance(data, Toys):
-        rate, note = false_discovery_rate(procedure.test(engine), data)
+    elif test and isinstance(data, Toys):
+        rate, note = false_discovery_rate(test, data)
         notes.append(f"False-discovery rate: {note}")
-    if kind == "search":
-        notes.append(procedure.test(engine).note())
+    if test:
+        notes.append(test.note())
     if procedure.tests:
         notes.append(
             f"A discovery is quoted with a {format_credibility(interval_credibility)} interval, and "

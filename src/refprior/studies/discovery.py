@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,111 +10,34 @@ from scipy.special import log_ndtr, ndtri
 
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
-from refprior.engines.protocol import Engine, Loss, Sampling
+from refprior.engines.protocol import Loss, Sampling
 from refprior.engines.select import PriorLike, engine_for
 from refprior.errors import ComputationError, InputError
 from refprior.inference.decision import (
     DISCOVERY_CREDIBILITY,
     Rule,
-    check_rule,
-    discovery_threshold,
-    intrinsic_z,
-    z_pp_of,
 )
-from refprior.inference.evidence import brc_of, z_brc_of
-from refprior.inference.intervals import check_credibility
-from refprior.inference.posteriors import Posterior
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.roots import bracketed_root
 from refprior.studies.count_sums import CountSum
 from refprior.studies.ensembles import (
-    MOST_TOYS,
-    TOY_TOLERANCE,
     Toys,
     ensemble_for,
     method_note,
 )
 from refprior.studies.expectations import BAND_LEVELS, BAND_NAMES
-from refprior.studies.outcomes import Goal, Measure, Outcomes, ToyPosterior, format_probability
+from refprior.studies.outcomes import Goal, Measure, Outcomes, format_probability
 from refprior.studies.populations import (
     EnsembleName,
-    as_single_bin,
     checked_strengths,
     null_of,
     population_for,
 )
-from refprior.studies.rare import both_sides, rare_probability
+from refprior.studies.rules import UNREACHABLE, DiscoveryTest, even_odds
 
-_MOST_STEPS = 40
 _MOST_EVENTS = 1e11
-_UNREACHABLE = (
-    "no strength within the model's range is discovered that often; lower the probability or the threshold"
-)
-
-
-@dataclass(frozen=True)
-class DiscoveryTest:
-    """A discovery rule: the significance that it reads, and the value that it needs."""
-
-    engine: Engine
-    credibility: float
-    loss: Loss | None
-    rule: Rule
-
-    def __post_init__(self) -> None:
-        check_credibility(self.credibility, "discovery_credibility")
-        check_rule(self.rule)
-        null_of(self.engine.model)
-        if self.rule == "calibrated" and not as_single_bin(self.engine.model):
-            raise InputError(
-                "a study of the calibrated rule needs toys within toys, except for one bin; "
-                "use another rule, and read Z_PP as a guide to the calibrated one"
-            )
-
-    @property
-    def threshold(self) -> float:
-        """The Z that claims a discovery."""
-        return discovery_threshold(self.credibility)
-
-    def z(self, post: Posterior) -> float:
-        """The significance that decides. Z_PP can be costly, so it is left out where Z_BRC has failed."""
-        if self.rule == "calibrated":
-            return _z_pp(post)
-        z = intrinsic_z(post, z_brc_of(post, self.loss))
-        return self._confirmed(z, _z_pp(post)) if self.rule == "confirmed" and z > self.threshold else z
-
-    def _confirmed(self, z: float, z_pp: float) -> float:
-        return z_pp if self.rule == "confirmed" and z_pp < z else z
-
-    def passed(self, post: Posterior) -> bool:
-        """Whether the rule claims a discovery."""
-        return self.z(post) > self.threshold
-
-    def margin(self, data: Any, sampling: Sampling) -> list[float]:
-        """By how much a data set's significance exceeds the threshold."""
-        return [self.z(ToyPosterior(self.engine, data, sampling)) - self.threshold]
-
-    def each(self, data: Any, sampling: Sampling) -> list[float]:
-        """The significance that decides, then the BRC, Z_BRC and Z_PP."""
-        post = ToyPosterior(self.engine, data, sampling).resolved
-        z_brc, z_pp = z_brc_of(post, self.loss), _z_pp(post)
-        deciding = z_pp if self.rule == "calibrated" else self._confirmed(intrinsic_z(post, z_brc), z_pp)
-        return [deciding, brc_of(post, self.loss), z_brc, z_pp]
-
-    def note(self) -> str:
-        """The rule as a sentence."""
-        reads = "the calibrated BRC's Z" if self.rule == "calibrated" else "Z_BRC"
-        reads += " and, where it is defined, Z_PP" * (self.rule == "confirmed")
-        if self.rule != "calibrated" and self.engine.prior.name == "user":
-            reads += " and, under a user's prior, the likelihood ratio's Z"
-        return f"A discovery by the {self.rule} rule needs {reads} above {self.threshold:.3g}."
-
-
-def _z_pp(post: Posterior) -> float:
-    z = z_pp_of(post)
-    return math.nan if z is None else z
 
 
 @dataclass(frozen=True, repr=False)
@@ -204,17 +127,21 @@ def expected_significance(
     test = DiscoveryTest(engine_for(model, prior), discovery_credibility, loss, rule)
     strengths = checked_strengths(model, [strength])
     population = population_for(test.engine, observed, ensemble, blind=blind, seed=seed)
+    sampling = Sampling(tolerance, seed, workers, progress)
+    test = test.prepared(observed, sampling, executor)
 
     def chance(outcomes: Outcomes) -> Estimate:
         return outcomes.chance(lambda values: values[:, 0] > test.threshold)
 
     goal = Goal(lambda _, outcomes: chance(outcomes).error, [test.threshold], BAND_LEVELS, compared=1)
-    data = ensemble_for(test.engine, population, toys, Sampling(tolerance, seed, workers, progress), executor)
+    data = ensemble_for(test.engine, population, toys, sampling, executor)
     (outcomes,) = data.outcomes(Measure(test.each), strengths, goal)
     brc, z_brc, z_pp = (tuple(outcomes.quantile(level, k) for level in BAND_LEVELS) for k in (1, 2, 3))
     notes = (test.note(), population.description, method_note([outcomes]))
     defined = None if math.isnan(z_pp[2]) else z_pp
-    return ExpectedSignificance(float(strengths[0]), brc, z_brc, defined, chance(outcomes), notes)
+    return ExpectedSignificance(
+        float(strengths[0]), brc, z_brc, defined, test.with_error(chance(outcomes)), notes
+    )
 
 
 def discovery_strength(
@@ -244,25 +171,15 @@ def discovery_strength(
         raise InputError(f"probability is {probability:g}; give a fraction from 0.05 to 0.99, such as 0.5")
     test = DiscoveryTest(engine_for(model, prior), discovery_credibility, loss, rule)
     population = population_for(test.engine, observed, ensemble, blind=blind, seed=seed)
-    data = ensemble_for(test.engine, population, toys, Sampling(tolerance, seed, workers, progress), executor)
+    sampling = Sampling(tolerance, seed, workers, progress)
+    test = test.prepared(observed, sampling, executor)
+    data = ensemble_for(test.engine, population, toys, sampling, executor)
     if isinstance(data, Toys):
         strength, used = _fitted_strength(test, data, probability)
         method = f"From {used:,} toys at nearby strengths; the error is one standard deviation."
     else:
         strength, method = _summed_strength(test, data, probability), "Summed exactly over all counts."
     return DiscoveryStrength(strength, probability, (test.note(), population.description, method))
-
-
-def false_discovery_rate(test: DiscoveryTest, toys: Toys) -> tuple[Estimate, str]:
-    """The probability of a discovery without a signal, to about 20%, and a note on the weights."""
-    null = null_of(test.engine.model)
-    typical = null + _even_odds(test, toys)
-    post = ToyPosterior(
-        test.engine, toys.dataset(typical, 0), replace(toys.sampling, tolerance=TOY_TOLERANCE)
-    )
-    sampler = Toys(test.engine, toys.population, None, replace(toys.sampling, tolerance=0.2), toys.executor)
-    log_p, weights = rare_probability(sampler, test.passed, both_sides(post, typical), lambda p: p.error)
-    return Estimate(math.exp(log_p), math.exp(log_p) * log_p.error), weights.note()
 
 
 def _summed_strength(test: DiscoveryTest, counts: CountSum, probability: float) -> Estimate:
@@ -284,30 +201,13 @@ def _summed_strength(test: DiscoveryTest, counts: CountSum, probability: float) 
         if surplus(high) >= 0:
             return Estimate(bracketed_root(surplus, low, high, 1e-9), 1e-7 * high)
         low, high = high, 2 * high
-    raise ComputationError(_UNREACHABLE)
-
-
-def _even_odds(test: DiscoveryTest, toys: Toys) -> float:
-    """Roughly how far above the null a strength is discovered half the time."""
-    null, high = null_of(test.engine.model), test.engine.model.support[1]
-    room = 0.999 * (high - null)
-    excess = min(test.threshold * toys.width(null), room / 2)
-    for step in range(_MOST_STEPS):
-        plan = [(null + excess, MOST_TOYS + 16 * step + i) for i in range(12)]
-        z = test.threshold + float(np.median(toys.measure(test.margin, plan)))
-        factor = min(max((test.threshold / max(z, 0.1)) ** 1.5, 0.3), 3.0)
-        if abs(math.log(factor)) < 0.1 + 0.02 * step:
-            return min(excess * factor, room)
-        if excess == room and factor > 1:
-            break
-        excess = min(excess * factor, room)
-    raise ComputationError(_UNREACHABLE)
+    raise ComputationError(UNREACHABLE)
 
 
 def _fitted_strength(test: DiscoveryTest, toys: Toys, probability: float) -> tuple[Estimate, int]:
     """Fit the discovery probability, as a probit in ln strength, to toys near the answer."""
     null, high = null_of(test.engine.model), test.engine.model.support[1]
-    target, scale = float(ndtri(probability)), _even_odds(test, toys)
+    target, scale = float(ndtri(probability)), even_odds(test, toys)
     positions: list[float] = []
     passed: list[bool] = []
     centre, spread, error = 0.3 * target, 0.3, math.inf
@@ -328,9 +228,9 @@ def _fitted_strength(test: DiscoveryTest, toys: Toys, probability: float) -> tup
 
     toys.grow(add, 128)
     if not math.isfinite(error) or null + scale * math.exp(centre) > high:
-        raise ComputationError(_UNREACHABLE + ", or ask for more toys")
+        raise ComputationError(UNREACHABLE + ", or ask for more toys")
     excess = scale * math.exp(centre)
-    return Estimate(null + excess, excess * error), len(passed)
+    return Estimate(null + excess, excess * math.hypot(error, 2 * test.error / test.threshold)), len(passed)
 
 
 def _probit_root(

@@ -17,9 +17,9 @@ from refprior.inference.intervals import check_credibility
 from refprior.inference.posteriors import Posterior
 from refprior.numerics.arrays import Floats
 from refprior.studies import frequentist
-from refprior.studies.discovery import DiscoveryTest
 from refprior.studies.outcomes import Measure, ToyPosterior
 from refprior.studies.quantiles import quantile_measure
+from refprior.studies.rules import DiscoveryTest
 from refprior.studies.unified import feldman_cousins
 
 Kind: TypeAlias = Literal[
@@ -69,8 +69,8 @@ class Procedure:
         """Whether the region depends on a test for discovery."""
         return self.kind.endswith("search")
 
-    def measure(self, engine: Engine) -> Measure:
-        """The procedure, applied with this engine's model and prior."""
+    def measure(self, engine: Engine, test: DiscoveryTest | None) -> Measure:
+        """The procedure, applied with this engine's model and prior, and a reference search with its test."""
         if self.kind in ("upper", "central"):
             tail = (1 - self.credibility) / 2
             levels = [0.0, self.credibility] if self.kind == "upper" else [tail, 1 - tail]
@@ -79,15 +79,10 @@ class Procedure:
             return _untested(
                 Measure(lambda data, sampling: self._interval(ToyPosterior(engine, data, sampling)))
             )
-        if self.kind == "search":
-            test = self.test(engine)
+        if test is not None:
             return Measure(lambda data, sampling: self._search(test, ToyPosterior(engine, data, sampling)))
         frequentist.single_count(engine.model, 0)
         return Measure(lambda data, sampling: self._frequentist(engine.model, data))
-
-    def test(self, engine: Engine) -> DiscoveryTest:
-        """The reference search's test."""
-        return DiscoveryTest(engine, self.discovery_credibility, self.loss, self.rule)
 
     def _interval(self, post: Posterior) -> list[float]:
         credibility = self.interval_credibility if self.tests else self.credibility

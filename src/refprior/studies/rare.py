@@ -125,7 +125,7 @@ def _marginal_ratios(strengths: Floats, decoy: "Decoy | None", sizes: Floats, po
 
 def _outcome(
     engine: Engine,
-    happens: Callable[[Posterior], bool],
+    happens: Callable[[Posterior], float],
     ratios: Callable[[Posterior], Floats] | None,
     data: Any,
     sampling: Sampling,
@@ -140,9 +140,10 @@ def _over_null(logs: Floats) -> Floats:
 
 def rare_probability(
     toys: Toys,
-    happens: Callable[[Posterior], bool],
+    happens: Callable[[Posterior], float],
     typical: Sequence[float],
     error: Callable[[Estimate], float],
+    bar: Callable[[Floats, Floats], float] = lambda values, log_weights: 0.0,
 ) -> tuple[Estimate, WeightDiagnostics]:
     """The logarithm of an outcome's probability when there is no signal.
 
@@ -152,12 +153,14 @@ def rare_probability(
         A strength at which the outcome happens about half the time, on each side of the null.
     error
         Given the logarithm, the error that must fall below the toys' tolerance.
+    bar
+        The outcome is that ``happens`` exceeds this, which may be set from all the toys' values and weights.
     """
     mixture = _Mixture(toys, typical)
     marginal = mixture.weighting == "marginal"
 
     each = partial(_outcome, toys.engine, happens, mixture.marginal_ratios if marginal else None)
-    hits: list[bool] = []
+    values: list[float] = []
     ratios: list[Any] = []
     found: list[tuple[Estimate, WeightDiagnostics]] = []
     overlap = 0.0
@@ -166,14 +169,15 @@ def rare_probability(
         nonlocal overlap
         plan = [mixture.plan(i) for i in range(done, done + size)]
         for toy, row in zip(plan, mixture.measure(each, plan), strict=True):
-            hits.append(row[0] > 0)
+            values.append(row[0])
             ratios.append(row[1:] if marginal else mixture.conditional_ratios(*toy))
         component = np.arange(done + size) % mixture.components
         log_weights = -np.logaddexp.reduce(ratios + np.log(np.bincount(component) / component.size), axis=1)
-        found.append(_summary(log_weights, np.array(hits), component, mixture.weighting))
+        hits = np.array(values) > bar(np.array(values), log_weights)
+        found.append(_summary(log_weights, hits, component, mixture.weighting))
         log_p, diagnostics = found[-1]
         if isinstance(toys.engine.model, CustomModel):
-            overlap = _checked_overlap(log_weights, np.array(hits))
+            overlap = _checked_overlap(log_weights, hits)
         enough = _ENOUGH_EFFECTIVE * (4 if overlap > _SLIGHT_OVERLAP else 1)
         if diagnostics.effective_toys >= max(_FEWEST_EFFECTIVE, _LEAST_EFFICIENCY * len(hits)):
             # A run that has missed its heaviest toys looks precise, so the error alone must not end it.
@@ -202,6 +206,26 @@ def rare_probability(
             "simulator and its likelihood disagree; check that they describe the same data"
         )
     return Estimate(log_p, math.hypot(log_p.error, _MISSED_PER_OVERLAP * overlap)), diagnostics
+
+
+def rare_quantile(
+    toys: Toys, figure: Callable[[Posterior], float], log_p: float, typical: Sequence[float]
+) -> tuple[Estimate, WeightDiagnostics]:
+    """The value that a figure exceeds with this small probability. The tolerance is that of ln p."""
+    curves: list[tuple[Floats, Floats]] = []
+
+    def quantile(log: float) -> float:
+        values, log_tails = curves[-1]
+        return float(values[min(int(np.searchsorted(log_tails, log)), values.size - 1)])
+
+    def bar(values: Floats, log_weights: Floats) -> float:
+        order = np.argsort(-values, kind="stable")
+        curves.append((values[order], np.logaddexp.accumulate(log_weights[order]) - math.log(values.size)))
+        return quantile(log_p)
+
+    found, diagnostics = rare_probability(toys, figure, typical, lambda log: log.error, bar)
+    error = (quantile(log_p - 2 * found.error) - quantile(log_p + 2 * found.error)) / 4
+    return Estimate(quantile(log_p), error), diagnostics
 
 
 def _checked_overlap(log_weights: Floats, hits: Any) -> float:

@@ -1,0 +1,182 @@
+"""The discovery rules, as tests that a study applies to each of its data sets."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from refprior.display.numbers import format_number
+from refprior.engines.protocol import Engine, Loss, Sampling
+from refprior.errors import ComputationError, InputError
+from refprior.inference.decision import (
+    Rule,
+    check_rule,
+    discovery_threshold,
+    intrinsic_z,
+    z_pp_of,
+)
+from refprior.inference.evidence import brc_of, z_brc_of
+from refprior.inference.intervals import check_credibility
+from refprior.inference.posteriors import Posterior
+from refprior.numerics.estimate import Estimate
+from refprior.studies.ensembles import (
+    MOST_TOYS,
+    TOY_TOLERANCE,
+    Toys,
+)
+from refprior.studies.outcomes import ToyPosterior
+from refprior.studies.populations import (
+    as_single_bin,
+    null_of,
+    population_for,
+)
+from refprior.studies.rare import both_sides, rare_probability, rare_quantile
+
+UNREACHABLE = (
+    "no strength within the model's range is discovered that often; lower the probability or the threshold"
+)
+_MOST_STEPS = 40
+# Of the ln p at which the calibrated rule's BRC is set: about 0.025 in Z at 5σ.
+_CRITICAL_TOLERANCE = 0.13
+
+
+@dataclass(frozen=True)
+class DiscoveryTest:
+    """A discovery rule: the significance that it reads, and the value that it needs.
+
+    Attributes
+    ----------
+    critical
+        The BRC that the calibrated rule needs, beyond one bin.
+    """
+
+    engine: Engine
+    credibility: float
+    loss: Loss | None
+    rule: Rule
+    critical: Estimate | None = None
+
+    def __post_init__(self) -> None:
+        check_credibility(self.credibility, "discovery_credibility")
+        check_rule(self.rule)
+        null_of(self.engine.model)
+
+    def prepared(self, observed: Any, sampling: Sampling, executor: Any) -> "DiscoveryTest":
+        """The test, ready for use. One run of toys finds the BRC that the calibrated rule needs."""
+        if self.rule != "calibrated" or as_single_bin(self.engine.model):
+            return self
+        population = population_for(self.engine, observed, seed=sampling.seed)
+        if population.name == "postfit":
+            raise InputError(
+                "the calibrated rule would refit the free parameters to every toy, which needs toys within "
+                "toys; name the control channels that measure them, or use another rule"
+            )
+        # Its own seed keeps these toys apart from the study's.
+        own = replace(sampling, tolerance=_CRITICAL_TOLERANCE, seed=sampling.seed + 2**32)
+        toys, log_p = Toys(self.engine, population, None, own, executor), math.log1p(-self.credibility)
+        critical, _ = rare_quantile(toys, partial(brc_of, loss=self.loss), log_p, _typical(self, toys))
+        return replace(self, critical=critical)
+
+    @property
+    def error(self) -> float:
+        """That of the deciding significance near the threshold, from the toys of `prepared`."""
+        return 0.0 if self.critical is None else self.threshold * self.critical.error / (2 * self.critical)
+
+    def with_error(self, probability: Estimate) -> Estimate:
+        """A probability that depends on the decision, with `error` added for a significance of width 1."""
+        density = math.exp(-0.5 * float(ndtri(min(max(probability, 0.0), 1.0))) ** 2) / math.sqrt(2 * math.pi)
+        return Estimate(probability, math.hypot(probability.error, density * self.error))
+
+    @property
+    def threshold(self) -> float:
+        """The Z that claims a discovery."""
+        return discovery_threshold(self.credibility)
+
+    def z(self, post: Posterior) -> float:
+        """The significance that decides. Z_PP can be costly, so it is left out where Z_BRC has failed."""
+        if self.rule == "calibrated":
+            return self._calibrated(post)
+        z = intrinsic_z(post, z_brc_of(post, self.loss))
+        return self._confirmed(z, _z_pp(post)) if self.rule == "confirmed" and z > self.threshold else z
+
+    def _calibrated(self, post: Posterior) -> float:
+        if self.critical is not None:
+            # Right at the threshold, and about right nearby. A tie is no discovery, whatever the rounding.
+            return self.threshold * math.sqrt(brc_of(post, self.loss) / self.critical) * (1 - 1e-7)
+        # In one bin this is exact. Otherwise it only guides the search for the critical BRC.
+        z = z_pp_of(post)
+        return z_brc_of(post, self.loss) if z is None else z
+
+    def _confirmed(self, z: float, z_pp: float) -> float:
+        return z_pp if self.rule == "confirmed" and z_pp < z else z
+
+    def passed(self, post: Posterior) -> bool:
+        """Whether the rule claims a discovery."""
+        return self.z(post) > self.threshold
+
+    def margin(self, data: Any, sampling: Sampling) -> list[float]:
+        """By how much a data set's significance exceeds the threshold."""
+        return [self.z(ToyPosterior(self.engine, data, sampling)) - self.threshold]
+
+    def each(self, data: Any, sampling: Sampling) -> list[float]:
+        """The significance that decides, then the BRC, Z_BRC and Z_PP."""
+        post = ToyPosterior(self.engine, data, sampling).resolved
+        z_brc, z_pp = z_brc_of(post, self.loss), _z_pp(post)
+        deciding = (
+            self._calibrated(post)
+            if self.rule == "calibrated"
+            else self._confirmed(intrinsic_z(post, z_brc), z_pp)
+        )
+        return [deciding, brc_of(post, self.loss), z_brc, z_pp]
+
+    def note(self) -> str:
+        """The rule as a sentence."""
+        reads = "the calibrated BRC's Z" if self.rule == "calibrated" else "Z_BRC"
+        reads += " and, where it is defined, Z_PP" * (self.rule == "confirmed")
+        if self.rule != "calibrated" and self.engine.prior.name == "user":
+            reads += " and, under a user's prior, the likelihood ratio's Z"
+        if self.critical is not None:
+            reads = f"a BRC above {format_number(self.critical)}, which puts its calibrated Z"
+        return f"A discovery by the {self.rule} rule needs {reads} above {self.threshold:.3g}."
+
+
+def _z_pp(post: Posterior) -> float:
+    z = z_pp_of(post)
+    return math.nan if z is None else z
+
+
+def even_odds(test: DiscoveryTest, toys: Toys) -> float:
+    """Roughly how far above the null a strength is discovered half the time."""
+    null, high = null_of(test.engine.model), test.engine.model.support[1]
+    room = 0.999 * (high - null)
+    excess = min(test.threshold * toys.width(null), room / 2)
+    for step in range(_MOST_STEPS):
+        plan = [(null + excess, MOST_TOYS + 16 * step + i) for i in range(12)]
+        z = test.threshold + float(np.median(toys.measure(test.margin, plan)))
+        factor = min(max((test.threshold / max(z, 0.1)) ** 1.5, 0.3), 3.0)
+        if abs(math.log(factor)) < 0.1 + 0.02 * step:
+            return min(excess * factor, room)
+        if excess == room and factor > 1:
+            break
+        excess = min(excess * factor, room)
+    raise ComputationError(UNREACHABLE)
+
+
+def false_discovery_rate(test: DiscoveryTest, toys: Toys) -> tuple[Estimate, str]:
+    """The probability of a discovery without a signal, to about 20%, and a note on the weights."""
+    sampler = Toys(test.engine, toys.population, None, replace(toys.sampling, tolerance=0.2), toys.executor)
+    log_p, weights = rare_probability(sampler, test.passed, _typical(test, toys), lambda log: log.error)
+    error = math.hypot(log_p.error, test.threshold * test.error)
+    return Estimate(math.exp(log_p), math.exp(log_p) * error), weights.note()
+
+
+def _typical(test: DiscoveryTest, toys: Toys) -> list[float]:
+    """On each side of the null, a strength that is discovered about half the time."""
+    strength = null_of(test.engine.model) + even_odds(test, toys)
+    post = ToyPosterior(
+        test.engine, toys.dataset(strength, 0), replace(toys.sampling, tolerance=TOY_TOLERANCE)
+    )
+    return both_sides(post, strength)
