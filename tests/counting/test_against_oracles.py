@@ -131,6 +131,69 @@ def test_method1_on_several_bins_equals_a_tensor_rule(bins, counts):
     np.testing.assert_allclose(post.pdf(strengths) / post.pdf(1.0), expected / expected[1], rtol=1e-6)
 
 
+@pytest.mark.parametrize("counts", [[3, 0], [0, 0.5]])
+def test_method1_with_a_very_wide_background_beside_a_narrow_one(counts):
+    bins = [[(1.0, 0), (0.15, 0.3), (0.25, 5e-5)], [(0.5, 0), (0.3, 0), (0.0, 0)]]
+
+    def density(strength):
+        def given(wide, narrow):
+            first, second = strength + wide + narrow, 0.5 * strength + 0.3
+            likelihood = first ** counts[0] * second ** counts[1] * np.exp(-first - second)
+            return likelihood * np.sqrt(1 / first + 0.25 / second)
+
+        return oracle.gamma_mean(
+            lambda narrow: oracle.gamma_mean(lambda wide: given(wide, narrow[:, None]), *bins[0][1]),
+            *bins[0][2],
+        )
+
+    limit = rp.posterior(oracle.model_of(bins), counts).upper_limit()
+    assert abs(limit - oracle.quantile_of(density, 0.95, 30)) < limit.error < 1e-6 * limit
+
+
+@pytest.mark.parametrize(
+    ("count", "signal", "background"),
+    [(49_840, (413.2, 702.4), (49_830, 0)), (21_320, (150, 272.9), (21_531.8, 8.1))],
+)
+def test_a_wide_signal_on_a_large_known_background(count, signal, background):
+    """A coarse rule's check can pass by chance at single strengths, so try many."""
+    strengths, events = np.geomspace(0.2, 5, 400), np.arange(3000)
+    rest = count - events
+    mean, sd = background
+    law = stats.nbinom((mean / sd) ** 2, mean / (mean + sd * sd)) if sd else stats.poisson(mean)
+    scales = strengths[:, None] * signal[1] ** 2 / signal[0]
+    expected = stats.nbinom.pmf(events, (signal[0] / signal[1]) ** 2, 1 / (1 + scales)) @ law.pmf(rest)
+    found = engine_for(oracle.model_of([[signal, background]])).log_probability([count], strengths)
+    np.testing.assert_allclose(found[:, 0], np.log(expected), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("probability", [6e-5, 1.2e-4, 1e-3, 3e-3, 0.05])
+@pytest.mark.parametrize("count", [4, 6, 14])
+def test_the_quoted_error_covers_what_the_bulks_fit_leaves_out(count, probability):
+    post, law = rp.posterior(rp.CountingModel(1, 0), count, "flat"), stats.gamma(count + 1)
+    for found, expected in (
+        (post.ppf(probability), law.ppf(probability)),
+        (post.isf(probability), law.isf(probability)),
+        (post.cdf(law.ppf(probability)), probability),
+    ):
+        assert abs(found - expected) <= found.error < 1e-8 * expected
+
+
+@pytest.mark.parametrize("prior", ["method1", "method2"])
+@pytest.mark.parametrize(("count", "error"), [(4, 1.995), (14, 1.817), (25, 1.6)])
+def test_limits_keep_eight_digits_with_a_signal_error_near_200_per_cent(count, error, prior):
+    limit = rp.posterior(rp.CountingModel(rp.Gamma(1, error), rp.Gamma(0.5, 0.1)), count, prior).upper_limit()
+    assert limit.error < 1e-8 * limit
+
+
+def test_a_large_loss_still_locates_its_minimum():
+    """The conditional loss is then thousands across the posterior."""
+    post = rp.posterior(rp.CountingModel(rp.Gamma(1, 0.2), rp.Gamma(2e6, 4e5)), 2.05e6)
+    estimate = post.intrinsic_estimate("conditional")
+    below, at, above = post.expected_loss(estimate * np.array([0.99, 1, 1.01]), "conditional")
+    assert abs(0.005 * (above - below) / (above + below - 2 * at)) < 1e-4
+    assert estimate.error < 1e-4 * estimate
+
+
 def test_method1_on_many_bins_equals_a_simulation():
     rng, bins = np.random.default_rng(5), 40
     counts, post_of = rng.poisson(4, bins), {}

@@ -3,6 +3,7 @@
 import math
 import pickle
 
+import cloudpickle
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -121,6 +122,31 @@ def test_a_pole_at_zero_splits_the_hpd_region():
     assert post.pdf(0) == math.inf
     assert post.pdf(first) == pytest.approx(post.pdf(last), rel=1e-6) == post.pdf(second)
     assert post.cdf(first) + post.cdf(last) - post.cdf(second) == pytest.approx(0.8, abs=1e-8)
+
+
+def test_an_hpd_interval_ends_above_zero_however_little_lies_below():
+    post = rp.posterior(rp.CountingModel(rp.Gamma(1, 1.629), rp.Gamma(0.047, 0.076)), 10, "method2")
+    low, high = post.interval(0.95, "hpd")
+    assert post.cdf(low) < 1e-7
+    assert post.logpdf(low) == pytest.approx(post.logpdf(high), abs=1e-5)
+
+
+def test_an_hpd_region_holds_a_spike_of_little_mass():
+    post = rp.posterior(rp.CountingModel(rp.Gamma(1, 0.002), rp.Gamma(52_069, 83_500)), 838_600, "method2")
+    (zero, end), (low, high) = post.interval(0.95, "hpd").pieces
+    assert zero == 0 and post.cdf(end) < 1e-4
+    assert post.logpdf([end, low]) == pytest.approx(post.logpdf(high), abs=1e-5)
+
+
+def test_z_pp_of_an_enormous_excess_in_several_bins():
+    model = rp.CountingModel([1.75, 0.2], rp.Gamma([110, 41.8], [9.8, 2.6]))
+    assert 700 < rp.significance(model, [317_356, 85_596]).z_pp < 800
+
+
+def test_a_used_method2_prior_can_be_sent_to_another_process():
+    prior = rp.prior(TALK, "method2")
+    value = prior(3.0)
+    assert pickle.loads(cloudpickle.dumps(prior))(3.0) == value
 
 
 def test_bins_that_disagree():

@@ -96,6 +96,8 @@ class Marginal(ABC):
         The losses on offer, the default first.
     loss_accuracy
         The relative error of `divergences`, beyond what the replicas show.
+    infinite_d1
+        The losses for which the mean of KL(strength ‖ null) is known to diverge.
     notes
         Sentences on assumptions and cautions, shown with every result.
     diagnostics
@@ -111,6 +113,7 @@ class Marginal(ABC):
     replicas: Sequence["Marginal"] = ()
     smallest_tail: float = 0.0
     loss_accuracy: float = 1e-8
+    infinite_d1: Sequence[Loss] = ()
     notes: Sequence[str] = ()
     diagnostics: Mapping[str, float] = MappingProxyType({})
 

@@ -30,6 +30,7 @@ class ExpectedLoss:
 
     _matrices: list[Floats]
     _scaled_error: float
+    _unit = 0.0
 
     def __init__(self, density: Density, marginal: Marginal, loss: Loss, null: float | None) -> None:
         self._density, self._marginal, self._loss, self._null = density, marginal, loss, null
@@ -97,7 +98,12 @@ class ExpectedLoss:
     def _signed_roots(self, proxies: Floats) -> Floats:
         """asinh(±√KL) passes smoothly through zero, and grows linearly where KL grows exponentially."""
         divergences = np.array(self._marginal.divergences(self._strengths, proxies, self._loss))
-        roots = np.arcsinh(np.sqrt(np.maximum(divergences, 0)))
+        if not self._unit:
+            # In a unit well below the divergence across the bulk, that passage would be a step.
+            low, high = self._grid.searchsorted(self._density.rough_tail_points(np.log([0.16, 0.84]), 0))
+            across = float(divergences[:, low, high].min())
+            self._unit = 0.25 * across if 4 < across < math.inf else 1.0
+        roots = np.arcsinh(np.sqrt(np.maximum(divergences / self._unit, 0)))
         return np.where(self._strengths[:, None] < proxies, -roots, roots)
 
     def _average(self, roots: Floats) -> Floats:
@@ -122,7 +128,7 @@ class ExpectedLoss:
             2 * fine[:, nodes, proxies].min(axis=0)
         )
         kinks = np.bincount(proxies, self._weights[nodes] * bends / 8, len(means))
-        return np.array(
+        return self._unit * np.array(
             [np.where(infinite, math.inf, means) if partly else means, np.abs(means - others), kinks]
         )
 
@@ -152,13 +158,15 @@ class ExpectedLoss:
     def directed_at_null(self, direction: int) -> Estimate:
         """The mean of KL(strength ‖ null) for direction 0, and of KL(null ‖ strength) for 1."""
         roots = self._roots[direction : direction + 1, :, -1:]
-        if np.isinf(roots).any():
+        if np.isinf(roots).any() or (direction == 0 and self._loss in self._marginal.infinite_d1):
             return Estimate(math.inf)
         values, errors = self._with_errors(self._average(roots))
         if self.flat:
             return Estimate(values[0], errors[0] + _FLAT)
         # One direction can grow so fast that the tail beyond the nodes matters, or diverges.
-        beyond = 10 * math.exp(_LOG_TAILS[-1]) * float(np.sum(np.sinh(roots[0, [0, -1], 0]) ** 2))
+        beyond = (
+            10 * self._unit * math.exp(_LOG_TAILS[-1]) * float(np.sum(np.sinh(roots[0, [0, -1], 0]) ** 2))
+        )
         if beyond + errors[0] < 3 * self._tolerance * (_FLAT + values[0]):
             return Estimate(values[0], errors[0] + beyond)
         null, floor = np.array([self._null], float), 1e-3 * (0.5 + float(self._values[-1]))

@@ -38,11 +38,13 @@ class MarginalPrior:
             return density
         return Estimate(float(density), float(density * errors) if np.isfinite(density) else 0.0)
 
-    def plot(self, path: str | PathLike[str] | None = None, strengths: ArrayLike | None = None) -> Any:
-        """Draw the density; returns the Matplotlib figure."""
+    def plot(
+        self, path: str | PathLike[str] | None = None, strengths: ArrayLike | None = None, *, ax: Any = None
+    ) -> Any:
+        """Draw the density, on ``ax`` if that is given; returns the Matplotlib figure."""
         from refprior.inference.figures import plot_prior
 
-        return plot_prior(self, path, strengths)
+        return plot_prior(self, path, strengths, ax)
 
 
 def prior(model: Model, prior: PriorLike = "method1", **sampling: Any) -> MarginalPrior:

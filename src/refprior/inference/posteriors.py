@@ -123,7 +123,14 @@ class Posterior(Result):
         if np.ndim(x):
             logs = getattr(source._summaries.density, name)(points).reshape(np.shape(x))
             return logs if logarithm else np.exp(logs)
-        (log,) = source.measure(lambda s: [(getattr(s.density, name)(points)[0], s.density.error)])
+
+        def with_error(summaries: Summaries) -> list[tuple[float, float]]:
+            density = summaries.density
+            log = getattr(density, name)(points)[0]
+            error = density.error if name == "logpdf" else density.tail_error(log, int(name == "logsf"))
+            return [(log, error + 1e-15 * abs(log) if math.isfinite(log) else error)]
+
+        (log,) = source.measure(with_error)
         return (
             log
             if logarithm
@@ -269,11 +276,11 @@ class Posterior(Result):
             return self._summaries.loss(chosen).at(points)[0].reshape(np.shape(x)) if points.size else points
         return self.measure(lambda s: list(zip(*s.loss(chosen).at(points), strict=True)))[0]
 
-    def plot(self, path: str | PathLike[str] | None = None) -> Any:
-        """Draw posterior, prior, interval and loss; returns the Matplotlib figure."""
+    def plot(self, path: str | PathLike[str] | None = None, *, ax: Any = None) -> Any:
+        """Draw posterior, prior, interval and loss, or all but the loss on ``ax``; returns the figure."""
         from refprior.inference.figures import plot_posterior
 
-        return plot_posterior(self, path)
+        return plot_posterior(self, path, ax=ax)
 
     @property
     def notes(self) -> tuple[str, ...]:

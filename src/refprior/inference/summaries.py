@@ -41,18 +41,24 @@ class Summaries:
     def _highest_density(self) -> LevelSets:
         density, axis = self.density, self.density.axis
         points, logs = density.quadrature()
-        # The fit is rough in its last stretches, where the density is negligible.
-        first, last = np.flatnonzero(logs > logs.max() - 14)[[0, -1]]
+        points, distinct = np.unique(points, return_index=True)
+        depths, values = logs.max() - logs[distinct], axis.log_slope(points) - logs[distinct]
+        first, last = np.flatnonzero(depths < 14)[[0, -1]]
+        # Beyond these there is little mass, but the density may rise again toward an end.
+        rising = (depths < 25) & (
+            values < np.where(points < points[first], values[first], values[last]) - 0.1
+        )
+        first, last = np.flatnonzero((depths < 14) | rising)[[0, -1]]
         # One node further on each side shows whether the density ends in a jump.
         kept = slice(max(first - 1, 0), last + 2)
-        points, logs = points[kept], logs[kept]
-        points, distinct = np.unique(points, return_index=True)
-        logs = np.where(logs > -1e200, logs, -math.inf)[distinct]
+        points, depths, values = points[kept], depths[kept], values[kept]
 
         def exact(u: Floats) -> Floats:
             return -density.logpdf(axis.to_x(u))
 
-        return LevelSets(density, points, axis.log_slope(points) - logs, exact, 1e-7, (density.error, 0.0))
+        values[depths > 9] = exact(points[depths > 9])  # The fit is rough there.
+        values[depths > 1e200] = math.inf
+        return LevelSets(density, points, values, exact, 1e-7, (density.error, 0.0))
 
     def mode(self) -> tuple[float, float]:
         """The strength of highest density."""

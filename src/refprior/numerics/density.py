@@ -14,6 +14,7 @@ from refprior.numerics.panels import MARGIN, fit_panels
 
 _BULK_DEPTH = 26.0
 _TAIL_DEPTH = 50.0
+_SERVED_ABOVE = 20.0  # A fit serves the tails that are this many nats above its depth.
 _SLOWEST_DECAY = 1e-4
 
 
@@ -27,10 +28,10 @@ class _Stretch:
         reach: tuple[float, float],
         grains: Floats,
         depth: float,
-        accuracy: float,
+        tolerance: float,
         cut_side: int | None = None,
     ) -> None:
-        self.panels = panels = fit_panels(function, edges, reach, grains, depth, accuracy)
+        self.panels = panels = fit_panels(function, edges, reach, grains, depth, tolerance)
         for side in (0, 1):
             if side == cut_side:
                 panels.decays[side] = math.inf
@@ -46,7 +47,7 @@ class _Stretch:
         self.cells = cells = Cells(*integrate(*self._fit))
         total = cells.below[0] + cells.above[0]
         self.log_mass = panels.peak + math.log(total) if total > 0 else -math.inf
-        self.floor = self.log_mass - depth + MARGIN
+        self.floor = self.log_mass - depth + _SERVED_ABOVE
 
     def log_tails(self, points: Floats, side: int) -> Floats:
         return log_tails(*self._fit, self.cells.edges, self.cells[1 + side], side, points) + self.panels.peak
@@ -79,7 +80,7 @@ class Density:
     log_norm
         The logarithm of the integral.
     error
-        The relative error of the density and of either tail.
+        The relative error of the density. `tail_error` gives that of a tail.
     """
 
     def __init__(
@@ -93,6 +94,8 @@ class Density:
     ) -> None:
         self._log_density, self._accuracy, self._tail_index = log_density, accuracy, tail_index
         self._landmarks = landmarks
+        # A heavy tail magnifies the error of its quantiles.
+        self._tolerance = max(accuracy, min(2e-9, 1e-9 * (tail_index - 1)), 1e-10)
         self.axis = axis = Axis(support, *guess)
         unit, (lowest, highest) = axis.unit, axis.reach
         edges = np.array(
@@ -102,7 +105,7 @@ class Density:
             edges = np.unique(
                 np.clip(np.append(edges, axis.to_u(np.array(landmarks, float))), lowest, highest)
             )
-        self._bulk = _Stretch(self._on_axis, edges, axis.reach, axis.grains, _BULK_DEPTH, accuracy)
+        self._bulk = _Stretch(self._on_axis, edges, axis.reach, axis.grains, _BULK_DEPTH, self._tolerance)
         self._tails: tuple[list[_Stretch], list[_Stretch]] = ([], [])
         self.log_norm = self._bulk.log_mass
         if self.log_norm == -math.inf:
@@ -113,7 +116,8 @@ class Density:
         cells = self._bulk.cells
         beyond = (cells.below[0], cells.above[-1])
         blur = sum(mass * (1e-2 if grain else 1e-7) for mass, grain in zip(beyond, axis.grains, strict=True))
-        self.error = float(2 * self._bulk.panels.error + 1e-10 + blur / (cells.below[0] + cells.above[0]))
+        blur /= cells.below[0] + cells.above[0]
+        self.error = float(2 * max(self._bulk.panels.error, accuracy) + 1e-10 + blur)
 
     def _on_axis(self, u: Floats) -> Floats:
         return self._log_density(self.axis.to_x(u)) + self.axis.log_slope(u)
@@ -162,6 +166,16 @@ class Density:
             pending = pending[(logs[pending] < tail.floor) & (pending != nearest)]
         return np.minimum(logs - self.log_norm, 0.0)
 
+    def tail_error(self, log_tail: float, side: int) -> float:
+        """The relative error of a tail already computed: its fit's own, and what lies below that."""
+        log_mass = log_tail + self.log_norm
+        fits = [self._bulk] if log_mass >= self._bulk.floor else self._tails[side]
+        serving = [
+            fit for fit in fits if fit.floor <= log_mass <= fit.log_mass + 1e-3 and log_mass > -math.inf
+        ]
+        errors = (fit.panels.error + 2 * math.exp(fit.floor - _SERVED_ABOVE - log_mass) for fit in serving)
+        return self.error + max(errors, default=0.0)
+
     def tail_point(self, logs: Floats, side: int) -> Floats:
         """The inverse of `log_tail`, for tails up to about a half."""
         targets, stretch = logs + self.log_norm, self._bulk
@@ -180,12 +194,13 @@ class Density:
         u, panels = self.tail_point(np.array([math.log(tail)]), side), self._bulk.panels
         if abs(u[0]) > 600 or not math.isfinite(point := self.axis.to_x(u)[0]):
             raise ComputationError("the quantile is too large to represent: the posterior is nearly improper")
+        error = self.tail_error(math.log(tail), side)
         if tail > 1e-4 and panels.edges[0] < u[0] < panels.edges[-1]:
             height = piecewise_values(panels.edges, panels.coefficients, u)[0] + panels.peak - self.log_norm
-            shift = self.error * math.exp(math.log(tail) - height)
+            shift = error * math.exp(math.log(tail) - height)
         else:
             before = self.tail_point(np.array([math.log(tail) + 0.1]), side)[0]
-            shift = self.error * 10 * abs(u[0] - before) * (1 + abs(u[0]) / 100)
+            shift = error * 10 * abs(u[0] - before) * (1 + abs(u[0]) / 100)
         shift += 4e-16 * abs(u[0])
         return float(point), float(shift) * math.exp(self.axis.log_slope(u)[0]) + 4e-16 * abs(float(point))
 
@@ -210,7 +225,7 @@ class Density:
         edges = np.unique([start, start + sign * step, start + 3 * sign * step, *marks])
         reach = (start, end) if side else (end, start)
         tail = _Stretch(
-            self._on_axis, edges, reach, self.axis.grains, _TAIL_DEPTH, self._accuracy, cut_side=1 - side
+            self._on_axis, edges, reach, self.axis.grains, _TAIL_DEPTH, self._tolerance, cut_side=1 - side
         )
         self._tails[side].append(tail)
         return tail

@@ -87,7 +87,7 @@ class LevelSets:
                 high *= 2
             level = least + (bracketed_root(surplus, 0.0, high, 1e-11) if surplus(high) <= 0 else high) ** 2
             if (better := self._improved(table, level, target, None)) is None:
-                region = self._region(table, level)
+                region = self._region(table, level, by_mass=True)
                 if abs(region.log_outside - target) > 1e-6 + region.log_outside_error:
                     raise ComputationError(
                         "the curve is flat at the region's edge, so no one region has that credibility"
@@ -140,7 +140,7 @@ class LevelSets:
     def _log_outside(self, ends: Floats, target: float) -> float:
         if not len(ends):
             return 0.0
-        tail = self._density.rough_log_tail if target > -9 and target else self._density.log_tail
+        tail = self._density.rough_log_tail if target > -7 and target else self._density.log_tail
         if len(ends) == 2:
             return float(np.logaddexp(tail(ends[:1], 0)[0], tail(ends[1:], 1)[0]))
         below, above = tail(ends, 0), tail(ends, 1)
@@ -163,13 +163,16 @@ class LevelSets:
             edge, sign = grid[-side], 2 * side - 1
             if values[-side] > level + 1e-9 * (1 + abs(level)) or side == anchor or edge == axis.reach[side]:
                 continue
+            inner = -2 if side else 1
+            gap = abs(edge - grid[inner])
+            # Toward a finite end the curve flattens. Follow it while it may reach the level, or mass is left.
             if (
                 math.isinf(bound)
+                or 10 * (values[-side] - values[inner])
+                > gap * (level - values[-side] + self._error_at(level))
                 or self._density.rough_log_tail(np.array([edge]), side)[0] > log_outside - 14
             ):
-                steps = max(abs(edge - grid[-2 if side else 1]), 0.05 * axis.unit) * np.cumsum(
-                    1.25 ** np.arange(1, 11)
-                )
+                steps = max(gap, 0.05 * axis.unit) * np.cumsum(1.25 ** np.arange(1, 11))
                 wanted.append(np.clip(edge + sign * steps, *axis.reach))
         fine, coarse = self._ends(table, level, FINE, anchor), self._ends(table, level, COARSE, anchor)
         for end, other in zip(fine, coarse, strict=True):
@@ -193,19 +196,26 @@ class LevelSets:
         rise = abs(interpolate(grid, values, end + step, FINE) - interpolate(grid, values, end - step, FINE))
         return float(min(self._error_at(level) * 2 * step / rise, 100 * step) if rise > 0 else 100 * step)
 
-    def _region(self, table: tuple[Floats, Floats], level: float, anchor: int | None = None) -> Region:
+    def _region(
+        self, table: tuple[Floats, Floats], level: float, anchor: int | None = None, by_mass: bool = False
+    ) -> Region:
         axis = self._density.axis
         ends = self._ends(table, level, FINE, anchor)
         finite = np.isfinite(ends)
         shifts, errors = np.zeros((2, len(ends)))
         shifts[finite] = np.abs(ends[finite] - self._ends(table, level, COARSE, anchor)[finite])
         shifts[finite] += [self._shift(table, end, level) for end in ends[finite]]
+        outside = self._log_outside(ends, 0.0)
+        wider = self._log_outside(np.sort(ends + shifts * np.resize([-1, 1], len(ends))), 0.0)
+        # The bulk's fit, which `holding` uses for all but small tails, leaves out about this much.
+        mass_error = self._density.error + 2e-11 * math.exp(-max(outside, -7))
+        if by_mass:
+            # The level takes up the error in the mass, and each end follows it by its own slope.
+            shifts *= 2 + mass_error / max(abs(outside - wider), 1e-15)
         errors[finite] = (shifts[finite] + self._density.error * axis.unit) * np.exp(
             axis.log_slope(ends[finite])
         )
-        outside = self._log_outside(ends, 0.0)
-        wider = self._log_outside(np.sort(ends + shifts * np.resize([-1, 1], len(ends))), 0.0)
-        error = abs(outside - wider) + self._density.error if outside > -math.inf else 0.0
+        error = abs(outside - wider) + mass_error if outside > -math.inf else 0.0
         return Region(axis.to_x(ends), errors, outside, error)
 
 

@@ -32,7 +32,7 @@ class Panels(NamedTuple):
 
 
 def fit_panels(
-    function: Curve, edges: Floats, reach: tuple[float, float], grains: Floats, depth: float, accuracy: float
+    function: Curve, edges: Floats, reach: tuple[float, float], grains: Floats, depth: float, tolerance: float
 ) -> Panels:
     """Split and add panels, starting from these edges and staying within reach, until all are good.
 
@@ -50,12 +50,11 @@ def fit_panels(
         fresh = function(panel_nodes(wanted).ravel()).reshape(-1, ORDER + 1)
         spans, values = np.concatenate((spans, wanted)), np.concatenate((values, fresh))
         spans, values, wanted, coefficients, peak, decays, error = _review(
-            spans, values, spans[:, 0].argsort(), *reach, grains, depth, accuracy, finest
+            spans, values, spans[:, 0].argsort(), *reach, grains, depth, tolerance, finest
         )
         if not peak < math.inf:
             raise ComputationError("the density is not a finite number everywhere inside its range")
-    if peak == -math.inf:
-        error = 0.0
+    error = error + 2e-16 * abs(peak) if peak > -math.inf else 0.0
     return Panels(np.concatenate((spans[:, 0], spans[-1:, 1])), coefficients, peak, decays, error)
 
 
@@ -68,7 +67,7 @@ def _review(
     highest: float,
     grains: Floats,
     depth: float,
-    accuracy: float,
+    tolerance: float,
     finest: float,
 ) -> tuple[Floats, Floats, Floats, Floats, float, Floats, float]:
     """Sort the panels into those to keep and those still wanted."""
@@ -76,14 +75,21 @@ def _review(
     peak = -np.inf
     for value in values.flat:
         peak = value if value > peak or math.isnan(value) else peak
+    mass = 1e-300
+    for panel in range(count):
+        for j in range(ORDER):
+            height = math.exp(max(values[panel, j], values[panel, j + 1], _NOTHING) - max(peak, _NOTHING))
+            mass += 0.5 * (spans[panel, 1] - spans[panel, 0]) * (NODES[j + 1] - NODES[j]) * height
     kept_spans, kept_values = np.empty((count, 2)), np.empty((count, ORDER + 1))
     coefficients, wanted = np.empty((count, ORDER + 1)), np.empty((2 * count + 2, 2))
     kept = asked = 0
-    worst = accuracy
+    worst = 0.0
     for panel in order:
         low, high = spans[panel, 0], spans[panel, 1]
         grain = 2e-15 * (1 + abs(low)) + grains[0] * math.exp(-low) + grains[1] * math.exp(high)
-        error = _judge(values[panel], low, high, grain, peak, depth, accuracy, finest, coefficients[kept])
+        # Beside a narrow peak, a wide panel holds much mass although it is low.
+        needed = depth + max(0.0, math.log((high - low) / mass))
+        error = _judge(values[panel], low, high, grain, peak, needed, tolerance, finest, coefficients[kept])
         if error < np.inf:
             kept_spans[kept, 0], kept_spans[kept, 1] = low, high
             for j in range(ORDER + 1):
@@ -101,8 +107,8 @@ def _review(
         height = values[panel, end] - peak if peak > -np.inf else 0.0
         decay = (values[panel, inner] - values[panel, end]) / (0.5 * width * (1 + NODES[2]))
         decays[side] = decay if height > -np.inf and peak > -np.inf else np.inf
-        # A slow fall holds much mass although it is low.
-        left = height + depth - (math.log(min(decay, 1.0)) if decay > 0 else 0.0)
+        # So does a slow fall.
+        left = height + depth - (math.log(min(decay * min(mass, 1.0), 1.0)) if decay > 0 else 0.0)
         if edge != (highest if side else lowest) and (left > 0 or (decay <= 0 and height > -2 * depth)):
             step = max(3 * width, 0.5 * (spans[order[count - 1], 1] - spans[order[0], 0]))
             step = min(step, 1.2 * (left + 1) / decay) if decay > 0 else step
@@ -120,7 +126,7 @@ def _judge(
     grain: float,
     peak: float,
     depth: float,
-    accuracy: float,
+    tolerance: float,
     finest: float,
     coefficients: Floats,
 ) -> float:
@@ -147,6 +153,6 @@ def _judge(
     error = fit_panel(values, coefficients)
     coefficients[0] -= peak
     weighted = error * math.exp(-max(0.0, peak - top - depth + MARGIN))
-    if weighted <= max(2e-9, accuracy):
+    if weighted <= tolerance:
         return weighted
     return error * math.exp(top - peak) if error <= rounding else np.inf

@@ -1,7 +1,6 @@
 """A table of a costly, smooth function of a positive variable, built where it is asked for."""
 
 import math
-import threading
 
 import numpy as np
 
@@ -38,7 +37,6 @@ class SmoothCurve:
         else:
             edges = np.concatenate((_BELOW, _LATTICE))
         self._table = edges, np.full((len(edges) - 1, ORDER + 1), math.nan)
-        self._lock = threading.Lock()
 
     def __call__(self, x: Floats) -> Floats:
         points = np.log1p(x / self._unit) if self._offset else np.log(x / self._unit)
@@ -47,13 +45,13 @@ class SmoothCurve:
             values = np.empty(len(x))
             values[tiny], values[~tiny] = self._function(x[tiny]), self(x[~tiny])
             return values
-        while (missing := np.isnan(values := piecewise_values(*self._table, points))).any():
-            with self._lock:
-                self._fill(points[missing])
+        # Each table is whole and never changed, so threads at worst repeat each other's work.
+        table = self._table
+        while (missing := np.isnan(values := piecewise_values(*table, points))).any():
+            self._table = table = self._filled(table[0], table[1].copy(), points[missing])
         return values
 
-    def _fill(self, points: Floats) -> None:
-        edges, coefficients = self._table[0], self._table[1].copy()
+    def _filled(self, edges: Floats, coefficients: Floats, points: Floats) -> tuple[Floats, Floats]:
         if not (edges[0] <= points.min() and points.max() <= edges[-1]):
             raise ComputationError("a strength is too far from the scale of the problem")
         wanted = np.flatnonzero(np.bincount(edges[1:-1].searchsorted(points, "right")))
@@ -73,4 +71,4 @@ class SmoothCurve:
             split = np.array(rough)
             edges = np.insert(edges, split + 1, 0.5 * (edges[split] + edges[split + 1]))
             coefficients = np.insert(coefficients, split, math.nan, axis=0)
-        self._table = edges, coefficients
+        return edges, coefficients

@@ -55,7 +55,9 @@ class CountingEngine:
     @cached_property
     def method2_accuracy(self) -> float:
         """The absolute error of `log_method2_prior`."""
-        return 2e-9 if self.yields[:, 1:, MEAN].max() < 2e4 else 1e-7
+        if self.yields[:, 1:, MEAN].max() >= 2e4:
+            return 1e-7
+        return 2e-9 * min(1.0, max(self.total_shape, 0.25))  # A heavy tail magnifies a limit's error.
 
     @cached_property
     def log_method2_prior(self) -> Curve:
@@ -76,7 +78,7 @@ class CountingEngine:
             zeros = np.zeros(len(strengths))
             return zeros if self.prior.log_density is None else self.prior.log_density(strengths), zeros
         if self.prior.name == "method2":
-            curve, error = self.log_method2_prior, max(self.method2_accuracy, 3e-8)
+            curve, error = self.log_method2_prior, max(3 * self.method2_accuracy, 3e-8)
         else:
             from refprior.engines.counting.nuisances import YieldPosterior
 
@@ -94,7 +96,7 @@ class CountingEngine:
 
     def null_nuisances(self, observed: Floats, size: int, rng: np.random.Generator) -> Floats:
         """Draws from the background-only posterior."""
-        from refprior.engines.counting.background import null_nuisances
+        from refprior.engines.counting.null_draws import null_nuisances
 
         return null_nuisances(self.model, observed, size, rng)
 
@@ -116,12 +118,15 @@ class CountingMarginal(Marginal):
         centre, width, _, _, smooth_below, scattered = outline(yields, counts)
         self.guess = centre, width
         name = engine.prior.name
-        self.accuracy = 1e-10 + 2e-14 * math.sqrt(counts.sum())
+        self.accuracy = 2e-10 + 2e-14 * math.sqrt(counts.sum())
         if yields.shape[1] > 2:
             # Among several backgrounds, one with a very wide prior costs the contour integral digits.
-            self.accuracy += 1e-12 * float(np.max(yields[..., SCALE] / np.maximum(yields[..., MEAN], 1e-300)))
+            widest = float(np.max(yields[..., SCALE] / np.maximum(yields[..., MEAN], 1e-300)))
+            self.accuracy += 3e-10 + 1e-12 * widest
         self.loss_accuracy = 2e-7
         self.tail_index = math.inf if name == "user" else engine.total_shape + (name != "flat")
+        if self.tail_index <= 2 + 1e-12:
+            self.infinite_d1 = ("marginal",)  # The divergence grows at least as fast as the strength.
         if engine.model.bins > 1:
             self.notes = (_INDEPENDENT,)
         if scattered:

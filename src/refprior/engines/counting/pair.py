@@ -17,6 +17,8 @@ from refprior.numerics.elementary import log1p
 MOST_NODES = 8192
 WEIGHT, FIRST, SECOND = 0, 1, 2
 _HERMITE_NODES, _HERMITE_WEIGHTS = np.polynomial.hermite_e.hermegauss(8)
+# The rule's error is read at a frequency just below the highest. At the highest it can vanish by chance.
+_TURN = complex(math.cos(0.95 * math.pi), math.sin(0.95 * math.pi))
 
 
 @kernel(allocates=False)
@@ -96,7 +98,7 @@ def _integrate(
 ) -> tuple[float, int]:
     """Fill the nodes, relative to the mode, and return their total weight and number."""
     curvature = a * rest * (1 - w) + b * share * w
-    if curvature > 2000:
+    if curvature > 5000:
         total, width = 0.0, curvature**-0.5
         for j in range(len(_HERMITE_NODES)):
             offset = width * _HERMITE_NODES[j]
@@ -107,26 +109,22 @@ def _integrate(
             nodes[j, FIRST], nodes[j, SECOND] = (1 + rise) / (1 + w * rise), 1 / (1 + w * rise)
             total += nodes[j, WEIGHT]
         return total, len(_HERMITE_NODES)
-    step = math.pi / math.sqrt(26 * curvature + 70)
+    step = math.pi / math.sqrt(28 * curvature + 80)
     while True:
         nodes[0, WEIGHT], nodes[0, FIRST], nodes[0, SECOND] = step, 1.0, 1.0
-        total, alternating, used = step, step, 1
+        total, wave, used = step, complex(step), 1
         for side in range(2):
-            signed, fall = (step, b * step) if side else (-step, a * step)
+            signed, fall, turn = (step, b * step, _TURN) if side else (-step, a * step, _TURN.conjugate())
             unit_rise = math.expm1(signed)
-            offset, growth, rise, previous, parity = 0.0, 1.0, 0.0, 0.0, 1.0
+            offset, growth, rise, previous, phase = 0.0, 1.0, 0.0, 0.0, complex(1)
             while True:
-                offset, rise, growth, parity = (
-                    offset + signed,
-                    rise + growth * unit_rise,
-                    growth * (1 + unit_rise),
-                    -parity,
-                )
+                offset, rise, growth = offset + signed, rise + growth * unit_rise, growth * (1 + unit_rise)
+                phase *= turn
                 spare, mean = _log_ratios(w, gap, share, rest, growth, rise)
                 log_term = a * offset + (a + b) * spare + count * mean
                 term, second = step * math.exp(log_term), 1 / (1 + w * rise)
                 nodes[used, WEIGHT], nodes[used, FIRST], nodes[used, SECOND] = term, growth * second, second
-                total, alternating, used = total + term, alternating + parity * term, used + 1
+                total, wave, used = total + term, wave + phase * term, used + 1
                 if used > len(nodes) - 3 or not abs(offset) < 690:
                     return math.nan, 1
                 bend, previous = abs(log_term - previous + fall), log_term
@@ -146,13 +144,10 @@ def _integrate(
                 growth *= math.exp(max(-100.0, min(signed / -math.expm1(-fall), 100.0, 700 - offset)))
                 second = 1 / (1 - w + w * growth)
                 nodes[used, WEIGHT], nodes[used, FIRST], nodes[used, SECOND] = lump, growth * second, second
-                total, alternating, used = (
-                    total + lump,
-                    alternating - parity * term * decay / (1 + decay),
-                    used + 1,
-                )
-        # This is the error of twice the step, and the rule's own error is about its square.
-        if abs(alternating) < 2e-5 * total:
+                wave += phase * term * decay * turn / (1 - decay * turn)
+                total, used = total + lump, used + 1
+        # This is about the error of twice the step, and the rule's own error is about its square.
+        if abs(wave) < 8e-6 * total:
             return total, used
         step *= 0.6
 

@@ -33,7 +33,17 @@ def _gauss_rules_for_sums() -> Floats:
     return np.stack((nodes + 0.5, *(vectors[:, 0] * vectors[:, row] for row in (0, -1, -2))), axis=1)
 
 
-_RULES = _gauss_rules_for_sums()
+def _bell_rules() -> Floats:
+    """Nodes from zero outward and weights, padded with zeros: Gauss–Hermite and two trapezoid rules."""
+    rules = np.zeros((3, 14, 2))
+    nodes, weights = np.polynomial.hermite_e.hermegauss(8)
+    rules[0, :4] = np.transpose([nodes, weights * np.exp(0.5 * nodes**2)])[4:]
+    for rule, step, size in ((rules[1], 0.8, 9), (rules[2], 0.5, 14)):
+        rule[:size, 0], rule[:size, 1] = step * np.arange(size), step
+    return rules
+
+
+_RULES, _BELL_RULES = _gauss_rules_for_sums(), _bell_rules()
 
 
 @kernel
@@ -128,16 +138,22 @@ def _bell_information(parts: Floats, mean: float, variance: float, nodes: Floats
     """The information of a wide distribution far from zero; NaN if the rule fails its checks.
 
     In the signed root of its tilt's divergence the distribution is a Gaussian times a slow factor,
-    so fifteen equal steps integrate it.
+    so a few nodes integrate it.
     """
-    for step in (0.8, 0.5):
+    # The shortest rule doesn't reach far enough to see the edge that a wide component makes.
+    first = int(mean < 2e4)
+    for k in range(len(parts)):
+        first |= parts[k, MEAN] < 16 * parts[k, SCALE]
+    for rule in range(first, len(_BELL_RULES)):
         mass = response = information = outermost = 0.0
         for direction in (1.0, -1.0):
-            tilt, pace = 0.0, variance**-0.5
-            for j in range(int(direction < 0), int(6.7 / step) + 1):
-                root, count, spread = direction * j * step, mean, variance
-                move = direction * step * pace
-                for _ in range(30 if j else 0):
+            tilt, root, pace = 0.0, 0.0, variance**-0.5
+            for j in range(int(direction < 0 and rule > 0), _BELL_RULES.shape[1]):
+                node, step = direction * _BELL_RULES[rule, j, 0], _BELL_RULES[rule, j, 1]
+                if step == 0:
+                    break
+                move, root, count, spread = (node - root) * pace, node, mean, variance
+                for _ in range(30 if root else 0):
                     tilt += move
                     rise, cumulant, count, spread = math.expm1(tilt), 0.0, 0.0, 0.0
                     for k in range(len(parts)):
@@ -158,10 +174,10 @@ def _bell_information(parts: Floats, mean: float, variance: float, nodes: Floats
                 mass, information = mass + weight, information + weight * score * score
                 response += weight * score * (count - mean) / parts[0, MEAN]
             outermost += weight * score * score
-        if outermost > 2e-7 * information:
+        if rule and outermost > 2e-7 * information:
             break  # The score grows toward an edge, which may hold much of the information.
         # Two sums whose values are known, and whose terms resemble the information's.
-        if 10 * abs(mass - 1) + abs(response - 1) < (1e-8 if mean < 2e4 else 3e-8):
+        if 10 * abs(mass - 1) + abs(response - 1) < (1e-8 if mean < 2e4 or not rule else 3e-8):
             return information
     return math.nan
 

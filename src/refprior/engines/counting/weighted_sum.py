@@ -20,9 +20,13 @@ def log_upper_tail(weights: Floats, means: Floats, scales: Floats, threshold: in
     weights, means, scales = weights[order], means[order], np.maximum(scales[order], 1e-30)
     if threshold > weights @ means:
         return _Sum(weights, means, scales).log_tail(threshold)
-    lower = _Sum(-weights, means, scales).log_tail(1 - threshold)
-    probability = max(math.exp(lower), 1e-300)
-    return Estimate(math.log1p(-probability), lower.error * probability / (1 - probability))
+    return log_complement(_Sum(-weights, means, scales).log_tail(1 - threshold))
+
+
+def log_complement(log_p: Estimate) -> Estimate:
+    """ln(1 - p)."""
+    probability = max(math.exp(log_p), 1e-300)
+    return Estimate(math.log1p(-probability), log_p.error * probability / (1 - probability))
 
 
 class _Sum:
@@ -75,7 +79,7 @@ class _Sum:
             # So wide a sum is smooth: filter out the structure of single counts, and quote its size.
             total, coarser = (terms @ np.exp(-36 * (k * nodes / _TRUNCATED_NODES) ** 8) for k in (1, 2))
             error = abs(coarser / total - 1) + abs(self._weights[0]) * tilt
-        if not (total > 0 and error < 1e-2):
+        if not (total > 0 and error < 1e-2 * max(1.0, -0.1 * height)):
             raise ComputationError("the background-only p-value did not converge")
         return Estimate(height + math.log(total), error)
 
