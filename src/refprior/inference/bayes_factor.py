@@ -98,7 +98,7 @@ def bayes_factor(
         alternative = f"expected-posterior prior from the {PRIOR_TITLES[post.engine.prior.name]}"
         objective, note = log_objective_factor(post)
         return BayesFactor(objective, alternative, (note, *post.notes))
-    hypothesis, alternative = _read_signal(signal, model)
+    hypothesis, alternative = read_signal(signal, model)
     null, centre = model.null, hypothesis if isinstance(hypothesis, float) else float(hypothesis.ppf(0.5))
 
     # Only the likelihood is needed. Any broad, proper prior tells the engine where to compute it.
@@ -129,7 +129,7 @@ def bayes_factor(
     raise failure
 
 
-def _read_signal(signal: Any, model: Model) -> tuple[Any, str]:
+def read_signal(signal: Any, model: Model) -> tuple[Any, str]:
     """A strength or a proper distribution, and its description."""
     low, high = model.support
     if isinstance(signal, Gamma) and signal.mean.size == 1 and not signal.sd.any():

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from refprior.engines.select import PriorLike
-from refprior.errors import ComputationError, ImproperPosteriorError, InputError, RefpriorError
+from refprior.errors import ComputationError, InputError, RefpriorError
 from refprior.inference.bayes_factor import BayesFactor, ExcludedSignalError, bayes_factor
 from refprior.numerics.estimate import Estimate
-from refprior.numerics.spreading import spread_map
 from refprior.studies.elsewhere.sharing import Measurements, measurement
 from refprior.studies.elsewhere.tails import Effort
 
@@ -39,23 +38,19 @@ def averaged_factor(
     measurements: Measurements, chances: Mapping[str, float], signal: Any, prior: PriorLike, effort: Effort
 ) -> BayesFactor:
     """Σ chance × factor. Raises `ComputationError` if a factor that could matter can't be computed."""
-    names = list(chances)
+    names, seed = list(chances), effort.seed
 
     def factor_at(index: int) -> BayesFactor | RefpriorError:
         model, observed = measurement(measurements, names[index])
-        sampling: dict[str, Any] = {"tolerance": _TOLERANCE, "seed": effort.seed + 8 * index, "workers": 1}
+        if not getattr(model, "has_signal", True):
+            return BayesFactor(Estimate(0.0), "", ())
+        sampling: dict[str, Any] = {"tolerance": _TOLERANCE, "seed": seed + 8 * index, "workers": 1}
         try:
             return bayes_factor(model, observed, signal, prior, **sampling)
-        except (ComputationError, ImproperPosteriorError) as error:
+        except RefpriorError as error:
             return error
 
-    outcomes = spread_map(
-        factor_at,
-        range(len(names)),
-        effort.workers,
-        effort.executor,
-        lambda done: effort.progress("Bayes factors", done),
-    )
+    outcomes = effort.map(factor_at, range(len(names)), "Bayes factors")
     factors = {n: own for n, own in zip(names, outcomes, strict=True) if isinstance(own, BayesFactor)}
     logs = np.array([math.log(chances[name]) + own.log_value for name, own in factors.items()])
     total = float(np.logaddexp.reduce(logs, initial=-np.inf))
@@ -70,5 +65,5 @@ def averaged_factor(
         if len(set(chances.values())) == 1 and len(names) == len(measurements)
         else "weighted"
     )
-    alternative = f"one of the points ({weighted}), with {next(iter(factors.values())).alternative}"
+    alternative = f"one of the points ({weighted}), with {max(own.alternative for own in factors.values())}"
     return BayesFactor(Estimate(total, error), alternative, ())

@@ -49,6 +49,8 @@ class Cells:
         The cells whose own background error is pooled with the signal's, and so changes with the point.
     weights
         Those of the cells in Z_PP's statistic, where the engine states them.
+    identity
+        If given, equal for equal backgrounds, which spares comparing their variations.
     """
 
     names: Sequence[str]
@@ -58,6 +60,7 @@ class Cells:
     evaluate: Callable[[Floats], Floats]
     pooled: NDArray[np.bool_]
     weights: Floats | None = None
+    identity: bytes | None = None
 
     def backgrounds(self, coordinates: Floats) -> Floats:
         """By [draw, cell], from coordinates by [draw, nuisance]. NaN marks a draw without density."""
@@ -119,7 +122,8 @@ def _counting(model: CountingModel, counts: Floats) -> Cells:
         return totals
 
     weights = statistic_weights(bin_yields(model)).astype(float)
-    return Cells(names, counts, model.means[:, 0], nuisances, evaluate, np.zeros(model.bins, bool), weights)
+    unpooled, identity = np.zeros(model.bins, bool), means.tobytes() + sds.tobytes()
+    return Cells(names, counts, model.means[:, 0], nuisances, evaluate, unpooled, weights, identity)
 
 
 def _template(model: TemplateModel, counts: Floats) -> Cells:

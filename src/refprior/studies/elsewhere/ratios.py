@@ -17,7 +17,7 @@ from refprior.models.custom import CustomModel
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator
 from refprior.studies.elsewhere.sharing import Measurements, Progress, Unshared, alike
-from refprior.studies.elsewhere.tails import PLAIN, Batch, Simulator, point_shares
+from refprior.studies.elsewhere.tails import PLAIN, Batch, Proposal, point_shares
 
 _TRAINING_TOYS = 400
 _SEARCH_TOYS = 24
@@ -92,15 +92,16 @@ class LikelihoodRatios:
                 raise Unshared(names[0], name, "their observed data differ")
             if cause := self._difference(self._points[-1], observed):
                 raise Unshared(names[0], name, cause)
-        self._distances = [
-            self._reach(point, _DETECTABLE**2 / 2, abs(point.model.typical - point.null) or 1.0)[0]
-            for point in self._points
-        ]
+        # The search comes from below, since a strength that is far too large may simulate millions of events.
+        self._distances, start = [], 1e-12 * max(abs(model.null), 1e-6)
+        for point in self._points:
+            self._distances.append(self._reach(point, _DETECTABLE**2 / 2, start)[0])
+            start = min(self._distances)
         self._train(names, progress)
         self.observed = self._statistics(features := self._features(data[0]))
         self.certain = features[: len(names)] > _LARGEST / 2
 
-    def aimed(self, z: float, best: int) -> Simulator:
+    def aimed(self, z: float, best: int) -> Proposal:
         """Toys that often have an excess of about this Z, at any point and most often at ``best``."""
         strengths, shifts = [], []
         for k, point in enumerate(self._points):
@@ -112,7 +113,8 @@ class LikelihoodRatios:
             )
             shifts.append([np.linalg.solve(self._precision, scores), z * pull])
         shares = np.outer(point_shares(len(strengths), best), [0.6, 0.4])
-        return functools.partial(self._simulate, _Aim(np.array(strengths), np.array(shifts), shares))
+        aim = _Aim(np.array(strengths), np.array(shifts), shares)
+        return Proposal(functools.partial(self._simulate, aim), len(strengths))
 
     def _values(self, deviates: Floats) -> Floats:
         """The shared nuisances at standard normal deviates, which run along the last axis."""

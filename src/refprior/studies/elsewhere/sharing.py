@@ -121,6 +121,8 @@ class _Background(NamedTuple):
                 raise Unshared(first.name, name, f"only {owner} has {min(odd)}")
             place = {cell: k for k, cell in enumerate(cells.names)}
             order = np.array([place[cell] for cell in first.cells.names])
+        elif first is not None and cells.identity is not None and cells.identity == first.cells.identity:
+            return first._replace(name=name, cells=cells)
         origin = np.zeros(len(cells.nuisances))
         centre = np.nan_to_num(cells.backgrounds(origin[None])[0, order])
         steps = np.where(cells.are("free"), 0.1, 1.5)

@@ -8,11 +8,11 @@ from typing import Any
 
 from refprior.engines.select import PriorLike, as_prior
 from refprior.errors import ComputationError, InputError
+from refprior.inference.bayes_factor import read_signal
 from refprior.models.counting import CountingModel
 from refprior.models.custom import CustomModel
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import serial_blas
-from refprior.numerics.spreading import spread_map
 from refprior.studies.elsewhere.average import averaged_factor, prior_probabilities
 from refprior.studies.elsewhere.independent import combined_tails, exact_log_p
 from refprior.studies.elsewhere.result import GlobalSignificance, Tails
@@ -72,6 +72,8 @@ def look_elsewhere(
     if seed < 0:
         raise InputError(f"seed is {seed}; give a whole number that is not negative")
     chances, prior = prior_probabilities(measurements, weights), as_prior(prior)
+    if signal is not None:
+        read_signal(signal, measurement(measurements, next(iter(measurements)))[0])
     effort = Effort(toys, tolerance, seed, workers, executor, progress or _silent)
     with serial_blas:
         tails, statistic, notes = (_independent if independent else _shared)(measurements, effort)
@@ -114,23 +116,16 @@ def _shared(measurements: Measurements, effort: Effort) -> tuple[Tails, str, lis
 
 
 def _independent(measurements: Measurements, effort: Effort) -> tuple[Tails, str, list[str]]:
-    names = list(measurements)
+    names, serial = list(measurements), replace(effort, workers=1, executor=None, progress=_silent)
 
     def alone(index: int) -> tuple[Estimate, CountingModel | None, int]:
         model, observed = measurement(measurements, names[index])
         if isinstance(model, CountingModel):
             return exact_log_p(model, observed), model if model.bins == 1 else None, 0
-        own = replace(effort, seed=effort.seed + index, workers=1, executor=None, progress=_silent)
-        tails = _shared({names[index]: (model, observed)}, own)[0]
+        tails = _shared({names[index]: (model, observed)}, replace(serial, seed=serial.seed + index))[0]
         return tails.log_local, None, tails.toys
 
-    outcomes = spread_map(
-        alone,
-        range(len(names)),
-        effort.workers,
-        effort.executor,
-        lambda done: effort.progress("Local p-values", done),
-    )
+    outcomes = effort.map(alone, range(len(names)), "Local p-values")
     local, single_bins, toys = zip(*outcomes, strict=True)
     notes = [
         "The points are taken as independent. If they share events or uncertainties, the trials factor is "

@@ -16,7 +16,7 @@ from refprior.numerics.arrays import Floats
 from refprior.numerics.roots import bracketed_root
 from refprior.studies.elsewhere.cells import FARTHEST
 from refprior.studies.elsewhere.sharing import Grid
-from refprior.studies.elsewhere.tails import PLAIN, Batch, Simulator, point_shares
+from refprior.studies.elsewhere.tails import PLAIN, Batch, Proposal, point_shares
 
 # Fractions of the fluctuation aimed at, and their shares of the toys.
 _LEVELS, _LEVEL_SHARES = np.array([0.65, 1.0, 1.2]), np.array([0.2, 0.65, 0.15])
@@ -65,7 +65,8 @@ class WeightedSums:
         slopes = cells.slopes(self._centre, np.where(self._free, 1e-3, 1.0))
         free, self._slopes = slopes[self._free], slopes[self._drawn]
         relative = free / (background + 1e-300)
-        self._following = -np.linalg.solve(_ridged(relative @ free.T), relative @ self._slopes.T).T
+        self._refit = np.linalg.solve(_ridged(relative @ free.T), relative).T
+        self._following = -self._slopes @ self._refit
         spread = _compact(np.vstack([self._slopes, _UNCONSTRAINED * free, *self._members()]))
         self._slopes = self._slopes + self._following @ free
 
@@ -81,21 +82,24 @@ class WeightedSums:
             )
         variances = weights**2 @ background + ((weights @ spread.T) ** 2).sum(axis=1)
         self._weights = weights / np.sqrt(np.where(variances > 0, variances, 1.0))[:, None]
+        self._roots = np.hstack([self._weights * np.sqrt(background), self._weights @ spread.T])
+        self._widening = free @ self._weights.T**2
         self.observed = self._statistics(cells.counts[None])[0]
-        self.batch = int(np.clip(2e6 // (len(background) + len(self._centre) + 6 * len(weights)), 50, 2000))
+        self.batch = int(np.clip(2e6 // (len(background) + len(self._centre) + len(weights)), 50, 2000))
         if names := [n.name for n, free in zip(cells.nuisances, self._free, strict=True) if free]:
             self.notes.append(
                 f"With no prior to draw from, {listed(names)} keep their background-only fit to the data in "
                 "the toys, and the statistic is built not to depend on them."
             )
 
-    def aimed(self, z: float, best: int) -> Simulator:
+    def aimed(self, z: float, best: int) -> Proposal:
         """Toys that often have an excess of about this Z, at any point and most often at ``best``."""
-        size, points = len(self._drawn), len(self._weights)
+        size, targets = len(self._drawn), self._representatives(1 - 0.6 / max(z, 2.0) ** 2, best)
         single = z * np.vstack([np.eye(size), -np.eye(size)])
         jumped = np.nan_to_num(self._backgrounds(single))
         exponents, shifts, shares = [np.zeros(len(self._background))], [np.zeros(size)], [PLAIN]
-        for point, (weights, share) in enumerate(zip(self._weights, point_shares(points, best), strict=True)):
+        for point, share in zip(targets, point_shares(len(targets), 0), strict=True):
+            weights = self._weights[point]
             found = [self._likeliest(weights, z, np.zeros(size), 6 if self._thorough or point == best else 0)]
             if size and (self._thorough or point == best):
                 # A background that one nuisance can multiply many times over is another way to an excess.
@@ -106,10 +110,23 @@ class WeightedSums:
                 exponents += [level * tilt * weights for level in _LEVELS]
                 shifts += [level * shift for level in _LEVELS]
                 shares += list(_LEVEL_SHARES * share / len(found))
-        return _Mixture(self, np.array(exponents), np.array(shifts), np.array(shares), max(z, 1.0))
+        mixture = _Mixture(self, np.array(exponents), np.array(shifts), np.array(shares), max(z, 1.0))
+        return Proposal(mixture, len(targets))
+
+    def _representatives(self, correlation: float, best: int) -> list[int]:
+        """``best``, and then as few points as give every statistic one that it is this correlated with."""
+        targets, nearest = [best], self._roots @ self._roots[best]
+        nearest[~self._roots.any(axis=1)] = 1.0
+        while nearest.min() < correlation:
+            targets.append(int(nearest.argmin()))
+            nearest = np.maximum(nearest, self._roots @ self._roots[targets[-1]])
+        return targets
 
     def _statistics(self, counts: Floats) -> Floats:
-        return (counts - self._background) @ self._weights.T
+        """Each sum over its standard deviation, at the fit of the free nuisances to these same counts."""
+        excesses = counts - self._background
+        variances = np.maximum(1 + excesses @ self._refit @ self._widening, 0.1)
+        return np.asarray(excesses @ self._weights.T / np.sqrt(variances))
 
     def _central(self) -> Floats:
         background = self._cells.backgrounds(self._centre[None])[0]

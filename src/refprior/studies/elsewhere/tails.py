@@ -4,10 +4,11 @@ Every point's statistic is turned into a p-value by the toys themselves, so no p
 a wider distribution. The global p-value is the chance that the least of them is as small as the data's.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value
-from refprior.numerics.parallel import generator
+from refprior.numerics.parallel import Outcome, generator
 from refprior.numerics.spreading import spread_map
 from refprior.studies.elsewhere.result import Tails
 
@@ -40,7 +41,11 @@ class Batch(NamedTuple):
     log_weights: Floats
 
 
-Simulator: TypeAlias = Callable[[int, np.random.Generator], Batch]
+class Proposal(NamedTuple):
+    """Simulates so many weighted toys, which it aims at the excesses of ``targets`` points."""
+
+    simulate: Callable[[int, np.random.Generator], Batch]
+    targets: int
 
 
 class Ensemble(Protocol):
@@ -63,7 +68,7 @@ class Ensemble(Protocol):
     pilot_toys: int
     most_toys: int
 
-    def aimed(self, z: float, best: int) -> Simulator:
+    def aimed(self, z: float, best: int) -> Proposal:
         """Toys that often have an excess of about this Z, at any point and most often at ``best``."""
 
 
@@ -84,16 +89,19 @@ class Effort:
     executor: Any
     progress: Callable[[str, float], None]
 
-    def simulate(self, simulator: Simulator, size: int, batch: int, stage: int) -> Batch:
+    def simulate(self, proposal: Proposal, size: int, batch: int, stage: int) -> Batch:
         """Toys that depend on the seed and the stage alone."""
-        batches = spread_map(
-            lambda start: simulator(min(batch, size - start), generator(self.seed, stage, start)),
-            range(0, size, batch),
-            self.workers,
-            self.executor,
-            lambda done: self.progress("Simulating the background", done),
-        )
-        return _joined(batches)
+        seed = self.seed
+
+        def from_start(start: int) -> Batch:
+            return proposal.simulate(min(batch, size - start), generator(seed, stage, start))
+
+        return _joined(self.map(from_start, range(0, size, batch), "Simulating the background"))
+
+    def map(self, function: Callable[[int], Outcome], items: range, description: str) -> list[Outcome]:
+        """The function's values in order. It may be pickled, so it must not refer to this object."""
+        progress = functools.partial(self.progress, description)
+        return spread_map(function, items, self.workers, self.executor, progress)
 
 
 def point_shares(points: int, best: int) -> Floats:
@@ -106,10 +114,10 @@ def simulated_tails(ensemble: Ensemble, effort: Effort) -> Tails:
     if ensemble.certain.any():
         return Tails(int(ensemble.certain.argmax()), Estimate(-math.inf), Estimate(-math.inf), None, 0)
     observed = ensemble.observed.astype(np.float32)
-    simulator = _aim(ensemble, observed, effort)
-    size = effort.toys or max(ensemble.least_toys, _EACH * len(observed))
+    proposal = _aim(ensemble, observed, effort)
+    size = effort.toys or max(ensemble.least_toys, _EACH * proposal.targets)
     most = min(ensemble.most_toys, _MOST_STORED // len(observed))
-    toys = effort.simulate(simulator, size, ensemble.batch, _MOST_PILOTS)
+    toys = effort.simulate(proposal, size, ensemble.batch, _MOST_PILOTS)
     while True:
         tails, effective = _measure(toys, observed, effort.seed)
         shortfall = _EFFECTIVE / max(effective, 1.0)
@@ -123,7 +131,7 @@ def simulated_tails(ensemble: Ensemble, effort: Effort) -> Tails:
             reached = f" (it is about {z_value(tails.log_global):.1f})" if tails and effective > 3 else ""
             raise ComputationError(f"{done} toys don't settle the global significance{reached}; {remedy}")
         size = int(min(done * min(max(1.2 * shortfall - 1, 0.5), 7), most - done))
-        toys = _joined([toys, effort.simulate(simulator, size, ensemble.batch, done)])
+        toys = _joined([toys, effort.simulate(proposal, size, ensemble.batch, done)])
 
 
 def _joined(batches: list[Batch]) -> Batch:
@@ -136,12 +144,14 @@ def _miss(log_p: Estimate, tolerance: float) -> float:
     return float((z.error / max(1.0, z / 8) if z > 0 else 2.5 * math.exp(log_p) * log_p.error) / tolerance)
 
 
-def _aim(ensemble: Ensemble, observed: NDArray[np.float32], effort: Effort) -> Simulator:
+def _aim(ensemble: Ensemble, observed: NDArray[np.float32], effort: Effort) -> Proposal:
     """Pilot runs find the largest local significance. They take no part in the result."""
     z, best, low, high = 2.5, int(observed.argmax()), 0.0, math.inf
     for stage in range(_MOST_PILOTS):
-        simulator = ensemble.aimed(z, best)
-        toys = effort.simulate(simulator, max(ensemble.pilot_toys, 20 * len(observed)), ensemble.batch, stage)
+        proposal = ensemble.aimed(z, best)
+        toys = effort.simulate(
+            proposal, max(ensemble.pilot_toys, 20 * proposal.targets), ensemble.batch, stage
+        )
         logs = _log_tails(toys, observed)
         best = int(logs.argmin())
         found = max(z_value(Estimate(logs[best])), 1.0)
@@ -149,7 +159,7 @@ def _aim(ensemble: Ensemble, observed: NDArray[np.float32], effort: Effort) -> S
             break
         low, high = (z, high) if found > z else (low, z)
         z = found if low < found < high else 1.7 * z if high == math.inf else (low + high) / 2
-    return simulator
+    return proposal
 
 
 def _log_tails(toys: Batch, observed: NDArray[np.float32]) -> Floats:

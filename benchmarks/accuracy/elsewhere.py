@@ -1,0 +1,116 @@
+"""Global significances against exact sums: python benchmarks/accuracy/elsewhere.py [SEED] [CASES]"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+from tally import Tally
+
+import refprior as rp
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests" / "elsewhere"))
+import grid_oracles as oracles
+
+
+def disjoint(rng, route):
+    size = rng.integers(2, 25)
+    means = 10 ** rng.uniform(-1, 3, size if rng.random() < 0.8 else 1) * np.ones(size)
+    sds = means * rng.choice([0, 0.05, 0.2, 0.6, 1.2], size if np.ptp(means) else 1)
+    counts = np.array(
+        [oracles.count_law(*pair).rvs(random_state=rng) for pair in zip(means, sds, strict=True)]
+    )
+    counts[0] = oracles.count_law(means[0], sds[0]).isf(stats.norm.sf(rng.uniform(1, 7))) + 1
+    *grids, local, overall = oracles.regions(means, sds, counts)
+    return grids[route], local, overall
+
+
+def three_bins(rng):
+    means = 10 ** rng.uniform(-0.5, 0.8, 3)
+    signals = rng.random((rng.integers(2, 12), 3)) ** 3
+    expected = means + rng.uniform(1, 8) * signals[0] / np.sqrt(signals[0] ** 2 @ (1 / (means + 1)))
+    return signals, means, rng.poisson(expected)
+
+
+def overlapping(rng):
+    signals, means, counts = three_bins(rng)
+    return oracles.overlapping_counts(signals, means, means * rng.choice([0, 0.1, 0.3], 3), counts)
+
+
+def lognormal(rng):
+    signals, means, counts = three_bins(rng)
+    return oracles.lognormal_counts(signals, means, np.exp(rng.uniform(-0.2, 0.4, 3)), counts)
+
+
+def custom(rng):
+    return oracles.gaussian_channels(rng.integers(2, 6), rng.choice([0, 0.3, 1, 5]), rng.uniform(2.5, 7))
+
+
+REGIONS = {
+    "Independent counts, exact route": (lambda rng: disjoint(rng, 1), 1),
+    "Disjoint signals, shared toys": (lambda rng: disjoint(rng, 0), 1),
+    "Overlapping signals, gamma backgrounds": (overlapping, 0.5),
+    "Overlapping signals, a common log-normal": (lognormal, 0.2),
+    "Custom models with a common offset": (custom, 0.2),
+}
+
+
+def sweep(seed, cases):
+    tally = Tally(sampled=True)
+    for number, (region, (make, share)) in enumerate(REGIONS.items()):
+        for case in range(int(cases * share)):
+            grid, *exact = make(np.random.default_rng([seed, number, case]))
+            with tally.attempt(region, case):
+                result = rp.look_elsewhere(
+                    grid, independent=not number, bayes_factor=False, seed=case, workers=1
+                )
+                for z, p in zip((result.local_z, result.global_z), exact, strict=True):
+                    if p < 0.99:
+                        tally.add(region, case, z, stats.norm.isf(p), scale=1)
+    return tally
+
+
+def calibration(seed, cases):
+    """With a free normalisation the toys are approximate, so count false excesses in true experiments."""
+    rng, levels = np.random.default_rng(seed), np.array([0.5, 0.16, 0.05, 0.01])
+    signals = np.column_stack([np.zeros(6), np.vstack([np.eye(4), [1, 1, 0, 0], [0, 1, 1, 1]])])
+    print(
+        f"\n| Control region's events | Experiments | Fractions with global p below {levels} |\n|---|---|---|"
+    )
+    for means in ([400, 40, 20, 10, 5], [15, 4, 3, 2, 1]):
+        models, found = oracles.free_norm(signals, means, [1.3, 1.5, 1.4, 1.2, 1.6]), []
+        for case in range(cases):
+            counts = models["p0"].simulate(0.0, np.array([1.0, rng.normal()]), rng)
+            grid = {name: (model, counts) for name, model in models.items()}
+            found.append(
+                rp.look_elsewhere(grid, bayes_factor=False, toys=3000, seed=case, workers=1).global_p
+            )
+        print(
+            f"| {means[0]} | {cases} | {(np.array(found)[:, None] < levels).mean(axis=0).round(3)} |",
+            flush=True,
+        )
+
+
+def on_and_off():
+    """Far in the tail, against the exact binomial test's p-value and that of one event more."""
+    print("\n| On, off, ratio | Local Z | Binomial Z |\n|---|---|---|")
+    for on, off, ratio in (
+        (12, 2, 4),
+        (25, 17, 4),
+        (30, 3, 1),
+        (140, 100, 1.2),
+        (200, 100, 1),
+        (9, 200, 200),
+    ):
+        model = oracles.free_norm([[1, 0]], [1, ratio])["p0"]
+        z = rp.look_elsewhere({"on": (model, [on, off])}, bayes_factor=False).local_z
+        low, high = stats.norm.isf(stats.binom.sf([on - 1, on], on + off, 1 / (1 + ratio)))
+        print(f"| {on}, {off}, {ratio} | {z:.2f} | {low:.2f} to {high:.2f} |")
+
+
+if __name__ == "__main__":
+    seed, cases = map(int, [*sys.argv[1:], *("0", "200")[len(sys.argv) - 1 :]])
+    calibration(seed, 5 * cases)
+    on_and_off()
+    print()
+    sweep(seed, cases).finish()
