@@ -60,6 +60,10 @@ def test_a_failed_point_is_not_bridged(scan_of):
     lines = exclusion(scan_of(SQUARE, lambda x, y: None if (x, y) == (60, 0) else disc(x, y))).contours
     (line,) = lines["observed"]
     assert np.abs(line[line[:, 0] > 0, 1]).min() == pytest.approx(20)
+    reach = exclusion(scan_of(SQUARE, lambda x, y: None if (x, y) == (80, 0) else disc(x, y))).reach[
+        "observed"
+    ]
+    assert (reach["m1"].kind, reach["m2"].kind) == ("gap", "crossing")
 
 
 def test_a_grid_of_factors_is_interpolated_in_the_logarithm(scan_of):

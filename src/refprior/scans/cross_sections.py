@@ -30,7 +30,7 @@ _UP, _DOWN = {"up", "plus", "high", "upper", "+"}, {"down", "dn", "minus", "low"
 _PERCENT, _RELATIVE = {"%", "percent", "pct"}, {"relative", "rel", "fractional"}
 _PLAIN = _VALUE | PICOBARNS.keys() | {"section", "in", "theory", "total", "1σ", "1sigma"}
 _QUALIFIERS = {"lo", "nlo", "nnlo", "n3lo", "nll", "nnll", "+", "x", "times", "b", "br"}
-_REMARKS = {"comment", "comments", "note", "notes", "source"}
+_REMARKS = {"comment", "comments", "note", "notes", "remark", "remarks", "source"}
 
 
 class Prediction(NamedTuple):

@@ -32,12 +32,16 @@ def _reach(mesh: Mesh, logs: Floats, errors: Floats, axis: int) -> End:
         return _farthest(mesh.nodes[:, axis], mesh.spread(values), triangles)
 
     last, found = positions[logs < 0].max(), farthest(logs)
+    corners = mesh.spread(logs)[mesh.triangles]
+    blocked = mesh.triangles[np.isnan(corners).any(axis=1) & (corners < 0).any(axis=1)]
+    gap = (mesh.nodes[blocked, axis] > found).any()
     if found <= last + 1e-9 * np.ptp(positions):
-        gap = (positions[np.isnan(logs)] > last).any()
         return End(Estimate(mesh.plane.coordinates[logs < 0, axis].max()), "gap" if gap else "edge")
     shifts = (max(farthest(logs + sign * errors), positions.min()) - found for sign in (1, -1))
     error = math.hypot(max(map(abs, shifts)), _interpolation_error(mesh, logs, axis, found))
-    return End(coordinate_with_error(found, error, mesh.plane.logarithmic[axis]), "crossing")
+    return End(
+        coordinate_with_error(found, error, mesh.plane.logarithmic[axis]), "gap" if gap else "crossing"
+    )
 
 
 def _farthest(positions: Floats, values: Floats, triangles: Indices) -> float:

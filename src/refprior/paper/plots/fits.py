@@ -116,8 +116,6 @@ def yields(summary: FitSummary, path: Destination = None, **look: Unpack[Look]) 
         name_axis(axes.yaxis, "Events", logarithmic := top > 30 * max(bottom, 0.5))
         least = 0.3 * min(bottom, np.min(low, where=counts > 0, initial=np.inf))
         axes.set(xlim=edges[[0, -1]], ylim=(least, 1.3 * top) if logarithmic else (0, 1.03 * top))
-        add_legend(axes, entries, f"Posterior yields, {PRIOR_TITLES[summary.posterior.engine.prior.name]}")
-        number_short_logarithms(axes.yaxis)
         lowest = (
             axes if look.get("ax") is not None else _ratio_panel(axes, edges, counts, bars, total, spread)
         )
@@ -138,6 +136,11 @@ def yields(summary: FitSummary, path: Destination = None, **look: Unpack[Look]) 
             lowest.tick_params(axis="x", pad=0.6 * size)
         else:
             name_axis(lowest.xaxis, "Bin")
+        # The legend's room depends on what the bins' names leave of the frame.
+        if layout := axes.figure.figure.get_layout_engine():
+            layout.execute(axes.figure.figure)
+        add_legend(axes, entries, f"Posterior yields, {PRIOR_TITLES[summary.posterior.engine.prior.name]}")
+        number_short_logarithms(axes.yaxis)
     return axes
 
 

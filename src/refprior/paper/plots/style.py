@@ -126,8 +126,10 @@ def canvas(path: Destination, look: Look, shape: tuple[float, float] = (1.0, 1.0
 
 
 def font_size() -> float:
-    """That of the style's legends, in points."""
-    return FontProperties(size=mpl.rcParams["legend.fontsize"]).get_size_in_points()
+    """That of legends, in points: the style's, unless that is tiny beside its axes' labels."""
+    sizes = mpl.rcParams["legend.fontsize"], mpl.rcParams["axes.labelsize"]
+    legend, label = (FontProperties(size=size).get_size_in_points() for size in sizes)
+    return max(legend, 0.65 * label)
 
 
 def line_width() -> float:
