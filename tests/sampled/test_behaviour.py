@@ -8,6 +8,7 @@ from scipy import integrate, stats
 import refprior as rp
 from refprior.display.report import strict_json
 from refprior.engines.protocol import Sampling
+from refprior.engines.sampled import effort
 from refprior.engines.sampled.background import background_tail
 from refprior.engines.sampled.target import Target
 from refprior.engines.select import engine_for
@@ -92,7 +93,9 @@ def test_both_of_two_separate_modes_count():
     assert abs(limit - limit_by_quadrature(density, 60)) < 4 * limit.error
 
 
-def test_chains_that_cannot_move_in_both_modes_raise_an_error():
+def test_chains_that_cannot_move_in_both_modes_raise_an_error(monkeypatch):
+    monkeypatch.setattr(effort, "_LONGEST_UNMIXED", 100)
+
     def held(k):
         tightness = Formula("exp", (Formula("*", (2 * (-1) ** k, "t")),))
         return Sample("b", [100.0], [Scale(Formula("exp", (Formula("*", (f"u{k}", tightness)),)))])
@@ -108,13 +111,42 @@ def test_chains_that_cannot_move_in_both_modes_raise_an_error():
         rp.posterior(TemplateModel(Spec(channels, priors)), [1e4, 20, 100, 100], tolerance=0.02)
 
 
-def test_a_bin_that_stops_the_chains_is_named(workspace):
-    # The interpolation of the lopsided factor dips below zero, which switches the sample off.
+def test_a_tiny_sample_with_huge_variations(workspace):
+    # The lopsided factor's interpolation dips below zero and switches the sample off. Elsewhere it is huge.
     wild = [(f"t{k}", "normsys", {"hi": 24.0, "lo": 24.0}) for k in range(25)]
     wild.append(("lopsided", "normsys", {"hi": 1.0, "lo": 230.0}))
     samples = {"signal": ([1.0], []), "b": ([5.0], []), "tiny": ([4e-4], wild)}
-    with pytest.raises(rp.ComputationError, match=r"can't move.*SR.*tiny sample"):
-        rp.posterior(*workspace({"SR": ([6], samples)}))
+    limit = rp.posterior(*workspace({"SR": ([6], samples)}), "flat").upper_limit()
+    assert abs(limit - limit_by_quadrature(lambda s: stats.poisson.pmf(6, s + 5), 40)) < 4 * limit.error
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_shelf_beyond_a_floor_counts(seed):
+    # Once the background is floored at zero the data no longer hold its nuisance.
+    limit = rp.posterior(
+        rp.simplified_likelihood([1.0], [93.0], [[68.0**2]]), [391], "flat", seed=seed
+    ).upper_limit()
+    shifts = np.linspace(-7, 7, 1401)[:, None]
+    backgrounds = np.maximum(93 + 68 * shifts, 1e-9)
+    truth = limit_by_quadrature(
+        lambda s: stats.norm.pdf(shifts.T[0]) @ stats.poisson.pmf(391, s + backgrounds), 520
+    )
+    assert abs(limit - truth) < 4 * limit.error
+
+
+def test_a_mode_that_appears_only_in_the_tail_counts():
+    # A one-sided uncertainty lowers the signal at either sign, which only large strengths need.
+    signal = Sample("s", [1.0], [LogNormal("t", 0.55, 0.5)], signal=True)
+    model = TemplateModel(Spec([Channel("SR", [signal, Sample("b", [1.0])])], {"t": Normal()}))
+    shifts = np.linspace(-12, 12, 4801)[:, None]
+    factors = model.yields(shifts)[0][:, 0]
+
+    def mass_above(strength):
+        return stats.norm.pdf(shifts[:, 0]) @ stats.gamma.sf(strength * factors + 1, 0.5)
+
+    for seed in range(3):
+        found = rp.posterior(model, [0], seed=seed).logsf(60.0)
+        assert abs(found - math.log(mass_above(60.0) / mass_above(0.0))) < 4 * found.error
 
 
 def test_an_unreachable_tolerance_raises_an_error(twins):

@@ -30,9 +30,9 @@ from refprior.models.template.spec import (
     Spec,
     Uniform,
 )
-from refprior.numerics.whitening import Frame
 from refprior.numerics import lanes
 from refprior.numerics.compiled import kernel
+from refprior.numerics.whitening import Frame
 
 PRIORS = {
     "a": Normal(),

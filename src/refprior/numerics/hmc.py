@@ -7,7 +7,7 @@ of their own, which fixes ``density`` and lets the machine code be cached.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,29 +17,69 @@ from refprior.numerics.compiled import kernel
 Density: TypeAlias = Callable[[Any, Floats, Floats, Floats], float]
 
 _QUARTER_TURN = math.pi / 2
-_ACCEPTANCE = 0.8
+# Long trajectories settle for less.
+_ACCEPTANCE = (0.8, 0.65)
+_MANY_STEPS = 8
 _MOST_STEPS = 100
 _LARGEST_STEP = 1.5
 # A trajectory whose energy changes by more than this is tried again, with steps this many times finer.
 _FAILED = 4.0
 _FINER = 4
 _DIVERGENT = 1000.0
+CLIFF = 1e4
+"""A fall of the log density that counts as a wall. Densities may leave such terms out of the gradient."""
 _MEMORY = 8
+
+
+class Moves(NamedTuple):
+    """What a chain does in each iteration.
+
+    Attributes
+    ----------
+    step, reach
+        The first step size, and the density's largest width, which sets the longest trajectories.
+    hop
+        The way from one mode to another, tried in either direction after each trajectory; or empty.
+    lines
+        Stretches along which to slice-sample, which cross valleys and don't mind walls.
+    discrete
+        Coordinates with a standard normal prior in which the rest of the density is a step function.
+    """
+
+    step: float
+    reach: float
+    hop: Floats
+    lines: Floats
+    discrete: Integers
+
+
+class Dice(NamedTuple):
+    """Random numbers by [chain, iteration].
+
+    Attributes
+    ----------
+    points, uniforms
+        A standard normal for each coordinate, replaced by the draw, and five uniforms.
+    cuts
+        For each slice: three uniforms, and one for each point that may be tried.
+    leaps
+        For each attempt: a normal proposal for each discrete coordinate, then the logarithm of a uniform.
+    """
+
+    points: Floats
+    uniforms: Floats
+    cuts: Floats
+    leaps: Floats
 
 
 @kernel(inline=True)
 def run_chains(
     density: Density,
     arguments: Any,
+    plan: Moves,
+    dice: Dice,
     states: Floats,
-    step: float,
-    reach: float,
-    hop: Floats,
     warm_up: int,
-    points: Floats,
-    uniforms: Floats,
-    discrete: Integers,
-    leaps: Floats,
     log_densities: Floats,
     extras: Floats,
 ) -> tuple[float, int, int]:
@@ -55,31 +95,20 @@ def run_chains(
     states
         The starting points by [chain, coordinate], replaced by the last. A start of very low density
         is first drawn in toward the origin.
-    reach
-        The density's largest width, which sets the length of the longest trajectories.
-    hop
-        The way from one mode to another, tried in either direction after each trajectory; or empty.
-    points
-        Standard normals by [chain, iteration, coordinate], replaced by the draws.
-    uniforms
-        Five for each chain and iteration.
-    discrete
-        Coordinates with a standard normal prior in which the rest of the density is a step function.
-    leaps
-        By [chain, iteration, attempt]: a normal proposal for each discrete coordinate, then the
-        logarithm of a uniform.
 
     Returns
     -------
     The step size, and the numbers of evaluations and of divergent trajectories after warm-up.
     """
+    (step, reach, hop, lines, discrete), (points, uniforms, cuts, leaps) = plan, dice
     chains, length, size = points.shape
     gradients, kept = np.empty((chains, size)), np.empty((chains, extras.shape[2]))
     point, gradient, extra = np.zeros(size), np.empty(size), np.empty(extras.shape[2])
     values, moves = np.empty(chains), np.ones(size)
     for j in discrete:
         moves[j] = 0.0
-    least = density(arguments, point, gradient, extra) - size - 20.0 if warm_up else -np.inf
+    typical = density(arguments, point, gradient, extra) - size
+    least, cliff = typical - 20.0 if warm_up else -np.inf, typical - CLIFF
     for chain in range(chains):
         for attempt in range(12):
             values[chain] = density(arguments, states[chain], gradients[chain], kept[chain])
@@ -114,6 +143,7 @@ def run_chains(
                 steps = _FINER * coarse if stage == 1 else coarse
                 time = (angle, angle / _FINER, -angle)[stage]
                 change = 0.5 * _dot(momentum, momentum) - value
+                strain = 0.0
                 for index in range(steps):
                     _kick(momentum, point, gradient, moves, time if index else time / 2)
                     _rotate(momentum, point, moves, time)
@@ -124,6 +154,8 @@ def run_chains(
                         value = -np.inf
                         for j in range(size):
                             gradient[j] = -point[j]
+                    elif iteration < warm_up and value > cliff:
+                        strain = change + value - 0.5 * _dot(momentum, momentum)
                 _kick(momentum, point, gradient, moves, time / 2)
                 change += value - 0.5 * _dot(momentum, momentum)
                 change = change if change > -np.inf else -np.inf
@@ -134,15 +166,18 @@ def run_chains(
                     _copy(extra, end_extra)
                 if stage == 0:
                     log_odds = change
-                    if iteration < warm_up and (value > -np.inf or steps < 8):
+                    if iteration < warm_up:
+                        # Smaller steps are no remedy for a wall that was met in good order.
+                        walled = steps >= _MANY_STEPS and not value > cliff
+                        accepted = math.exp(min(strain if walled else change, 0.0))
                         gain = 1.2 / math.sqrt(2 + iteration * chains + chain)
-                        step *= math.exp(gain * (math.exp(min(change, 0.0)) - _ACCEPTANCE))
+                        step *= math.exp(gain * (accepted - _ACCEPTANCE[int(steps >= 2 * _MANY_STEPS)]))
                         step = min(max(step, 1e-4), _LARGEST_STEP)
                     if abs(change) < _FAILED or (change > 0 and iteration < warm_up):
                         break
                 elif stage == 1:
                     log_odds = change
-                    divergences += iteration >= warm_up and value > -np.inf and change < -_DIVERGENT
+                    divergences += iteration >= warm_up and value > cliff and change < -_DIVERGENT
                     if iteration < warm_up or not change > math.log(chance[2]):
                         break
                 elif abs(change) < _FAILED:
@@ -152,6 +187,21 @@ def run_chains(
                 _copy(end, state)
                 _copy(end_gradient, gradients[chain])
                 _copy(end_extra, kept[chain])
+
+            for attempt in range(cuts.shape[2]):
+                cut = cuts[chain, iteration, attempt]
+                line, level = lines[int(cut[0] * len(lines))], values[chain] + math.log(cut[1])
+                low, high = -cut[2], 1 - cut[2]
+                for shrink in range(3, cut.size):
+                    along = low + cut[shrink] * (high - low)
+                    for j in range(size):
+                        point[j] = state[j] + along * line[j]
+                    evaluations += iteration >= warm_up
+                    if density(arguments, point, gradient[:0], extra) > level:
+                        _copy(point, state)
+                        values[chain] = density(arguments, state, gradients[chain], kept[chain])
+                        break
+                    low, high = (along, high) if along < 0 else (low, along)
 
             for attempt in range(-1 if hop.size else 0, leaps.shape[2]):
                 _copy(state, point)

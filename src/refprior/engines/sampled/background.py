@@ -47,12 +47,8 @@ def background_tail(target: Target, sampling: Sampling) -> BackgroundTail | None
         return None
     with serial_blas:
         nominal = Nominal(target)
-        weights = nominal.at(nominal.scale)[1].influence * nominal.reach
-        if not weights.any():
+        if not (weights := nominal.weights).any():
             return None
-        weights = np.where(
-            np.abs(weights) > 1e-9 * np.abs(weights).max(), weights / np.abs(weights).max(), 0.0
-        )
         log_p, sampled = _Tail(nominal, weights, target.counts, sampling).log_p()
     single = np.count_nonzero(weights) == 1
     statistic = (
@@ -113,7 +109,7 @@ class _Tail:
         if not centre.size:
             return modes
         jumps = np.concatenate([max(z, 2) * size * np.diag(frame.widths) for size in _JUMPS]) + frame.centre
-        values, yields = evidence.evaluate(frame, frame.locate(jumps))
+        values, yields = evidence.evaluate_at(jumps)
         means = np.clip(np.nan_to_num(yields[:, weights.size :]), 0.0, _LARGEST_MEAN)
         tilts = _tilts(means, weights, self._threshold, np.zeros(len(means)), 0.05)
         costs = tilts * self._threshold - (means * np.expm1(tilts[:, None] * weights)).sum(axis=1) - values
@@ -180,7 +176,7 @@ class _Tail:
             cost, means, slopes, centre = self._likeliest(start + fraction * (self._threshold - start), peak)
             pseudo, exposure = means * np.maximum(slopes, 0), np.maximum(-slopes, 0)
             target = replace(target, counts=target.counts + pseudo, exposure=target.exposure + exposure)
-            peak = target.peak(replace(peak, frame=peak.frame._replace(centre=centre)))
+            peak = target.peak(peak, start=centre)
         self._rungs[fraction] = Rung(target, peak, (self._sampling.seed, 1, len(self._rungs)))
         return cost
 

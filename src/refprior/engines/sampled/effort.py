@@ -11,20 +11,15 @@ from refprior.engines.sampled.survey import Noise, Survey
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
 from refprior.numerics.diagnostics import mean_ess
-from refprior.numerics.parallel import generator
 
 BULK_DROP = 5.0
 """A rung matters to the bulk if the density near it has dropped by less than this."""
 
 _FEWEST_EFFECTIVE = 16
-_LONGEST_UNMIXED = 4000
+# Chains that haven't mixed are given up at this length, once their evaluations times size pass this.
+_LONGEST_UNMIXED, _UNMIXED_WORK = 4000, 1e9
 # Chains in a density that is far from normal need longer to show whether they mix.
 _SHORTEST_STRAINED = 60
-# Chains that have been tuned, and still take so few of their moves, are stuck.
-_SHORTEST_STUCK = 150
-_FEWEST_MOVES = 0.1
-# An expected count that the nuisances raise by this factor is a cliff in the density.
-_CLIFF = 1e4
 # Numbers held in all the draws together.
 _MEMORY = 2e8
 # Evaluations times their size that the far tails may take: a few seconds.
@@ -66,7 +61,7 @@ class Effort:
             if trial if tails else matters and (trial or not self._mixed(rung, noise)):
                 wanted[index] = max(wanted[index], 3 * rung.length)
                 self.restarts.add(rung)
-            elif wanted[index] > 2.5 * rung.length and 5 * noise.effective < noise.series.size:
+            elif wanted[index] > 2.5 * rung.length and 3 * noise.effective < noise.series.size:
                 self.restarts.add(rung)
         # A short trial can overstate the need, so grow in stages.
         pairs = zip(rungs, np.floor(np.minimum(wanted, 10 * lengths)), strict=True)
@@ -125,27 +120,11 @@ class Effort:
         enough = effective >= max(_FEWEST_EFFECTIVE, min(draws / 20, 100))
         if enough and rung.divergences < draws / 5 and not rung.neglects_a_mode:
             return True
-        if rung.length >= _SHORTEST_STUCK and rung.moved.mean() < _FEWEST_MOVES:
-            _refuse_cliffs(rung)
-        if rung.length > max(_LONGEST_UNMIXED, 1e7 / (self._work + 1000)):
+        spent = rung.evaluations * (self._work + 300) > _UNMIXED_WORK
+        if rung.length > (_LONGEST_UNMIXED if spent else 5 * _LONGEST_UNMIXED):
             raise ComputationError(
                 f"the sampler did not converge: at strength {rung.strength:.3g} its chains disagree after "
                 f"{rung.length} draws each, so the nuisances may have separate modes; freeze or constrain "
                 "those that the data pull far"
             )
         return False
-
-
-def _refuse_cliffs(rung: Rung) -> None:
-    """Name the bin that stops the chains, if one does: longer runs would take hours to end the same way."""
-    frame, target = rung.peak.frame, rung.target
-    yields = target.evaluate(frame, generator(0).standard_normal((64, frame.centre.size)))[1]
-    signal, background = np.split(np.nan_to_num(yields, posinf=1e100), 2, axis=1)
-    factors = np.quantile(rung.strength * signal + background, 0.75, axis=0) / (target.counts + 1)
-    if factors.max() > _CLIFF:
-        name = target.model.bin_name(int(factors.argmax()))
-        raise ComputationError(
-            "the sampler did not converge: its chains can't move, because ordinary values of the nuisances "
-            f"expect {factors.max():.0e} times too many events in {name}; look there for a tiny sample with "
-            "huge relative variations, and remove those"
-        )

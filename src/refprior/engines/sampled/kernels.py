@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from refprior.models.template.kernels import backward, forward
-from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.arrays import Floats
 from refprior.numerics.compiled import kernel
-from refprior.numerics.hmc import climb, run_chains
+from refprior.numerics.hmc import Dice, Moves, climb, run_chains
 from refprior.numerics.whitening import stretch
 
 
@@ -27,7 +27,7 @@ def bend(coordinate: float, offset: float) -> tuple[float, float, float]:
 @kernel
 def _density(problem: Any, point: Floats, gradient: Floats, yields: Floats) -> float:
     """An empty ``gradient`` asks for the value alone."""
-    layout, work, terms, bends, centre, scale, basis, shrink, scratch = problem
+    layout, work, terms, cliff, bends, centre, scale, basis, shrink, scratch = problem
     size, bins = point.size, terms.shape[1]
     position, slopes = scratch[:size], scratch[size : 2 * size]
     turns = scratch[2 * size : 4 * size]
@@ -53,6 +53,9 @@ def _density(problem: Any, point: Floats, gradient: Floats, yields: Floats) -> f
         if count > 0:
             value += count * math.log(mean / count)
             by_background[i] += count / mean
+        if exposure * (mean - 10 * count) > cliff:
+            # Chains pass through such a wall under the other forces, but can't stay in it.
+            by_background[i] = 0.0
         by_signal[i] = strength * by_background[i]
     if not abs(value) < np.inf:
         return -np.inf
@@ -69,35 +72,10 @@ def _density(problem: Any, point: Floats, gradient: Floats, yields: Floats) -> f
 
 @kernel
 def sample(
-    problem: Any,
-    states: Floats,
-    step: float,
-    reach: float,
-    hop: Floats,
-    warm_up: int,
-    points: Floats,
-    uniforms: Floats,
-    discrete: Integers,
-    leaps: Floats,
-    log_densities: Floats,
-    yields: Floats,
+    problem: Any, moves: Moves, dice: Dice, states: Floats, warm_up: int, values: Floats, yields: Floats
 ) -> tuple[float, int, int]:
     """See `run_chains`."""
-    return run_chains(
-        _density,
-        problem,
-        states,
-        step,
-        reach,
-        hop,
-        warm_up,
-        points,
-        uniforms,
-        discrete,
-        leaps,
-        log_densities,
-        yields,
-    )
+    return run_chains(_density, problem, moves, dice, states, warm_up, values, yields)
 
 
 @kernel
@@ -130,15 +108,17 @@ def information(yields: Floats, strength: float) -> Floats:
 
 
 @kernel
-def log_likelihood_change(yields: Floats, counts: Floats, clipped: Floats, old: float, new: float) -> Floats:
-    """For each row of yields, the gain in log-likelihood when only the strength changes."""
+def log_likelihood_change(yields: Floats, counts: Floats, clipped: Floats, old: float, new: Floats) -> Floats:
+    """By [new strength, row of yields], the gain in log-likelihood when only the strength changes."""
     bins = counts.size
-    totals = np.zeros(yields.shape[0])
+    totals = np.zeros((new.size, yields.shape[0]))
     for row in range(yields.shape[0]):
         for i in range(bins):
             signal, background = yields[row, i], yields[row, bins + i]
-            before, after = max(old * signal + background, 0.0), new * signal + background
-            totals[row] += -np.inf if after < 0 and not clipped[i] else before - max(after, 0.0)
-            if counts[i] > 0:
-                totals[row] += counts[i] * math.log(max(after, 0.0) / before)
+            before = max(old * signal + background, 0.0)
+            for k in range(new.size if signal else 0):
+                after = new[k] * signal + background
+                totals[k, row] += -np.inf if after < 0 and not clipped[i] else before - max(after, 0.0)
+                if counts[i] > 0:
+                    totals[k, row] += counts[i] * math.log(max(after, 0.0) / before)
     return totals

@@ -46,10 +46,7 @@ class Ladder:
         self.tails = self._probed = False
         self.ending: Ending | None = None
         self.shortfall, self._splits, self._progress = 0.0, 0, 0.0
-        model = question.target.model
-        self._work = model.workspace().size
-        # Small models afford longer chains for about what Python itself costs.
-        self._shortest = min(max(2 * (8000 // self._work), 20), 64) if model.priors else 8
+        self._work = question.target.model.workspace().size
         with serial_blas:
             self._placement = Placement(question, -math.log(_UNCOVERED[0]) - 1.5)
             self._settle()
@@ -84,7 +81,7 @@ class Ladder:
 
     def _run(self, lengths: dict[Rung, int], restarts: set[Rung]) -> None:
         rungs = self.rungs
-        wanted = [max(lengths.get(rung, 0), rung.length, self._shortest) for rung in rungs]
+        wanted = [max(lengths.get(rung, 0), rung.length or self._first_length(rung)) for rung in rungs]
         for index in range(1, len(rungs) - 1):
             if not rungs[index].length:
                 # A rung put between long ones would otherwise swamp them with its error.
@@ -105,6 +102,14 @@ class Ladder:
             self.question.sampling.workers if added.sum() * self._work > 3e5 else 1,
             lambda done: self._report(before + (1 - before) * share * done),
         )
+
+    def _first_length(self, rung: Rung) -> int:
+        """Small models afford longer chains for about what Python itself costs."""
+        if not rung.target.model.priors:
+            return 8
+        affordable = min(8000 / self._work * min(0.01 / self.question.sampling.tolerance, 1.0), 32)
+        # What only slices reach may be rare, and a run that never met it would understate its error.
+        return 2 * max(int(affordable * (1 if rung.gait.lines is None else 3)), 10)
 
     def _report(self, fraction: float) -> None:
         self._progress = fraction

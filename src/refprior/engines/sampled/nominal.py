@@ -32,6 +32,13 @@ class Nominal:
         for _ in range(2 if precision else 0):
             self.scale = min(2 / math.sqrt(self.at(self.scale)[1].precision), 100 * self.scale)
 
+    @property
+    def weights(self) -> Floats:
+        """Those of the counts in Z_PP's statistic: the signal over their covariance, the largest being ±1."""
+        weights = self.at(self.scale)[1].influence * self.reach
+        largest = max(np.abs(weights).max(), 1e-300)
+        return np.where(np.abs(weights) > 1e-9 * largest, weights / largest, 0.0)
+
     def with_counts(self, counts: Floats, strength: float) -> Target:
         """The posterior for these counts outside the control channels."""
         counts = np.where(self.reach, np.maximum(counts, 0.0), self.evidence.counts)

@@ -1,7 +1,6 @@
 """Where the rungs go, judged from modes alone, before anything is sampled."""
 
 import math
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from refprior.engines.sampled import kernels
 from refprior.engines.sampled.question import Question
 from refprior.engines.sampled.rung import Rung
+from refprior.engines.sampled.scout import Scout, rival_share
 from refprior.engines.sampled.target import Peak, Target
 from refprior.errors import ComputationError
 from refprior.numerics.parallel import generator
@@ -29,6 +29,7 @@ class Placement:
         self.question = question
         self.rungs: list[Rung] = []
         self._heights: dict[tuple[int, ...], float] = {}
+        self._steady: dict[tuple[int, ...], bool] = {}
         self._made = 0
         tolerance = question.sampling.tolerance
         # The spacing, in standard deviations. With no nuisances a rung costs nothing, and is exact.
@@ -42,13 +43,8 @@ class Placement:
 
     def _cover(self, target: Target, peak: Peak, drop: float) -> None:
         """The first rungs: out to this drop on both sides."""
-        self._target, self.rungs = target, []
-        rivals = self._target.rivals(peak)
-        if rivals and rivals[0].gain > 0:
-            moved = peak.frame._replace(centre=peak.frame.place(rivals[0].point))
-            peak = self._target.peak(replace(peak, frame=moved))
-            rivals = self._target.rivals(peak)
-        self._flips = [rival.flipped for rival in rivals if rival.gain > -30]
+        self._target, self.rungs, self._heights = target, [], {}
+        self._scout = Scout(target, peak)
         self._add(self._origin, peak)
         self.extend(UP, drop)
         if not self.near_zero():
@@ -59,7 +55,9 @@ class Placement:
     def copy(self) -> Self:
         """A ladder that can change without changing this one."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), rungs=[r.copy() for r in self.rungs], _heights=dict(self._heights))
+        vars(other).update(
+            vars(self), rungs=[r.copy() for r in self.rungs], _heights=dict(self._heights), _steady={}
+        )
         return other
 
     def _find_bulk(self) -> tuple[float, Peak]:
@@ -83,20 +81,21 @@ class Placement:
             peak = target.at(strength).peak(peak)
         return strength, peak
 
-    def _add(self, strength: float, peak: Peak) -> Rung:
+    def _add(self, strength: float, peak: Peak) -> None:
         if len(self.rungs) >= _MOST_RUNGS:
             raise ComputationError("the sampler could not follow the posterior over its range of strengths")
         question, self._made = self.question, self._made + 1
-        rung = Rung(self._target.at(strength), peak, (question.sampling.seed, 0, self._made))
-        self._heights[rung.stream] = self._height(strength, peak)
+        target, highest = self._target.at(strength), max(self._heights.values(), default=-math.inf)
+        height = self._height(strength, peak)
+        drop = max(highest - height, 0.0)
+        negligible = 0.6 * question.sampling.tolerance * math.exp(min(drop / 2, 2.5))
+        terrain = self._scout.explore(target, peak, negligible)
+        rung = Rung(target, terrain.peak, (question.sampling.seed, 0, self._made))
+        rung.gait, rung.lines = terrain.gait, terrain.lines
+        self._heights[rung.stream] = height if terrain.peak is peak else self._height(strength, terrain.peak)
         self.rungs = sorted([*self.rungs, rung], key=lambda other: other.strength)
-        for rival in rung.target.rivals(peak, self._flips)[:1]:
-            if rival.gain > -15:
-                # Even a slight mode holds a chain for long, unless it can hop back.
-                rung.gait = rung.gait._replace(hop=peak.frame.place(rival.point) - peak.frame.centre)
-            if rival.gain > max(self.drop(self.rungs.index(rung)) - 5, -4):
-                rung.outpost, rung.outpost_share = rival.point, rung.target.share(peak, rival)
-        return rung
+        if (rival := terrain.rival) and rival.gain > max(drop - 5, -4):
+            rung.outpost, rung.outpost_share = rival.point, rival_share(target, terrain.peak, rival)
 
     def _height(self, strength: float, peak: Peak) -> float:
         """Laplace's approximation to the log density of ln(strength), without a user's prior."""
@@ -148,14 +147,19 @@ class Placement:
     def near_zero(self) -> bool:
         """Whether the lowest rung's draws should serve for all lower strengths."""
         rung = self.rungs[DOWN]
-        frame, strength = rung.peak.frame, rung.strength
-        points = generator(0).standard_normal((16, frame.centre.size))
-        values, yields = rung.target.evaluate(frame, points)
-        changes = rung.target.likelihood_change(yields[values > -math.inf], 1e-6 * strength)
-        changes = np.sort(changes[np.isfinite(changes)])
-        if changes.size > 3 and changes[-2] - changes[1] > 1.6:
+        if rung.strength**2 * rung.peak.precision >= 0.2 * self._spacing**2 and self.drop(DOWN) <= 4:
             return False
-        return strength**2 * rung.peak.precision < 0.2 * self._spacing**2 or self.drop(DOWN) > 4
+        if rung.stream not in self._steady:
+            frame = rung.peak.frame
+            values, yields = rung.target.evaluate(
+                frame, generator(0).standard_normal((16, frame.centre.size))
+            )
+            (changes,) = rung.target.likelihood_change(
+                yields[values > -math.inf], np.array([1e-6 * rung.strength])
+            )
+            changes = np.sort(changes[np.isfinite(changes)])
+            self._steady[rung.stream] = not (changes.size > 3 and changes[-2] - changes[1] > 1.6)
+        return self._steady[rung.stream]
 
     def split(self, index: int) -> None:
         """Add a rung between one and the next."""

@@ -20,6 +20,8 @@ CHAINS = 4
 _BLOCK = 1_000_000
 _SLIGHT_SHARE = 0.02
 _FEWEST_MOVES = 20
+# Steps this small are kept so by a wall, which slices cross more cheaply.
+_CRAWL = 0.15
 
 
 class Rung:
@@ -33,6 +35,8 @@ class Rung:
         Another mode. Half the chains start there, so that they disagree unless they can cross.
     outpost_share
         Laplace's approximation to the probability of that mode.
+    lines
+        For the chains to slice along if their steps become very small.
     points
         The whitened draws by [chain, draw], in single precision.
     log_densities, information
@@ -44,7 +48,7 @@ class Rung:
         self.gait, self._calls = Gait(peak.frame), 0
         self._links: dict[tuple[int, ...], int] = {}
         self.outpost: Floats | None = None
-        self.outpost_share = 0.0
+        self.outpost_share, self.lines = 0.0, np.empty((0, 0))
         self._states = np.empty((0, 0))
         self._forget()
 
@@ -108,6 +112,8 @@ class Rung:
                 positions = self.gait.frame.place(self._states)
                 self.gait = self.target.learn(self.gait, self.positions(400))
                 self._states = self.gait.frame.locate(positions)
+                if self.gait.step < _CRAWL and self.lines.size:
+                    self.gait = self.gait._replace(lines=self.lines)
             self._forget()
         parts = [(self.points, self.log_densities, self.information)]
         for done in range(self.length, length, self._block):

@@ -103,11 +103,11 @@ class Survey:
             gap = min(1.25 * gap, 0.5 + 0.25 * depths[-1], 1.5)
             depths.append(depths[-1] + gap)
         nodes = math.log(rung.strength) - np.array(depths[::-1])
-        logs = np.empty((nodes.size, 2 if self._root else 1, len(yields)))
-        for row, strength in enumerate(np.exp(nodes)):
-            logs[row] = rung.target.likelihood_change(yields, float(strength))
-            if self._root:
-                logs[row, 0] += np.log(self._root(strength, kernels.information(yields, strength)))
+        strengths = np.exp(nodes)
+        logs = rung.target.likelihood_change(yields, strengths)[:, None]
+        if self._root:
+            roots = [self._root(s, kernels.information(yields, s)) for s in strengths.tolist()]
+            logs = np.concatenate((logs + np.log(roots)[:, None], logs), axis=1)
         logs = np.maximum(np.nan_to_num(logs, nan=-math.inf), logs[-1:].min() - 1e6)
         peaks = logs.max(axis=2, keepdims=True)
         weights = np.exp(logs - peaks)

@@ -1,7 +1,6 @@
 """The density of the nuisances at one strength: its mode, its shape, and draws from it."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,20 +10,23 @@ from refprior.engines.sampled import kernels
 from refprior.errors import ImproperPosteriorError, InputError
 from refprior.models.template.kernels import jacobian
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import Free, Normal
+from refprior.models.template.spec import Free
 from refprior.numerics.arrays import Floats
-from refprior.numerics.whitening import Frame, whiten
+from refprior.numerics.hmc import CLIFF, Dice, Moves
+from refprior.numerics.whitening import Frame, shifted, whiten
 
 # A climb that gains less than this started in a frame that was good enough to trust its end.
 _SHORT_CLIMB = 6.0
 # The posterior width of ln k above which a free normalisation counts as weakly held.
 _WEAKLY_HELD = 0.2
 _LEAPS = 6
-_FLIPS = 4
-_VALLEY = 5.0
+_SLICES = 3
+_SHRINKS = 9
 # The entries of all the Jacobians that are averaged.
 _SURVEYED = 1_000_000
 _LONGEST_REACH = 8.0
+# A direction this much wider than the frame is worth slicing along.
+_WIDE = 1.4
 
 
 @dataclass(frozen=True)
@@ -52,24 +54,18 @@ class Peak:
     influence: Floats
 
 
-class Rival(NamedTuple):
-    """A second mode: its log density over the first's, the nuisance that was flipped, and its place."""
-
-    gain: float
-    flipped: int
-    point: Floats
-
-
 class Gait(NamedTuple):
     """How chains move: in which coordinates, by what step, and how far in units of the frame.
 
-    ``hop`` is the way to a second mode, in the target's coordinates.
+    ``hop`` is the way to a second mode, and ``lines`` are stretches to slice-sample along, in the target's
+    coordinates.
     """
 
     frame: Frame
     step: float = 0.8
     reach: float = 1.0
     hop: Floats | None = None
+    lines: Floats | None = None
 
     @property
     def strained(self) -> bool:
@@ -130,12 +126,12 @@ class Target:
             positions[..., int(j)] = offset + 2 * np.log(np.logaddexp(0.0, positions[..., int(j)]))
         return self.model.to_natural(positions)
 
-    def _problem(self, frame: Frame) -> tuple[Any, ...]:
+    def _problem(self, frame: Frame, cliff: float = math.inf) -> tuple[Any, ...]:
         terms = np.empty((4, self.counts.size))
         terms[0], terms[1], terms[2] = self.counts, self.exposure, self.strength * self.reach
         terms[3] = self.model.clipped_bins
         scratch = np.empty(4 * frame.centre.size + 2 * self.counts.size)
-        return self.model.layout(self.flat), self.model.workspace(), terms, self.bends, *frame, scratch
+        return self.model.layout(self.flat), self.model.workspace(), terms, cliff, self.bends, *frame, scratch
 
     def evaluate(
         self, frame: Frame, points: Floats, gradients: Floats | None = None
@@ -145,6 +141,10 @@ class Target:
         gradients = np.empty((len(points), 0)) if gradients is None else gradients
         kernels.evaluate(self._problem(frame), np.ascontiguousarray(points, float), values, gradients, yields)
         return values, yields
+
+    def evaluate_at(self, positions: Floats) -> tuple[Floats, Floats]:
+        """The same at rows of the target's own coordinates."""
+        return self.evaluate(shifted(np.zeros(positions.shape[1])), positions)
 
     def sample(self, gait: Gait, states: Floats, warm_up: int, draws: int, rng: np.random.Generator) -> Run:
         """Advance the chains in ``states``, and return the draws that follow the warm-up."""
@@ -157,17 +157,15 @@ class Target:
         values, yields = np.empty(shape), np.empty((*shape, 2 * self.counts.size))
         uniforms = rng.random((*shape, 5))
         hop = np.empty(0) if gait.hop is None else frame.locate(frame.centre + gait.hop)
+        lines = np.empty((0, 0)) if gait.lines is None else frame.locate(frame.centre + gait.lines)
+        cuts = rng.random((*shape, min(len(lines), _SLICES), 3 + _SHRINKS))
+        moves = Moves(gait.step, gait.reach, hop, lines, discrete)
         step, *tally = kernels.sample(
-            self._problem(frame),
+            self._problem(frame, CLIFF),
+            moves,
+            Dice(points, uniforms, cuts, leaps),
             states,
-            gait.step,
-            gait.reach,
-            hop,
             warm_up,
-            points,
-            uniforms,
-            discrete,
-            leaps,
             values,
             yields,
         )
@@ -182,35 +180,36 @@ class Target:
         """
         count = min(max(_SURVEYED // (self.counts.size * positions.shape[1] + 1), 3), 10)
         chosen = positions[:: math.ceil(len(positions) / count)]
-        yields = self.evaluate(gait.frame, gait.frame.locate(chosen))[1]
+        yields = self.evaluate_at(chosen)[1]
         parts = [self._curvature(x, *y.reshape(2, -1)) for x, y in zip(chosen, yields, strict=True)]
         factor = np.vstack([slopes * np.sqrt(weights / len(parts))[:, None] for slopes, weights, _ in parts])
         centre = positions.mean(axis=0)
         centre[self.model.discrete] = 0.0
         frame = whiten(centre, np.mean([part[2] for part in parts], axis=0), factor, weakest=0.15)
         points = frame.locate(positions[:: math.ceil(len(positions) / 400)])
-        widest = np.linalg.norm(points, 2) / (math.sqrt(len(points)) + math.sqrt(centre.size))
-        return Gait(
-            frame,
-            1.5 * gait.step,
-            min(max(1.5 * widest - 1, 1.0), _LONGEST_REACH, max(30 * gait.step, 1.0)),
-            gait.hop,
-        )
+        _, sizes, axes = np.linalg.svd(points, full_matrices=False)
+        widest, lines = sizes[0] / (math.sqrt(len(points)) + math.sqrt(centre.size)), gait.lines
+        if widest > _WIDE and not self.model.discrete.size:
+            ridge = frame.place(7 * widest * axes[:1]) - centre
+            lines = ridge if lines is None else np.vstack((lines, ridge))
+        reach = min(max(1.8 * widest - 1.2, 1.0), _LONGEST_REACH, max(30 * gait.step, 1.0))
+        return Gait(frame, 1.5 * gait.step, float(reach), gait.hop, lines)
 
-    def peak(self, near: Peak | None = None, reuse: bool = False) -> Peak:
-        """Find the mode, starting from that of a similar target.
+    def peak(self, near: Peak | None = None, reuse: bool = False, start: Floats | None = None) -> Peak:
+        """Find the mode, starting from that of a similar target, or from ``start`` in its frame.
 
         With ``reuse``, the other's shape is kept if the expected counts are much the same.
         """
         frame = self._start() if near is None else self._carried(near)
-        yields = np.empty(2 * self.counts.size)
+        if start is not None:
+            frame = frame._replace(centre=start)
         for _ in range(30):
             point = np.zeros(frame.centre.size)
-            before, value = kernels.ascend(self._problem(frame), point, yields)
+            before, value, yields = self.ascend(frame, point)
             if value == -math.inf:
                 frame = self._start()
                 continue
-            centre, (signal, background) = frame.place(point), yields.reshape(2, -1).copy()
+            centre, (signal, background) = frame.place(point), yields.reshape(2, -1)
             if reuse and near is not None:
                 old, new = self._means(near.signal, near.background), self._means(signal, background)
                 if (np.abs(new - old) <= 0.3 * np.minimum(new, old) + 0.5).all():
@@ -233,31 +232,19 @@ class Target:
             near.strength * math.log(self.strength / near.strength),
         ]
         centres = frame.centre + np.outer(lengths, near.tangent)
-        return frame._replace(centre=centres[np.argmax(self.evaluate(frame, frame.locate(centres))[0])])
+        return frame._replace(centre=centres[np.argmax(self.evaluate_at(centres)[0])])
 
-    def rivals(self, peak: Peak, flips: Iterable[int] | None = None) -> list[Rival]:
-        """Other modes that a valley parts from this one, the best first.
+    def ascend(self, frame: Frame, point: Floats) -> tuple[float, float, Floats]:
+        """Move a whitened point to a mode. Returns the log density before and after, and the yields."""
+        yields = np.empty(2 * self.counts.size)
+        return *kernels.ascend(self._problem(frame), point, yields), yields
 
-        They come from one-sided uncertainties, so the search flips the most strongly pulled in turn.
-        """
-        frame, yields, rivals = peak.frame, np.empty(2 * self.counts.size), []
-        if flips is None:
-            pulls = np.abs(frame.centre) * [isinstance(prior, Normal) for prior in self.model.priors]
-            flips = np.argsort(-pulls)[: min(np.count_nonzero(pulls > 0.5), _FLIPS)].tolist()
-        for index in flips:
-            flipped = frame.centre.copy()
-            flipped[index] *= -1
-            point = frame.locate(flipped)
-            value = kernels.ascend(self._problem(frame), point, yields)[1]
-            if self.evaluate(frame, point[None] / 2)[0][0] < min(value, peak.log_density) - _VALLEY:
-                rivals.append(Rival(value - peak.log_density, index, point))
-        return sorted(rivals, key=lambda rival: -rival.gain)
-
-    def share(self, peak: Peak, rival: Rival) -> float:
-        """Laplace's approximation to the rival's part of the two modes' probability."""
-        (value,), (yields,) = self.evaluate(peak.frame, rival.point[None])
-        other = self.describe(peak.frame.place(rival.point), value, *yields.reshape(2, -1))
-        return 0.5 + 0.5 * math.tanh(0.5 * (rival.gain + other.log_volume - peak.log_volume))
+    def deviance(self, peak: Peak) -> float:
+        """The most that the log-likelihood could gain on that at the mode."""
+        means = np.maximum(self._means(peak.signal, peak.background), 1e-300)
+        return float(
+            (means - self.counts).sum() - self.counts @ np.log(means / np.maximum(self.counts, 1e-3))
+        )
 
     def _means(self, signal: Floats, background: Floats) -> Floats:
         return self.strength * self.reach * signal + background
@@ -307,10 +294,10 @@ class Target:
             weights * unexplained,
         )
 
-    def likelihood_change(self, yields: Floats, strength: float) -> Floats:
-        """For each row of yields, the gain in log-likelihood on moving to another strength."""
+    def likelihood_change(self, yields: Floats, strengths: Floats) -> Floats:
+        """By [strength, row of yields], the gain in log-likelihood on moving to that strength."""
         clipped = self.model.clipped_bins.astype(float)
-        return kernels.log_likelihood_change(yields, self.counts, clipped, self.strength, strength)
+        return kernels.log_likelihood_change(yields, self.counts, clipped, self.strength, strengths)
 
     def _runaway(self, centre: Floats) -> ImproperPosteriorError:
         name = self.model.nuisance_names[int(np.argmax(np.abs(centre)))]
@@ -324,7 +311,7 @@ class Target:
         for j, offset in self.bends:
             root = math.exp(min(0.5 * (start[int(j)] - offset), 50.0))
             start[int(j)] = root + math.log(-math.expm1(-root))
-        plain = Frame(start, np.ones(start.size), np.empty((0, start.size)), np.empty(0))
+        plain = shifted(start)
         points = np.zeros((1, start.size))
         values, yields = self.evaluate(plain, points)
         if values[0] == -math.inf:

@@ -150,7 +150,7 @@ def padded(size: int) -> int:
 def aligned_zeros(size: int, dtype: Any = np.float64) -> NDArray[Any]:
     """Zeros that start on a cache line, so that no block straddles two."""
     room = np.zeros(size + LANES, dtype)
-    skip = -room.ctypes.data // room.itemsize % LANES
+    skip = -room.__array_interface__["data"][0] // room.itemsize % LANES
     return room[skip : skip + size]
 
 
