@@ -1,33 +1,93 @@
-"""The manual's links lead somewhere, its introductory examples run, and the public names load."""
+"""The manual's links lead somewhere, its examples run, and the public names load."""
 
+import doctest
+import json
 import re
+import shlex
+import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
+from click.testing import CliRunner
 
 import refprior as rp
+from refprior.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.S | re.M)
+
+
+def read(path):
+    return path.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)[^)]*\)", page.read_text(encoding="utf-8"))
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)[^)]*\)", read(page))
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/results.md", "docs/counting.md"])
-def test_examples(page, capsys):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)), {})
-    assert "17.3461" in capsys.readouterr().out
+@pytest.fixture
+def stand_ins(tmp_path, monkeypatch):
+    """A folder with the examples, and with small files under the names that the manual uses for a user's."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("REFPRIOR_DEBUG", "1")
+    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copy("examples/grid/BkgOnly.json", "BkgOnly.json")
+    patchset = json.loads(Path("examples/grid/patchset.json").read_text(encoding="utf-8"))
+    patchset["patches"] = [patchset["patches"][i] for i in (3, 5, 12, 16, 33, 37)]
+    card = Path("examples/card.txt").read_text(encoding="utf-8")
+    files = {
+        "patchset.json": json.dumps(patchset),
+        "patch.json": json.dumps(patchset["patches"][2]["patch"]),
+        **dict.fromkeys(("card.txt", "card1.txt", "card2.txt"), card),
+        "regions.csv": "region,observed,background,background_error,signal\nA,12,8.4,1.7,1.1\nB,3,5.7,0.8,2.4\n",
+    }
+    for name, text in files.items():
+        Path(name).write_text(text, encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLES.search(read(page))], ids=lambda p: p.name
+)
+def test_examples(page, stand_ins):
+    """Each example runs. A text block straight after a command is what that command prints first."""
+    names = {"__name__": "__main__"}
+    for language, code, shown in EXAMPLES.findall(read(page)):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        for line in re.findall(r"^refprior (.*)", code.replace("\\\n", ""), re.M) if language == "sh" else ():
+            result = CliRunner().invoke(main, shlex.split(line, comments=True), catch_exceptions=False)
+            assert result.exit_code == 0, f"{line}\n{result.output}"
+            assert result.stdout.startswith(shown)
+
+
+def test_docstring_examples():
+    from refprior.scans import running
+
+    outcome = doctest.testmod(running)
+    assert outcome.attempted and not outcome.failed
+
+
+def test_the_reference_lists_every_public_name_and_command():
+    assert set(re.findall(r"refprior\.(?:\w+\.)*(\w+)", read(ROOT / "docs" / "api.md"))) >= set(rp.__all__)
+    assert set(re.findall(r"`([\w-]+)`", read(ROOT / "docs" / "command-line.md"))) >= set(main.commands)
+
+
+def test_the_version_is_stated_alike():
+    version = tomllib.loads(read(ROOT / "pyproject.toml"))["project"]["version"]
+    assert yaml.safe_load(read(ROOT / "CITATION.cff"))["version"] == version
+    assert re.search(r"## (\S+)", read(ROOT / "CHANGELOG.md"))[1] == version
 
 
 def test_ci_runs_the_readmes_test_command():
-    (command,) = (line for line in PAGES[0].read_text(encoding="utf-8").splitlines() if "pytest" in line)
-    assert command in (ROOT / ".ci" / "run").read_text(encoding="utf-8").splitlines()
+    (command,) = (line for line in read(ROOT / "README.md").splitlines() if "pytest" in line)
+    assert command in read(ROOT / ".ci" / "run").splitlines()
 
 
 def test_public_names_load():

@@ -34,6 +34,7 @@ from .models.unbinned import shapes as shapes
 from .models.unbinned.joint import JointModel as JointModel
 from .models.unbinned.model import UnbinnedModel as UnbinnedModel
 from .numerics.estimate import Estimate as Estimate
+from .paper import plots as plots
 from .paper.bundle import write_paper as write_paper
 from .paper.hepdata.submission import write_hepdata as write_hepdata
 from .paper.page.writing import write_report as write_report
@@ -41,10 +42,14 @@ from .paper.regions import ModelIndependentTable as ModelIndependentTable
 from .paper.regions import model_independent_table as model_independent_table
 from .paper.tables import table_text as table_text
 from .paper.tables import write_table as write_table
+from .scans.exclusion import Exclusion as Exclusion
+from .scans.exclusion import exclusion as exclusion
 from .scans.folder import load_scan as load_scan
 from .scans.points import Point as Point
 from .scans.results import Scan as Scan
 from .scans.running import scan as scan
+from .scans.theory import Theory as Theory
+from .scans.theory import with_theory as with_theory
 from .studies.calibration import calibrate as calibrate
 from .studies.calibration import calibrated_search as calibrated_search
 from .studies.comparison import compare as compare

@@ -12,6 +12,7 @@ from refprior.cli.inputs import Inputs, grid_options
 from refprior.cli.options import Settings, bundled, expected_options, shared_options
 from refprior.cli.output import Failure, raise_failures, show
 from refprior.cli.plotting import look_options, theory_options
+from refprior.cli.publishing import record_options
 
 if TYPE_CHECKING:
     from refprior.scans.theory import Theory
@@ -91,6 +92,7 @@ _points_options = bundled(
 )
 @theory_options
 @look_options
+@record_options
 @shared_options(credibility_of="the limits", scheduler=True)
 def scan(
     inputs: Inputs,
@@ -104,6 +106,7 @@ def scan(
     paper: bool,
     theory: Theory | None,
     look: dict[str, Any],
+    keywords: dict[str, Any],
 ) -> None:
     """Set limits on a grid of signals, and make a paper's figures and tables.
 
@@ -148,7 +151,7 @@ def scan(
         if paper and output is not None:
             from refprior.paper.bundle import write_paper
 
-            write_paper(result, output, **look)
+            write_paper(result, output, **look, **keywords)
     raise_failures(result.points)
     if faults := result.faults():
         raise Failure("\n  ".join(["part of the scan failed:", *faults[:10]]), bad_input=False)

@@ -6,11 +6,13 @@ _OWN = "Options"
 _SECTIONS = {
     "Counts and yields, in place of FILES": "--observed --background --signal",
     "Tables and typed counts": "--each --estimate --systematic --column --ignore-column --covariance "
-    "--predictions",
-    "Workspaces": "--patch --patch-name --accept-digest --member --measurement --poi",
+    "--predictions --signals",
+    "Workspaces": "--patchset --patch --patch-name --accept-digest --member --measurement --poi",
     "Datacards": "--mass --keyword",
     "Nuisances of binned inputs": "--freeze --nuisance-prior --control-channel",
     "Sampling and toys": "--tolerance --seed --workers --scheduler --ensemble --toys",
+    "Theory": "--theory --normalised-to --theory-unit",
+    "Figures and records": "--style --experiment --caption --energy --reaction",
     "Output": "--plot --json --help",
 }
 _HEADING_OF = {flag: heading for heading, flags in _SECTIONS.items() for flag in flags.split()}
