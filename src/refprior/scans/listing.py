@@ -66,11 +66,13 @@ def _cells(point: Point) -> dict[str, str]:
             cells["Estimate"] = _number(figures["estimate"], digits)
     if "brc" in figures:
         cells["BRC"] = _number(figures["brc"], 3)
-        if "discovery" not in figures:
+        if "upper_limit" not in figures:
             cells |= {"Evidence": figures["evidence"], **{d: _number(figures[d], 3) for d in ("d1", "d2")}}
         for key, title in SIGNIFICANCES.items():
             z = figures[key]
             cells[title] = f"{z:.2f}" if z is not None and z.error < 0.005 else _number(z, 3)
+    if "expected_z" in figures:
+        cells["Expected Z"] = _number(figures["expected_z"], 3)
     if "discovery" in figures:
         cells["Verdict"] = _short_verdict(point)
     return cells

@@ -19,7 +19,7 @@ class Point:
         Its coordinates, such as masses, by label.
     figures
         The JSON keys of ``limit``, and of ``significance`` if that was asked for. Numbers that have
-        an error are `Estimate`s. Empty if the point failed.
+        an error are of type `Estimate`. Empty if the point failed.
     digest
         Of the model, the data and the settings that gave these figures.
     """
