@@ -67,6 +67,24 @@ def sbottom(options):
     )
 
 
+def grids(options):
+    from refprior.io.histfactory.reader import read_patchset
+
+    for name, folder, files, target in (
+        (
+            "simplified 1Lbb",
+            "atlas_1Lbb_simplified",
+            ("simplified_BkgOnly.json", "simplified_patchset.json"),
+            "0.8 s",
+        ),
+        ("3L eRJR", "atlas_3L_eRJR", ("BkgOnly.json", "patchset.json"), ""),
+    ):
+        grid = read_patchset(*(options.data / "pyhf" / folder / file for file in files), accept_digest=True)
+        points = [grid.load(point) for point in grid.names[::10]]
+        ours = harness.seconds(lambda p=points: [rp.expected_limits(*one, workers=1) for one in p], 1)
+        harness.row(f"Expected bands, one point of {name}", ours / len(points), target)
+
+
 def gallery():
     with tempfile.TemporaryDirectory() as folder:
         script = shutil.copytree(HERE.parent / "docs" / "gallery", Path(folder) / "gallery")
@@ -80,5 +98,6 @@ if __name__ == "__main__":
     single_counts()
     fifty_bins(arguments)
     sbottom(arguments)
+    grids(arguments)
     if not arguments.no_gallery:
         gallery()

@@ -73,8 +73,8 @@ def search_procedures():
 
     The reference search uses the talk's own rule, `intrinsic`. The background is 3.2, and both yields are
     known. Left: the usual levels, a 95% limit or after a 5σ discovery a 68% interval. Right: a 90% limit or
-    a 90% interval, where any shortfall of the frequentist
-    procedure is due to flip-flopping alone. Its interval is empty when no event is seen.
+    a 90% interval, where any shortfall of the frequentist procedure is due to flip-flopping alone. Its
+    interval is empty when no event is seen.
     """
     figure, axes = panels()
     model, strengths = one_bin(0, 3.2), np.linspace(0, 35, 1200)

@@ -19,7 +19,7 @@ from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.studies.ensembles import Toys, ensemble_for, method_note
 from refprior.studies.outcomes import Goal, Outcomes, format_probability
-from refprior.studies.populations import EnsembleName, Population, checked_strengths, population_for
+from refprior.studies.populations import EnsembleName, Population, population_for, true_strengths
 from refprior.studies.procedures import NAMES, Kind, Procedure, covers
 from refprior.studies.quantiles import quantile_measure
 from refprior.studies.rules import DiscoveryTest, false_discovery_rate
@@ -143,7 +143,7 @@ def coverage(
     exact = not isinstance(data, Toys)
     if strengths is None:
         strengths = _default_strengths(engine, population, sampling, 21 if exact else 4, procedure.tests)
-    truths = checked_strengths(model, strengths)
+    truths = true_strengths(model, strengths)
 
     def covered(strength: float, outcomes: Outcomes) -> Estimate:
         found = outcomes.chance(lambda values: covers(values, strength))

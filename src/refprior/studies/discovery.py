@@ -31,9 +31,9 @@ from refprior.studies.expectations import BAND_LEVELS, BAND_NAMES
 from refprior.studies.outcomes import Goal, Measure, Outcomes, format_probability
 from refprior.studies.populations import (
     EnsembleName,
-    checked_strengths,
     null_of,
     population_for,
+    true_strengths,
 )
 from refprior.studies.rules import UNREACHABLE, DiscoveryTest, even_odds
 
@@ -125,7 +125,7 @@ def expected_significance(
     `search`, and the other parameters as in `expected_limits`.
     """
     test = DiscoveryTest(engine_for(model, prior), discovery_credibility, loss, rule)
-    strengths = checked_strengths(model, [strength])
+    strengths = true_strengths(model, [strength])
     population = population_for(test.engine, observed, ensemble, blind=blind, seed=seed)
     sampling = Sampling(tolerance, seed, workers, progress)
     test = test.prepared(observed, sampling, executor)

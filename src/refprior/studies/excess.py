@@ -19,7 +19,7 @@ from refprior.numerics.normal import z_value
 from refprior.numerics.parallel import generator
 from refprior.studies.ensembles import Toy, Toys, ensemble_for
 from refprior.studies.outcomes import Each, Goal, Measure, Outcomes, stack
-from refprior.studies.populations import EnsembleName, checked_strengths, null_of, population_for
+from refprior.studies.populations import EnsembleName, null_of, population_for, true_strengths
 
 _SIMULATED = 4000
 _FIRST_TOYS = 48
@@ -51,7 +51,7 @@ def expected_excess(
     to Z = 3, and grows in proportion beyond. The other parameters are as in `expected_limits`.
     """
     null_of(model)
-    engine, strengths = engine_for(model, prior), checked_strengths(model, [strength])
+    engine, strengths = engine_for(model, prior), true_strengths(model, [strength])
     population = population_for(engine, observed, ensemble, blind=blind, seed=seed)
     data = ensemble_for(engine, population, toys, Sampling(tolerance, seed, workers, progress), executor)
     each, median = partial(_excess, engine), None

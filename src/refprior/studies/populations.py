@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from refprior.engines.protocol import Engine
 from refprior.errors import InputError
+from refprior.inference.posteriors import checked_strengths
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
 from refprior.models.protocol import Model
@@ -196,18 +197,15 @@ def null_of(model: Model) -> float:
     return model.null
 
 
-def checked_strengths(model: Model, strengths: Any) -> Floats:
-    """True strengths as an array, each within the model's support."""
+def true_strengths(model: Model, strengths: Any) -> Floats:
+    """At least one true strength, as an array, each within the model's support."""
     try:
-        values = np.array(strengths, float).ravel()
+        values = np.array(strengths, float)
     except (TypeError, ValueError):
         raise InputError(f"strength is {strengths!r}; give a number or a list of numbers") from None
-    low, high = model.support
     if not values.size:
         raise InputError("no strength is given; give at least one")
-    if (bad := values[~(np.isfinite(values) & (values >= low) & (values <= high))]).size:
-        raise InputError(f"strength is {bad[0]:g}; give a finite number from {low:g} to {high:g}")
-    return values
+    return checked_strengths(model, values)
 
 
 def _some_strength(model: Model) -> float:

@@ -16,7 +16,7 @@ from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
 from refprior.studies.ensembles import ensemble_for, method_note
 from refprior.studies.outcomes import Goal, Outcomes
-from refprior.studies.populations import EnsembleName, checked_strengths, population_for
+from refprior.studies.populations import EnsembleName, population_for, true_strengths
 from refprior.studies.quantiles import quantile_measure
 from refprior.studies.repeated import repeated
 
@@ -99,7 +99,7 @@ def replicate(
     check_credibility(credibility)
     if not len(replications) or not all(1 <= k <= _MOST_REPLICATIONS and k == int(k) for k in replications):
         raise InputError(f"replications is {replications}; give whole numbers from 1 to {_MOST_REPLICATIONS}")
-    truth, times = checked_strengths(model, [strength]), tuple(map(int, replications))
+    truth, times = true_strengths(model, [strength]), tuple(map(int, replications))
     single, sampling = engine_for(model, prior), Sampling(tolerance, seed, workers, progress)
     once = population_for(single, observed, ensemble, blind=blind, seed=seed)
 
