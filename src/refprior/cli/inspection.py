@@ -38,7 +38,7 @@ def prior(inputs: Inputs, settings: Settings, strengths: Sequence[str], save: Pa
     from refprior.inference.marginal_prior import prior as marginal_prior
     from refprior.inference.posteriors import PRIOR_TITLES
     from refprior.inference.prior_range import typical_strengths
-    from refprior.io.sheets import parse_number
+    from refprior.io.cells import parse_number
     from refprior.numerics.estimate import Estimate
 
     model, _ = inputs.load(need_observed=False)

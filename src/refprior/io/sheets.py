@@ -21,8 +21,6 @@ from refprior.io.cells import (
     is_quantity,
     parse_numbers,
 )
-from refprior.io.cells import parse_number as parse_number
-from refprior.io.cells import plain_text as plain_text
 from refprior.io.files import PathLike, read_text
 from refprior.numerics.arrays import Floats
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.io.cells import parse_number, plain_text
 from refprior.io.events import EventFiles
 from refprior.io.files import PathLike, read_toml
 from refprior.io.prior_text import nuisance_prior
 from refprior.io.quantities import parse_quantity
-from refprior.io.sheets import parse_number, plain_text
 from refprior.models.gamma import Gamma
 from refprior.models.unbinned import shapes
 from refprior.models.unbinned.joint import JointModel

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.io.cells import column_key
+from refprior.io.cells import column_key, parse_number
 from refprior.io.quantities import Error, parse_errors, parse_quantity
-from refprior.io.sheets import Sheet, parse_number
+from refprior.io.sheets import Sheet
 from refprior.models.template.names import listed
 from refprior.numerics.arrays import Floats
 from refprior.scans.slices import split_unit

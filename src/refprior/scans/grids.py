@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 
 from refprior.display.report import strict_json
 from refprior.errors import InputError
+from refprior.io.cells import parse_number
 from refprior.io.files import PathLike, read_json
 from refprior.io.loading import LoadOptions, adjusted, as_list, flattened, load_options, read
-from refprior.io.sheets import parse_number
 from refprior.io.signals import coordinates, signal_columns
 from refprior.io.sources import Source, identify
 from refprior.models.protocol import Model

@@ -2,8 +2,8 @@
 
 import math
 
+from refprior.io.cells import parse_number
 from refprior.io.datacard.card import LINEAR, LOGARITHMIC, Entry, Place
-from refprior.io.sheets import parse_number
 
 _LARGEST_ENTRY = 1e30
 
