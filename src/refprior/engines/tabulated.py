@@ -12,10 +12,10 @@ from refprior.errors import ComputationError, InputError
 from refprior.models.custom import as_range
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.axis import Unbounded
 from refprior.numerics.density import Density
 from refprior.numerics.lagrange import end_slopes, interpolate, interpolation_error
 from refprior.numerics.parallel import generator
-from refprior.numerics.unbounded import Unbounded
 
 _LARGEST_ERROR = 0.25
 _MOST_REFINEMENTS = 4

@@ -11,10 +11,10 @@ from refprior.engines.select import PriorLike, engine_for
 from refprior.errors import ImproperPosteriorError, InputError
 from refprior.models.custom import CustomModel, as_range
 from refprior.numerics.arrays import Floats
+from refprior.numerics.axis import Unbounded
 from refprior.numerics.density import Density
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.lagrange import interpolate
-from refprior.numerics.unbounded import Unbounded
 
 
 def expected_information(

@@ -15,7 +15,7 @@ from refprior.inference.marginal_prior import MarginalPrior
 from refprior.inference.posteriors import PRIOR_TITLES
 from refprior.io.files import PathLike, parse_json, read_text
 from refprior.numerics.arrays import Floats
-from refprior.numerics.unbounded import Unbounded
+from refprior.numerics.axis import Unbounded
 
 FORMAT, VERSION = "refprior prior", 1
 _MOST_BYTES = 2**23

@@ -11,7 +11,7 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.custom_nuisances import NuisancePriors
 from refprior.numerics.arrays import Floats
-from refprior.numerics.unbounded import Unbounded
+from refprior.numerics.axis import Unbounded
 
 
 class CustomModel:

@@ -11,8 +11,8 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.gamma import Gamma
 from refprior.numerics.arrays import Floats
+from refprior.numerics.axis import Unbounded
 from refprior.numerics.batch_newton import minimise
-from refprior.numerics.unbounded import Unbounded
 
 _ONE_SIGMA = 0.8413447460685429
 _NARROW = 0.25

@@ -1,6 +1,8 @@
 """The prior-predictive p-value of the null, by importance sampling."""
 
+import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from refprior.numerics.importance import Proposal, standard_points
 from refprior.numerics.parallel import generator
 
 _RUNGS = np.array([0.0, 0.4, 0.75, 1.0])
-_MOST_DRAWS = 1 << 17
+_MOST_DRAWS, _AT_ONCE = 1 << 17, 64
 
 
 def background_tail(solution: Solution) -> BackgroundTail:
@@ -30,24 +32,34 @@ def background_tail(solution: Solution) -> BackgroundTail:
     pair = np.array([_alternative(solution, null, best), null])
     centres = central_rows(model, _inside(solution, pair))
 
-    def statistic(data: object) -> float:
-        logs = likelihood(data, pair, centres)
-        return float(logs[0] - logs[1]) if logs.max() > -math.inf else math.inf
+    def statistics(datasets: list[Any]) -> Floats:
+        signal, background = likelihood.table(datasets, pair, centres).T
+        with np.errstate(invalid="ignore"):
+            return np.asarray(
+                np.where(np.maximum(signal, background) > -math.inf, signal - background, math.inf)
+            )
 
-    name, threshold = f"the likelihood ratio of theta = {pair[0]:.3g} to the null", statistic(observed)
+    name, threshold = f"the likelihood ratio of theta = {pair[0]:.3g} to the null", statistics([observed])[0]
+    name += ", with the nuisances at their medians" if model.nuisance_names else ""
     if solution.log_likelihood(pair[1:])[0, 0] == -math.inf:
         return BackgroundTail(Estimate(-math.inf), name)
     threshold -= 1e-9 * abs(threshold) if math.isfinite(threshold) else 0.0
     ladder, rng = null + (best - null) * _RUNGS, generator(solution.sampling.seed, 1)
-    size = 1024
+    beyond, ratios, size = np.empty(0, bool), np.empty(0), 1024
     while size <= _MOST_DRAWS:
+        # More draws of the nuisances extend fewer, so the data sets of earlier rounds still count.
         rows, logs = _nuisances(solution, null, size)
-        beyond = np.empty(size, bool)
-        for index, (row, rung) in enumerate(zip(rows, np.arange(size) % len(ladder), strict=True)):
-            data = model.simulate(ladder[rung], row, rng)
-            beyond[index] = statistic(data) >= threshold
-            densities = likelihood(data, ladder, row)
-            logs[index] += densities[0] - np.logaddexp.reduce(densities)
+        for part in rows[len(beyond) :].reshape((size - len(beyond)) // _AT_ONCE, _AT_ONCE, rows.shape[1]):
+            datasets = [model.simulate(*both, rng) for both in zip(itertools.cycle(ladder), part)]
+            if model.nuisance_names:
+                densities = np.array(
+                    [likelihood(data, ladder, row) for data, row in zip(datasets, part, strict=True)]
+                )
+            else:
+                densities = likelihood.table(datasets, ladder, part[0])
+            beyond = np.append(beyond, statistics(datasets) >= threshold)
+            ratios = np.append(ratios, densities[:, 0] - np.logaddexp.reduce(densities, axis=1))
+        logs = logs + ratios
         # Sum the smaller tail: it has the smaller error.
         tails = [np.logaddexp.reduce(logs[chosen], initial=-np.inf) for chosen in (beyond, ~beyond)]
         if tails[1] == -math.inf:

@@ -9,8 +9,8 @@ import numpy as np
 
 from refprior.errors import ComputationError, InputError
 from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.axis import Unbounded
 from refprior.numerics.lagrange import end_slopes, interpolate, interpolation_error
-from refprior.numerics.unbounded import Unbounded
 
 BATCHES = 12
 """A sampled value is an array: the estimate from all the batches, then with each left out in turn."""

@@ -14,9 +14,9 @@ from refprior.engines.custom.solution import Solution
 from refprior.engines.custom.trials import Section, Stream, Trial, derivative_controls, run_trial
 from refprior.errors import ComputationError, InputError
 from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.axis import Unbounded
 from refprior.numerics.batch_newton import minimise
 from refprior.numerics.lagrange import interpolate
-from refprior.numerics.unbounded import Unbounded
 
 _FAR_TAIL = 1e-10
 _MOST_PEAKS = 6

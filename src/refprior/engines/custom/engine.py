@@ -18,7 +18,7 @@ from refprior.engines.protocol import BackgroundTail, Loss, Marginal, Prior, Sam
 from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel
 from refprior.numerics.arrays import Floats
-from refprior.numerics.unbounded import Unbounded
+from refprior.numerics.axis import Unbounded
 
 
 def make_engine(model: CustomModel, prior: Prior) -> "CustomEngine":

@@ -11,10 +11,10 @@ from refprior.engines.custom.likelihood import Likelihood
 from refprior.engines.custom.narrow import scan_nuisances
 from refprior.engines.custom.peaks import Peak
 from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.axis import Unbounded
 from refprior.numerics.batch_newton import Minima, minimise
 from refprior.numerics.importance import Histogram, uniform_points
 from refprior.numerics.valley import curved_valley
-from refprior.numerics.unbounded import Unbounded
 
 _SCANNED, _SUMMITS, _BLIND = 1024, 32, 16
 

@@ -10,8 +10,8 @@ from refprior.engines.custom.curves import next_node
 from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel
 from refprior.numerics.arrays import Floats
+from refprior.numerics.axis import Unbounded
 from refprior.numerics.lagrange import interpolate
-from refprior.numerics.unbounded import Unbounded
 
 _FARTHEST = 22.0
 _CONVERGENT = 0.1

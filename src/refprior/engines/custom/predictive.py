@@ -16,25 +16,30 @@ from refprior.numerics.batch_newton import Objective, derivatives, minimise
 from refprior.numerics.importance import log_standard_density, standard_points, triangular
 from refprior.numerics.valley import curved_valley
 
+_BLOCKS = 16
+_DRAWS_AT_ONCE = 1 << 17
+
 
 def marginal_logs(section: Section, trial: Trial, repeats: int, seed: int) -> Floats:
     """ln p(data | strength) at the trial's three steps. Equal data sets in one batch share the work."""
     strengths = section.axis.value(trial.position + trial.step * np.array([-1.0, 0.0, 1.0]))
     batches = trial.counts.argmax(axis=0)
     seen: dict[Hashable, int] = {}
-    keys = [
-        (batch, fingerprint(data) or index)
-        for index, (batch, data) in enumerate(zip(batches, trial.datasets, strict=True))
+    twins = [
+        seen.setdefault((batches[index], fingerprint(data) or index), index)
+        for index, data in enumerate(trial.datasets)
     ]
-    firsts, places = np.unique(
-        [seen.setdefault(key, index) for index, key in enumerate(keys)], return_inverse=True
-    )
-    size = trial.nuisances.shape[1]
-    standard = standard_points(BATCHES, 2 ** math.ceil(3.5 + math.log2(size * repeats) / 2), size, seed)
-    datasets = [trial.datasets[index] for index in firsts]
-    return _integrate(
-        section.likelihood, datasets, strengths, trial.nuisances[firsts], standard[batches[firsts]]
-    )[places]
+    firsts, places = np.unique(twins, return_inverse=True)
+    # The work saved goes into more draws. Otherwise data sets take different draws, whose errors average.
+    size, blocks = trial.nuisances.shape[1], max(_BLOCKS >> int(math.log2(len(twins) / len(firsts))), 1)
+    draws = 2 ** math.ceil(3.5 + math.log2(size * repeats) / 2)
+    pool = standard_points(BATCHES, _BLOCKS * draws, size, seed).reshape(BATCHES, blocks, -1, size)
+    logs = []
+    for part in np.array_split(firsts, 1 + len(firsts) * pool.shape[2] // _DRAWS_AT_ONCE):
+        standard = pool[batches[part], (part % 3 + 3 * (part // (3 * BATCHES))) % blocks]
+        datasets = [trial.datasets[index] for index in part]
+        logs.append(_integrate(section.likelihood, datasets, strengths, trial.nuisances[part], standard))
+    return np.asarray(np.concatenate(logs)[places])
 
 
 def _integrate(

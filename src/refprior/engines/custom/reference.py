@@ -18,8 +18,8 @@ from refprior.engines.custom.surfaces import design_over, surface_among
 from refprior.engines.custom.trials import MovingSupportError, Section, Stream, numbers_in
 from refprior.errors import InputError
 from refprior.numerics.arrays import Floats
+from refprior.numerics.axis import Unbounded
 from refprior.numerics.importance import Proposal
-from refprior.numerics.unbounded import Unbounded
 
 _SMALL_DATA = 20_000
 

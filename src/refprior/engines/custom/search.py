@@ -17,7 +17,7 @@ from refprior.engines.custom.trust import Trust, find_trust
 from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel, describe_call
 from refprior.numerics.arrays import Curve, Floats
-from refprior.numerics.unbounded import Unbounded
+from refprior.numerics.axis import Unbounded
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from refprior.engines.custom.search import Survey, axis_for, peaks_of, seeds_on,
 from refprior.engines.protocol import Prior, Sampling
 from refprior.errors import ComputationError, ImproperPosteriorError
 from refprior.numerics.arrays import Floats
+from refprior.numerics.axis import Unbounded
 from refprior.numerics.density import Density
 from refprior.numerics.importance import Proposal, WeightedDraws
-from refprior.numerics.unbounded import Unbounded
 
 Outcome = TypeVar("Outcome")
 

@@ -13,9 +13,9 @@ from refprior.engines.custom.likelihood import Likelihood
 from refprior.errors import InputError
 from refprior.models.custom import describe_call
 from refprior.numerics.arrays import Floats
+from refprior.numerics.axis import Unbounded
 from refprior.numerics.importance import leave_one_out, uniform_points
 from refprior.numerics.parallel import generator
-from refprior.numerics.unbounded import Unbounded
 
 _PILOTS = 4
 _DISTINCT = 0.7

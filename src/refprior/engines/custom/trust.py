@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from refprior.numerics.arrays import Curve, Floats
-from refprior.numerics.unbounded import Unbounded
+from refprior.numerics.axis import Unbounded
 
 _STEPS = np.concatenate([np.arange(2.0, 40.0, 2.0), np.arange(40.0, 240.0, 10.0)])
 _JITTER = 1e-9 * np.arange(4)
