@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 from tally import Tally
 
 import refprior as rp
@@ -67,7 +67,27 @@ def sweep(seed, cases):
                 for z, p in zip((result.local_z, result.global_z), exact, strict=True):
                     if p < 0.99:
                         tally.add(region, case, z, stats.norm.isf(p), scale=1)
+    for case in range(cases // 3):
+        rng, region = np.random.default_rng([seed, len(REGIONS), case]), "ln of the averaged Bayes factor"
+        means = 10 ** rng.uniform(-0.5, 2, rng.integers(2, 8))
+        counts = rng.poisson(means + np.eye(len(means))[0] * rng.uniform(0, 6) * np.sqrt(means + 1))
+        with tally.attempt(region, case):
+            grid = oracles.regions(means, 0 * means, counts)[1]
+            found = rp.look_elsewhere(grid, independent=True, seed=case, workers=1).bayes_factor.log_value
+            exact = np.log(np.mean(list(map(objective_factor, means, counts))))
+            tally.add(region, case, found, exact, scale=1)
     return tally
+
+
+def objective_factor(background, count):
+    """The mean, over repeats without signal, of the likelihood ratio under each repeat's posterior."""
+    repeats = np.arange(20 * (background + count) + 50)
+    # The ratio times the posterior, which goes as mean**(repeat - 1/2) exp(-mean), is a gamma integral.
+    shapes = count + repeats + 0.5
+    logs = special.gammaln(shapes) - shapes * np.log(2) + stats.gamma.logsf(2 * background, shapes)
+    logs -= special.gammaln(repeats + 0.5) + stats.gamma.logsf(background, repeats + 0.5)
+    logs += stats.poisson.logpmf(repeats, background) + background - count * np.log(background)
+    return np.exp(special.logsumexp(logs))
 
 
 def calibration(seed, cases):
@@ -110,7 +130,8 @@ def on_and_off():
 
 if __name__ == "__main__":
     seed, cases = map(int, [*sys.argv[1:], *("0", "200")[len(sys.argv) - 1 :]])
-    calibration(seed, 5 * cases)
     on_and_off()
+    tally = sweep(seed, cases)
+    calibration(seed, 3 * cases)
     print()
-    sweep(seed, cases).finish()
+    tally.finish()

@@ -31,10 +31,10 @@ def log_objective_factor(post: Posterior) -> tuple[Estimate, str]:
     if training.at_null[0] == -math.inf:
         return Estimate(math.inf), training.note
     tolerance, rng = post.sampling.tolerance, generator(post.sampling.seed, 1)
-    patience = 64 if post.marginal.replicas else int(np.clip(1024 * (0.005 / tolerance) ** 2, 64, 1024))
+    patience = int(np.clip((0.16 / tolerance) ** 2, 16, 64 if post.marginal.replicas else 1024))
     terms = np.empty((0, len(training.ladder), len(training.at_null)))
     while len(terms) * len(training.ladder) < _MOST_DRAWS and len(training.known) < _MOST_POSTERIORS:
-        rounds = max(len(terms) // 2, 64 // len(training.ladder), 8)
+        rounds = max(len(terms) // 2, min(patience, 64) // len(training.ladder), 8)
         terms = np.concatenate([terms, training.draw(rounds, rng)])
         top = terms.max()
         if top == -math.inf:

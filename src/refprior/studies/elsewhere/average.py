@@ -1,5 +1,6 @@
 """The Bayes factor of a signal at one of the points, not known which, against no signal."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -13,8 +14,8 @@ from refprior.numerics.estimate import Estimate
 from refprior.studies.elsewhere.sharing import Measurements, measurement
 from refprior.studies.elsewhere.tails import Effort
 
-# Each point's factor is then good to about a tenth or better, and their mean is better still.
-_TOLERANCE = 0.02
+# The mean of many factors needs each only roughly. Those that add this much to its error are done again.
+_ROUGH, _FINE, _TELLING = 0.04, 0.02, 0.02
 
 
 def prior_probabilities(measurements: Measurements, weights: Mapping[str, float] | None) -> dict[str, float]:
@@ -40,30 +41,32 @@ def averaged_factor(
     """Σ chance × factor. Raises `ComputationError` if a factor that could matter can't be computed."""
     names, seed = list(chances), effort.seed
 
-    def factor_at(index: int) -> BayesFactor | RefpriorError:
+    def factor_at(tolerance: float, index: int) -> BayesFactor | RefpriorError:
         model, observed = measurement(measurements, names[index])
         if not getattr(model, "has_signal", True):
             return BayesFactor(Estimate(0.0), "", ())
-        sampling: dict[str, Any] = {"tolerance": _TOLERANCE, "seed": seed + 8 * index, "workers": 1}
+        sampling: dict[str, Any] = {"tolerance": tolerance, "seed": seed + 8 * index, "workers": 1}
         try:
             return bayes_factor(model, observed, signal, prior, **sampling)
         except RefpriorError as error:
             return error
 
-    outcomes = effort.map(factor_at, range(len(names)), "Bayes factors")
-    factors = {n: own for n, own in zip(names, outcomes, strict=True) if isinstance(own, BayesFactor)}
-    logs = np.array([math.log(chances[name]) + own.log_value for name, own in factors.items()])
-    total = float(np.logaddexp.reduce(logs, initial=-np.inf))
-    for name, own in zip(names, outcomes, strict=True):
+    outcomes: dict[int, BayesFactor | RefpriorError] = {}
+    pending = list(range(len(names)))
+    for tolerance in (_ROUGH, _FINE):
+        found = effort.map(functools.partial(factor_at, tolerance), pending, "Bayes factors")
+        outcomes |= zip(pending, found, strict=True)
+        factors = {k: own for k, own in outcomes.items() if isinstance(own, BayesFactor)}
+        logs = np.array([math.log(chances[names[k]]) + own.log_value for k, own in factors.items()])
+        total = float(np.logaddexp.reduce(logs, initial=-np.inf))
+        shares = np.exp(logs - total) if math.isfinite(total) else np.zeros(len(logs))
+        errors = shares * [own.log_value.error for own in factors.values()]
+        pending = [k for k, error in zip(factors, errors, strict=True) if error > _TELLING]
+    for k, own in outcomes.items():
         negligible = isinstance(own, ExcludedSignalError) and own.log_bound < total - 10
         if isinstance(own, RefpriorError) and not negligible:
-            raise ComputationError(f"at {name}, {own}")
-    errors = np.array([own.log_value.error for own in factors.values()])
-    error = float(np.linalg.norm(np.exp(logs - total) * errors)) if math.isfinite(total) else 0.0
-    weighted = (
-        "equally likely"
-        if len(set(chances.values())) == 1 and len(names) == len(measurements)
-        else "weighted"
-    )
-    alternative = f"one of the points ({weighted}), with {max(own.alternative for own in factors.values())}"
-    return BayesFactor(Estimate(total, error), alternative, ())
+            raise ComputationError(f"at {names[k]}, {own}")
+    equal = len(set(chances.values())) == 1 and len(names) == len(measurements)
+    alternative = max(own.alternative for own in factors.values())
+    alternative = f"one of the points ({'equally likely' if equal else 'weighted'}), with {alternative}"
+    return BayesFactor(Estimate(total, float(np.linalg.norm(errors))), alternative, ())

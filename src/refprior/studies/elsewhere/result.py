@@ -19,6 +19,7 @@ class Tails(NamedTuple):
     log_global: Estimate
     log_trials: Estimate | None
     toys: int
+    near_ties: bool = False
 
 
 @dataclass(frozen=True, repr=False)

@@ -112,7 +112,11 @@ def _shared(measurements: Measurements, effort: Effort) -> tuple[Tails, str, lis
         f"The p-values come from {tails.toys} weighted background-only toys, shared by all points, with the "
         f"nuisances drawn from their priors. The statistic is {ensemble.statistic}. {relation}"
     )
-    return tails, ensemble.statistic, [method, *ensemble.notes]
+    ties = (
+        "Some other point has an outcome whose p-value the toys can't tell from the least. It counts as "
+        "equal, and the global p-value's error covers its not being so, even beyond the tolerance."
+    )
+    return tails, ensemble.statistic, [method, *ensemble.notes, *[ties] * tails.near_ties]
 
 
 def _independent(measurements: Measurements, effort: Effort) -> tuple[Tails, str, list[str]]:

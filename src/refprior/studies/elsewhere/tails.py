@@ -6,7 +6,7 @@ a wider distribution. The global p-value is the chance that the least of them is
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from refprior.errors import ComputationError
-from refprior.numerics.arrays import Floats
+from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value
 from refprior.numerics.parallel import Outcome, generator
@@ -28,6 +28,8 @@ PLAIN = 0.15
 _FAVOURED = 0.15
 _REPLICAS = 48
 _MOST_PILOTS = 12
+# An outcome that this many toys share is a discrete one.
+_DISCRETE = 5
 # Statistics that are kept, at four bytes each.
 _MOST_STORED = 2e8
 # An error is trusted once this many toys of equal weight would give it, and every point has its own few.
@@ -98,7 +100,9 @@ class Effort:
 
         return _joined(self.map(from_start, range(0, size, batch), "Simulating the background"))
 
-    def map(self, function: Callable[[int], Outcome], items: range, description: str) -> list[Outcome]:
+    def map(
+        self, function: Callable[[int], Outcome], items: Sequence[int], description: str
+    ) -> list[Outcome]:
         """The function's values in order. It may be pickled, so it must not refer to this object."""
         progress = functools.partial(self.progress, description)
         return spread_map(function, items, self.workers, self.executor, progress)
@@ -117,31 +121,47 @@ def simulated_tails(ensemble: Ensemble, effort: Effort) -> Tails:
     proposal = _aim(ensemble, observed, effort)
     size = effort.toys or max(ensemble.least_toys, _EACH * proposal.targets)
     most = min(ensemble.most_toys, _MOST_STORED // len(observed))
-    toys = effort.simulate(proposal, size, ensemble.batch, _MOST_PILOTS)
+    toys, patience = effort.simulate(proposal, size, ensemble.batch, _MOST_PILOTS), 4 * size
     while True:
-        tails, effective = _measure(toys, observed, effort.seed)
-        shortfall = _EFFECTIVE / max(effective, 1.0)
-        if tails and not effort.toys:
-            shortfall = max(shortfall, *(_miss(p, effort.tolerance) ** 2 for p in tails[1:3]))
-        if tails and shortfall <= 1:
-            return tails
         done = len(toys.log_weights)
+        found = _measure(toys, observed, effort.seed, lenient=False)
+        if (shortfall := _shortfall(found, effort)) <= 1 and found:
+            return found.tails
+        # Where a near tie makes most of the error, more toys may never settle it.
+        tied = _measure(toys, observed, effort.seed, lenient=True) if done >= patience else None
+        if tied and _shortfall(tied, effort) <= min(1.0, shortfall / 3):
+            return _with_doubt(tied.tails, tied.doubt)
         if effort.toys or done >= most:
             remedy = "ask for more toys, or for none in particular" if effort.toys else "raise the tolerance"
-            reached = f" (it is about {z_value(tails.log_global):.1f})" if tails and effective > 3 else ""
-            raise ComputationError(f"{done} toys don't settle the global significance{reached}; {remedy}")
-        size = int(min(done * min(max(1.2 * shortfall - 1, 0.5), 7), most - done))
+            rough = found and found.effective > 3 and f" (about {z_value(found.tails.log_global):.1f}σ)"
+            raise ComputationError(f"{done} toys don't settle the global significance{rough or ''}; {remedy}")
+        size = int(min(done * min(max(1.2 * shortfall - 1, 0.5), 3), most - done))
         toys = _joined([toys, effort.simulate(proposal, size, ensemble.batch, done)])
+
+
+def _with_doubt(tails: Tails, doubt: float) -> Tails:
+    """Two errors then reach the value that the near ties would give if they were none."""
+    assert tails.log_trials is not None
+    overall, trials = (
+        Estimate(x, math.hypot(x.error, doubt / 2)) for x in (tails.log_global, tails.log_trials)
+    )
+    return tails._replace(log_global=overall, log_trials=trials, near_ties=doubt > tails.log_global.error)
 
 
 def _joined(batches: list[Batch]) -> Batch:
     return Batch(np.vstack([b.statistics for b in batches]), np.concatenate([b.log_weights for b in batches]))
 
 
-def _miss(log_p: Estimate, tolerance: float) -> float:
-    """The error of Z over that allowed. Without an excess, p itself need only be as good as at Z = 0."""
-    z = z_value(log_p)
-    return float((z.error / max(1.0, z / 8) if z > 0 else 2.5 * math.exp(log_p) * log_p.error) / tolerance)
+def _shortfall(found: "_Measured | None", effort: Effort) -> float:
+    """How many times more toys are needed. Without an excess, p need only be as precise as at Z = 0."""
+    if found is None:
+        return math.inf
+    ratios = [_EFFECTIVE / found.effective]
+    for log_p in () if effort.toys else (found.tails.log_local, found.tails.log_global):
+        z = z_value(log_p)
+        error = z.error / max(1.0, z / 8) if z > 0 else 2.5 * math.exp(log_p) * log_p.error
+        ratios.append((error / effort.tolerance) ** 2)
+    return max(ratios)
 
 
 def _aim(ensemble: Ensemble, observed: NDArray[np.float32], effort: Effort) -> Proposal:
@@ -168,55 +188,75 @@ def _log_tails(toys: Batch, observed: NDArray[np.float32]) -> Floats:
     return np.asarray(np.minimum(tails - np.logaddexp.reduce(toys.log_weights), 0.0))
 
 
-def _measure(toys: Batch, observed: NDArray[np.float32], seed: int) -> tuple[Tails | None, float]:
-    """The p-values, and the effective number of toys in the local one. Errors are the bootstrap's."""
+class _Measured(NamedTuple):
+    """``effective`` toys give the local p-value, and ``doubt`` is the part of ln p that near ties add."""
+
+    tails: Tails
+    effective: float
+    doubt: float
+
+
+def _measure(toys: Batch, observed: NDArray[np.float32], seed: int, lenient: bool) -> _Measured | None:
+    """The p-values with the bootstrap's errors; None if no toy is as extreme as the data.
+
+    No number of toys shows that a discrete outcome at another point has exactly the least p-value. One
+    whose p-value they can't tell from it counts as a tie if its statistic is equal too, or if ``lenient``.
+    """
     statistics, size = toys.statistics, len(toys.log_weights)
     logs = _log_tails(toys, observed)
     best = int(logs.argmin())
     if logs[best] == -math.inf:
-        return None, 0.0
-    # Weights in units of the least tail. The first row holds every toy once, and the others resample them.
+        return None
+    # Weights are in units of the least tail. The first column has every toy once; the others resample.
     repeats = generator(seed, 0).poisson(1.0, (size, _REPLICAS + 1)).astype(np.uint8)
     repeats[:, 0] = 1
     normalised = toys.log_weights - logsumexp(toys.log_weights)
     weights = np.exp(np.minimum(normalised - logs[best], 100.0))
-    totals = np.einsum("t,tr->r", np.exp(normalised), repeats)
 
-    def mass(chosen: Any) -> Floats:
-        return np.asarray(weights[chosen] @ repeats[chosen])
+    def mass(chosen: NDArray[np.bool_]) -> Floats:
+        return np.asarray(np.einsum("t,tr->r", weights[chosen], repeats[chosen]))
 
-    rivals = np.flatnonzero(logs < logs[best] + 1)
-    local = np.array([mass(statistics[:, point] >= observed[point]) for point in rivals])
-    least, leaders = local.min(axis=0), rivals[local.argmin(axis=0)]
-    beyond = np.zeros(repeats.shape, bool)
-    for own in statistics.T:
-        order = np.argsort(-own)
-        last = min(int(np.searchsorted(np.cumsum(weights[order]), 4.0)), size - 1)
-        order = order[: np.count_nonzero(own >= own[order[last]])]
-        ranked = own[order]
+    local = {k: mass(statistics[:, k] >= observed[k]) for k in np.flatnonzero(logs < logs[best] + 1)}
+    least = np.min(list(local.values()), axis=0)
+    local = {k: own for k, own in local.items() if (own == least).any()}
+    beyond, surely = np.zeros(repeats.shape, bool), np.zeros(size, bool)
+    for column in statistics.T:
+        order = _tail_of(column, weights)
+        ranked = column[order]
         ends = np.searchsorted(-ranked, -ranked, "right") - 1
         tails = np.cumsum(weights[order, None] * repeats[order], axis=0)[ends]
-        reached = tails <= least * (1 + 1e-9)
-        # A discrete outcome that equals the observed one has its p-value, which toys alone can't show.
-        for leader in np.unique(leaders):
-            if np.count_nonzero(tied := ranked == observed[leader]) >= 5:
-                gaps = tails[tied][0] - local[np.searchsorted(rivals, leader)]
-                if gaps[0] < 4 * gaps[1:].std():
-                    reached[ranked >= observed[leader]] |= leaders == leader
+        reached, doubtful = tails <= least * (1 + 1e-9), np.zeros(len(order), bool)
+        nearest = ranked[np.abs(tails[:, 0] - least[0]).argmin()]
+        for leader, own in local.items():
+            rival = nearest if lenient else observed[leader]
+            if np.count_nonzero(tied := ranked == rival) >= _DISCRETE:
+                gaps = tails[tied][0] - own
+                if abs(gaps[0]) < 4 * gaps[1:].std():
+                    reached[ranked >= rival] |= own == least
+                    doubtful |= tied & (rival != observed[leader])
         beyond[order] |= reached
+        surely[order] |= reached[:, 0] & ~doubtful
+    surely |= statistics[:, best] >= observed[best]
+    totals = np.einsum("t,tr->r", np.exp(normalised), repeats)
     overall = np.einsum("t,tr->r", weights, repeats * beyond)
 
-    def estimate(values: Floats, offset: float) -> Estimate:
-        error = math.hypot(values[1:].std(ddof=1) / values[0], 1 / size)
-        return Estimate(math.log(values[0]) + offset, error)
+    def error(values: Floats) -> float:
+        return math.hypot(values[1:].std(ddof=1) / values[0], 1 / size)
 
-    log_local, log_global = (estimate(values / totals, logs[best]) for values in (least, overall))
-    log_trials = estimate(overall / np.maximum(least, 1e-3), 0.0)
     # No grid has more trials than points.
-    log_trials = Estimate(min(log_trials, math.log(len(observed))), log_trials.error)
+    log_trials = math.log(min(overall[0] / least[0], len(observed)))
     log_local, log_global = (
-        Estimate(value if value < -1e-9 else 0.0, own.error)
-        for value, own in ((log_local, log_local), (log_local + log_trials, log_global))
+        Estimate(value if value < -1e-9 else 0.0, error(own / totals))
+        for value, own in ((logs[best], least), (logs[best] + log_trials, overall))
     )
+    trials = Estimate(log_trials, error(overall / np.maximum(least, 1e-3)))
     effective = 1 / np.sum(weights[statistics[:, best] >= observed[best]] ** 2)
-    return Tails(best, log_local, log_global, log_trials, size), float(effective)
+    doubt = max(math.log(overall[0] / weights[surely].sum()), 0.0)
+    return _Measured(Tails(best, log_local, log_global, trials, size), float(effective), doubt)
+
+
+def _tail_of(statistics: NDArray[np.float32], weights: Floats) -> Integers:
+    """The toys in falling order of the statistic, down to well below the threshold."""
+    order = np.argsort(-statistics)
+    last = min(int(np.searchsorted(np.cumsum(weights[order]), 4.0)), len(order) - 1)
+    return order[: np.count_nonzero(statistics >= statistics[order[last]])]
