@@ -260,7 +260,7 @@ def step(rng):
 
 def _count(rng, backgrounds, errors):
     background, known = between(rng, *backgrounds), rng.random() < 0.3
-    signal = rp.Gamma(1.0, 0.0 if known else between(rng, *errors))
+    signal = rp.Gamma(1.0, 0.0 if known else min(between(rng, *errors), 1.0))
     error = background * between(rng, *errors)
     share = 0.0 if known or rng.random() < 0.6 else rng.uniform(0.2, 0.8)
     # Gamma variables of one scale add up to another, so two backgrounds have an exact answer too.

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import refprior as rp
+from refprior.engines.custom.jumps import log_shape_factor
 
 
 def theta_to_its_square():
@@ -109,6 +110,70 @@ def test_a_jump_inside_a_fixed_support_is_noticed():
     assert "density jumps" in post.notes[0]
     truth = grid_quantile(lambda ts: np.array([model.logpdf(data, t) for t in ts]), 1, 5)
     assert post.upper_limit() == pytest.approx(truth, abs=4 * post.upper_limit().error + 2e-4)
+
+
+def test_a_step_in_the_density_reaches_the_default_tolerance():
+    size, ratio = 100, 10.0
+
+    def sample(t, rng):
+        areas = rng.random(size) * (1 + (ratio - 1) * t)
+        return np.where(areas < ratio * t, areas / ratio, areas - (ratio - 1) * t)
+
+    model = rp.CustomModel(
+        lambda x, t: np.count_nonzero(x < t) * math.log(ratio) - size * math.log1p((ratio - 1) * t),
+        sample,
+        support=(0, 1),
+    )
+    data = np.sort(sample(0.3, np.random.default_rng(1)))
+    # The step's size is fixed, so the prior is proportional to the density at the step.
+    truth = grid_quantile(
+        lambda t: data.searchsorted(t) * math.log(ratio) - (size + 1) * np.log1p((ratio - 1) * t),
+        0,
+        1,
+        size=10**6,
+    )
+    assert_agrees(rp.posterior(model, data).upper_limit(), truth)
+
+
+@pytest.mark.parametrize("jump", [2.0, 4.0, 7.0])
+def test_shape_factor_of_a_jump_against_the_limiting_likelihood(jump):
+    rng, drift, integrals = np.random.default_rng(1), -math.expm1(-jump), 0.0
+    for sign, rate in ((1, 1.0), (-1, math.exp(-jump))):
+        waits = rng.exponential(1 / rate, (40_000, 30))
+        rises = np.clip(sign * drift * waits, -700, 700)
+        starts = np.cumsum(rises - sign * jump, axis=1) - rises + sign * jump
+        integrals += (np.exp(starts) * np.expm1(rises)).sum(axis=1) / (sign * drift)
+    small_jumps = math.log(2) + 2 * special.digamma(1) - special.digamma(2)
+    logs = -np.log(integrals * math.expm1(-jump / 2) ** 2) - small_jumps
+    size = np.tanh(jump / 4)
+    assert log_shape_factor(size, size**2) == pytest.approx(logs.mean(), abs=0.015)
+
+
+def test_rounding_in_a_huge_count_does_not_hide_the_information():
+    background, observed = 6_525_000.0, 6_522_993
+    tail = 0.05 * special.gammaincc(observed + 0.5, background)
+    truth = special.gammainccinv(observed + 0.5, tail) - background
+    assert_agrees(rp.posterior(poisson(background), observed).upper_limit(), truth)
+
+
+def test_rounding_to_zero_is_not_a_moving_support():
+    model = rp.CustomModel(
+        lambda k, t: special.xlogy(k, np.exp(t)) + special.xlog1py(2 - k, -np.exp(t)),
+        lambda t, rng: rng.binomial(2, math.exp(t)),
+        support=(-math.inf, 0),
+    )
+    post = rp.posterior(model, 2)
+    assert_agrees(post.median(), math.log(stats.beta(2.5, 0.5).median()))
+    assert not post.notes
+
+
+@pytest.mark.parametrize("seed", [8, 9])
+def test_the_loss_is_right_where_two_events_are_rare(seed):
+    null, model = 0.0025, binomial(106)
+    p = stats.beta(1.5, 105.5).ppf((np.arange(200_000) + 0.5) / 200_000)
+    both = [special.rel_entr(a, b) + special.rel_entr(1 - a, 1 - b) for a, b in ((p, null), (null, p))]
+    found = rp.posterior(model, 1, seed=seed).expected_loss(null)
+    assert_agrees(found, 106 * np.minimum(*both).mean(), largest=0.002)
 
 
 def test_a_kink_keeps_jeffreys_rule():

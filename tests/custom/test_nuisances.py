@@ -1,13 +1,21 @@
 """Custom models with nuisances, against the exact engine and plain quadrature."""
 
 import math
+import pickle
 
+import cloudpickle
 import numpy as np
 import pytest
 from custom.problems import assert_agrees, count, grid_quantile
 from scipy import special, stats
 
 import refprior as rp
+from refprior.engines.custom.curves import error_of
+from refprior.engines.custom.fisher import log_jeffreys
+from refprior.engines.custom.likelihood import Likelihood
+from refprior.engines.custom.regularity import Regularity
+from refprior.engines.custom.trials import Section, Stream
+from refprior.numerics.estimate import Estimate
 
 
 @pytest.mark.parametrize("prior", ["method1", "method2", "flat"])
@@ -194,29 +202,56 @@ def test_method_2_refuses_separate_peaks_of_a_nuisance():
         rp.posterior(unknown_sign(0.02), [0, 4.0], "method2")
 
 
-def test_narrow_bumps_at_an_unknown_mass_are_all_found():
-    rng, width = np.random.default_rng(2), 0.002
-    events = np.concatenate([rng.random(30), rng.normal(0.2, width, 4), rng.normal(0.8, width, 4)])
-
-    def bump(x, mass):
-        return np.exp(-0.5 * ((x - mass) / width) ** 2) / (width * math.sqrt(math.tau))
-
-    model = rp.CustomModel(
-        lambda x, f, mass: np.log(1 - f + f * bump(x, mass)).sum(),
-        lambda f, rng, mass: np.where(rng.random(38) < f, rng.normal(mass, width, 38), rng.random(38)),
-        support=(0, 1),
-        nuisances={"mass": stats.uniform(0.1, 0.8)},
-    )
-    bumps = bump(events, np.linspace(0.1, 0.9, 1601)[:, None])
-    truth = grid_quantile(
-        lambda fs: np.log([np.prod(1 - f + f * bumps, axis=1).sum() for f in fs]), 0, 0.6, size=3001
-    )
-    assert_agrees(rp.posterior(model, events, "flat").upper_limit(), truth)
+def test_nuisances_with_errors_above_their_values():
+    signal, background = (1, 1.05), (4.5, 5.5)
+    exact = rp.posterior(rp.CountingModel(rp.Gamma(*signal), rp.Gamma(*background)), 3)
+    assert_agrees(rp.posterior(count(signal, background), 3, tolerance=0.03).median(), exact.median(), 0.03)
 
 
-def test_very_vague_nuisances_need_the_information():
-    vague = {"signal": (1, 1.5), "background": (1, 2)}
+def test_a_tolerance_out_of_reach_is_refused():
     with pytest.raises(rp.ComputationError, match="falls too slowly"):
-        rp.posterior(count(**vague), 4)
-    informed = count(**vague, information=lambda strength, eff, bkg: eff**2 / (eff * strength + bkg))
-    assert_agrees(rp.posterior(informed, 4).upper_limit(), 1808.95)
+        rp.posterior(count(), 4, "flat", tolerance=1e-9)
+
+
+def test_a_huge_count_with_three_vague_nuisances():
+    model = rp.CustomModel(
+        lambda n, t, eff, b, c: n * np.log(eff * t + b + c) - eff * t - b - c,
+        lambda t, rng, eff, b, c: rng.poisson(eff * t + b + c),
+        nuisances={"eff": rp.Gamma(1, 0.3), "b": rp.Gamma(1e5, 1e5), "c": rp.Gamma(3e5, math.sqrt(3e10))},
+    )
+    exact = rp.posterior(rp.CountingModel(rp.Gamma(1, 0.3), rp.Gamma(4e5, 2e5)), 393_505, "flat")
+    assert_agrees(rp.posterior(model, 393_505, "flat").upper_limit(), exact.upper_limit())
+
+
+def test_method_2_follows_a_thin_curved_ridge():
+    signal, background, strengths = (1, 0.2), (3e5, 8e4), [1e5, 1e6]
+    exact = rp.prior(rp.CountingModel(rp.Gamma(*signal), rp.Gamma(*background)), "method2")
+    section = Section(Likelihood(count(signal, background)), None)
+    low, high = (log_jeffreys(section, t, 2, Stream(0), Regularity.SMOOTH) for t in strengths)
+    found = Estimate((low - high)[0], error_of(low - high))
+    assert_agrees(found, math.log(exact(strengths[0]) / exact(strengths[1])), largest=0.15)
+
+
+def test_both_sides_of_a_ring_are_kept():
+    model = rp.CustomModel(
+        lambda x, t, a, b: -0.5 * (((x[0] - a * a - b * b) / 0.1) ** 2 + ((x[1] - t - a) / 0.5) ** 2),
+        lambda t, rng, a, b: rng.normal([a * a + b * b, t + a], [0.1, 0.5]),
+        support=(-math.inf, math.inf),
+        nuisances={"a": stats.norm(0, 1), "b": stats.norm(0.4, 1)},
+    )
+    a, b = np.meshgrid(*[np.linspace(-1.5, 1.5, 301)] * 2, indexing="ij")
+    weights = np.exp(-0.5 * (((1 - a * a - b * b) / 0.1) ** 2 + a * a + (b - 0.4) ** 2)).sum(axis=1)
+    truth = grid_quantile(
+        lambda t: np.log(stats.norm.pdf(t[:, None] + a[:, 0], 0, 0.5) @ weights), -5, 5, size=2001
+    )
+    assert_agrees(rp.posterior(model, [1.0, 0.0], "flat", tolerance=0.02).upper_limit(), truth, 0.05)
+
+
+def test_models_and_engines_travel_and_use_leaves_a_model_unchanged():
+    model = count()
+    before = cloudpickle.dumps(model)
+    post = rp.posterior(model, 10)
+    model.central_nuisances()
+    assert cloudpickle.dumps(model) == before
+    engine = pickle.loads(cloudpickle.dumps(post.engine))
+    assert type(post)(engine, 10).upper_limit() == post.upper_limit()

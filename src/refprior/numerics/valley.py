@@ -11,7 +11,7 @@ from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.batch_newton import Minima, Objective, derivatives, minimise
 
 _THIN = 0.2
-_NEGLIGIBLE_RISE = 7.0
+_NEGLIGIBLE_RISE = 9.0
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,9 @@ def curved_valley(
     depths = valley._descend(problems, feet)[2]
     if not ((objective(problems, valley._points(problems, feet)) > depths + 2) & (depths < ceilings)).any():
         return None
-    aside = 3 * np.eye(size)[-1]
-    starts = np.hstack([feet - aside, feet + aside, valley._framed(known)])
+    last = np.eye(size)[-1]
+    spread = [share * feet + aside * last for share in (1, 0.3, 0.05) for aside in (-4, -1.5, 1.5, 4)]
+    starts = np.hstack([*spread, valley._framed(known)])
     (others, _, depths), (own, widths, _) = (
         valley._descend(problems, s) for s in (starts, _on_plane(starts))
     )
@@ -110,7 +111,7 @@ def curved_valley(
         return None
     # The minimum's own axes turn erratically along the valley. A reflection follows its direction smoothly.
     normals = valley.frames[..., -1] / scales
-    mirrors = normals * np.where(normals @ np.sqrt(np.arange(1, size + 1)) < 0, -1, 1)[:, None] + aside / 3
+    mirrors = normals * np.where(normals @ np.sqrt(np.arange(1, size + 1)) < 0, -1, 1)[:, None] + last
     mirrors /= np.linalg.norm(mirrors, axis=1, keepdims=True)
     return Valley(
         objective, centres, scales[:, None] * (np.eye(size) - 2 * mirrors[..., None] * mirrors[:, None])

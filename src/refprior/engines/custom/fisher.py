@@ -46,7 +46,8 @@ def log_jeffreys(
         logs = marginal_logs(section, trial, repeats, stream.seed)
         # The step suits fixed nuisances. If they blur the strength much, it is lost in rounding.
         change = math.sqrt(trial.weights[0] @ (logs[:, 2] - logs[:, 0]) ** 2) / 2
-        step = min(0.01 * trial.step / max(change, 1e-7), math.inf if section.axis.is_whole_line else 0.01)
+        wanted = min(max(0.01, 300 * math.sqrt(noise)), 0.05)
+        step = min(wanted * trial.step / max(change, 1e-7), math.inf if section.axis.is_whole_line else 0.03)
         if step > 4 * trial.step:
             trial = replace(trial, step=step)
             logs = marginal_logs(section, trial, repeats, stream.seed)

@@ -163,7 +163,7 @@ class Trial:
     logs: Floats
     moving: bool
 
-    @property
+    @functools.cached_property
     def weights(self) -> Floats:
         """Plain importance weights by [replica, data set]."""
         weights = leave_one_out(BATCHES) @ self.counts * self.ratios
