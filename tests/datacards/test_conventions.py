@@ -90,7 +90,7 @@ def test_of_two_versions_the_one_that_root_reads_is_used(read, tmp_path):
             file[name] = np.array([content]), np.array([0.0, 1.0])
     model, _ = read("shapes * * twice.root $PROCESS\nbin a a\nprocess s b\nprocess 0 1\nrate -1 -1")
     assert model.yields([])[1] == pytest.approx([5])
-    assert "as ROOT reads it: b." in model.notes[0]
+    assert "as ROOT reads it: 'b'." in model.notes[0]
 
 
 PUBLIC = [

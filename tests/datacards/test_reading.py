@@ -5,9 +5,10 @@ import re
 import numpy as np
 import pytest
 from datacards import examples
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import refprior as rp
 from refprior.errors import InputError
 from refprior.io.datacard import is_datacard, read_datacard, read_datacards
 from refprior.io.datacard.card import Place
@@ -35,6 +36,8 @@ def counts(model, shift=0.3):
         + "=====\n  # note\nx[nofloat] lnN -- 1.30",
         TOP.replace(" ", "\u00a0") + "x lnN – 1.3",
         TOP + "--- systematics ---\nx shape? - 1.3",
+        "Bin by bin search\nRate of the signal\nIMAX 1\n" + TOP.title() + "x LNN - 1.3",
+        TOP.replace("obs", "\u200bobs").replace("0 1", "−0 1").replace("1 2", "1e0 20e−1") + "x lnN − 13e-1",
     ],
 )
 def test_the_same_card_in_other_forms(read, text):
@@ -57,12 +60,23 @@ def test_tables_are_not_taken_for_cards():
         ("x lnN 1.1 - 1.2", "x has 3 entries for 2 columns"),
         ("x lnN 1.1 nan", "not a finite number"),
         ("x lnN 1,1 -", "has a comma"),
+        ("x lnN 5% -", "write plain numbers"),
+        ("x lnN - 1 ± 0.3", "write plain numbers"),
+        ("x lnN - 1.1 1,2", "3 entries"),
+        ("q extArg 1 [const]\nq extArg 2 [const]", "another value or range"),
+        ("x lnN 1.1 -\nxy lnN 1.1 -\nnuisance edit drop * * x|xy", r"Combine stops at 'x'"),
+        (f"{'a' * 40} lnN 1.1 -\nnuisance edit drop * * (a*)*b", "too long to match"),
+        (f"{'a' * 40} lnN 1.1 -\nnuisance edit freeze (a|aa)+b", "too long to match"),
+        (f"{'a' * 40} lnN 1.1 -\nnuisance edit freeze {'.*' * 20}b", "too long to match"),
+        (f"{'a' * 40} lnN 1.1 -\nnuisance edit freeze {'a?' * 40}{'a' * 40}", "too long to match"),
+        ("nuisance edit freeze ((){99999}){99999}", "too long to match"),
+        (f"k rateParam a {'*a' * 200} 1", "does not have"),
         ("x lnN 1e-320 -", "too extreme"),
         ("x lnN -1.1 -", "negative"),
         ("x lnN 0/1.1 -", "must be positive"),
         ("x gmM 0.9/1.1 -", "asymmetric"),
         ("x gmM 0.1 0.2", "several sizes"),
-        ("x lnn 1.1 -", "unknown kind 'lnn'"),
+        ("x logN 1.1 -", "unknown kind 'logN'"),
         ("x dFD 5 0.1 -", "dFD prior is not supported"),
         ("x", "stands alone"),
         ("x gmN 10 - 0.5", "whose rate is 2"),
@@ -114,6 +128,8 @@ def test_a_faulty_line_is_refused_with_its_number(read, lines, message):
         ("kmax 2\n" + TOP + "x lnN 1.1 -", "line 1: kmax is 2 but the card has 1"),
         ("imax 2\n" + TOP, "line 1: imax is 2"),
         ("jmax 2\n" + TOP, "line 1: jmax is 2"),
+        ("jmax 1e300\n" + TOP, "line 1: jmax is 1e300"),
+        (TOP.replace("observation ", "observation;"), "line 2: .* commas or semicolons"),
         ("x lnN 1.1 -\n" + TOP, "line 1: x stands above the 'rate' line"),
         ("* autoMCStats 0\n" + TOP, "line 1: . stands above"),
         ("shape * * a.root $PROCESS\n" + TOP, "line 1: 'shape' is not a keyword"),
@@ -146,6 +162,38 @@ def test_a_faulty_line_is_refused_with_its_number(read, lines, message):
 def test_a_faulty_card_is_refused(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("gap", [";", ",", "; ", ", "])
+def test_a_card_saved_as_a_spreadsheet_is_told_so(tmp_path, gap):
+    (tmp_path / "card.txt").write_text(TOP.replace(" ", gap))
+    with pytest.raises(InputError, match="commas or semicolons"):
+        rp.load(tmp_path / "card.txt")
+
+
+def test_a_capital_bin_line_orders_the_observations(read):
+    model, observed = read("Bin b a\nObservation 7 3\nbin a b\nprocess s s\nprocess 0 0\nrate 1 2")
+    assert dict(zip(model.channel_names, observed, strict=True)) == {"a": 3, "b": 7}
+
+
+@pytest.mark.parametrize("pattern", ["(?!x).*", "((?!x).)*", "(y|yz)$", ".*y.*|.*q.*z.*", r"y\w{0,3}"])
+def test_usual_regular_expressions(read, pattern):
+    lines = f"{'x' * 60} lnN 1.1 -\ny lnN 1.1 -\nyz lnN 1.1 -\nnuisance edit drop * * {pattern}"
+    assert read(TOP + lines)[0].nuisance_names == ("x" * 60,)
+
+
+def test_a_param_may_be_written_with_plus_minus(read):
+    assert read(TOP + "k rateParam a b 1\nk param 1 ± 0.25 [−1,3]")[0].priors == (Normal(1, 0.25, -1, 3),)
+
+
+def test_a_rate_param_keeps_its_range_beside_a_flat_param(read):
+    assert read(TOP + "k flatParam 1 [0,2]\nk rateParam a b 1 [0,5]")[0].priors == (Free(1, 0, 5),)
+
+
+def test_half_a_pair_of_templates_is_not_taken_for_a_normalisation(read, tmp_path):
+    examples.write_root(tmp_path / "half.root", dict.fromkeys(["s", "b", "b_xDown"], ([1.0], [0.0])))
+    with pytest.raises(InputError, match="has xDown but no xUp"):
+        read("shapes * * half.root $PROCESS $PROCESS_$SYSTEMATIC\n" + TOP[20:-2] + "1\nx shape? - 1")
 
 
 def test_a_workspace_is_refused_by_name(public_data):
@@ -276,6 +324,27 @@ def test_formulas_that_double_at_each_step_are_refused(read):
         read(TOP + "\n".join(lines))
 
 
+def test_a_large_formula_used_often_is_refused(read):
+    lines = ["f0 extArg 1"] + [f"f{k + 1} rateParam a b @0+@0 f{k}" for k in range(14)]
+    with pytest.raises(InputError, match="operations in all"):
+        read(TOP + "\n".join(lines + [f"g{k} rateParam a b @0 f14" for k in range(100)]))
+
+
+PIECES = [*"@01x[]()+-*/^,.e_'−", "@0", "@1", "**", "pow(", "exp(", "TMath::", "1e308", "9" * 30, "if", "\\"]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
+def test_any_formula_is_read_or_refused(text):
+    try:
+        term = parse_formula(text, [("a", "a"), ("b", "b")], Place("card", 1))
+    except InputError as error:
+        assert str(error).startswith("card, line 1: ")
+    else:
+        assert isinstance(evaluate(term, {"a": 3.0, "b": -2.0}), float)
+
+
+@settings(derandomize=True, deadline=None)
 @given(st.sampled_from(list(examples.CARDS.values())), st.data())
 def test_a_damaged_card_is_read_or_refused(example_folder, text, data):
     words = re.split(r"(\s+)", text)

@@ -167,7 +167,6 @@ def test_pipes_and_devices():
             os.close(reading)
 
     assert piped("observed,background\n3,2")[1] == 3
-    with pytest.raises(InputError, match="a pipe does not allow"):
-        piped("imax 1\njmax 1\nkmax 0\nbin a\nobservation 1\nbin a a\nprocess s b\nprocess 0 1\nrate 1 1\n")
+    assert piped("observation 4\nbin a a\nprocess s b\nprocess 0 1\nrate 1 1\n")[1] == 4
     with pytest.raises(InputError, match="larger than"):
         files.read_bytes("/dev/zero", limit=1000)

@@ -10,6 +10,7 @@ from scipy import stats
 
 import refprior as rp
 from refprior.io.hepdata import Variable
+from refprior.scans.grids import grid_of
 
 BINS = [{"low": -np.inf, "high": 90}, {"low": 90, "high": 200.0}, {"low": 200, "high": np.inf}]
 MATRIX = np.array([[9.0, 3.0, -1.0], [3.0, 4.0, 0.5], [-1.0, 0.5, 1.0]])
@@ -136,3 +137,29 @@ def test_a_damaged_archive(write):
     for name in ("r.zip", "r.tar.gz"):
         with pytest.raises(rp.InputError, match="not a complete archive"):
             rp.load(write(name, "PK"))
+
+
+def saved_record(write, documents):
+    return write("record.yaml", yaml.safe_dump_all(documents))
+
+
+def test_labels_that_share_nothing_are_matched_by_position_with_a_note(write):
+    assert "in their order" not in " ".join(check(saved_record(write, tables())).notes)
+    notes = check(saved_record(write, tables(bins=[{"value": n} for n in (1, 2, 3)]))).notes
+    assert any(note.startswith("Table 3 labels") and "1 is taken for -inf to 90" in note for note in notes)
+
+
+def test_the_signals_of_a_record_are_a_grid(write):
+    documents = tables()
+    documents[1]["dependent_variables"][1]["values"][0]["value"] = 4
+    documents[1]["dependent_variables"] += [variable(f"T2tt_{m}_1", [m, 2, 1]) for m in (7, 8)]
+    path = saved_record(write, documents)
+    grid = grid_of([path])
+    assert list(grid.coordinates.values()) == [{"m": 500}, {"m": 600}]
+    signals = [model.spec.channels[0].samples[0].nominal.tolist() for model, _ in grid.values()]
+    assert signals == [[1, 2, 3], [6, 5, 4]]
+    chosen = grid_of([path], signals="T2tt*")
+    assert chosen.coordinates == {"T2tt_7_1": {"x1": 7}, "T2tt_8_1": {"x1": 8}}
+    assert chosen["T2tt_8_1"][0].spec.channels[0].samples[0].nominal.tolist() == [1, 2, 8]
+    with pytest.raises(rp.InputError, match=r"no variable of .* matches 'Data'"):
+        grid_of([path], signals="Data")

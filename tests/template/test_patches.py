@@ -4,11 +4,14 @@ import io
 import json
 import pickle
 import tarfile
+import zipfile
 
 import pytest
 
+import refprior as rp
 from refprior.errors import InputError
-from refprior.io.histfactory import archive, patches
+from refprior.io import archives
+from refprior.io.histfactory import patches
 from refprior.io.histfactory.reader import read_histfactory, read_patchset
 
 
@@ -134,12 +137,20 @@ def test_archive(background, tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["record.tar.gz"]
 
 
+def test_zipped_workspace(background, tmp_path):
+    with zipfile.ZipFile(tmp_path / "record.ZIP", "w", zipfile.ZIP_DEFLATED) as file:
+        file.writestr("submission.yaml", "comment: the workspace is a resource of this record")
+        file.writestr("A/BkgOnly.json", "\ufeff" + json.dumps(background))
+        file.writestr("A/patchset.json", json.dumps(patchset(background)))
+    assert first_signal(rp.load(tmp_path / "record.ZIP", patch_name="m3")) == 3
+
+
 def test_bad_archives(background, tmp_path, monkeypatch):
     path = write_archive(tmp_path / "record.tar.gz", {"BkgOnly.json": background})
-    monkeypatch.setattr(archive, "MOST_UNPACKED_BYTES", 100)
+    monkeypatch.setattr(archives, "MOST_UNPACKED_BYTES", 100)
     with pytest.raises(InputError, match="past the limits"):
         read_histfactory(path)
     monkeypatch.undo()
     path.write_bytes(path.read_bytes()[:-150])
-    with pytest.raises(InputError, match="not a complete tar archive"):
+    with pytest.raises(InputError, match="not a complete archive"):
         read_histfactory(path)

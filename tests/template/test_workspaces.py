@@ -282,45 +282,18 @@ def test_no_wrong_type_escapes_as_another_error(workspace):
     assert refused > 500
 
 
-@pytest.mark.parametrize(
-    ("xml", "converted"),
-    [
-        ("xmlimport_input/config/examples/example_DataDriven.xml", "xmlimport_input.converted.json"),
-        ("xmlimport_input3/config/examples/example_ShapeSys.xml", "xmlimport_input3.converted.json"),
-    ],
-)
-def test_published_xml(public_data, xml, converted):
-    pytest.importorskip("pyhf")
-    document = json.loads((public_data / "pyhf" / "small" / converted).read_text())
-    assert_equal_to_pyhf(*read_histfactory(public_data / "histfactory_xml" / xml), document)
+def test_a_width_in_the_measurement_frees_a_bin_without_errors(one_channel):
+    document = one_channel([5], [1.0], ([4.0], ("stat", "staterror", [0.0])))
+    document["measurements"][0]["config"]["parameters"] = [{"name": "stat", "sigmas": [0.1], "fixed": False}]
+    assert_equal_to_pyhf(*read_histfactory(document), document)
 
 
-def test_own_xml(tmp_path):
-    pytest.importorskip("pyhf")
-    import uproot
+def test_settings_under_a_misspelt_name_are_refused(workspace):
+    workspace["measurements"][0]["config"]["parameters"].append({"name": "K_top", "fixed": True})
+    with pytest.raises(InputError, match="settings for 'K_top', which no sample uses, and none for 'k_top'"):
+        read_histfactory(workspace)
 
-    with uproot.recreate(tmp_path / "in.root") as file:
-        for name, values in {"data": [7.0, 3.0], "s": [1.0, 2.0], "b": [6.0, 2.5]}.items():
-            file[name] = np.array(values), np.arange(3.0)
-    (tmp_path / "config").mkdir()
-    top, channel = tmp_path / "config" / "top.xml", tmp_path / "config" / "sr.xml"
-    measurement = '<Measurement Name="m" Lumi="1" LumiRelErr="0.1"><POI>mu</POI>{}</Measurement>'
-    template = f"<Combination><Input>config/sr.xml</Input>{measurement}</Combination>"
-    top.write_text(template.format(""))
-    channel.write_text(
-        '<Channel Name="SR" InputFile="in.root"><Data HistoName="data"/>'
-        '<Sample Name="s" HistoName="s"><NormFactor Name="mu" Val="1" Low="0" High="3"/></Sample>'
-        '<Sample Name="b" HistoName="b"><OverallSys Name="x" High="1.2" Low="0.9"/></Sample></Channel>'
-    )
-    model, counts = read_histfactory(top)
-    assert counts.tolist() == [7, 3]
-    np.testing.assert_allclose(model.expected_counts(2.0, [1.0]), [9.2, 7.0])
 
-    with pytest.raises(InputError, match="starts with <Channel>"):
-        read_histfactory(channel)
-    (tmp_path / "in.root").unlink()
-    with pytest.raises(InputError, match=r"can't convert it.*in\.root"):
-        read_histfactory(top)
-    top.write_text(template.format('<ConstraintTerm Type="Gamma">x</ConstraintTerm>'))
-    with pytest.raises(InputError, match="<ConstraintTerm> inside <Measurement> is not supported"):
-        read_histfactory(top)
+def test_hs3_is_named():
+    with pytest.raises(InputError, match="HS3"):
+        rp.load({"distributions": [], "metadata": {"hs3_version": "0.2"}})

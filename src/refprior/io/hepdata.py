@@ -19,19 +19,27 @@ from refprior.numerics.arrays import Floats
 _WHOLE_ERROR = re.compile(r"(total|tot|stat_(\+_|oplus_)?syst?)(_(unc|uncertainty|err|error))?")
 
 
+class Qualifier(NamedTuple):
+    """A condition that a variable's values are for, such as a mass."""
+
+    name: str
+    value: str
+    units: str
+
+
 class Variable(NamedTuple):
-    """A column of a table. ``qualifiers`` holds the value and the units of each."""
+    """A column of a table."""
 
     source: str
     header: str
     units: str
-    qualifiers: Sequence[tuple[str, str]]
+    qualifiers: Sequence[Qualifier]
     cells: Sequence[Mapping[str, Any]]
 
     @property
     def name(self) -> str:
         """The header, followed by the qualifiers' values."""
-        return " ".join([self.header, *(value for value, _ in self.qualifiers)])
+        return " ".join([self.header, *(qualifier.value for qualifier in self.qualifiers)])
 
     def place(self, row: int) -> str:
         """How messages refer to a cell."""
@@ -134,11 +142,7 @@ def is_record_archive(path: Path) -> bool:
     """Whether an archive holds a ``submission.yaml``, and no JSON that could be a workspace."""
     found = False
     for name, head in members(path, (".json", "submission.yaml"), most=1000):
-        if (
-            name.lower().endswith(".json")
-            and b"dependent_variables" not in head
-            and path.suffix.lower() != ".zip"
-        ):
+        if name.lower().endswith(".json") and b"dependent_variables" not in head:
             return False
         found |= _is_submission(name)
     return found
@@ -209,7 +213,9 @@ def _variable(entry: Mapping[str, Any], source: str) -> Variable:
     if not isinstance(header, Mapping) or "name" not in header:
         raise InputError(f"{source}: a variable has no header with a name; give it one")
     qualifiers = [
-        (str(qualifier.get("value", "")), str(qualifier.get("units") or ""))
+        Qualifier(
+            str(qualifier.get("name")), str(qualifier.get("value", "")), str(qualifier.get("units") or "")
+        )
         for qualifier in _mappings(entry.get("qualifiers") or [], source, "qualifiers")
     ]
     cells = _mappings(entry.get("values"), source, f"values of {header['name']}")

@@ -314,13 +314,14 @@ def _workspaces(sources: Sequence[Source], options: LoadOptions) -> list[Measure
 def _datacards(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
     from refprior.io.datacard import read_datacards
 
-    return [read_datacards([s.content for s in sources], mass=options.mass, keywords=options.keywords)]
+    paths, texts = [source.name for source in sources], [source.content for source in sources]
+    return [read_datacards(paths, mass=options.mass, keywords=options.keywords, texts=texts)]
 
 
 def _records(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
     from refprior.io.simplified import read_hepdata
 
-    return [read_hepdata(source.content, columns=options.columns) for source in sources]
+    return [read_hepdata(source.name, options.columns, source.content) for source in sources]
 
 
 def _unbinned(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:

@@ -1,7 +1,7 @@
-"""The signal points of a table that has a column for each."""
+"""The signal points of a table that has a column for each, or of a HEPData record."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from refprior.io.columns import OBSERVED, REGION
 from refprior.io.grids import Grid
 from refprior.io.loading import LoadOptions, as_list
 from refprior.io.sources import Source
-from refprior.models.template.names import listed, matching
+from refprior.models.template.names import fitting, listed, matching
 
 _NUMBER = r"(?:(?<![^\W_])-)?\d+(?:[.p]\d+)?(?:e-?\d+)?"
 _COORDINATE = re.compile(
@@ -32,7 +32,7 @@ class SignalColumn(NamedTuple):
 
 
 def signal_columns(source: Source, options: LoadOptions, patterns: Sequence[str] = ()) -> list[SignalColumn]:
-    """A table's signals, in its order.
+    """The signals of a table or a HEPData record, in its order.
 
     Parameters
     ----------
@@ -40,6 +40,10 @@ def signal_columns(source: Source, options: LoadOptions, patterns: Sequence[str]
         Names, with the wildcards ``*`` and ``?``. Without them the signals are the columns named
         ``signal...``, or else the one family of columns whose names differ only in their numbers.
     """
+    if "signal" in (options.columns or {}) and patterns:
+        raise InputError("--signals and --column signal both choose the signal; leave one out")
+    if source.kind == "HEPData record":
+        return _of_record(source, options, patterns)
     if not isinstance(source.content, Grid):
         raise InputError(f"{source.name} is no table, so it has no signal columns")
     uses, ignored = dict(options.columns or {}), as_list(options.ignore_columns)
@@ -51,8 +55,6 @@ def signal_columns(source: Source, options: LoadOptions, patterns: Sequence[str]
     names = [name for name in free if not _is_other_use(name)]
     named = [name for name in names if {"signal", "sig"} & set(column_key(name).split("_"))]
     if "signal" in uses:
-        if patterns:
-            raise InputError("--signals and --column signal both choose the signal; leave one out")
         return [SignalColumn(uses["signal"], coordinates(uses["signal"]), options)]
     wanted = {name for pattern in patterns for name in matching(pattern, names, f"column of {grid.source}")}
     signals = [name for name in names if name in wanted] or named or _family(names, grid.source)
@@ -71,6 +73,51 @@ def signal_columns(source: Source, options: LoadOptions, patterns: Sequence[str]
         )
         for name in signals
     ]
+
+
+def _of_record(source: Source, options: LoadOptions, patterns: Sequence[str]) -> list[SignalColumn]:
+    """The variables named as signals, or those that fit the patterns with or without their table's name."""
+    from refprior.io.simplified import signal_variables
+
+    uses = dict(options.columns or {})
+    if "signal" in uses:
+        return [SignalColumn(uses["signal"], coordinates(uses["signal"]), options)]
+    found = signal_variables(source.content, uses, source.name)
+    wanted = set() if patterns else {name for name, (_, _, is_named) in found.items() if is_named}
+    for pattern in patterns:
+        short = [name for name, (_, variable, _) in found.items() if fitting(pattern, [variable.name])]
+        wanted.update(short or matching(pattern, list(found), f"variable of {source.name}"))
+    if not wanted:
+        raise InputError(
+            f"{source.name}: no variable of the matrix's size is named as a signal; choose them with "
+            f"--signals PATTERN, among: {listed(list(found)) or 'none'}"
+        )
+    signals = {name: variable for name, (_, variable, _) in found.items() if name in wanted}
+    names = [variable.name for variable in signals.values()]
+    names = names if len(set(names)) == len(names) else list(signals)
+    qualified = [
+        {
+            q.name if len(numbers) == 1 and label == "x1" else label: value
+            for q in variable.qualifiers
+            for numbers in [coordinates(q.value)]
+            for label, value in numbers.items()
+        }
+        for variable in signals.values()
+    ]
+    # A table's own number is no coordinate.
+    values = _telling(qualified) or _telling([coordinates(v.name) for v in signals.values()])
+    return [
+        SignalColumn(name, own, replace(options, columns={**uses, "signal": full}))
+        for name, full, own in zip(names, signals, values or [{}] * len(names), strict=True)
+    ]
+
+
+def _telling(rows: Sequence[Mapping[str, float]]) -> list[dict[str, float]]:
+    """The coordinates that vary, if all points have them and they tell the points apart."""
+    labels = [label for label in rows[0] if len({row.get(label) for row in rows}) > 1]
+    points = [{label: row[label] for label in labels if label in row} for row in rows]
+    distinct = {tuple(point.values()) for point in points if len(point) == len(labels)}
+    return points if len(distinct) == len(rows) else []
 
 
 def coordinates(name: str) -> dict[str, float]:

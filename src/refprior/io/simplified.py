@@ -12,7 +12,7 @@ from refprior.io import hepdata
 from refprior.io.cells import column_key, is_number
 from refprior.io.files import PathLike
 from refprior.io.hepdata import Table, Variable
-from refprior.io.matrices import order_of, read_matrix
+from refprior.io.matrices import Matrix, order_of, read_matrix
 from refprior.io.tables import Table as CountingTable
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
@@ -66,7 +66,7 @@ def with_covariance(model: CountingModel, tables: Sequence[CountingTable], path:
 
 
 def read_hepdata(
-    path: PathLike, columns: Mapping[str, str] | None = None
+    path: PathLike, columns: Mapping[str, str] | None = None, tables: Sequence[Table] = ()
 ) -> tuple[TemplateModel, Floats | None]:
     """A simplified likelihood from a HEPData record.
 
@@ -75,26 +75,22 @@ def read_hepdata(
     columns
         Where the names leave a doubt: the variable for ``observed``, ``background``, ``signal`` or
         ``third_moment``, as ``NAME`` or ``TABLE/NAME``, and the table for ``covariance``.
+    tables
+        The record's tables, if they have been read already.
     """
     chosen = {role: str(name) for role, name in (columns or {}).items()}
     for role in chosen.keys() - {*_ROLES, "covariance"}:
         raise InputError(
             f"{role!r} is no part of a simplified likelihood; choose among {', '.join(_ROLES)}, covariance"
         )
-    tables = hepdata.read_record(Path(path))
-    matrix_table = _matrix_table(tables, chosen.get("covariance"), path)
-    matrix = matrix_table.matrix()
-    pool = [
-        (t, v)
-        for t in tables
-        if t is not matrix_table
-        for v in t.dependent
-        if len(v.cells) == len(matrix.values)
-    ]
+    matrix_table, matrix, pool = _contents(tables or hepdata.read_record(Path(path)), chosen, path)
     parts = {role: pair for role in _ROLES if (pair := _variable(role, pool, chosen.get(role), path))}
     labels = parts["background"][0].labels()
     read = [f"{role.replace('_', ' ')} from {t.title}/{v.name}" for role, (t, v) in parts.items()]
     notes = [f"Read {'; '.join(read)}; the matrix from {matrix_table.title}."]
+    labelled = {t.title: t.labels() for t, _ in parts.values()} | {matrix_table.title: matrix.labels}
+    for title, own in labelled.items():
+        notes += _position_note(title, own, labels)
     values, errors = {}, {}
     for role, (table, variable) in parts.items():
         order = order_of(table.labels(), labels, table.source) or list(range(len(variable.cells)))
@@ -112,6 +108,41 @@ def read_hepdata(
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return TemplateModel(dataclasses.replace(model.spec, notes=[*notes, *model.spec.notes])), observed
+
+
+def signal_variables(
+    tables: Sequence[Table], columns: Mapping[str, str], path: PathLike
+) -> dict[str, tuple[Table, Variable, bool]]:
+    """By ``TABLE/NAME``, each variable that has no other part, and whether it is named as a signal."""
+    pool = _contents(tables, columns, path)[2]
+    taken = [_variable(role, pool, columns.get(role), path) for role in _ROLES if role != "signal"]
+    named = {id(variable) for _, variable in _named_for("signal", pool)}
+    found = {}
+    for table, variable in pool:
+        if not any(pair and pair[1] is variable for pair in taken):
+            if (name := f"{table.title}/{variable.name}") in found:
+                raise InputError(f"{path}: two variables are named {name}; give each its own qualifiers")
+            found[name] = table, variable, id(variable) in named
+    return found
+
+
+def _contents(
+    tables: Sequence[Table], chosen: Mapping[str, str], path: PathLike
+) -> tuple[Table, Matrix, list[tuple[Table, Variable]]]:
+    """The matrix with its table, and the other variables of its size."""
+    own = _matrix_table(tables, chosen.get("covariance"), path)
+    matrix = own.matrix()
+    pairs = ((table, variable) for table in tables if table is not own for variable in table.dependent)
+    return own, matrix, [pair for pair in pairs if len(pair[1].cells) == len(matrix.values)]
+
+
+def _position_note(title: str, own: Sequence[str] | None, labels: Sequence[str] | None) -> list[str]:
+    if not own or not labels or list(own) == list(labels) or order_of(own, labels, title):
+        return []
+    return [
+        f"{title} labels its bins unlike the background, so they are matched in their order: "
+        f"{own[0]} is taken for {labels[0]}, and {own[-1]} for {labels[-1]}."
+    ]
 
 
 def _likelihood(
@@ -191,13 +222,7 @@ def _variable(
             for key in (str.strip, column_key)
         ]
     else:
-        others = [
-            words[0 if other != "background" else -1] for other, words in _ROLES.items() if other != role
-        ]
-        plain = [
-            p for p in pool if role == "third_moment" or not any(_mentions(w, p[1].name) for w in others)
-        ]
-        tiers = [[p for p in plain if _mentions(words, p[1].name)] for words in _ROLES[role]]
+        tiers = [_named_for(role, pool)]
     found = next(filter(None, tiers), [])
     if len(found) == 1 or (not found and chosen is None and role == "third_moment"):
         return next(iter(found), None)
@@ -208,10 +233,16 @@ def _variable(
     )
 
 
+def _named_for(role: str, pool: Sequence[tuple[Table, Variable]]) -> list[tuple[Table, Variable]]:
+    others = [words[0 if other != "background" else -1] for other, words in _ROLES.items() if other != role]
+    plain = [p for p in pool if role == "third_moment" or not any(_mentions(w, p[1].name) for w in others)]
+    return next(filter(None, ([p for p in plain if _mentions(w, p[1].name)] for w in _ROLES[role])), [])
+
+
 def _whole_names(table: Table, variable: Variable) -> list[str]:
     name = variable.name
     return [f"{table.title}/{name}", name, variable.header, name.removeprefix(variable.header)]
 
 
 def _qualifier_names(_: Table, variable: Variable) -> list[str]:
-    return [form for value, units in variable.qualifiers for form in (value, f"{value} {units}")]
+    return [form for _, value, units in variable.qualifiers for form in (value, f"{value} {units}")]

@@ -17,7 +17,7 @@ Kind: TypeAlias = Literal["table", "workspace", "datacard", "HEPData record", "u
 
 _UNREADABLE = dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods", ".numbers"), "save the spreadsheet as CSV")
 _UNREADABLE |= {".root": "give the datacard, HistFactory XML or TOML model that names this ROOT file"}
-_UNREADABLE |= dict.fromkeys((".zip", ".gz", ".bz2", ".xz"), "unpack it, and give the file or folder inside")
+_UNREADABLE |= dict.fromkeys((".gz", ".bz2", ".xz"), "unpack it, and give the file or folder inside")
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,19 @@ def identify(given: Any) -> Source:
         from refprior.io.hepdata import is_record_archive
 
         if is_record_archive(_rereadable(path)):
-            return Source("HEPData record", name, path)
-    if path.name.lower().endswith((".xml", *files.ARCHIVE_SUFFIXES)) and suffix != ".zip":
+            return _record(path)
+    if path.name.lower().endswith((".xml", *files.ARCHIVE_SUFFIXES)):
         return Source("workspace", name, path)
     if suffix in _UNREADABLE:
         raise InputError(f"{name}: {suffix} files cannot be read; {_UNREADABLE[suffix]}")
     if path.is_dir() or path.name.lower() == "submission.yaml":
-        return Source("HEPData record", name, path)
+        return _record(path)
     if suffix in (".yaml", ".yml"):
         documents = files.read_yaml_documents(name)
         if len(documents) == 1:
             return _document(documents[0], name)
         if any(isinstance(d, dict) and d.keys() & {"dependent_variables", "data_file"} for d in documents):
-            return Source("HEPData record", name, _rereadable(path))
+            return _record(_rereadable(path))
         raise InputError(f"{name}: the file holds {len(documents)} YAML documents; give exactly one")
     if suffix == ".toml":
         document = files.read_toml(name)
@@ -75,8 +75,14 @@ def identify(given: Any) -> Source:
         from refprior.io.datacard import is_datacard
 
         if is_datacard(text):
-            return Source("datacard", name, _rereadable(path))
+            return Source("datacard", name, text)
     return Source("table", name, grid_of_sheet(TextSheet(text, name, HEADER_NAMES)))
+
+
+def _record(path: Path) -> Source:
+    from refprior.io.hepdata import read_record
+
+    return Source("HEPData record", str(path), read_record(path))
 
 
 def _rereadable(path: Path) -> Path:
@@ -94,6 +100,8 @@ def _document(document: Any, name: str) -> Source:
         raise InputError(f"{name} holds patches; give the workspace first, then --patch {name}")
     if "dependent_variables" in keys:
         raise InputError(f"{name} is one table of a HEPData record; give the record's submission.yaml")
+    if "distributions" in keys and keys & {"metadata", "likelihoods", "analyses"}:
+        raise InputError(f"{name} is in ROOT's HS3 format, which can't be read; give HistFactory XML or JSON")
     if "channels" in keys and (keys & {"measurements", "observations", "version"} or _has_samples(first)):
         return Source("workspace", name, document)
     return Source("table", name, grid_of_document(document, name))

@@ -14,14 +14,15 @@ from refprior.display.report import strict_json
 from refprior.errors import InputError
 from refprior.io.cells import parse_number
 from refprior.io.files import PathLike, read_json
-from refprior.io.loading import LoadOptions, adjusted, as_list, flattened, load_options, read
+from refprior.io.loading import Loaded, LoadOptions, adjusted, as_list, flattened, load_options, read
 from refprior.io.signals import coordinates, signal_columns
 from refprior.io.sources import Source, identify
 from refprior.models.protocol import Model
 from refprior.scans.provenance import file_digests
+from refprior.scans.slices import split_unit
 
 Measurement: TypeAlias = tuple[Model, Any]
-Loader: TypeAlias = Callable[[], Measurement]
+Loader: TypeAlias = Callable[[], Loaded]
 Entry: TypeAlias = tuple[str, Mapping[str, Any], Loader]
 
 MOST_POINTS = 1_000_000
@@ -47,7 +48,7 @@ class Grid(Mapping[str, Measurement]):
     inputs: Mapping[str, str] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Measurement:
-        return self.loaders[name]()
+        return self.loaders[name]()[:2]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.loaders)
@@ -56,11 +57,11 @@ class Grid(Mapping[str, Measurement]):
         return len(self.loaders)
 
 
-class _FromFiles(partial[Measurement]):
+class _FromFiles(partial[Loaded]):
     """A loader that reads its files before it is sent away, so that a cluster needs no copy of them."""
 
     def __reduce__(self) -> Any:
-        return partial, (tuple, self())
+        return partial, (Loaded, *self())
 
 
 def grid_of(
@@ -145,7 +146,7 @@ def _of_function(function: Callable[..., Any], values: Any, observed: Any) -> li
     ]
 
 
-def _called(function: Callable[..., Any], values: Mapping[str, Any], observed: Any) -> Measurement:
+def _called(function: Callable[..., Any], values: Mapping[str, Any], observed: Any) -> Loaded:
     try:
         made = function(**values)
     except InputError:
@@ -157,7 +158,7 @@ def _called(function: Callable[..., Any], values: Mapping[str, Any], observed: A
         raise InputError(
             f"your function returned a {type(made).__name__}; return a model, or (model, observed)"
         )
-    return model, observed
+    return Loaded(model, observed, ())
 
 
 def _plain(value: Any) -> Any:
@@ -185,11 +186,11 @@ def _of_masses(
     return entries, files
 
 
-def _read_at(sources: Sequence[Any], options: LoadOptions, mass: float | None = None) -> Measurement:
+def _read_at(sources: Sequence[Any], options: LoadOptions, mass: float | None = None) -> Loaded:
     found = [identify(source) for source in sources]
     if mass is not None and any(source.kind == "datacard" for source in found):
         options = replace(options, mass=mass)
-    return read(found, options)[:2]
+    return read(found, options)
 
 
 def _of_files(paths: Sequence[Any], labels: Sequence[str], options: LoadOptions) -> list[Entry]:
@@ -202,18 +203,24 @@ def _of_files(paths: Sequence[Any], labels: Sequence[str], options: LoadOptions)
     workspace, paths = (identify(paths[0]), paths[1:]) if patched else (None, paths)
     full = [Path(os.path.normpath(Path(path).absolute())) for path in paths]
     shared = os.path.commonpath([path.parent for path in full])
-    names = [(p if p.is_dir() else p.with_suffix("")).relative_to(shared).as_posix() for p in full]
+    # The end of mH125.5 is no suffix.
+    stems = [p.with_suffix("") if p.is_file() and p.suffix[1:2].isalpha() else p for p in full]
+    names = [stem.relative_to(shared).as_posix() for stem in stems]
     entries: list[Entry] = []
     for name, values, path in zip(names, _coordinates_of(names), paths, strict=True):
         if workspace is not None:
             own = replace(options, patch=[*_patches(options), path])
             entries.append((name, values, _FromFiles(_read_at, [workspace], own)))
             continue
-        named = zip(labels or values, values.values(), strict=False)
-        mass = [value for label, value in named if label.lower() in _MASSES]
+        named = zip(values, labels or values, strict=False)
+        mass = [values[own] for own, label in named if _is_mass(own) or _is_mass(label)]
         load = _FromFiles(_read_at, _cards_in(path), options, mass[0] if len(mass) == 1 else None)
         entries.append((name, values, load))
     return entries
+
+
+def _is_mass(label: str) -> bool:
+    return split_unit(label)[0].lower() in _MASSES
 
 
 def _is_patch(document: Any, path: PathLike) -> bool:
@@ -257,7 +264,7 @@ def _of_one_input(
         return _of_patchset(source, patchset, options)
     if patchset is not None:
         raise InputError(f"{source.name} is no workspace, so it takes no patchset")
-    if source.kind != "table" and not signals:
+    if source.kind not in ("table", "HEPData record") and not signals:
         raise InputError(
             f"{source.name} is a single point; give masses (--mass 120,125), or one file for each point"
         )
@@ -274,9 +281,9 @@ def _of_patchset(source: Source, patchset: Any, options: LoadOptions) -> list[En
     choices = {name: getattr(options, name) for name in _WORKSPACE_OPTIONS}
     patches = read_patchset(source.content, patchset, name=source.name, **choices)
 
-    def load(name: str) -> Measurement:
+    def load(name: str) -> Loaded:
         model, observed = patches.load(name)
-        return adjusted(model, options), observed
+        return Loaded(adjusted(model, options), observed, ())
 
     values = [dict(zip(patches.labels, patches.values[name], strict=False)) for name in patches.names]
     values = values if patches.labels else _coordinates_of(patches.names)

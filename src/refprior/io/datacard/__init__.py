@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from refprior.errors import InputError
+from refprior.io.cells import parse_number
 from refprior.io.datacard.building import build
 from refprior.io.datacard.parsing import is_datacard, parse_card
 from refprior.io.datacard.shapes import ShapeFiles
-from refprior.io.files import MOST_MARKUP_BYTES, PathLike, read_text
-from refprior.io.sheets import parse_number
+from refprior.io.files import PathLike, read_text
+from refprior.io.histograms import RootFiles
 from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Floats
 
@@ -25,7 +26,11 @@ def read_datacard(
 
 
 def read_datacards(
-    paths: Sequence[PathLike], *, mass: float | str | None = None, keywords: Mapping[str, str] | None = None
+    paths: Sequence[PathLike],
+    *,
+    mass: float | str | None = None,
+    keywords: Mapping[str, str] | None = None,
+    texts: Sequence[str] = (),
 ) -> tuple[TemplateModel, Floats | None]:
     """Read datacards as one measurement, with their parameters shared by name.
 
@@ -35,6 +40,8 @@ def read_datacards(
         The value of ``$MASS`` in the names of shapes, and of ``MH`` in formulas.
     keywords
         The values of further ``$WORD`` patterns, by word.
+    texts
+        The cards' contents, if they have been read already.
 
     Returns
     -------
@@ -49,8 +56,8 @@ def read_datacards(
     if value is not None:
         words["MASS"] = repr(value).removesuffix(".0")
     deck, seen = [], set()
-    for path in map(Path, paths):
-        deck.append(parse_card(read_text(path, MOST_MARKUP_BYTES), path))
+    for path, text in zip(map(Path, paths), texts or map(read_text, paths), strict=True):
+        deck.append(parse_card(text, path))
         if path.resolve() in seen:
             raise InputError(
                 f"{path}: the card is given twice, which would count its data twice; give it once"
@@ -58,7 +65,7 @@ def read_datacards(
         seen.add(path.resolve())
     if not deck:
         raise InputError("no datacard is given; give at least one path")
-    with ShapeFiles(words) as files:
-        spec, observed = build(deck, value, files)
+    with RootFiles() as root_files:
+        spec, observed = build(deck, value, ShapeFiles(words, root_files))
     model = TemplateModel(spec)
     return model, None if observed is None else model.validate(observed)

@@ -53,11 +53,7 @@ def build(deck: Sequence[Card], mass: float | None, files: ShapeFiles) -> tuple[
         notes.append(f"Left out because they affect no yield: {_some(idle)}.")
     if floored := [name for card in deck for name in card.floored]:
         notes.append(f"Negative bins are floored at zero, as in Combine, for {_some(floored)}.")
-    if files.superseded:
-        notes.append(
-            "Some histograms were written twice, and the earlier version is read, as ROOT reads it: "
-            f"{_some(list(files.superseded))}."
-        )
+    notes += files.root_files.notes()
     return Spec(channels, priors, groups, notes), None if blind else np.concatenate(counts)
 
 

@@ -1,7 +1,9 @@
 """What a datacard says, before any histogram is read."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -146,3 +148,20 @@ class Card:
     frozen: set[str] = field(default_factory=set)
     floored: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def processes(self) -> set[str]:
+        """The names of the processes in any channel."""
+        return {column.process for column in self.columns}
+
+    def columns_of(self, channels: Collection[str], processes: Collection[str]) -> list[int]:
+        """The positions of these processes in these channels."""
+        found = (i for channel in channels for i in self._by_channel[channel])
+        return sorted(i for i in found if self.columns[i].process in processes)
+
+    @cached_property
+    def _by_channel(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {channel: [] for channel in self.channels}
+        for position, column in enumerate(self.columns):
+            positions[column.channel].append(position)
+        return positions

@@ -1,12 +1,12 @@
 """The ``nuisance edit`` lines. Processes, bins and most names are regular expressions."""
 
 import math
-import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from refprior.io.datacard import fields
 from refprior.io.datacard.card import LINEAR, LOGARITHMIC, SHAPES, Card, Entry, Place, Row
+from refprior.io.datacard.patterns import selected
 
 
 @dataclass(frozen=True)
@@ -15,27 +15,21 @@ class _Edit:
     place: Place
     options: Collection[str]
 
-    def matcher(self, pattern: str) -> Callable[[str], object]:
-        try:
-            return re.compile(".*" if pattern == "*" else pattern).fullmatch
-        except (re.error, RecursionError, OverflowError) as error:
-            raise self.place.error(
-                f"{pattern!r} is not a regular expression ({error}); use .* for any text"
-            ) from None
+    def rows(self, pattern: str) -> list[Row]:
+        names = selected(pattern, {row.name for row in self.card.rows}, self.place)
+        return [row for row in self.card.rows if row.name in names]
 
     def columns(self, process: str, channel: str) -> list[int]:
-        is_process, is_channel = self.matcher(process), self.matcher(channel.replace("+", r"\+"))
-        found = [
-            i for i, c in enumerate(self.card.columns) if is_process(c.process) and is_channel(c.channel)
-        ]
+        processes = selected(process, self.card.processes, self.place)
+        channels = selected(channel.replace("+", r"\+"), self.card.channels, self.place)
+        found = self.card.columns_of(channels, processes)
         if not found:
             self.found_nothing(f"process {process} in bin {channel}", fatal=channel != "*")
         return found
 
     def cells(self, process: str, channel: str, name: str) -> Iterator[tuple[Row, int]]:
         """The selected entries that have an effect."""
-        is_name = self.matcher(name)
-        rows = [row for row in self.card.rows if is_name(row.name)]
+        rows = self.rows(name)
         if not rows:
             self.found_nothing(f"row named {name}", fatal=channel != "*")
         columns = self.columns(process, channel) if rows else []
@@ -146,8 +140,7 @@ def _rename_everywhere(edit: _Edit, old: str, new: str) -> None:
 
 
 def _change_kind(edit: _Edit, name: str, kind: str) -> None:
-    is_name = edit.matcher(name)
-    rows = [row for row in edit.card.rows if is_name(row.name)]
+    rows = edit.rows(name)
     if not rows:
         edit.found_nothing(f"row named {name}", fatal=False)
     for row in (row for row in rows if row.kind != kind):
@@ -181,14 +174,15 @@ def _split(edit: _Edit, process: str, channel: str, old: str, *names_and_values:
 
 
 def _freeze(edit: _Edit, name: str) -> None:
-    card, is_name = edit.card, edit.matcher(name)
+    card = edit.card
     free = [*card.flat_names, *(variable.name for variable in card.variables if variable.kind != "param")]
     every = [*(variable.name for variable in card.variables), *(row.name for row in card.rows)]
     # As in Combine, a pattern that matches a free parameter leaves the constrained ones alone.
-    found = set(filter(is_name, free)) or set(filter(is_name, every))
+    matched = selected(name, {*free, *every}, edit.place)
+    found = matched.intersection(free) or matched
     if not found:
         edit.found_nothing(f"parameter named {name}")
-    if spared := sorted(set(filter(is_name, every)) - found):
+    if spared := sorted(matched - found):
         card.notes.append(
             f"{edit.place}: only free parameters are frozen, as in Combine, not {', '.join(spared)}."
         )
@@ -221,9 +215,9 @@ _VERBS: dict[str, tuple[Callable[..., None], str, tuple[str, ...]]] = {
 
 def apply_edit(card: Card, words: list[str], place: Place) -> None:
     """Carry out the words that follow ``nuisance edit`` on the lines read so far."""
-    if not words or words[0] not in _VERBS:
+    if not words or words[0].lower() not in _VERBS:
         raise place.error(f"{' '.join(words[:1])!r} is not an edit; use one of {', '.join(_VERBS)}")
-    verb, *words = words
+    verb, words = words[0].lower(), words[1:]
     action, form, options = _VERBS[verb]
     if verb == "rename" and len(words) < 4:
         action, form = _rename_everywhere, "OLD NEW"

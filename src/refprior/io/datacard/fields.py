@@ -2,7 +2,7 @@
 
 import math
 
-from refprior.io.cells import parse_number
+from refprior.io.cells import parse_number, plain_text
 from refprior.io.datacard.card import LINEAR, LOGARITHMIC, Entry, Place
 
 _LARGEST_ENTRY = 1e30
@@ -15,6 +15,8 @@ def number(word: str, place: Place) -> float:
             return value
     except ValueError:
         pass
+    if "±" in word or "%" in word:
+        raise place.error(f"{word!r} has a ± or a %; write plain numbers, with 1.05 for an lnN error of 5%")
     if "," in word:
         raise place.error(
             f"{word!r} has a comma; write numbers with a decimal point, and part them by spaces"
@@ -32,7 +34,7 @@ def whole_number(word: str, place: Place) -> int:
 
 def entry(word: str, kind: str, place: Place) -> Entry:
     """One cell of a nuisance's row. Dashes are zero, which means no effect."""
-    if not word.strip("-−–—"):
+    if not word.strip("-−–—‒‐"):
         return 0.0
     if "/" not in word:
         value = _moderate(word, place)
@@ -58,7 +60,7 @@ def bounds(words: list[str], place: Place) -> tuple[float, float]:
     """A range written [low,high], or no range if there are no words."""
     if not words:
         return -math.inf, math.inf
-    text = "".join(words)
+    text = plain_text("".join(words))
     ends = text[1:-1].split(",")
     if text[0] + text[-1] != "[]" or len(ends) != 2:
         raise place.error(f"{' '.join(words)!r} is not a range; write [low,high], and put comments after #")

@@ -4,9 +4,11 @@ import ast
 import functools
 import math
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, cast
 
+from refprior.io.cells import plain_text
 from refprior.io.datacard.card import Place
 from refprior.models.template.spec import Formula, Operation
 
@@ -41,11 +43,13 @@ def parse_formula(text: str, arguments: Sequence[tuple[str, Term]], place: Place
     if len(text) > MOST_CHARACTERS:
         raise place.error(f"the formula is longer than {MOST_CHARACTERS} characters; split it into several")
     names = dict(arguments) | {f"__{index}": term for index, (_, term) in enumerate(arguments)}
-    source = _ARGUMENT.sub(lambda found: f"__{found[1] or found[2]}", text.strip("'\""))
+    source = _ARGUMENT.sub(lambda found: f"__{found[1] or found[2]}", plain_text(text).strip("'\""))
     source = re.sub(r"\b(TMath|std)::", "", source).replace("^", "**")
     try:
-        term = _translate(ast.parse(source, mode="eval").body, names)
-        _measure(term, 0, [0])
+        with warnings.catch_warnings(action="error"):
+            tree = ast.parse(source, mode="eval")
+        term = _translate(tree.body, names)
+        operations_in(term)
     except (SyntaxError, MemoryError):
         raise place.error(
             f"the formula {text:.80} can't be parsed; check its brackets, and use no spaces"
@@ -76,13 +80,17 @@ def names_in(term: Term) -> set[str]:
     return {term} if isinstance(term, str) else set()
 
 
-def _measure(term: Term, depth: int, count: list[int]) -> None:
-    if isinstance(term, Formula):
-        count[0] += 1
-        if depth > MOST_DEPTH or count[0] > MOST_OPERATIONS:
-            raise RecursionError
-        for argument in term.arguments:
-            _measure(argument, depth + 1, count)
+def operations_in(term: Term) -> int:
+    """The size of a formula written out. Raises `RecursionError` past the limits."""
+    count, level = 0, [term]
+    for _ in range(MOST_DEPTH + 2):
+        formulas = [part for part in level if isinstance(part, Formula)]
+        if not formulas:
+            return count
+        if (count := count + len(formulas)) > MOST_OPERATIONS:
+            break
+        level = [argument for formula in formulas for argument in formula.arguments]
+    raise RecursionError
 
 
 def _translate(node: ast.expr, names: Mapping[str, Term]) -> Term:

@@ -2,31 +2,36 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from refprior.errors import InputError
+from refprior.io.cells import is_number
 from refprior.io.datacard import fields
 from refprior.io.datacard.card import ROW_KINDS, Card, Column, Place, ShapeRule
 
 Line = tuple[Place, list[str]]
 
-_INTEGER = re.compile(r"[-+]?\d+")
+_INTEGER = re.compile(r"[-+−–]?\d+")
 _KEYWORDS = ("imax", "jmax", "kmax", "shapes", "bin", "observation", "process", "rate")
 # Any other line up here is a title, unless it is plainly meant as part of the model.
 _MISPLACED = re.compile(
-    rf"\S+ (({'|'.join(map(re.escape, ROW_KINDS))}|param) [-+.\d/ ]+( |$)|group \+?=)"
+    rf"(?i)\S+ (({'|'.join(map(re.escape, ROW_KINDS))}|param) [-−–+.,\d/]+( |$)|group \+?=)"
     r"|\S+ (rateParam|flatParam|extArg|autoMCStats)( |$)|nuisance edit "
 )
-_MISSPELT = re.compile(r"(?i)shape\S* \S+ \S+ (FAKE|\S+\.(root|csv))( |$)|obs\S*( [-+.\de]+)+$")
+_MISSPELT = re.compile(r"(?i)shape\S* \S+ \S+ (FAKE|\S+\.(root|csv))( |$)|obs\S*( [-−+.,\de]+)+$")
 
 
 def read_header(lines: Iterator[Line], path: Path) -> tuple[Card, Line | None]:
     """Consume the lines down to ``rate``. Returns the card so far, and the line that declares kmax."""
     found: dict[str, list[Line]] = {keyword: [] for keyword in _KEYWORDS}
+    other_case: list[Line] = []
     for place, words in lines:
-        keyword = "observation" if words[0] == "Observation" else words[0]
-        if keyword in found:
+        keyword = words[0].lower()
+        if keyword in ("bin", "process") and words[0] != keyword:
+            other_case.append((place, words))
+        elif keyword in found and (words[0] == keyword or _is_no_title(words)):
             found[keyword].append((place, words[1:]))
             if keyword == "rate":
                 break
@@ -38,8 +43,10 @@ def read_header(lines: Iterator[Line], path: Path) -> tuple[Card, Line | None]:
             raise place.error(f"{words[0]!r} is not a keyword; write 'shapes' or 'observation'")
     else:
         raise InputError(
-            f"{path}: the card has no 'rate' line; it needs bin, process, process and rate lines"
+            f"{path}: the card has no 'rate' line; it needs bin, process, process and rate lines, "
+            "with columns parted by spaces, not commas or semicolons"
         )
+    _adopt(other_case, found)
     for keyword, most in (
         ("imax", 1),
         ("jmax", 1),
@@ -68,6 +75,26 @@ def read_header(lines: Iterator[Line], path: Path) -> tuple[Card, Line | None]:
         observations = place, [fields.number(word, place) for word in words]
     card = Card(path, channels, columns, rate_place, observations, _shape_rules(found["shapes"]))
     return card, next(iter(found["kmax"]), None)
+
+
+def _is_no_title(words: list[str]) -> bool:
+    """Whether a line that starts with a keyword in capitals goes on as that keyword's lines do."""
+    if words[0].lower() == "shapes":
+        return _MISSPELT.match(" ".join(words)) is not None
+    given = words[1:2] if words[0].lower().endswith("max") else words[1:]
+    return bool(given) and all(word == "*" or is_number(word) for word in given)
+
+
+def _adopt(lines: list[Line], found: dict[str, list[Line]]) -> None:
+    """Take the Bin and Process lines that the card needs and that fit it; the others are titles."""
+    for place, (keyword, *words) in reversed(lines):
+        own = found[keyword.lower()]
+        if keyword.lower() == "bin" and own:
+            fits = set(words) == set(own[-1][1])
+        else:
+            fits = len(words) == len(found["rate"][0][1])
+        if fits and len(own) < 2:
+            own[:] = sorted([*own, (place, words)])
 
 
 def check_count(line: Line, keyword: str, count: int, counted: str) -> None:
@@ -114,7 +141,7 @@ def _channels(bin_lines: list[Line], columns: list[Column]) -> list[str]:
         return list(used)
     place, declared = bin_lines[0]
     if len(set(declared)) < len(declared):
-        twice = next(name for name in declared if declared.count(name) > 1)
+        twice = Counter(declared).most_common(1)[0][0]
         raise place.error(f"bin {twice} is declared twice; give each observed bin its own name")
     for name in used.keys() ^ set(declared):
         where = f"line {bin_lines[1][0].line}" if name in used else "this line"

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 from refprior.io.datacard import card as cards
 from refprior.io.datacard.card import Card, Place, Row, Variable
-from refprior.io.datacard.formulas import Term, parse_formula
+from refprior.io.datacard.formulas import Term, operations_in, parse_formula
 from refprior.models.template.spec import Fixed, Free, GammaPrior, Normal, NuisancePrior, Uniform
 
 UNIT_NORMAL = Normal(0.0, 1.0, -7.0, 7.0)
 _SHAPE_NORMAL = Normal(0.0, 1.0, -4.0, 4.0)
+_FREE_KINDS = ("extArg", "rateParam", "flatParam")
 _MOST_NESTED_FORMULAS = 64
+_MOST_OPERATIONS_IN_ALL = 1_000_000
 
 
 class Parameters:
@@ -30,6 +32,7 @@ class Parameters:
         self.starts: dict[str, float] = {}
         self.places: dict[str, Place] = {}
         self.notes: list[str] = []
+        self._operations = 0
         self._formulas: dict[str, cards.Formula] = {}
         self._terms: dict[str, Term] = {} if mass is None else {"MH": mass}
         for card in deck:
@@ -73,6 +76,11 @@ class Parameters:
                 )
             arguments = [(given, self.term(given, formula.place, depth + 1)) for given in formula.arguments]
             self._terms[name] = parse_formula(formula.text, arguments, formula.place)
+        self._operations += operations_in(self._terms[name])
+        if self._operations > _MOST_OPERATIONS_IN_ALL:
+            raise place.error(
+                f"the formulas have over {_MOST_OPERATIONS_IN_ALL} operations in all; simplify them"
+            )
         return self._terms[name]
 
     def _constrain(self, name: str, prior: NuisancePrior, start: float, place: Place) -> None:
@@ -91,12 +99,18 @@ class Parameters:
         """Declare the free parameters. One that also has a constraint keeps it, and its range."""
         first: dict[str, Variable] = {}
         factors = {variable.name for variable in variables if variable.kind == "rateParam"}
-        # Combine makes extArgs before rateParams, and keeps the first it makes under a name.
-        for variable in sorted(variables, key=lambda variable: variable.kind != "extArg"):
+        # Combine makes the kinds in this order, and keeps the first that it makes under a name.
+        for variable in sorted(variables, key=lambda variable: _FREE_KINDS.index(variable.kind)):
             if variable.name not in self.priors:
                 kept = first.setdefault(variable.name, variable)
+                if kept.bounds != variable.bounds and variable.kind == "extArg":
+                    raise variable.place.error(
+                        f"{variable.name} has another value or range at {kept.place}; keep one"
+                    )
                 if kept.bounds != variable.bounds and math.isfinite(variable.bounds[0]):
-                    self.notes.append(f"{variable.place}: {variable.name} keeps the range of {kept.place}.")
+                    self.notes.append(
+                        f"{variable.place}: {variable.name} keeps the range of {kept.place}, as in Combine."
+                    )
         for name, variable in first.items():
             low, high = variable.bounds
             if low == high:

@@ -1,6 +1,7 @@
 """A card's text as a `Card`."""
 
 import fnmatch
+import itertools
 import math
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -11,7 +12,9 @@ from refprior.io.datacard.card import ROW_KINDS, Card, Formula, Place, Row, Stat
 from refprior.io.datacard.edits import apply_edit
 from refprior.io.datacard.header import Line, check_count, read_header
 
-_ENTRY = re.compile(r"-+|[-+]?[\d.]+([eE][-+]?\d+)?(/[\d.]+)?")
+_ENTRY = re.compile(r"[-−–—]+|[-−+]?[\d.,]*\d\.?([eE][-−+]?\d+)?(/[\d.,]+)?")
+_DELIMITED = re.compile(r"(?i)(bin|process|rate|observation)[,;](\S| +[-\d])")
+_INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff]")
 _UNSUPPORTED = {
     "discrete": "discrete profiling is not supported; write one card for each choice",
     "constr": "'constr' terms are not supported; constrain parameters with 'param' lines",
@@ -27,8 +30,16 @@ _PARAM_REACH = 4
 
 
 def is_datacard(text: str) -> bool:
-    """Whether the text has the lines that every datacard has."""
-    return all(re.search(rf"(?m)^[^\S\n]*{keyword}[^\S\n]+[^,;|\s]", text) for keyword in ("process", "rate"))
+    """Whether the text has the lines that every datacard has, even if it is saved as a spreadsheet."""
+
+    def has(keyword: str, gap: str, lines: int = 1) -> bool:
+        found = re.finditer(rf"(?mi)^[^\S\n]*+{keyword}{gap}", text)
+        return len(list(itertools.islice(found, lines))) == lines
+
+    spaces, any_gap = r"[^\S\n]++[^,;|\s]", r"[\s,;]"
+    return (has("process", spaces) and has("rate", spaces)) or (
+        has("process", any_gap, 2) and has("rate", any_gap)
+    )
 
 
 def parse_card(text: str, path: Path) -> Card:
@@ -38,7 +49,7 @@ def parse_card(text: str, path: Path) -> Card:
     for place, words in lines:
         if len(words) < 2:
             raise place.error(f"{words[0]!r} stands alone; give its kind and values, or put # before it")
-        kind = _SYNONYMS.get(words[1], words[1])
+        kind = _SPELLINGS.get(words[1].lower(), words[1])
         # Combine puts "theta" before numeric names. [nofloat] concerns frequentist toys only.
         name = words[0].removesuffix("[nofloat]")
         if kind == "edit":
@@ -65,8 +76,11 @@ def parse_card(text: str, path: Path) -> Card:
 
 def _lines(text: str, path: Path) -> Iterator[Line]:
     for number, line in enumerate(text.split("\n"), start=1):
-        words = line.partition("#")[0].split()
-        if words and not words[0].startswith("--") and "".join(words).strip("-=_*~+–—"):
+        line = line.partition("#")[0]
+        words = (line if line.isascii() else _INVISIBLE.sub("", line)).split()
+        if _DELIMITED.match(line):
+            raise Place(path, number).error("the columns are parted by commas or semicolons; use spaces")
+        if words and not words[0].startswith("--") and any(word.strip("-=_*~+–—") for word in words):
             yield Place(path, number), words
 
 
@@ -78,11 +92,15 @@ def _row(card: Card, name: str, kind: str, words: list[str], place: Place) -> Ro
     leading = {"gmN": 1, "unif": 2}.get(kind, 0)
     end = leading + len(card.columns)
     surplus = words[end:]
-    if len(words) < end or (surplus and all(map(_ENTRY.fullmatch, surplus)) and "".join(surplus).strip("-")):
+    if len(words) < end or (
+        surplus and all(map(_ENTRY.fullmatch, surplus)) and "".join(surplus).strip("-−–—")
+    ):
         raise place.error(
             f"{name} has {max(len(words) - leading, 0)} entries for {len(card.columns)} columns; "
             "give one for each, with - for no effect, and put comments after #"
         )
+    if surplus and surplus[0].startswith(("±", "%", "+-", "+/-")):
+        raise place.error(f"{name} has a ± or a %; write plain numbers, with 1.05 for an lnN error of 5%")
     if surplus and _ENTRY.fullmatch(surplus[0]):
         card.notes.append(
             f"{place}: '{' '.join(surplus):.40}' follows the last column and is read as a comment."
@@ -92,9 +110,8 @@ def _row(card: Card, name: str, kind: str, words: list[str], place: Place) -> Ro
         raise place.error(f"{name} has {words[0]} events in its control sample; give a count")
     if kind == "unif" and row.arguments[0] >= row.arguments[1]:
         raise place.error(f"the range of {name} is empty; write the lower end first")
-    for column, word in enumerate(words[leading:end]):
-        if word != "-":
-            row.set(column, fields.entry(word, kind, place))
+    for column in itertools.compress(itertools.count(), map("-".__ne__, words[leading:end])):
+        row.set(column, fields.entry(words[leading + column], kind, place))
     return row
 
 
@@ -108,6 +125,7 @@ def _declare(card: Card, variable: Variable) -> None:
 
 
 def _param(card: Card, name: str, words: list[str], place: Place) -> None:
+    words = re.sub(r"^(\S+?) ?(±|\+/-) ?", r"\1 ", " ".join(words)).split()
     fields.expect(words, 2, math.inf, "NAME param MEAN SD [low,high]", place)
     mean, halves = fields.number(words[0], place), words[1].split("/", 1)
     below, above = fields.number(halves[0], place), fields.number(halves[-1], place)
@@ -133,8 +151,7 @@ def _rate_param(card: Card, name: str, words: list[str], place: Place) -> None:
     fields.expect(words, 3, math.inf, form, place)
     channel, process, *definition = words
     _refuse_workspace(name, definition, place)
-    channels = set(_matches(channel, card.channels))
-    processes = set(_matches(process, {column.process for column in card.columns}))
+    channels, processes = _matches(channel, card.channels), set(_matches(process, card.processes))
     if not channels or not processes:
         missing = f"process {process}" if channels else f"bin {channel}"
         raise place.error(f"{name} is for {missing}, which the card does not have; check the spelling")
@@ -145,7 +162,7 @@ def _rate_param(card: Card, name: str, words: list[str], place: Place) -> None:
         fields.expect(definition, 2, 2, form, place)
         arguments = tuple(map(_parameter_name, definition[1].split(",")))
         card.formulas.append(Formula(place, name, definition[0], arguments))
-    scaled = [i for i, c in enumerate(card.columns) if c.channel in channels and c.process in processes]
+    scaled = card.columns_of(channels, processes)
     if not scaled:
         card.notes.append(f"{place}: bin {channel} has no process {process}, so this line scales nothing.")
     for column in scaled:
@@ -208,4 +225,7 @@ _DIRECTIVES: dict[str, Callable[[Card, str, list[str], Place], None]] = {
     "flatParam": _flat_param,
     "group": _group,
     "autoMCStats": _statistics,
+}
+_SPELLINGS = {kind.lower(): kind for kind in (*ROW_KINDS, *_DIRECTIVES, *_UNSUPPORTED, "edit")} | {
+    old.lower(): new for old, new in _SYNONYMS.items()
 }

@@ -9,8 +9,9 @@ import numpy as np
 from refprior.io.datacard.card import LINEAR, SHAPES, Card, Entry, Row
 from refprior.io.datacard.formulas import evaluate
 from refprior.io.datacard.parameters import Parameters
-from refprior.io.datacard.shapes import Histogram, ShapeFiles
+from refprior.io.datacard.shapes import ShapeFiles
 from refprior.io.datacard.statistics import Template
+from refprior.io.histograms import Histogram
 from refprior.models.template.spec import Fixed, Formula, LogNormal, Modifier, Morph, Sample, Scale, Shift
 from refprior.numerics.arrays import Floats
 
@@ -117,6 +118,8 @@ class SampleBuilder:
         stem, optional = row.template_names.get(self._index, row.name), row.kind.endswith("?")
         up = self._files.varied(self._card, channel, process, f"{stem}Up", None if optional else row.place)
         if up is None or nominal is None:
+            if self._files.varied(self._card, channel, process, f"{stem}Down", None):
+                raise row.place.error(f"{self._column} has {stem}Down but no {stem}Up; add it")
             if row.entries[self._index] == 1:
                 self._card.notes.append(
                     f"{row.place}: {row.name} has no histograms for {self._column}, and as lnN 1 has no "

@@ -1,57 +1,28 @@
 """The histograms that a card's ``shapes`` lines point to, in ROOT or CSV files."""
 
-import contextlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
-
-import numpy as np
 
 from refprior.errors import InputError
 from refprior.io.datacard.card import Card, Place, ShapeRule
+from refprior.io.histograms import Histogram, RootFiles
 from refprior.io.sheets import read_sheet
 from refprior.numerics.arrays import Floats
-
-MOST_HISTOGRAM_BYTES = 64 * 2**20
 
 _PANDAS_SUFFIXES = (".json", ".html", ".pkl", ".xlsx", ".h5", ".parquet")
 
 
-class Histogram(NamedTuple):
-    """Bin contents and their variances, without underflow and overflow; from CSV, also the bins' labels."""
+class ShapeFiles:
+    """Finds a card's histograms. ``keywords`` says what each ``$WORD`` stands for."""
 
-    values: Floats
-    variances: Floats
-    labels: Sequence[str | float] = ()
-
-
-class _Source(Protocol):
-    def find(self, name: str) -> Histogram | None: ...
-
-
-class ShapeFiles(contextlib.ExitStack):
-    """Opens each file once, and closes them all at the end.
-
-    Parameters
-    ----------
-    keywords
-        What ``$WORD`` stands for, by word.
-
-    Attributes
-    ----------
-    superseded
-        The histograms read of which the file also holds a later version.
-    """
-
-    def __init__(self, keywords: Mapping[str, str]) -> None:
-        super().__init__()
-        self.superseded: dict[str, None] = {}
+    def __init__(self, keywords: Mapping[str, str], root_files: RootFiles) -> None:
+        self.root_files = root_files
         self._keywords = keywords
         self._binnings: dict[Hashable, tuple[str, Sequence[str | float]]] = {}
-        self._sources: dict[Path, _Source] = {}
+        self._csv_files: dict[Path, _CsvFile] = {}
         self._paths: dict[tuple[Path, str], Path] = {}
 
     def nominal(self, card: Card, channel: str, process: str) -> Histogram | None:
@@ -81,23 +52,25 @@ class ShapeFiles(contextlib.ExitStack):
         try:
             path = self._locate(rule.place.path, _substitute(rule.patterns[0], words, is_path=True))
             name = _substitute(pattern, words, is_path=False)
-            if path not in self._sources:
-                self._sources[path] = (
-                    _CsvFile(path) if path.suffix.lower() == ".csv" else _RootFile(path, self)
-                )
-            histogram = self._sources[path].find(name)
+            histogram = self._find(path, name)
             if histogram is None and required:
                 hint = "check the mass" if "$MASS" in pattern else "check the line's patterns"
                 raise InputError(f"{path} has no histogram {name}; {hint}")
-            if histogram is not None:
-                self._check(histogram, name, path, (rule.place.path, words["CHANNEL"], path))
+            if histogram is not None and histogram.labels:
+                self._check_labels(histogram, name, path, (rule.place.path, words["CHANNEL"], path))
         except InputError as error:
             raise rule.place.error(str(error)) from None
         return histogram
 
-    def _check(self, histogram: Histogram, name: str, path: Path, channel: Hashable) -> None:
-        if not np.isfinite(histogram.values).all():
-            raise InputError(f"{name} in {path} has a bin that is not a finite number; correct it")
+    def _find(self, path: Path, name: str) -> Histogram | None:
+        if path.suffix.lower() != ".csv":
+            # After a colon comes a name for the axis, or for an object in a RooWorkspace.
+            return self.root_files.find(path, name.partition(":")[0])
+        if path not in self._csv_files:
+            self._csv_files[path] = _CsvFile(path)
+        return self._csv_files[path].find(name)
+
+    def _check_labels(self, histogram: Histogram, name: str, path: Path, channel: Hashable) -> None:
         first, labels = self._binnings.setdefault(channel, (name, histogram.labels))
         for label in set(labels) ^ set(histogram.labels):
             raise InputError(f"only one of {first} and {name} in {path} has the bin {label}; give it to both")
@@ -130,6 +103,8 @@ def _rule(card: Card, channel: str, process: str) -> ShapeRule | None:
 
 
 def _substitute(pattern: str, words: Mapping[str, str], is_path: bool) -> str:
+    if "$" not in pattern:
+        return pattern
     known = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
 
     def value(found: re.Match[str]) -> str:
@@ -142,68 +117,6 @@ def _substitute(pattern: str, words: Mapping[str, str], is_path: bool) -> str:
         raise InputError(f"${found[2]} in {pattern} has no value; give one (--keyword {found[2]}=VALUE)")
 
     return re.sub(rf"\$(?:({known})|\{{?(\w+)\}}?)", value, pattern)
-
-
-class _RootFile:
-    def __init__(self, path: Path, stack: ShapeFiles) -> None:
-        import uproot
-
-        self._path, self._superseded = path, stack.superseded
-        with self._reading():
-            # An open file, so that uproot takes no part of the name for an address or an object.
-            file = stack.enter_context(path.open("rb"))
-            self._top = stack.enter_context(uproot.open(file, array_cache=None, use_threads=False))
-        self._folders: dict[str, tuple[Any, dict[str, list[int]]]] = {}
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except Exception as error:  # A damaged file can fail anywhere in uproot and its decompressors.
-            reason = str(error).strip().partition("\n")[0] or type(error).__name__
-            raise InputError(
-                f"{self._path} can't be read as a ROOT file ({reason:.100}); copy it again"
-            ) from None
-
-    def _key(self, folder: str, leaf: str) -> Any:
-        if folder not in self._folders:
-            directory = self._top[folder] if folder else self._top
-            cycles: dict[str, list[int]] = defaultdict(list)
-            for listed in directory.keys(recursive=False):
-                stem, _, cycle = listed.rpartition(";")
-                cycles[stem].append(int(cycle))
-            self._folders[folder] = directory, cycles
-        directory, cycles = self._folders[folder]
-        if leaf not in cycles:
-            return directory.key(leaf)
-        # ROOT, and so Combine, reads the version listed first. In files from uproot that is the oldest.
-        if cycles[leaf][0] != max(cycles[leaf]):
-            self._superseded[leaf] = None
-        return directory.key(f"{leaf};{cycles[leaf][0]}")
-
-    def find(self, name: str) -> Histogram | None:
-        container, _, inner = name.partition(":")
-        folder, _, leaf = container.strip("/").rpartition("/")
-        with self._reading():
-            try:
-                key = self._key(folder, leaf)
-            except KeyError:
-                return None
-            if not key.fClassName.startswith("TH1"):
-                raise InputError(
-                    f"{container} in {self._path} is a {key.fClassName}, which can't be read"
-                    f"{f' for {inner}' if inner else ''}; only one-dimensional histograms (TH1) are supported"
-                )
-            if key.data_uncompressed_bytes > MOST_HISTOGRAM_BYTES:
-                raise InputError(
-                    f"{name} in {self._path} is larger than {MOST_HISTOGRAM_BYTES >> 20} MiB; rebin it"
-                )
-            histogram = key.get()
-            values = np.array(histogram.values(), float)
-            squares = np.array(histogram.member("fSumw2"), float)
-            return Histogram(values, squares[1:-1] if squares.size else np.abs(values))
 
 
 class _CsvFile:

@@ -1,30 +1,26 @@
 """HEPData's archives of workspaces and patches, read in memory."""
 
-import io
 import posixpath
-import tarfile
-import zlib
 from typing import Any
 
 from refprior.errors import InputError
-from refprior.io.files import MOST_BYTES, PathLike, parse_json, read_bytes
+from refprior.io.archives import members
+from refprior.io.files import PathLike, parse_json
 from refprior.io.histfactory.patches import Patchset, patchset_of
 from refprior.models.template.names import listed
 
-MOST_UNPACKED_BYTES = 4 * MOST_BYTES
-MOST_MEMBERS = 50_000
-
 
 class Archive:
-    """The JSON files of a tar archive, sorted into workspaces, patchsets and single patches."""
+    """The JSON files of an archive, sorted into workspaces, patchsets and single patches."""
 
     def __init__(self, path: PathLike) -> None:
         self._path = str(path)
-        self._files = _json_members(path)
+        self._files = dict(members(path, (".json",)))
         self._patches = [
             name for name, text in self._files.items() if text.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"["
         ]
-        objects = [name for name in self._files if name not in set(self._patches)]
+        lists = set(self._patches)
+        objects = [name for name in self._files if name not in lists]
         self._patchsets = [name for name in objects if b'"patches"' in self._files[name]]
         self._workspaces = [
             n for n in objects if n not in self._patchsets and b'"channels"' in self._files[n]
@@ -61,7 +57,7 @@ class Archive:
 
     def _one(self, names: list[str], wanted: str | None, what: str, option: str) -> str:
         if not names:
-            raise InputError(f"{self._path} holds no {what} in JSON")
+            raise InputError(f"{self._path} holds no {what} in JSON; unpack it, and give the file inside")
         found = [name for name in names if name == wanted] or [
             name for name in names if (wanted or "") in name
         ]
@@ -72,25 +68,3 @@ class Archive:
 
 def _beside(names: list[str], other: str) -> list[str]:
     return [name for name in names if posixpath.dirname(name) == posixpath.dirname(other)]
-
-
-def _json_members(path: PathLike) -> dict[str, bytes]:
-    members, unpacked = {}, 0
-    try:
-        with tarfile.open(fileobj=io.BytesIO(read_bytes(path))) as archive:
-            for count, entry in enumerate(archive):
-                unpacked += entry.size
-                if entry.size > MOST_BYTES or unpacked > MOST_UNPACKED_BYTES or count >= MOST_MEMBERS:
-                    raise InputError(
-                        f"{path}: the archive is past the limits of {MOST_BYTES >> 20} MiB for a file, "
-                        f"{MOST_UNPACKED_BYTES >> 20} MiB in all and {MOST_MEMBERS} files; "
-                        "unpack what you need"
-                    )
-                name = posixpath.normpath(entry.name)
-                # macOS adds a hidden companion, which is not JSON, to every file.
-                wanted = name.lower().endswith(".json") and not posixpath.basename(name).startswith("._")
-                if wanted and entry.isfile() and (file := archive.extractfile(entry)):
-                    members[name] = file.read()
-    except (tarfile.TarError, EOFError, OSError, zlib.error):
-        raise InputError(f"{path}: not a complete tar archive; download it again, or unpack it") from None
-    return members

@@ -1,8 +1,9 @@
 """The priors of a workspace's parameters: each modifier's constraint, with the measurement's settings."""
 
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from refprior.errors import InputError
 from refprior.io.histfactory.fields import numbers, only_keys, typed
@@ -12,6 +13,7 @@ Family = Literal["normsys or histosys", "normfactor", "lumi", "shapefactor", "st
 
 # The format's range for factors, where the file gives none.
 _LARGEST_FACTOR = 10.0
+_UNIT_NORMAL = Normal()
 _SETTINGS: dict[Family, tuple[str, ...]] = {
     "normsys or histosys": ("auxdata",),
     "normfactor": (),
@@ -20,6 +22,25 @@ _SETTINGS: dict[Family, tuple[str, ...]] = {
     "staterror": ("auxdata", "sigmas"),
     "shapesys": ("auxdata", "factors"),
 }
+
+
+class BinRule(NamedTuple):
+    """What XML can say of a per-bin modifier, and JSON can't.
+
+    Attributes
+    ----------
+    poisson
+        The constraint is Poisson, not normal.
+    threshold
+        The relative error below which a bin has no parameter.
+    held, starts
+        The bins that are constant, and the values given to single bins.
+    """
+
+    poisson: bool = False
+    threshold: float = 0.0
+    held: Collection[int] = ()
+    starts: Mapping[int, float] = {}
 
 
 @dataclass
@@ -43,9 +64,15 @@ class ParameterSet:
     variances: list[float] = field(default_factory=list)
     scaled: list[tuple[int, set[str]]] = field(default_factory=list)
 
-    def priors(self, settings: dict[str, Any], fixed_sets: set[str], place: str) -> dict[str, NuisancePrior]:
+    def priors(
+        self, settings: dict[str, Any], rule: BinRule | None, fixed_sets: set[str], place: str
+    ) -> dict[str, NuisancePrior]:
         """Each parameter's prior, given the measurement's entry for the set."""
-        size = len(self.names)
+        if not settings and self.family == "normsys or histosys":
+            return {self.names[0]: _UNIT_NORMAL}
+        size, rule = len(self.names), rule or BinRule(self.family == "shapesys")
+        if max([0, *rule.held]) >= size:
+            raise InputError(f"{place} has no bin {max(rule.held)}; bins are numbered from 0")
         only_keys(settings, ("name", "inits", "bounds", "fixed", *_SETTINGS[self.family]), place)
         given = {
             key: numbers(settings[key], size, f"{place}, {key}")
@@ -64,11 +91,17 @@ class ParameterSet:
             own = {key: float(values[index]) for key, values in given.items()}
             default = 0.0 if self.family == "normsys or histosys" else 1.0
             start = own.get("inits", own["auxdata"] if self.family == "lumi" else default)
+            start = rule.starts.get(index, start)
             if ranges[index] is None:
                 low, high = self._default_range(index in measured)
             else:
                 low, high = map(float, numbers(ranges[index], 2, f"{place}, bounds"))
-            priors[name] = Fixed(start) if fixed else self._prior(index, own, start, low, high)
+            if fixed or index in rule.held:
+                priors[name] = Fixed(start)
+            else:
+                # pyhf holds a bin without an error, unless the measurement gives it a width and frees it.
+                freed = "fixed" in settings and bool(own.keys() & {"sigmas", "factors"})
+                priors[name] = self._prior(index, own, rule, freed, start, low, high)
         return priors
 
     def _default_range(self, measured: bool) -> tuple[float, float]:
@@ -78,7 +111,14 @@ class ParameterSet:
         return 0.0, math.inf if measured or self.family == "lumi" else _LARGEST_FACTOR
 
     def _prior(
-        self, index: int, own: dict[str, float], start: float, low: float, high: float
+        self,
+        index: int,
+        own: dict[str, float],
+        rule: BinRule,
+        freed: bool,
+        start: float,
+        low: float,
+        high: float,
     ) -> NuisancePrior:
         if self.family in ("normfactor", "shapefactor"):
             return Free(start, low, high)
@@ -86,8 +126,10 @@ class ParameterSet:
             sd = own.get("sigmas", 1.0)
             return Normal(own.get("auxdata", 0.0), sd, low, high) if sd else Fixed(start)
         relative = math.sqrt(self.variances[index]) / abs(self.yields[index]) if self.yields[index] else 0.0
-        if not 1e-100 < relative < 1e100:
-            return Fixed(start)
-        if self.family == "staterror":
+        if not 1e-100 < relative < 1e100 or relative < rule.threshold:
+            if not freed:
+                return Fixed(start)
+            relative = 1.0
+        if not rule.poisson:
             return Normal(own.get("auxdata", 1.0), own.get("sigmas", relative), low, high)
         return GammaPrior(own.get("auxdata", relative**-2) + 1, own.get("factors", relative**-2), low, high)

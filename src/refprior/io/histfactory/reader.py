@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from refprior.errors import InputError
-from refprior.io.files import read_json
+from refprior.io.files import ARCHIVE_SUFFIXES, read_json
 from refprior.io.histfactory.patches import Patchset, apply_patch, patchset_of
-from refprior.io.histfactory.workspace import build
+from refprior.io.histfactory.workspace import Choices, build
 from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Floats
 
@@ -33,7 +33,7 @@ def read_histfactory(
     Parameters
     ----------
     source
-        The path of a JSON file, a top-level XML file or a tar archive; a dictionary; or a `pyhf.Workspace`.
+        The path of a JSON file, a top-level XML file or an archive; a dictionary; or a `pyhf.Workspace`.
     patch
         A JSON patch or a patchset: a path, a name inside the archive, or the document itself.
         A list of them applies in order.
@@ -50,14 +50,14 @@ def read_histfactory(
     name
         What messages call a source that is not a path.
     """
-    opened = _open(source, member, name)
+    opened = _open(source, member, name, Choices(measurement, poi))
     several = isinstance(patch, list | tuple) and not any(isinstance(p, Mapping) and "op" in p for p in patch)
     given = [opened.patch(item) for item in (patch if several else [] if patch is None else [patch])]
     if patch_name is not None and not any(isinstance(item, Patchset) for item, _ in given):
         if given:
             raise InputError(f"{given[0][1]} is a single patch, not a patchset; leave --patch-name out")
         given = [(opened.own_patchset(), "")]
-    document, notes = opened.document, opened.notes
+    document, notes = opened.document, opened.choices.notes
     for item, _ in given:
         notes += item.check(document, opened.place, accept_digest) if isinstance(item, Patchset) else ()
     for item, place in given:
@@ -65,7 +65,8 @@ def read_histfactory(
             chosen = item.choose(patch_name)
             item, place = item.patches[chosen], f"{item.place}, patch {chosen!r}"
         document = apply_patch(document, item, place)
-    return build(document, opened.place + " (patched)" * bool(given), measurement, poi, notes, bool(given))
+    place = opened.place + " (patched)" * bool(given)
+    return build(document, place, opened.choices._replace(notes=notes), bool(given))
 
 
 @dataclass(frozen=True)
@@ -86,14 +87,14 @@ class PatchGrid:
     _workspace: str
     _patchset: Patchset
     _place: str
-    _choices: tuple[str | None, str | None, tuple[str, ...]]
+    _choices: Choices
 
     def load(self, name: str) -> tuple[TemplateModel, Floats]:
         """The model and counts with one patch applied."""
         place = f"{self._patchset.place}, patch {name!r}"
         operations = _copied(self._patchset.patches[self._patchset.choose(name)], place)
         document = apply_patch(json.loads(self._workspace), operations, place)
-        return build(document, f"{self._place} with patch {name!r}", *self._choices, patched=True)
+        return build(document, f"{self._place} with patch {name!r}", self._choices, patched=True)
 
     def __repr__(self) -> str:
         return f"PatchGrid({self._place}, {len(self.names)} patches)"
@@ -109,15 +110,14 @@ def read_patchset(
     name: str | None = None,
 ) -> PatchGrid:
     """A workspace and a patchset, by default the archive's own. The rest is as in `read_histfactory`."""
-    opened = _open(source, member, name)
+    opened = _open(source, member, name, Choices(measurement, poi))
     grid, place = (opened.own_patchset(), "") if patchset is None else opened.patch(patchset)
     if not isinstance(grid, Patchset):
         raise InputError(f"{place} is a single patch; give a patchset, which holds one for each signal")
-    notes = opened.notes + grid.check(opened.document, opened.place, accept_digest)
+    notes = opened.choices.notes + grid.check(opened.document, opened.place, accept_digest)
     text = json.dumps(opened.document)
-    return PatchGrid(
-        tuple(grid.patches), grid.labels, grid.values, text, grid, opened.place, (measurement, poi, notes)
-    )
+    choices = opened.choices._replace(notes=notes)
+    return PatchGrid(tuple(grid.patches), grid.labels, grid.values, text, grid, opened.place, choices)
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class _Opened:
 
     document: Any
     place: str
-    notes: tuple[str, ...] = ()
+    choices: Choices
     archive: "Archive | None" = None
     member: str = ""
 
@@ -153,25 +153,25 @@ class _Opened:
         return patchset_of(document, place) if isinstance(document, dict) else document, place
 
 
-def _open(source: Any, member: str | None, name: str | None) -> _Opened:
+def _open(source: Any, member: str | None, name: str | None, choices: Choices) -> _Opened:
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if path is not None and path.suffix.lower() in (".gz", ".tgz", ".tar"):
+    if path is not None and path.name.lower().endswith(ARCHIVE_SUFFIXES):
         from refprior.io.histfactory.archive import Archive
 
         archive = Archive(path)
         member = archive.workspace(member)
-        return _Opened(archive.document(member), archive.place(member), (), archive, member)
+        return _Opened(archive.document(member), archive.place(member), choices, archive, member)
     place = str(path or name or "the workspace")
     if member is not None:
         raise InputError(f"{place} is not an archive; leave --member out")
     if path is None:
-        return _Opened(_copied(source, place), place)
+        return _Opened(_copied(source, place), place, choices)
     if path.suffix.lower() != ".xml":
-        return _Opened(read_json(path), place)
-    from refprior.io.histfactory.xml_files import read_xml
+        return _Opened(read_json(path), place, choices)
+    from refprior.io.histfactory.xml_models import read_xml
 
-    document, notes = read_xml(path)
-    return _Opened(_copied(document, place), place, notes)
+    document, choices = read_xml(path, choices)
+    return _Opened(document, place, choices)
 
 
 def _copied(document: Any, place: str) -> Any:

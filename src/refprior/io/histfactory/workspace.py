@@ -2,13 +2,14 @@
 
 import unicodedata
 from collections import defaultdict
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refprior.errors import InputError
 from refprior.io.histfactory.fields import by_name, member, number, numbers, only_keys, typed
-from refprior.io.histfactory.parameters import Family, ParameterSet
+from refprior.io.histfactory.parameters import BinRule, Family, ParameterSet
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.names import alternatives, listed
 from refprior.models.template.spec import BinScale, Channel, LogNormal, Modifier, Morph, Sample, Scale, Spec
@@ -33,9 +34,25 @@ _NOTES = {
 }
 
 
-def build(
-    document: Any, place: str, measurement: str | None, poi: str | None, notes: tuple[str, ...], patched: bool
-) -> tuple[TemplateModel, Floats]:
+class Choices(NamedTuple):
+    """How to read a document: the user's measurement and strength, the notes so far, and XML's rules."""
+
+    measurement: str | None = None
+    poi: str | None = None
+    notes: tuple[str, ...] = ()
+    rules: Mapping[str, BinRule] = {}
+
+
+def chosen_measurement(names: list[str], wanted: str | None, place: str) -> tuple[str, tuple[str, ...]]:
+    """The measurement to use, and a note if there was a choice."""
+    if wanted is None and names:
+        return names[0], (f"The first of the measurements {listed(names)} is used.",) * (len(names) > 1)
+    if wanted is None or wanted not in names:
+        raise InputError(f"{place} has no measurement {wanted or ''!r}; {alternatives(wanted or '', names)}")
+    return wanted, ()
+
+
+def build(document: Any, place: str, choices: Choices, patched: bool) -> tuple[TemplateModel, Floats]:
     """The model of one measurement, and the counts in the order of the channels."""
     channels = by_name(member(document, "channels", list, place), "channel", place)
     observations = by_name(member(document, "observations", list, place), "observation", place)
@@ -43,13 +60,8 @@ def build(
     if not str(document.get("version", "1.0.0")).startswith("1.0"):
         raise InputError(f"{place}: version {document['version']!r} is not supported; give version 1.0.0")
     measurements = by_name(member(document, "measurements", list, place), "measurement", place)
-    if measurement is None and len(measurements) > 1:
-        notes += (f"The first of the measurements {listed(list(measurements))} is used.",)
-    measurement = next(iter(measurements), "") if measurement is None else measurement
-    if measurement not in measurements:
-        raise InputError(
-            f"{place} has no measurement {measurement!r}; {alternatives(measurement, list(measurements))}"
-        )
+    measurement, notes = chosen_measurement(list(measurements), choices.measurement, place)
+    notes, poi = choices.notes + notes, choices.poi
     config_place = f"{place}, measurement {measurement!r}"
     config = member(measurements[measurement], "config", dict, config_place)
     only_keys(config, ("poi", "parameters"), config_place)
@@ -61,7 +73,7 @@ def build(
         name: reader.channel(name, channels[name], f"{place}, channel {name!r}") for name in sorted(channels)
     }
     reader.check_strength(place, required=poi is not None)
-    parameters = reader.priors(settings, config_place)
+    parameters = reader.priors(settings, choices.rules, config_place)
     # Patches remove validation regions by their channels alone.
     reader.found["unused observations"] += [n for n in observations if n not in channels and not patched]
 
@@ -122,12 +134,16 @@ class _Reader:
                 f"so the counts are not linear in it; {remedy}"
             )
 
-    def priors(self, settings: dict[str, dict[str, Any]], place: str) -> dict[str, Any]:
+    def priors(
+        self, settings: dict[str, dict[str, Any]], rules: Mapping[str, BinRule], place: str
+    ) -> dict[str, Any]:
         fixed = {name for name, entry in settings.items() if entry.get("fixed") is True}
         priors: dict[str, Any] = {}
         for name, each in self.sets.items():
             if name != self.strength:
-                own = each.priors(settings.get(name, {}), fixed, f"{place}, parameter {name!r}")
+                own = each.priors(
+                    settings.get(name, {}), rules.get(name), fixed, f"{place}, parameter {name!r}"
+                )
                 if clash := own.keys() & priors.keys():
                     raise InputError(f"{place}: two modifiers make the parameter {clash.pop()!r}; rename one")
                 priors |= own
@@ -135,7 +151,15 @@ class _Reader:
                 variance and not total for total, variance in zip(each.yields, each.variances, strict=True)
             ):
                 self.found["empty"].append(name)
-        self.found["unused settings"] += [n for n in settings if n not in self.sets and n != self.strength]
+        if unused := [name for name in settings if name not in self.sets and name != self.strength]:
+            unset = {_plain(name): name for name in self.sets if name not in settings}
+            for name in unused:
+                if meant := unset.get(_plain(name)):
+                    raise InputError(
+                        f"{place} has settings for {name!r}, which no sample uses, and none for {meant!r}; "
+                        "correct the name, or remove them"
+                    )
+            self.found["unused settings"] += unused
         return priors
 
     def _sample(self, name: str, document: dict[str, Any], bins: int | None, place: str) -> Sample:

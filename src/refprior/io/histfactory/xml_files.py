@@ -1,77 +1,122 @@
-"""HistFactory's XML, converted by pyhf. What pyhf would leave out is refused or noted."""
+"""HistFactory's XML files as trees of checked elements."""
 
-import logging
-import warnings
+import os
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 from refprior.errors import InputError
+from refprior.io.cells import parse_number
 from refprior.io.files import MOST_MARKUP_BYTES, read_text
 
-_CHILDREN = {
-    "Combination": {"Input", "Measurement"},
-    "Measurement": {"POI", "ParamSetting", "ConstraintTerm"},
-    "Channel": {"Data", "Sample", "StatErrorConfig"},
-    "Sample": {"OverallSys", "NormFactor", "HistoSys", "StatError", "ShapeSys", "ShapeFactor"},
+_HISTOGRAM = "InputFile HistoPath HistoName"
+# Each element's attributes and children. Those that only steer hist2workspace's output are among them.
+_GRAMMAR = {
+    "Combination": ("OutputFilePrefix Mode", "Input Measurement"),
+    "Input": ("", ""),
+    "Measurement": (
+        "Name Lumi LumiRelErr BinLow BinHigh Mode ExportOnly",
+        "POI ParamSetting ConstraintTerm Asimov",
+    ),
+    "POI": ("", ""),
+    "ParamSetting": ("Val Const", ""),
+    "ConstraintTerm": ("Type RelativeUncertainty", ""),
+    "Asimov": ("Name FixParams", ""),
+    "Channel": (f"Name {_HISTOGRAM}", "Data StatErrorConfig Sample"),
+    "Data": (f"Name {_HISTOGRAM}", ""),
+    "StatErrorConfig": ("RelErrorThreshold ConstraintType", ""),
+    "Sample": (
+        f"Name NormalizeByTheory {_HISTOGRAM}",
+        "StatError HistoSys OverallSys ShapeSys NormFactor ShapeFactor",
+    ),
+    "StatError": (f"Activate HistoFile {_HISTOGRAM}", ""),
+    "HistoSys": (
+        "Name InputFile HistoFileHigh HistoPathHigh HistoNameHigh HistoFileLow HistoPathLow HistoNameLow",
+        "",
+    ),
+    "OverallSys": ("Name High Low", ""),
+    "ShapeSys": (f"Name ConstraintType {_HISTOGRAM}", ""),
+    "NormFactor": ("Name Val High Low Const", ""),
+    "ShapeFactor": (f"Name Const {_HISTOGRAM}", ""),
 }
-_NOTES = {
-    "StatErrorConfig": "As in pyhf, every StatError is a normal constraint, whatever StatErrorConfig says.",
-    "ShapeSys": "As in pyhf, every ShapeSys is a Poisson constraint, whatever its ConstraintType.",
-}
 
 
-def read_xml(path: Path) -> tuple[Any, tuple[str, ...]]:
-    """The workspace of a top-level XML file, and notes on its conversion."""
-    top = _tree(path, "Combination")
-    inputs = [element.text or "" for element in top.findall("Input")]
-    # The paths in these files start from the folder in which hist2workspace was run.
-    folders = [*path.resolve().parents, Path.cwd()]
-    root = next((f for f in folders if inputs and all((f / name).is_file() for name in inputs)), None)
-    if root is None:
-        raise InputError(
-            f"{path}: its <Input> files ({', '.join(inputs) or 'none'}) are not found from its own folder, "
-            "those above it or the current one; run from the folder that their paths start in"
-        )
-    elements = [element for name in inputs for element in _tree(root / name, "Channel").iter()]
-    tags = {e.tag for e in elements if e.tag != "ShapeSys" or e.get("ConstraintType", "Poisson") != "Poisson"}
-    return _convert(path, root), tuple(note for tag, note in _NOTES.items() if tag in tags)
+class Element:
+    """An element with only the attributes and children that the format has, in any letter case.
+
+    Attributes
+    ----------
+    place
+        How messages refer to it.
+    """
+
+    def __init__(self, given: ElementTree.Element, tags: str, within: str) -> None:
+        self.tag = _spelt(given.tag, tags, f"{within}: the element <{given.tag}>")
+        attributes, children = _GRAMMAR[self.tag]
+        name = next((f" {value!r}" for key, value in given.items() if key.lower() == "name"), "")
+        self.place = f"{within}, {self.tag}{name}"
+        self.text = (given.text or "").strip()
+        self.attributes: dict[str, str] = {}
+        for key, value in given.items():
+            key = _spelt(key, attributes, f"{self.place}: the attribute {key}")
+            if key in self.attributes:
+                raise InputError(f"{self.place}: {key} is given twice; keep one")
+            self.attributes[key] = value.strip()
+        self.children = [Element(child, children, self.place) for child in given]
+
+    def each(self, tag: str) -> list["Element"]:
+        """The children of one kind."""
+        return [child for child in self.children if child.tag == tag]
+
+    def word(self, key: str, default: str = "") -> str:
+        """An attribute, which is required unless it has a default."""
+        if not (value := self.attributes.get(key, default)):
+            raise InputError(f"{self.place} has no {key}; add it")
+        return value
+
+    def number(self, key: str, default: str = "") -> float:
+        """An attribute that is a finite number."""
+        return parse_number(self.word(key, default), f"{self.place}, {key}")
+
+    def flag(self, key: str, default: str = "False") -> bool:
+        """An attribute that is True or False."""
+        value = self.word(key, default)
+        return _spelt(value, "True False", f"{self.place}: {key}={value!r}") == "True"
+
+    def is_poisson(self, default: str) -> bool:
+        """Whether its ConstraintType is Poisson, not Gaussian."""
+        value = self.word("ConstraintType", default)
+        kind = _spelt(value, "Gaussian Gauss Poisson Pois", f"{self.place}: ConstraintType={value!r}")
+        return kind.startswith("Pois")
 
 
-def _tree(path: Path, tag: str) -> ElementTree.Element:
+def _spelt(given: str, choices: str, what: str) -> str:
+    for choice in choices.split():
+        if choice.lower() == given.lower():
+            return choice
+    remedy = f"use {', '.join(choices.split())}" if choices else "remove it"
+    raise InputError(f"{what} is not supported here; {remedy}")
+
+
+def read_element(path: Path, tag: str) -> Element:
+    """The top element of a file. The DTD that it names is not opened."""
     text = read_text(path, MOST_MARKUP_BYTES)
-    if "<!ENTITY" in text:
-        raise InputError(f"{path}: XML entities are not supported; write their text out")
+    if "<!ENTITY" in text or "<!ATTLIST" in text:
+        raise InputError(f"{path}: XML entities and attribute defaults are not supported; write them out")
     try:
-        top = ElementTree.fromstring(text)
+        top = ElementTree.fromstring(text.replace("\N{NO-BREAK SPACE}", " "))
     except ElementTree.ParseError as error:
-        raise InputError(f"{path}: not valid XML ({error})") from None
-    if top.tag != tag:
+        raise InputError(f"{path}: not valid XML ({error}); correct it, with straight quotes") from None
+    if top.tag.lower() != tag.lower():
         raise InputError(f"{path} starts with <{top.tag}>; here a file that starts with <{tag}> is needed")
-    for parent in top.iter():
-        for child in parent:
-            altered = child.tag == "ConstraintTerm" and child.get("Type") != "Gaussian"
-            if altered or child.tag not in _CHILDREN.get(parent.tag, ()):
-                raise InputError(f"{path}: <{child.tag}> inside <{parent.tag}> is not supported; remove it")
-        for key in ("Activate", "Const", "NormalizeByTheory"):
-            if parent.get(key, "True") not in ("True", "False"):
-                raise InputError(f"{path}: <{parent.tag}> has {key}={parent.get(key)!r}; write True or False")
-    return top
+    return Element(top, tag, str(path))
 
 
-def _convert(path: Path, root: Path) -> Any:
-    try:
-        from pyhf import readxml
-    except ImportError:
-        raise InputError(f"{path}: reading XML needs pyhf; run: pip install 'refprior[xml]'") from None
-    logger = logging.getLogger(readxml.__name__)
-    disabled, logger.disabled = logger.disabled, True
-    try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            return readxml.parse(path, root)
-    except Exception as error:  # pyhf and uproot have no common class of error.
-        reason = " ".join(str(error).split())[:300]
-        raise InputError(f"{path}: pyhf can't convert it ({type(error).__name__}: {reason})") from None
-    finally:
-        logger.disabled = disabled
-        readxml.clear_filecache()
+def starting_folder(path: Path, inputs: list[str]) -> Path:
+    """Where hist2workspace would be run: the nearest folder from which the channels' files are found."""
+    for folder in (*path.resolve().parents, Path.cwd()):
+        if inputs and all(os.path.isfile(folder / name) for name in inputs):  # noqa: PTH113
+            return folder
+    raise InputError(
+        f"{path}: its <Input> files ({', '.join(inputs) or 'none':.300}) are not found from its own folder, "
+        "those above it or the current one; run from the folder that their paths start in"
+    )
