@@ -60,19 +60,20 @@ def truths(case, model, effort=0):
 
 def comparisons(post, truth):
     """Kinds of result, ours, the oracle's with its error, and the scale of their difference."""
-    limit, interval = post.upper_limit(), post.interval(0.68, "central")
-    yield "95% limit", limit, truth["limit"], None
-    for end, name in zip(interval.pieces[0], ("low", "high"), strict=True):
-        yield "68% interval", end, truth[name], truth["high"][0]
+    if "limit" in truth:
+        yield "95% limit", post.upper_limit(), truth["limit"], None
+        for end, name in zip(post.interval(0.68, "central").pieces[0], ("low", "high"), strict=True):
+            yield "68% interval", end, truth[name], truth["high"][0]
     measures = {
         "Z_HPD": lambda: z_value(post.resolved.measure(lambda summaries: [summaries.log_p_hpd()])[0]),
         "Z_PP": lambda: z_value(post.marginal.background_tail().log_p),
         "Z_BRC": lambda: z_brc_of(post),
         "Z of a tail of 1e-6": lambda: z_value(post.logsf(truth["far"][0])),
     }
-    far = -ndtri(FAR_TAIL), truth["far"][1] * truth["far slope"][0]
+    if "far" in truth:
+        truth = truth | {"Z of a tail of 1e-6": (-ndtri(FAR_TAIL), truth["far"][1] * truth["far slope"][0])}
     for name, measure in measures.items():
-        value, error = truth.get(name, far if "tail" in name else (math.nan, math.nan))
+        value, error = truth.get(name, (math.nan, math.nan))
         if abs(value) < _HIGHEST_Z[len(post.model.priors) > 3] and error < _ROUGHEST_Z:
             yield name, measure(), (value, math.hypot(error, 1e-3)), 1.0
     if "BRC" in truth:

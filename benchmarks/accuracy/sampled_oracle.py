@@ -1,5 +1,7 @@
 """A `Case`'s results by brute force: sums over a quasi-random cloud of nuisances and a grid of strengths."""
 
+import math
+
 import numpy as np
 from scipy import special, stats
 from scipy.interpolate import CubicSpline
@@ -7,6 +9,8 @@ from scipy.interpolate import CubicSpline
 BATCHES = 8
 FAR_TAIL = 1e-6
 _FINE = 6001
+# A result is withheld if it rests on fewer effective points of the cloud than this.
+_FEWEST = 40
 
 
 class Oracle:
@@ -37,7 +41,7 @@ class Oracle:
         self.grid, self.strengths = (
             np.exp(CubicSpline(places, np.log(self.strengths))(x)) for x in (self.nodes, self.fine)
         )
-        self.logs = np.array([self._log_densities(strength) for strength in self.grid])
+        self.logs, self.sizes = map(np.array, zip(*map(self._log_densities, self.grid), strict=True))
 
     def _log_densities(self, strength):
         means = np.maximum(strength * self.signal + self.background, 1e-300)
@@ -47,7 +51,9 @@ class Oracle:
         terms = np.exp(np.maximum(terms - peaks[:, None], -600))
         if not self.flat:
             terms *= np.sqrt((self.signal**2 / means).sum(axis=0) + 1e-300).reshape(BATCHES, -1)
-        return peaks + np.log(terms.sum(axis=1))
+        sums, scales = terms.sum(axis=1), np.exp(peaks - peaks.max())
+        size = (scales @ sums) ** 2 / (scales**2 @ np.einsum("ij,ij->i", terms, terms) + 1e-300)
+        return peaks + np.log(sums), size
 
     def results(self, with_loss):
         """By name: the value and its error."""
@@ -106,7 +112,14 @@ class Oracle:
                 found["Z_BRC"] = z_above(
                     np.interp(roots[0], np.maximum.accumulate(roots[best:]), strengths[best:])
                 )
-        return {name: float(value) for name, value in found.items()}
+        needed = {name: found["limit"] for name in found} | {"far": far, "far slope": far}
+        for name in {"Z_HPD", "Z_BRC"} & found.keys():
+            needed[name] = np.interp(-special.log_ndtr(-found[name]), -log_above, strengths)
+        return {
+            name: float(value)
+            for name, value in found.items()
+            if self.sizes[(self.grid < needed[name]) & ((logs > -7) | (name[0] in "fZ"))].min() > _FEWEST
+        }
 
     def _losses(self):
         """The profile loss between the grid's strengths, for normal priors: the least over the cloud."""
@@ -138,15 +151,18 @@ class Oracle:
             return np.where(count > 1e-9, special.gammainc(np.maximum(np.ceil(count - 1e-9), 1), own), 1.0)
 
         if used.size == 1:
-            tails = tail(threshold, means[0])
+            tails, omitted = tail(threshold, means[0]), 0.0
         else:
-            tails = 0.0
-            for count in range(int(most := 4 * self.case.counts[used[1]] + 40) + 1):
+            tails, most = 0.0, int(4 * self.case.counts[used[1]] + 40)
+            for count in range(most):
                 chance = np.exp(count * np.log(means[1]) - means[1] - special.gammaln(count + 1))
                 tails = tails + chance * tail(threshold - weights[1] * count, means[0])
-            rest = special.gammainc(int(most) + 1, means[1])
-            tails += rest * tail(threshold - weights[1] * np.maximum(means[1], most + 1), means[0])
+            helpful = np.maximum(means[1] + 5 * sign * np.sign(weights[1]) * np.sqrt(means[1]), most)
+            omitted = special.gammainc(most, means[1]) * tail(threshold - weights[1] * helpful, means[0])
         chances = np.exp(log_weights - log_weights.max())
         sums, totals = (chances * tails).sum(axis=1), chances.sum(axis=1)
+        thin = sums.sum() ** 2 < _FEWEST * ((chances * tails) ** 2).sum()
+        if thin or not 1e3 * (chances * omitted).sum() < sums.sum() < (1 - 1e-9) * totals.sum():
+            return math.nan, math.nan
         others = -special.ndtri((sums.sum() - sums) / (totals.sum() - totals))
         return -float(special.ndtri(sums.sum() / totals.sum())), float(others.std()) * (BATCHES - 1) ** 0.5

@@ -21,6 +21,7 @@ from refprior.models.template.spec import (
     Ensemble,
     Formula,
     LogNormal,
+    Morph,
     Normal,
     Sample,
     Scale,
@@ -120,33 +121,39 @@ def test_a_tiny_sample_with_huge_variations(workspace):
     assert abs(limit - limit_by_quadrature(lambda s: stats.poisson.pmf(6, s + 5), 40)) < 4 * limit.error
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_shelf_beyond_a_floor_counts(seed):
+def test_the_shelf_beyond_a_floor_counts():
     # Once the background is floored at zero the data no longer hold its nuisance.
-    limit = rp.posterior(
-        rp.simplified_likelihood([1.0], [93.0], [[68.0**2]]), [391], "flat", seed=seed
-    ).upper_limit()
-    shifts = np.linspace(-7, 7, 1401)[:, None]
-    backgrounds = np.maximum(93 + 68 * shifts, 1e-9)
-    truth = limit_by_quadrature(
-        lambda s: stats.norm.pdf(shifts.T[0]) @ stats.poisson.pmf(391, s + backgrounds), 520
-    )
-    assert abs(limit - truth) < 4 * limit.error
+    model = rp.simplified_likelihood([1.0], [640.0], [[500.0**2]])
+    shifts = np.linspace(-7, 7, 2801)
+    backgrounds = np.maximum(640 + 500 * shifts[:, None], 1e-9)
+    truth = limit_by_quadrature(lambda s: stats.norm.pdf(shifts) @ stats.poisson.pmf(29, s + backgrounds), 90)
+    limits = [rp.posterior(model, [29], "flat", seed=seed).upper_limit() for seed in range(6)]
+    assert max(abs(limit - truth) / limit.error for limit in limits) < 4
 
 
 def test_a_mode_that_appears_only_in_the_tail_counts():
     # A one-sided uncertainty lowers the signal at either sign, which only large strengths need.
-    signal = Sample("s", [1.0], [LogNormal("t", 0.55, 0.5)], signal=True)
-    model = TemplateModel(Spec([Channel("SR", [signal, Sample("b", [1.0])])], {"t": Normal()}))
-    shifts = np.linspace(-12, 12, 4801)[:, None]
-    factors = model.yields(shifts)[0][:, 0]
+    signal = Sample("s", [1.0], [Morph("t", [0.79], [0.8])], signal=True)
+    samples = [signal, Sample("steady", [0.33], signal=True), Sample("b", [1.5])]
+    model = TemplateModel(Spec([Channel("SR", samples)], {"t": Normal()}))
+    shifts = np.linspace(-12, 12, 2401)
+    signals = model.yields(shifts[:, None])[0][:, 0]
 
     def mass_above(strength):
-        return stats.norm.pdf(shifts[:, 0]) @ stats.gamma.sf(strength * factors + 1, 0.5)
+        return stats.norm.pdf(shifts) @ stats.gamma.sf(strength * signals + 1.5, 0.5)
 
-    for seed in range(3):
-        found = rp.posterior(model, [0], seed=seed).logsf(60.0)
-        assert abs(found - math.log(mass_above(60.0) / mass_above(0.0))) < 4 * found.error
+    for seed in range(6):
+        found = rp.posterior(model, [0], seed=seed).logsf(18.0)
+        assert abs(found - math.log(mass_above(18.0) / mass_above(0.0))) < 4 * found.error
+
+
+def test_a_flat_tail_that_levels_out_slowly_is_refused():
+    # Signal and background vanish together, so a deficit leaves a level tail that holds a few per mille.
+    factor = Scale(Formula("+", (1.0, Formula("*", (0.202, "t")))))
+    samples = [Sample("s", [3.4], [factor], signal=True), Sample("b", [60.9], [factor])]
+    model = TemplateModel(Spec([Channel("SR", samples)], {"t": Normal(low=-1 / 0.202)}))
+    with pytest.raises(rp.ImproperPosteriorError, match="signal can vanish"):
+        rp.posterior(model, [29], "flat")
 
 
 def test_an_unreachable_tolerance_raises_an_error(twins):

@@ -88,7 +88,7 @@ class Placement:
         target, highest = self._target.at(strength), max(self._heights.values(), default=-math.inf)
         height = self._height(strength, peak)
         drop = max(highest - height, 0.0)
-        negligible = 0.6 * question.sampling.tolerance * math.exp(min(drop / 2, 2.5))
+        negligible = 0.6 * question.sampling.tolerance * math.exp(min(drop / 2, 1.0))
         terrain = self._scout.explore(target, peak, negligible)
         rung = Rung(target, terrain.peak, (question.sampling.seed, 0, self._made))
         rung.gait, rung.lines = terrain.gait, terrain.lines
