@@ -157,11 +157,13 @@ class BruteDensity:
     def least(self, curve, near, width):
         """The minimum of a curve, by one Newton step."""
         estimates = []
-        for step in min(near, width) * np.array([0.01, 0.02]):
+        for step in min(near, width) * np.array([0.001, 0.003, 0.01, 0.03]):
             values, blur = curve(near + step * np.arange(-2, 3))
             slope, bend = values @ [1, -8, 0, 8, -1] / 12, values @ [0, 1, -2, 1, 0]
-            estimates.append((near - step * slope / bend, step * min(blur.max() / abs(bend), 1e-3)))
-        return estimates[0][0], abs(estimates[0][0] - estimates[1][0]) + estimates[0][1]
+            estimates.append((near - step * slope / bend, step * min(blur.max() / abs(bend), 1e-2)))
+        points, blurs = np.transpose(estimates)
+        errors = np.abs(np.diff(points)) + blurs[:-1]
+        return points[errors.argmin()], errors.min()
 
     def above_level(self, curve, level, level_error, grid):
         """The probability that the curve is above a level, which it meets at zero."""

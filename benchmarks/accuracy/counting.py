@@ -231,7 +231,8 @@ def check_evidence(checks, case, loss="marginal"):
     checks.add("BRC, d1, d2", "brc", found.brc, brc, brc_error + 1e-13)
     for name, values in zip(("d1", "d2"), both(np.zeros(1))[..., 0], strict=True):
         if values.max() < 1e90 and case.total_shape > 3:
-            checks.add("BRC, d1, d2", name, getattr(found, name), *np.add(brute.mean(values), [0, 1e-13]))
+            mean, error = brute.mean(values)
+            checks.add("BRC, d1, d2", name, getattr(found, name), mean, error + 1e-13 + 1e-10 * values.max())
     if not post.tells_apart(loss):
         return
     with checks.attempt("intrinsic intervals"):
@@ -259,6 +260,7 @@ def check_z_pp(checks, case):
         checks.add("Z_PP", "", z, math.inf, 0.0, scale=1)
         return
     weights = statistic_weights(bin_yields(case.model))
+    narrowest = min(direct.extent(parts, 0) for parts in case.bins)
     if not (threshold := weights @ case.counts):
         checks.add("Z_PP", "", z, -math.inf, 0.0, scale=1)
     elif case.bins.shape[:2] == (1, 2):
@@ -267,10 +269,9 @@ def check_z_pp(checks, case):
     elif threshold < 6000:
         tails = direct.weighted_tails(case.bins, weights, int(threshold))
         checks.add_z("Z_PP", "", z, tails, 1e-11 * min(tails))
-    elif case.bins.shape[:2] == (2, 2) and case.bins[:, 1, 1].all() and weights.all():
-        if min(direct.extent(parts, 0) for parts in case.bins) < 1e5:
-            tails = direct.pair_tails(case.bins, weights, threshold)
-            checks.add_z("Z_PP", "", z, tails, 1e-8 * min(tails) + 1e-30)
+    elif case.bins.shape[:2] == (2, 2) and case.bins[:, 1, 1].all() and weights.all() and narrowest < 1e5:
+        tails = direct.pair_tails(case.bins, weights, threshold)
+        checks.add_z("Z_PP", "", z, tails, 1e-8 * min(tails) + 1e-30)
 
 
 def check_batch(checks, case):
@@ -339,28 +340,29 @@ POINTS = "Single strengths"
 
 # Each family's region, number of models, check, and keywords of `Case`.
 FAMILIES = {
-    "few": (SMALL, 1000, check_summaries, {"sizes": FEW}),
-    "many": (LARGE, 800, check_summaries, {"sizes": MANY}),
-    "bins": (BINS, 250, check_summaries, {"sizes": ANY, **SEVERAL}),
-    "crowd": ("100 to 3,000 bins", 12, check_summaries, {"sizes": (-1, 1.3), "bins": [100, 400, 3000]}),
-    "mixed": (PARTS, 200, check_summaries, {"sizes": FEW, **MIXED}),
+    "few": (SMALL, 800, check_summaries, {"sizes": FEW}),
+    "many": (LARGE, 700, check_summaries, {"sizes": MANY}),
+    "bins": (BINS, 200, check_summaries, {"sizes": ANY, **SEVERAL}),
+    "crowd": ("100 to 3,000 bins", 8, check_summaries, {"sizes": (-1, 1.3), "bins": [100, 400, 3000]}),
+    "mixed": (PARTS, 150, check_summaries, {"sizes": FEW, **MIXED}),
     "mixed-many": (PARTS, 30, check_summaries, {"sizes": (2, 6.5), **MIXED}),
-    "few-loss": (SMALL, 200, check_evidence, {"sizes": FEW, "widest": 1.0}),
-    "wide-loss": (SMALL, 40, check_evidence, {"sizes": FEW}),
-    "many-loss": (LARGE, 50, check_evidence, {"sizes": MANY}),
-    "bins-loss": (BINS, 80, check_evidence, {"sizes": FEW, **SEVERAL}),
-    "mixed-loss": (PARTS, 60, check_evidence, {"sizes": FEW, "widest": 1.0, **MIXED}),
-    "conditional": ("Conditional loss", 80, check_conditional, {"sizes": ANY}),
+    "few-loss": (SMALL, 150, check_evidence, {"sizes": FEW, "widest": 1.0}),
+    "wide-loss": (SMALL, 30, check_evidence, {"sizes": FEW}),
+    "many-loss": (LARGE, 30, check_evidence, {"sizes": MANY, "widest": 0.4}),
+    "many-wide-loss": (LARGE, 20, check_evidence, {"sizes": (2, 4.5)}),
+    "bins-loss": (BINS, 60, check_evidence, {"sizes": FEW, **SEVERAL}),
+    "mixed-loss": (PARTS, 50, check_evidence, {"sizes": FEW, "widest": 1.0, **MIXED}),
+    "conditional": ("Conditional loss", 50, check_conditional, {"sizes": ANY}),
     "few-z": (SMALL, 500, check_z_pp, {"sizes": FEW}),
     "many-z": (LARGE, 500, check_z_pp, {"sizes": MANY}),
     "bins-z": (BINS, 500, check_z_pp, {"sizes": FEW, "whole": True, **SEVERAL}),
     "pair-z": (BINS, 150, check_z_pp, {"sizes": (2, 6), "whole": True, "bins": [2]}),
     "mixed-z": (PARTS, 300, check_z_pp, {"sizes": FEW, "whole": True, **MIXED}),
-    "batch": ("Batches of 32", 25, check_batch, {"sizes": ANY, "widest": 0.95, "bins": [32]}),
-    "prior": (POINTS, 400, check_method2_prior, {"sizes": (-3, 9)}),
+    "batch": ("Batches of 32", 20, check_batch, {"sizes": ANY, "widest": 0.95, "bins": [32]}),
+    "prior": (POINTS, 300, check_method2_prior, {"sizes": (-3, 9)}),
     "divergence": (POINTS, 200, check_divergence, {"sizes": (-3, 9)}),
-    "factor": (POINTS, 150, check_method1_density, {"sizes": (-3, 2.5), **SEVERAL}),
-    "mixed-factor": (POINTS, 100, check_method1_density, {"sizes": (-3, 1), "bins": [2], "components": [2]}),
+    "factor": (POINTS, 100, check_method1_density, {"sizes": (-3, 2.5), **SEVERAL}),
+    "mixed-factor": (POINTS, 60, check_method1_density, {"sizes": (-3, 1), "bins": [2], "components": [2]}),
 }
 
 

@@ -161,7 +161,7 @@ def log_background(parts, exposure, size):
 def _short_sums(count, parts, strengths):
     """A power between the integers is λ^(m-s) = ∫ t^(s-1) λ^m exp(-tλ) dt / Γ(s), which leaves whole ones."""
     whole = count == int(count)
-    m = int(count) if whole else int(math.floor(count)) + 3
+    m = int(count) if whole else math.floor(count) + 3
     typical = m + 1 + (parts[1:, 0] / (1 + parts[1:, 1])).sum()
     log_times = np.array([-math.inf]) if whole else np.arange(-13 - math.log(typical), 400, 0.25)
     backgrounds = [log_background(parts, 1 + math.exp(log_times[0]), m + 1)]

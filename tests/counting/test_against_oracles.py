@@ -194,6 +194,15 @@ def test_a_large_loss_still_locates_its_minimum():
     assert estimate.error < 1e-4 * estimate
 
 
+def test_the_intrinsic_estimate_beside_a_change_of_direction():
+    post = rp.posterior(rp.CountingModel(rp.Gamma(1, 0.697), rp.Gamma(5.082, 3.049)), 7)
+    estimate = post.intrinsic_estimate()
+    below, at, above = post.expected_loss(estimate * np.array([0.999, 1, 1.001]))
+    assert (
+        abs(0.0005 * estimate * (above - below) / (above + below - 2 * at)) < estimate.error < 1e-3 * estimate
+    )
+
+
 def test_method1_on_many_bins_equals_a_simulation():
     rng, bins = np.random.default_rng(5), 40
     counts, post_of = rng.poisson(4, bins), {}

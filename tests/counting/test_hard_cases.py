@@ -6,9 +6,10 @@ import pickle
 import cloudpickle
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import refprior as rp
+from refprior.inference.evidence import significance_of
 from refprior.inference.intervals import limit_of
 
 TALK = rp.CountingModel(rp.Gamma(1, 0.2), rp.Gamma(1, 0.2))
@@ -136,6 +137,15 @@ def test_an_hpd_region_holds_a_spike_of_little_mass():
     (zero, end), (low, high) = post.interval(0.95, "hpd").pieces
     assert zero == 0 and post.cdf(end) < 1e-4
     assert post.logpdf([end, low]) == pytest.approx(post.logpdf(high), abs=1e-5)
+
+
+def test_z_hpd_counts_a_dip_between_zero_and_the_peak():
+    post = rp.posterior(rp.CountingModel(1, 1), 20, lambda s: 1 / np.sqrt(s + 1e-3))
+    level = post.logpdf(0.0)
+    low, high = (optimize.brentq(lambda s: post.logpdf(s) - level, *ends) for ends in ((0.01, 9), (20, 200)))
+    z = significance_of(post).z_hpd
+    assert post.cdf(low) > 0.01 * post.sf(high)
+    assert abs(z - stats.norm.isf(post.cdf(low) + post.sf(high))) < z.error < 1e-5
 
 
 def test_z_pp_of_an_enormous_excess_in_several_bins():

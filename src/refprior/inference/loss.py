@@ -128,9 +128,8 @@ class ExpectedLoss:
             2 * fine[:, nodes, proxies].min(axis=0)
         )
         kinks = np.bincount(proxies, self._weights[nodes] * bends / 8, len(means))
-        return self._unit * np.array(
-            [np.where(infinite, math.inf, means) if partly else means, np.abs(means - others), kinks]
-        )
+        rows = [np.where(infinite, math.inf, means) if partly else means, np.abs(means - others), kinks]
+        return np.asarray(self._unit * np.array(rows))
 
     @property
     def _relative_error(self) -> float:
@@ -197,4 +196,6 @@ class ExpectedLoss:
             lambda u: self.at(self._density.axis.to_x(u))[0],
             10 * self._tolerance,
             (_FLAT * self._scaled_error + 1e-12, relative),
+            # The smaller direction can change with the proxy. A coarse loss's error already covers that.
+            kinked=self._scaled_kinks > 0 and self._accuracy < 1e-4,
         )

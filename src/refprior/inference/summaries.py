@@ -43,11 +43,10 @@ class Summaries:
         points, logs = density.quadrature()
         points, distinct = np.unique(points, return_index=True)
         depths, values = logs.max() - logs[distinct], axis.log_slope(points) - logs[distinct]
-        first, last = np.flatnonzero(depths < 14)[[0, -1]]
-        # Beyond these there is little mass, but the density may rise again toward an end.
-        rising = (depths < 25) & (
-            values < np.where(points < points[first], values[first], values[last]) - 0.1
-        )
+        # Beyond a depth of 14 there is little mass, but the density may rise again toward an end.
+        top = int(depths.argmin())
+        outward = np.maximum.accumulate(values[top::-1])[:0:-1], np.maximum.accumulate(values[top:])
+        rising = (depths < 25) & (values < np.concatenate(outward) - 0.01)
         first, last = np.flatnonzero((depths < 14) | rising)[[0, -1]]
         # One node further on each side shows whether the density ends in a jump.
         kept = slice(max(first - 1, 0), last + 2)
@@ -91,7 +90,7 @@ class Summaries:
             return -math.inf, 0.0
         if self.mode()[0] == self.null or height == math.inf:
             return 0.0, 0.0
-        return self._highest_density.through(self.null, -height)[2:]
+        return self._highest_density.through(self.null, -height, may_turn=True)[2:]
 
     def log_p_brc(self, loss: Loss) -> tuple[float, float]:
         """The same for intrinsic regions."""

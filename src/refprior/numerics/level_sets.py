@@ -34,6 +34,8 @@ class LevelSets:
         The error allowed in an end, in units of the density's width.
     accuracy
         The curve's own error: an absolute and a relative part.
+    kinked
+        The curve's bend may jump between nodes, which only further nodes can show.
     """
 
     def __init__(
@@ -44,9 +46,11 @@ class LevelSets:
         exact: Curve,
         tolerance: float,
         accuracy: tuple[float, float],
+        kinked: bool = False,
     ) -> None:
         self._density, self._table, self._exact = density, (grid, values), exact
         self._tolerance, self._accuracy = tolerance * density.axis.unit, accuracy
+        self._kinked = kinked
 
     def lowest(self) -> tuple[float, float]:
         """Where the curve is least, and the error. That is an end of the support if it never rises there."""
@@ -54,19 +58,24 @@ class LevelSets:
         for end, bound in ((0, axis.low), (-1, axis.high)):
             if math.isfinite(bound) and values[end] <= values.min() + 4 * self._accuracy[0]:
                 return bound, 0.0
+        before = math.inf
         for rounds in range(_MOST_ROUNDS):
             node = int(values.argmin())
             point, other = (minimum_near(grid, values, node, size) for size in (FINE, COARSE))
             step = 0.1 * (grid[min(node + 1, len(grid) - 1)] - grid[max(node - 1, 0)])
             left, least, right = (interpolate(grid, values, point + k * step, FINE) for k in (-1, 0, 1))
             curvature = (left + right - 2 * least) / step**2
-            # An error in the curve that varies over the density's width tilts the minimum.
-            tilt = self._error_at(least) / axis.unit / curvature if curvature > 0 else 10 * step
-            if abs(point - other) <= self._tolerance + tilt:
-                tilt += 10 * step * (rounds > 1)  # A kink, which only the nodes themselves locate.
+            # The curve's error tilts the minimum. It varies over the density's width, and a fit's faster.
+            error = self._error_at(least) + 9 * self._accuracy[0]
+            tilt = error / axis.unit / curvature if curvature > 0 else 10 * step
+            doubt, before = max(abs(point - other), abs(point - before) if self._kinked else 0.0), point
+            if doubt <= self._tolerance + tilt:
+                tilt += (
+                    10 * step * (rounds > 1 + 3 * self._kinked)
+                )  # A kink, which only the nodes themselves locate.
                 break
             grid, values = self._extended((grid, values), [_midpoints_near(grid, point)])
-        position, shift = np.array([point]), 4 * abs(point - other) + tilt + self._density.error * axis.unit
+        position, shift = np.array([point]), 4 * doubt + tilt + self._density.error * axis.unit
         return float(axis.to_x(position)[0]), float(shift * math.exp(axis.log_slope(position)[0]))
 
     def holding(self, credibility: float) -> Region:
@@ -96,17 +105,33 @@ class LevelSets:
             table = better
         raise ComputationError("the ends of the region could not be resolved")
 
-    def through(self, point: float, level: float) -> Region:
-        """The region in which the curve is at most ``level``, its value at the point."""
+    def through(self, point: float, level: float, may_turn: bool = False) -> Region:
+        """The region in which the curve is at most ``level``, its value at the point.
+
+        With ``may_turn`` the curve may pass the level on its way to a point at an end, and come back.
+        """
         table = self._with_minimum(self._table)
         position = self._density.axis.to_u(np.array([point]))
         anchor = None if math.isfinite(position[0]) else int(position[0] > 0)
+        if may_turn and anchor is not None:
+            table = self._followed(table, level, anchor)
         for _ in range(_MOST_ROUNDS):
             outside = self._log_outside(self._ends(table, level, FINE, anchor), 0.0)
             if (better := self._improved(table, level, outside, anchor)) is None:
                 return self._region(table, level, anchor)
             table = better
         raise ComputationError("the ends of the region could not be resolved")
+
+    def _followed(self, table: tuple[Floats, Floats], level: float, side: int) -> tuple[Floats, Floats]:
+        """The table continued toward an end, until too little mass is left to matter."""
+        axis, (grid, values) = self._density.axis, table
+        gap = abs(grid[-side] - grid[-2 if side else 1])
+        steps = np.cumsum(np.minimum(gap * 1.4 ** np.arange(1, 120), 0.8))
+        points = grid[-side] + (2 * side - 1) * steps
+        points = points[(steps < 25) & (points > axis.reach[0]) & (points < axis.reach[1])]
+        if abs(values[-side] - level) <= 4 * self._error_at(level) or not len(points):
+            return table
+        return self._extended(table, [points])
 
     def _error_at(self, value: float) -> float:
         return self._accuracy[0] + self._accuracy[1] * abs(value)
