@@ -58,11 +58,18 @@ def test_rare_failures_of_the_proxy_enter_the_error():
     lowest = guided(figure, 0, doubts=lambda x, y: y).values[0]
     assert lowest.error > 2 * guided(lambda x, y: 0.4 * x, 0).values[0].error
     assert within(lowest, true_bands(figure)[0])
-    assert guided(lambda x, y: 0.4 * x - 1.5 * (y > 2.2), 0, doubts=lambda x, y: y) is None
 
 
-def test_a_poor_proxy_is_not_used():
-    assert guided(lambda x, y: 0.4 * x + 0.4 * y, 0) is None
+@pytest.mark.parametrize(
+    "figure",
+    [lambda x, y: 0.3 * x + 0.3 * y, lambda x, y: 0.3 * y, lambda x, y: 0.4 * x - 1.5 * (y > 2.2)],
+    ids=["loose", "unrelated", "rarely far off"],
+)
+def test_a_poor_proxy_costs_toys_but_not_honesty(figure):
+    truth, found = true_bands(figure), [guided(figure, seed, doubts=lambda x, y: y) for seed in range(8)]
+    pulls = np.array([[(v - t) / v.error for v, t in zip(f.values, truth, strict=True)] for f in found])
+    assert pulls.std() < 1.3 and (np.abs(pulls.mean(axis=0)) < 1.2).all()
+    assert all(f.values[2].error <= 0.02 * f.values[2] and f.analysed > 80 for f in found)
 
 
 @pytest.mark.parametrize("prior", ["method1", "flat"])

@@ -1,6 +1,5 @@
 """The upper limits that an experiment expects when there is no signal."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -16,7 +15,7 @@ from refprior.inference.intervals import check_credibility
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
 from refprior.studies.ensembles import Toys, ensemble_for, method_note
-from refprior.studies.outcomes import Goal, Outcomes, ToyPosterior
+from refprior.studies.outcomes import Goal, ToyPosterior
 from refprior.studies.populations import EnsembleName, null_of, population_for
 from refprior.studies.quantiles import quantile_measure
 
@@ -110,32 +109,26 @@ def expected_limits(
         ensemble_for(engine, population, toys, sampling, executor),
         quantile_measure(engine, [credibility]),
     )
-    if (
-        isinstance(data, Toys)
-        and toys is None
-        and not measure.together
-        and (found := _guided(data, credibility))
-    ):
+    costly = toys is None and not measure.together
+    used: int | None
+    if isinstance(data, Toys) and costly and (found := _guided(data, credibility)):
+        limits, used = found.values, found.analysed
         method = (
-            f"From {found.simulated:,} toys with approximate limits, corrected by the full analysis of "
-            f"some near each band; errors are one standard deviation."
+            f"From {found.simulated:,} toys, ranked by an approximate limit, and the full analysis of some; "
+            "errors are one standard deviation."
         )
-        return ExpectedLimits(
-            found.values, credibility, population.name, found.analysed, (population.description, method)
+    else:
+        goal = Goal(lambda _, outcomes: outcomes.relative_error(0.5, null), levels=BAND_LEVELS)
+        (outcomes,) = data.outcomes(measure, np.array([null]), goal)
+        limits, used, method = (
+            tuple(map(outcomes.quantile, BAND_LEVELS)),
+            outcomes.toys,
+            method_note([outcomes]),
         )
-
-    def error(strength: float, outcomes: Outcomes) -> float:
-        median = outcomes.quantile(0.5)
-        relative = median.error / abs(median - null) if median != null else math.inf
-        # A median at a step of a discrete distribution is never resolved, so its level may settle it.
-        return min(relative, 5 * outcomes.probability(outcomes.values[:, 0] <= median).error)
-
-    (outcomes,) = data.outcomes(measure, np.array([null]), Goal(error, levels=BAND_LEVELS))
-    limits = tuple(outcomes.quantile(level) for level in BAND_LEVELS)
-    notes: tuple[str, ...] = (population.description, method_note([outcomes]))
-    if outcomes.toys and not toys and limits[2].error > tolerance * abs(limits[2] - null):
+    notes: tuple[str, ...] = (population.description, method)
+    if used and not toys and limits[2].error > tolerance * abs(limits[2] - null):
         notes += ("The median lies at a gap between possible limits, so its error exceeds the tolerance.",)
-    return ExpectedLimits(limits, credibility, population.name, outcomes.toys, notes)
+    return ExpectedLimits(limits, credibility, population.name, used, notes)
 
 
 def _guided(toys: Toys, credibility: float) -> "GuidedQuantiles | None":

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from refprior.errors import RefpriorError
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator, serial_blas
@@ -19,7 +20,8 @@ from refprior.studies.outcomes import Each, Outcomes
 from refprior.studies.proxies import Proxy
 
 _OUTER_TOLERANCE = 1.5  # For quantiles other than the median, in units of its tolerance.
-_WORST_FLOOR = 3  # Times that: beyond it plain toys would do better.
+_WORST_FLOOR = 3  # Times that: beyond it the correction is given up.
+_ROUGH_OUTER_TOLERANCE, _FIRST_STRATA = 4, 64  # Without the correction.
 _BLOCK = 8000
 _MOST_COUNTS = 30_000_000
 _PILOT_LEVELS = ndtr(np.linspace(-2.2, 2.2, 12))
@@ -47,14 +49,22 @@ class GuidedQuantiles:
 def guided_quantiles(
     toys: Toys, each: Each, proxy: Proxy, strength: float, levels: Sequence[float]
 ) -> GuidedQuantiles | None:
-    """Quantiles of a positive figure to the toys' relative tolerance; None if the proxy is too poor."""
-    pool, tolerance = _simulated(toys, each, proxy, strength), toys.sampling.tolerance
+    """Quantiles of a positive figure to the toys' relative tolerance; None if the proxy tells nothing."""
+    pool = _simulated(toys, each, proxy, strength)
     if pool is None or not pool.spread > 0.01:
         return None
+    rng = generator(toys.sampling.seed, 6)
+    values = _corrected(pool, levels, toys.sampling.tolerance, rng) or _stratified(pool, levels, toys, rng)
+    return GuidedQuantiles(values, pool.size, len(pool.figures))
+
+
+def _corrected(
+    pool: "_Pool", levels: Sequence[float], tolerance: float, rng: np.random.Generator
+) -> tuple[Estimate, ...] | None:
+    """None if the figure follows the proxy too loosely for the tolerance."""
     pilot = _Pilot(pool)
     if pilot.scatter > _WIDEST_SCATTER * pool.spread:
         return None
-    rng = generator(toys.sampling.seed, 6)
     bands = [_Band(pool, pilot, level, rng) for level in levels]
     while wanted := [rank for band in bands for rank in band.ranks if rank not in pool.figures]:
         pool.analyse(np.array(wanted))
@@ -62,8 +72,26 @@ def guided_quantiles(
             return None
     logs = [band.estimate() for band in bands]
     ordered = np.exp(np.sort(logs))
-    values = tuple(Estimate(value, value * log.error) for value, log in zip(ordered, logs, strict=True))
-    return GuidedQuantiles(values, pool.size, len(pool.figures))
+    return tuple(Estimate(value, value * log.error) for value, log in zip(ordered, logs, strict=True))
+
+
+def _stratified(
+    pool: "_Pool", levels: Sequence[float], toys: Toys, rng: np.random.Generator
+) -> tuple[Estimate, ...]:
+    """One toy at random from each run of like proxies, which is unbiased however poor they are."""
+    figures: list[float] = []
+    found: list[Estimate] = []
+
+    def add(done: int, size: int) -> float:
+        figures.extend(pool.analyse(((np.arange(size) + rng.random(size)) * pool.size / size).astype(int)))
+        values = np.exp(figures)[:, None]
+        outcomes = Outcomes(values, 0.5 * pool.tolerance * values, pool=max(pool.size // len(figures), 1))
+        found[:] = map(outcomes.quantile, levels)
+        others = (outcomes.relative_error(level) for level in levels)
+        return max(outcomes.relative_error(0.5), max(others) / _ROUGH_OUTER_TOLERANCE)
+
+    toys.grow(add, _FIRST_STRATA)
+    return tuple(found)
 
 
 class _Pool:
@@ -97,8 +125,11 @@ def _simulated(toys: Toys, each: Each, proxy: Proxy, strength: float) -> _Pool |
         counts.append(toys.population.counts(strength, _BLOCK, generator(toys.sampling.seed, 5, block)))
         if blocks > 1 and blocks * counts[0].size > _MOST_COUNTS:
             return None
-        with serial_blas, np.errstate(all="ignore"):
-            rough.append(proxy(counts[-1]))
+        try:
+            with serial_blas, np.errstate(all="ignore"):
+                rough.append(proxy(counts[-1]))
+        except (RefpriorError, np.linalg.LinAlgError):
+            return None  # The proxy visits strengths that no toy may need. A real fault will recur.
     values, doubts = np.concatenate(rough, axis=1)
     if not (np.isfinite(values) & (values > 0)).all():
         return None
@@ -155,7 +186,7 @@ class _Band:
     def _quantile(self, values: Floats) -> float:
         return float(np.quantile(values, self.level, method="inverted_cdf"))
 
-    def _corrected(self) -> tuple[float, float, float]:
+    def _found(self) -> tuple[float, float, float]:
         """The quantile, the error that more toys would reduce, and the error that they would not."""
         offsets = self._pool.analyse(self.ranks) - self._proxies[self.ranks]
         squares = offsets.var() * offsets.size + _BORROWED * self._scatter**2
@@ -170,7 +201,7 @@ class _Band:
 
     def plan(self, tolerance: float) -> bool:
         """Add the toys that the tolerance needs. False if no number of them would do."""
-        _, noise, floor = self._corrected()
+        _, noise, floor = self._found()
         # A quantile at a gap between possible figures is never resolved, so its own error is capped.
         room = tolerance**2 - floor**2 - min(self._own_error, 0.7 * tolerance) ** 2
         if self.level != 0.5:
@@ -187,5 +218,5 @@ class _Band:
 
     def estimate(self) -> Estimate:
         """The quantile and its whole error."""
-        value, noise, floor = self._corrected()
+        value, noise, floor = self._found()
         return Estimate(value, math.hypot(noise, floor, self._own_error))
