@@ -140,7 +140,8 @@ def _independent(measurements: Measurements, effort: Effort) -> tuple[Tails, str
         return combined_tails(local, single_bins, 0), "the count", notes
     notes.append(
         "The global p-value takes the local ones as continuous, except those of single counts in counting "
-        "models, and so errs on the large side where events are few."
+        "models, and so errs on the large side where events are few. Outside counting models, the local Z "
+        "comes from toys, and its statistic differs a little from Z_PP's."
     )
     return combined_tails(local, single_bins, sum(toys)), "each point's own, as for Z_PP", notes
 
