@@ -83,6 +83,41 @@ def test_the_mass_reaches_the_card(value, run, write, card):
     assert "Every point has the same model" in run(f"scan {write('plain.txt', card)} --mass 1,2").stdout
 
 
+def test_a_card_s_mass_survives_a_label_and_a_name_without_suffix(value, write, card):
+    names = [write(f"card_mH{mass}", card + "scale rateParam one sig (@0/100) MH\n") for mass in (1.5, 4.5)]
+    light, heavy = value("scan --tolerance 0.02 --label $m_H$", *names)["points"]
+    assert light["values"] == {"$m_H$": 1.5}
+    assert light["upper_limit"] == pytest.approx(3 * heavy["upper_limit"], abs=5 * light["upper_limit_error"])
+
+
+def test_what_the_reader_assumed_is_said_on_resuming_too(run, write):
+    write("t.csv", "observed,background,signal_5,signal_6,efficiency\n3,2,4,2,0.5\n")
+    for _ in range(2):
+        text = run("scan t.csv --output out").stdout
+        assert "Columns not used: efficiency" in text and "--label" in text
+
+
+def test_a_blind_scan_keeps_the_model_s_notes(value, write):
+    write("t.csv", "background,background_error,signal_5\n2,0.5,4\n3,0.7,2\n")
+    line = f"scan t.csv --covariance {write('c.csv', '1,0.5' + chr(10) + '0.5,1')} --blind --toys 20"
+    assert "read as correlations" in str(value(f"{line} --tolerance 0.05")["points"][0]["notes"])
+
+
+def test_a_scan_replaces_none_of_the_user_s_files(run, write):
+    text = "observed,background,m5,m6\n3,2,4,2\n"
+    assert "would be lost" in run(f"scan {write('scan.csv', text)} --output .", code=2).stderr
+    assert Path("scan.csv").rename("table.csv").read_text() == text
+    assert "would be lost" in run("scan table.csv --output . --paper", code=2).stderr
+    assert Path("table.csv").read_text() == text
+
+
+def test_a_figure_goes_into_the_new_folder_and_a_prior_s_file_has_a_digest(value, write):
+    write("t.csv", "observed,background,m5,m6\n3,2,4,2\n")
+    write("prior.csv", "strength,density\n0,1\n20,1\n")
+    whole = value("scan t.csv --plot a/b/limits.png --output a/b --prior prior.csv")
+    assert Path("a/b/limits.png").exists() and whole["inputs"].keys() == {"t.csv", "prior.csv"}
+
+
 def test_single_patches_and_signal_columns_are_points(value, write, workspace, signal_patch):
     patches = [write(f"patch.sbottom_{m}_60.json", signal_patch(1000 / m)) for m in (500, 1000)]
     whole = value(f"scan {write('w.json', workspace)}", *patches)
@@ -110,6 +145,9 @@ def test_single_patches_and_signal_columns_are_points(value, write, workspace, s
         ("w.json --mass 1,2", "applies to a datacard"),
         ("w.json --patchset grid.json --mass 1", "each make a grid"),
         ("w.json --patchset grid.json --paper", "--output"),
+        ("w.json --patchset grid.json --caption a", "add --plot or --paper"),
+        ("w.json --patchset grid.json --energy 13000", "add --paper"),
+        ("absent.json --paper --output out --energy -1", "give it in GeV"),
         ("w.json --patchset grid.json --scheduler nonsense://", "no Dask scheduler"),
     ],
 )

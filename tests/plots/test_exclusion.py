@@ -52,7 +52,7 @@ def test_two_points_leave_the_crossing_anywhere_between(scan_of):
 
 def test_a_failed_point_is_not_bridged(scan_of):
     found = exclusion(scan_of(range(7), lambda m: None if m == 3 else 0.5))
-    assert [[tuple(end) for end in span] for span in found.ranges["observed"]] == [
+    assert [[(end.value, end.kind) for end in span] for span in found.ranges["observed"]] == [
         [(0, "edge"), (2, "gap")],
         [(4, "gap"), (6, "edge")],
     ]
@@ -135,3 +135,9 @@ def test_points_on_a_diagonal_are_a_line_and_a_repeat_must_agree(scan_of):
 
 def test_points_without_coordinates_get_no_finding(scan_of):
     assert with_exclusion(scan_of(["a", "b"], lambda _: 0.5)).findings == {}
+
+
+def test_two_points_only_bracket_a_crossing(scan_of):
+    found = exclusion(scan_of([100, 140], lambda m: 0.9 if m == 100 else 7.0, error=0.001))
+    assert "from 100 (the grid's edge) to somewhere between 100 and 140." in found.summary
+    assert "between" not in exclusion(scan_of(range(100, 150, 10), lambda m: (m / 125) ** 4)).summary

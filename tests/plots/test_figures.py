@@ -162,3 +162,10 @@ def test_a_posterior_that_peaks_at_the_null_is_no_excess_but_a_failure_is_a_gap(
     points = [replace(p, figures={"z_hpd": z}) for p, z in zip(scan.points, (None, -0.4, 2.0), strict=False)]
     drawn = plots.significance(replace(scan, points=(*points, scan.points[3]))).lines[0].get_ydata()
     assert drawn == pytest.approx([0, 0, 2, math.nan], nan_ok=True)
+
+
+def test_the_expected_significance_names_the_signal_that_it_is_for(line):
+    points = [replace(p, figures={**p.figures, "expected_z": rp.Estimate(2.0)}) for p in line.points]
+    for stated, label in (("theory", "Expected with the signal"), ("1 pb", "Expected with σ = 1 pb")):
+        scan = with_theory(replace(line, points=tuple(points)), Theory(lambda m: 5.0, stated, "pb"))
+        assert label in [text.get_text() for text in plots.significance(scan).get_legend().get_texts()]

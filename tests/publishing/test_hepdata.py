@@ -144,7 +144,7 @@ def test_an_edited_file_is_not_replaced(line, plane, tmp_path, name):
 
 
 def test_the_paper_of_a_stored_scan(run, line, line_folder, unordered):
-    run(f"paper {line_folder} --output out --energy 13000")
+    run(f"paper {line_folder} --output out --energy 13000", code=1)
     folder = Path("out").resolve()
     names = {f"{kind}.{end}" for kind in ("limits", "significance") for end in ("pdf", "png")}
     names |= {"report.html", "table.txt", "table.md", "table.tex", "table.csv", "hepdata", "hepdata.tar.gz"}
@@ -155,6 +155,8 @@ def test_the_paper_of_a_stored_scan(run, line, line_folder, unordered):
         assert sorted(archive.getnames()) == sorted(path.name for path in (folder / "hepdata").iterdir())
 
     (folder / "significance.pdf").write_text("retouched")
+    with pytest.raises(rp.InputError, match=r"significance\.pdf was edited"):
+        rp.write_paper(line, folder)
     rp.write_paper(unordered, folder)
     assert {path.name for path in folder.glob("*.pdf")} == {"points.pdf", "significance.pdf"}
     validated(folder / "hepdata")

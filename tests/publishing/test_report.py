@@ -115,11 +115,12 @@ def test_searches_from_python(tmp_path):
 
 
 def test_a_stored_scan(run, line, line_folder, nasty):
-    assert "mass=900" in run(f"report {line_folder}").stderr
+    assert "mass=900" in run(f"report {line_folder}", code=1).stderr
     page = Page(Path("report.html"))
     for words in ("1 of 5 points failed", nasty[0], line.findings["exclusion"]["summary"], methods_of(line)):
         assert words in page.text
     assert page.pictures == 2
+    assert "A strength of 1 is the theory's cross section" in methods_of(line)
 
 
 @pytest.mark.parametrize(

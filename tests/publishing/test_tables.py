@@ -169,6 +169,23 @@ def test_latex_compiles_and_prints_the_names(regions, line, plane, unordered, tm
         assert name in text
 
 
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_a_wide_latex_table_is_split_to_fit_the_page(line, tmp_path):
+    def rough(point):
+        bands = [rp.Estimate(limit / 10, limit / 500) for limit in point.expected_limits]
+        return replace(point, figures={**point.figures, "expected_limits": bands})
+
+    text = rp.table_text(replace(line, points=(*map(rough, line.points[:4]), line.points[4])), "latex")
+    printed = "\n".join(row for row in text.splitlines() if not row.startswith("%"))
+    assert printed.count(r"\begin{table}") == 2 and "script>" not in printed.replace("$", "")
+    assert all(printed.count(title) == 1 for title in ("Observed &", r"$\sigma$ theory", "& Expected Z"))
+    # In a plain box, a table that is too wide is reported.
+    body = printed.replace(r"\makebox[\linewidth]", r"\mbox")
+    (tmp_path / "main.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "main"]
+    assert b"Overfull" not in subprocess.check_output(command, cwd=tmp_path, timeout=100)
+
+
 def test_a_scan_s_table(line):
     rows = list(csv.DictReader(io.StringIO(rp.table_text(line, "csv"))))
     assert [float(row["mass"]) for row in rows] == [300, 450, 600, 750, 900]
@@ -208,6 +225,6 @@ def test_refusals(run, line, line_folder, regions_file):
     assert "its own settings" in run(f"table {line_folder} --prior flat", code=2).stderr
     assert "is the input" in run(f"table {regions_file} --output {regions_file}", code=2).stderr
     assert "needs one unit" in run(f"table {regions_file} --luminosity 139", code=2).stderr
-    assert "| Point |" in run(f"table {line_folder}/scan.json --format markdown").stdout
+    assert "| Point |" in run(f"table {line_folder}/scan.json --format markdown", code=1).stdout
     Path("blind.csv").write_text("background\n1\n")
     assert "observed" in run("table blind.csv", code=2).stderr

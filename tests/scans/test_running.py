@@ -1,8 +1,10 @@
+import functools
 import json
 import subprocess
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 from scipy import special, stats
 
 import refprior as rp
+from refprior.numerics.spreading import spread
 from refprior.scans.analysis import Analysis
 from refprior.scans.fingerprints import fingerprint
 
@@ -124,6 +127,96 @@ print(fingerprint(rp.CustomModel(logpdf, lambda t, rng: t, support=(0, 1)), scip
     assert digest() == digests[0] and len(digests[0]) == 65
     assert len(set(digests)) == 5
     assert fingerprint(threading.Lock()) is None
+
+
+def test_values_that_wrappers_and_functions_hold_are_in_the_fingerprint():
+    def density(strength, scale):
+        return np.exp(-strength / scale)
+
+    wrapped = [functools.update_wrapper(functools.partial(density, scale=s), density) for s in (1, 2)]
+    assert fingerprint(wrapped[0]) != fingerprint(wrapped[1])
+    before, density.scale = fingerprint(density), 2
+    assert fingerprint(density) != before
+    assert fingerprint(functools.cache(density)) == fingerprint(functools.cache(density)) is not None
+
+
+def test_a_class_has_the_same_fingerprint_on_a_worker():
+    @dataclass(frozen=True)
+    class Shape:
+        width: float
+
+        def __call__(self, x):
+            return self.area() * x
+
+        def area(self):
+            return self.width
+
+    with ProcessPoolExecutor(1, get_context("spawn")) as executor:
+        ((_, there),) = spread([functools.partial(fingerprint, Shape(2.0))], executor=executor)
+    assert there == fingerprint(Shape(2.0)) is not None
+
+
+@pytest.mark.skipif(not hasattr(stats, "Normal"), reason="needs SciPy's random variables")
+def test_a_prior_that_fills_caches_is_not_computed_again(tmp_path, computed):
+    prior = stats.Normal(mu=1, sigma=3)
+    for _ in range(2):
+        rp.scan(model_at, values=MASSES, prior=prior, output=tmp_path, workers=1)
+    assert len(computed) == 3
+
+
+@pytest.mark.parametrize("reader", ["prior", "shape"])
+def test_a_file_that_a_prior_or_a_shape_reads_counts(tmp_path, reader):
+    file = tmp_path / "scale.txt"
+
+    def falling(x):
+        return np.exp(-x / float(file.read_text()))
+
+    def unbinned(mass):
+        shape = falling if reader == "shape" else stats.expon(0, 2)
+        shapes = {"signal_shape": shape, "background_shape": stats.uniform(0, 10)}
+        return rp.UnbinnedModel(signal=mass, background=3.0, window=(0, 10), **shapes), [0.5, 1.0, 7.0]
+
+    def limit(scale, output):
+        file.write_text(scale)
+        prior = falling if reader == "prior" else "flat"
+        return rp.scan(unbinned, values={"mass": [1]}, prior=prior, output=output).points[0].upper_limit
+
+    assert limit("2", tmp_path / "out") != limit("5", tmp_path / "out") == limit("5", None)
+
+
+def test_a_function_that_exits_fails_by_itself():
+    for workers in (1, 2):
+        with pytest.warns(rp.RefpriorWarning, match="mass=400: the work ended with SystemExit"):
+            scan = rp.scan(
+                lambda mass: sys.exit(3) if mass == 400 else model_at(mass), values=MASSES, workers=workers
+            )
+        assert len(scan.failures) == 1
+
+
+def test_an_unfinished_scan_is_not_taken_for_the_one_before_it(tmp_path):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    options = {"values": MASSES, "output": tmp_path, "workers": 1}
+    rp.scan(model_at, **options)
+    with pytest.raises(KeyboardInterrupt):
+        rp.scan(model_at, **options, prior="flat", progress=stop)
+    with pytest.warns(rp.RefpriorWarning, match="a later scan .* has not finished"):
+        assert rp.load_scan(tmp_path).settings["prior"] == "method1"
+    rp.scan(model_at, **options, prior="flat")
+    assert rp.load_scan(tmp_path).settings["prior"] == "flat"
+
+
+def test_an_earlier_scan_s_paper_does_not_stay_beside_a_newer_scan(tmp_path):
+    options = {"values": MASSES, "output": tmp_path, "workers": 1}
+    written = rp.write_paper(rp.scan(model_at, **options), tmp_path)
+    rp.scan(model_at, **options)
+    assert all(path.exists() for path in written)
+    (tmp_path / "table.tex").write_text("retouched")
+    with pytest.warns(rp.RefpriorWarning, match="were an earlier scan's"):
+        rp.scan(model_at, **options, credibility=0.9)
+    left = {path.name for path in tmp_path.rglob("*") if path.is_file() and path.parent.name != "points"}
+    assert left == {"scan.json", "scan.csv", "table.tex"}
 
 
 def test_the_numbers_do_not_depend_on_how_work_is_spread():

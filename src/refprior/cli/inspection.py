@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from refprior.cli.inputs import Inputs, input_options
-from refprior.cli.options import OutputFile, Settings, shared_options
+from refprior.cli.options import PICTURE, OutputFile, Settings, shared_options
 from refprior.cli.output import emit, show
-from refprior.cli.plotting import PICTURE, look_options
+from refprior.cli.plotting import look_options
 
 
 @click.command()

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 Command: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Command], Command]
 
-_PICTURES = (".pdf", ".png", ".svg", ".eps", ".jpg", ".jpeg")
-
 
 class _Fraction(click.ParamType):  # type: ignore[type-arg]
     name = "fraction"
@@ -62,6 +60,7 @@ class OutputFile(click.ParamType):  # type: ignore[type-arg]
 
 
 FRACTION = _Fraction()
+PICTURE = OutputFile((".pdf", ".png", ".svg", ".eps", ".jpg", ".jpeg"))
 
 
 @dataclass(frozen=True)
@@ -178,9 +177,7 @@ def shared_options(
         "scheduler": click.option(
             "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, such as tcp://host:8786."
         ),
-        "plot": click.option(
-            "--plot", type=OutputFile(_PICTURES), help="Draw the result: .pdf, .png or .svg."
-        ),
+        "plot": click.option("--plot", type=PICTURE, help="Draw the result: .pdf, .png or .svg."),
         "json": click.option("--json", is_flag=True, help="Print one JSON value."),
     }
     unwanted = {"prior_text": not prior, "credibility": credibility is None, "plot": not plot}

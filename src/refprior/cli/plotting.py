@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refprior.cli.options import OutputFile, Settings, bundled
+from refprior.cli.options import PICTURE, Settings, bundled
 from refprior.cli.output import emit, show
 
 if TYPE_CHECKING:
     from refprior.scans.theory import Theory
-
-PICTURE = OutputFile((".pdf", ".png", ".svg", ".eps", ".jpg", ".jpeg"))
 
 
 def _theory(theory: str | None, normalised_to: str | None, theory_unit: str | None) -> Theory | None:

@@ -12,7 +12,7 @@ import click
 from refprior.cli.analyses import Procedure, elsewhere_option, search_options
 from refprior.cli.inputs import Inputs, input_options, table_options
 from refprior.cli.options import TOY_OPTIONS, OutputFile, Settings, bundled, each_option, shared_options
-from refprior.cli.output import raise_failures, show, warn
+from refprior.cli.output import Failure, raise_failures, show
 from refprior.cli.plotting import look_options
 
 if TYPE_CHECKING:
@@ -25,9 +25,19 @@ _SCAN_HEAD = 4096
 _LOOK = ("style", "experiment", "caption")
 _FILE_OPTIONS = ("patch", "covariance", "predictions")
 
+
+def _keywords(**given: Any) -> dict[str, Any]:
+    if any(value is not None for value in given.values()):
+        from refprior.paper.hepdata.submission import search_keywords
+
+        # A mistake here must not cost a computation.
+        search_keywords(**given)
+    return given
+
+
 record_options = bundled(
     "keywords",
-    dict,
+    _keywords,
     {
         "energy": click.option(
             "--energy", type=float, metavar="GEV", help="The centre-of-mass energy, for HEPData: 13000."
@@ -81,7 +91,7 @@ def table(
         click.echo(json_text(result.as_dict()))
     elif not output:
         click.echo(table_text(result, format or "text").replace("\r\n", "\n"), nl=False)
-    _end(result)
+    raise_faults(result)
 
 
 @click.command()
@@ -118,7 +128,7 @@ def hepdata(
     result = _stored_scan(inputs, "output", "json", *keywords, *_LOOK) or _regions(inputs, settings, choices)
     write_hepdata(result, output, **keywords, **look)
     _announce([output], settings)
-    _end(result)
+    raise_faults(result)
 
 
 @click.command()
@@ -172,6 +182,8 @@ def report(
         write_page(search_page(search, _origin(inputs, settings, inputs.notes()), look), output, title)
     _announce([output], settings)
     raise_failures(points)
+    if scan:
+        raise_faults(scan)
 
 
 @click.command()
@@ -190,13 +202,18 @@ def paper(scan: Path, output: Path | None, keywords: dict[str, Any], look: dict[
       refprior paper results/ --style ATLAS --energy 13000
     """
     from refprior.paper.bundle import write_paper
+    from refprior.scans.folder import load_scan
 
     folder = output or (scan if scan.is_dir() else scan.parent)
-    _announce(write_paper(_load(scan), folder, **keywords, **look), Settings())
+    result = load_scan(scan)
+    _announce(write_paper(result, folder, **keywords, **look), Settings())
+    raise_faults(result)
 
 
 def _stored_scan(inputs: Inputs, *allowed: str) -> Scan | None:
     """The scan, if that is the input. It is not computed again, so only the ``allowed`` options apply."""
+    from refprior.scans.folder import load_scan
+
     if not any(map(_is_scan, inputs.files)):
         return None
     if len(inputs.files) > 1:
@@ -209,23 +226,16 @@ def _stored_scan(inputs: Inputs, *allowed: str) -> Scan | None:
                 f"{parameter.opts[-1]} does not apply to a stored scan, which keeps its own settings; "
                 "leave it out"
             )
-    return _load(inputs.files[0])
+    return load_scan(inputs.files[0])
 
 
-def _load(path: str | Path) -> Scan:
-    from refprior.scans.folder import load_scan
-
-    scan = load_scan(path)
-    if faults := scan.faults():
-        warn(f"part of this scan failed: {'; '.join(faults[:3])}{' and more' * (len(faults) > 3)}")
-    return scan
-
-
-def _end(result: Scan | ModelIndependentTable) -> None:
-    """Fail with what failed in this run; a stored scan's failures are part of its record."""
+def raise_faults(result: Scan | ModelIndependentTable) -> None:
+    """End the command with a failure if the result lacks anything, even one stored earlier."""
     from refprior.scans.results import Scan
 
-    raise_failures(() if isinstance(result, Scan) else result.points)
+    raise_failures(result.points)
+    if isinstance(result, Scan) and (faults := result.faults()):
+        raise Failure("\n  ".join(["part of the scan failed:", *faults[:10]]), bad_input=False)
 
 
 def _is_scan(name: str) -> bool:
@@ -249,7 +259,7 @@ def _regions(inputs: Inputs, settings: Settings, choices: dict[str, Any]) -> Mod
         raise inputs.no_counts()
     shared = {name: getattr(settings, name) for name in ("prior", "credibility", "seed", "progress")}
     result = model_independent_table(*inputs.sources(), **shared, **choices, **inputs.reading)
-    return replace(result, settings={**result.settings, "prior_text": _prior_name(settings)})
+    return replace(result, settings={**result.settings, "prior_text": prior_name(settings)})
 
 
 def _origin(inputs: Inputs, settings: Settings, notes: Sequence[str] = ()) -> Origin:
@@ -257,7 +267,7 @@ def _origin(inputs: Inputs, settings: Settings, notes: Sequence[str] = ()) -> Or
     from refprior.paper.page.searches import Origin
     from refprior.scans.provenance import file_digests
 
-    chosen = {"prior_text": _prior_name(settings), "tolerance": settings.tolerance, "seed": settings.seed}
+    chosen = {"prior_text": prior_name(settings), "tolerance": settings.tolerance, "seed": settings.seed}
     typed = {"observed": inputs.observed, "background": inputs.background, "signal": inputs.signal}
     reading = {key: value for key, value in {**typed, **inputs.reading}.items() if value}
     files = [*inputs.files, settings.prior_text]
@@ -269,9 +279,9 @@ def _origin(inputs: Inputs, settings: Settings, notes: Sequence[str] = ()) -> Or
     return Origin(chosen | reading, file_digests(name for name in files if Path(name).exists()), notes)
 
 
-def _prior_name(settings: Settings) -> str:
-    path = Path(settings.prior_text)
-    return path.name if path.is_file() else settings.prior_text
+def prior_name(settings: Settings) -> str:
+    """The prior as it was given, without a file's folder."""
+    return Path(settings.prior_text).name
 
 
 def _spare_inputs(output: Path | None, inputs: Inputs) -> None:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from refprior.cli.inputs import Inputs, grid_options
-from refprior.cli.options import Settings, bundled, expected_options, shared_options
-from refprior.cli.output import Failure, raise_failures, show
+from refprior.cli.options import PICTURE, Settings, bundled, expected_options, shared_options
+from refprior.cli.output import show
 from refprior.cli.plotting import look_options, theory_options
-from refprior.cli.publishing import record_options
+from refprior.cli.publishing import prior_name, raise_faults, record_options
 
 if TYPE_CHECKING:
     from refprior.scans.theory import Theory
@@ -38,6 +41,16 @@ def _masses(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) ->
             )
         masses += [str(first + i * step) for i in range(count)]
     return masses
+
+
+def _picture(ctx: click.Context, param: click.Parameter, name: str | None) -> Path | None:
+    """It may go into the scan's folder, which need not exist yet."""
+    if name is None:
+        return None
+    if (folder := Path(name).parent) == ctx.params["output"]:
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+    return PICTURE.convert(name, param, ctx)
 
 
 _points_options = bundled(
@@ -78,6 +91,7 @@ _points_options = bundled(
 @click.option(
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
+    is_eager=True,
     help="A folder that keeps each point as it finishes. Run again, the scan resumes.",
 )
 @expected_options
@@ -90,10 +104,11 @@ _points_options = bundled(
     help="Everything: --expected, --significance and --look-elsewhere, and then figures, tables, a report "
     "and a HEPData record in --output.",
 )
+@click.option("--plot", metavar="FILE", callback=_picture, help="Draw the result: .pdf, .png or .svg.")
 @theory_options
 @look_options
 @record_options
-@shared_options(credibility_of="the limits", scheduler=True)
+@shared_options(credibility_of="the limits", plot=False, scheduler=True)
 def scan(
     inputs: Inputs,
     settings: Settings,
@@ -104,6 +119,7 @@ def scan(
     look_elsewhere: bool,
     independent_points: bool,
     paper: bool,
+    plot: Path | None,
     theory: Theory | None,
     look: dict[str, Any],
     keywords: dict[str, Any],
@@ -118,6 +134,7 @@ def scan(
     """
     from refprior.scans.analysis import Analysis
     from refprior.scans.grids import grid_of
+    from refprior.scans.provenance import file_digests
     from refprior.scans.running import run_scan
     from refprior.studies.limits import is_blind
 
@@ -125,12 +142,18 @@ def scan(
         if output is None:
             raise click.UsageError("--paper writes files; name their folder with --output")
         significance, look_elsewhere = True, look_elsewhere or not is_blind(expected)
+    elif given := [name for name, value in keywords.items() if value is not None]:
+        raise click.UsageError(f"--{given[0]} applies to the HEPData record; add --paper")
+    elif look and not plot:
+        raise click.UsageError(f"--{min(look)} applies to figures; add --plot or --paper")
     if independent_points and not look_elsewhere:
         raise click.UsageError(
             "--independent-points applies to the global significance; add --look-elsewhere"
         )
+    points = grid_of(inputs.files, **grid, **inputs.reading)
+    prior_file = file_digests(filter(os.path.isfile, [settings.prior_text]))
     result = run_scan(
-        grid_of(inputs.files, **grid, **inputs.reading),
+        replace(points, inputs={**prior_file, **points.inputs}),
         Analysis(
             settings.prior, settings.credibility, settings.tolerance, settings.seed, expected, significance
         ),
@@ -140,18 +163,19 @@ def scan(
         settings.workers,
         settings.executor,
         settings.progress,
-        Path(settings.prior_text).name,
+        prior_name(settings),
+        redrawn=paper,
     )
     show(result.report(), result.as_dict(), settings)
     if len(result.failures) < len(result.points):
-        if settings.plot:
-            from refprior.paper import plots
-
-            plots.draw(result, settings.plot, **look)
+        written = []
         if paper and output is not None:
             from refprior.paper.bundle import write_paper
 
-            write_paper(result, output, **look, **keywords)
-    raise_failures(result.points)
-    if faults := result.faults():
-        raise Failure("\n  ".join(["part of the scan failed:", *faults[:10]]), bad_input=False)
+            written = write_paper(result, output, **look, **keywords)
+        # A figure that the paper has too stays as it lists it.
+        if plot and plot not in written:
+            from refprior.paper import plots
+
+            plots.draw(result, plot, **look)
+    raise_faults(result)

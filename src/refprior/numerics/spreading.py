@@ -1,4 +1,4 @@
-"""Tasks shared between processes or machines. Much of a task's time is in Python, where threads take turns."""
+"""Tasks shared between processes or machines. Much of a task is Python, in which threads take turns."""
 
 import collections
 import contextlib
@@ -77,7 +77,7 @@ def spread_map(
     chunks: dict[int, list[Outcome]] = {}
     with contextlib.closing(spread(tasks, workers if cost * len(rest) > worth else 1, executor)) as outcomes:
         for position, outcome in outcomes:
-            if isinstance(outcome, BaseException):
+            if isinstance(outcome, Exception):
                 raise outcome
             chunks[position] = outcome
             if progress:
@@ -97,8 +97,13 @@ def _run(task: Task) -> Any:
 def _caught(task: Task) -> Any:
     try:
         return _run(task)
-    except Exception as error:
-        return error
+    except (Exception, SystemExit) as error:
+        return _as_failure(error)
+
+
+def _as_failure(error: BaseException) -> Exception:
+    """A task that calls `sys.exit` fails by itself."""
+    return error if isinstance(error, Exception) else ComputationError(f"the work ended with {error!r}")
 
 
 def _gather(submit: Submit, queue: collections.deque[int], most: int, own_pool: bool = False) -> Outcomes:
@@ -129,7 +134,7 @@ def _outcome_of(future: "futures.Future[Any]") -> Any:
     error = future.exception()
     if type(error).__name__ == "KilledWorker":
         return _died()
-    return error or future.result()
+    return future.result() if error is None else _as_failure(error)
 
 
 def _died() -> ComputationError:
@@ -147,7 +152,8 @@ def _send(executor: Any, tasks: Sequence[Task], position: int) -> Any:
         raise
     except (pickle.PicklingError, TypeError, ValueError, AttributeError) as error:
         raise UnsendableError(
-            f"the model or prior can't be sent to another process ({error}); use a ThreadPoolExecutor, or none"
+            f"the model or prior can't be sent to another process ({error}); "
+            "use a ThreadPoolExecutor, or none"
         ) from error
     return executor.submit(_receive, _version(), payload)
 

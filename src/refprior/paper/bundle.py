@@ -4,15 +4,19 @@ from pathlib import Path
 from typing import Any
 
 from refprior.io.files import PathLike
-from refprior.io.writing import write_atomically
-from refprior.paper import folders
-from refprior.paper.hepdata.submission import submission_files, write_submission
+from refprior.io.generated import (
+    HEPDATA_RECORD,
+    PAPER_RECORD,
+    check_replaceable,
+    remove_files,
+    replace_files,
+    with_record,
+)
+from refprior.paper.hepdata.submission import submission_files, tar_of, write_submission
 from refprior.paper.page.scans import scan_page
 from refprior.paper.pictures import pictures_of
 from refprior.paper.tables import SUFFIXES, table_text
 from refprior.scans.results import Scan
-
-_RECORD = ".refprior-paper"
 
 
 def write_paper(
@@ -26,7 +30,7 @@ def write_paper(
 ) -> list[Path]:
     """Write the figures (PDF and PNG), the table in four formats, report.html, hepdata/ and hepdata.tar.gz.
 
-    Returns their paths. Figures of an earlier call that the scan no longer supports are removed.
+    Returns their paths. They replace the files of an earlier call; if one was edited, nothing is written.
 
     Parameters
     ----------
@@ -44,18 +48,13 @@ def write_paper(
     files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     # Where every point failed, the report says why, and there is nothing to submit.
     submitted = len(scan.failures) < len(scan.points)
-    record = submission_files(scan, pictures, energy, reaction) if submitted else {}
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in folders.unchanged(folder / _RECORD):
-        if path.name not in files:
-            path.unlink()
-    for name, content in (files | {_RECORD: folders.listing(files)}).items():
-        write_atomically(folder / name, content)
-    targets = [folder / "hepdata.tar.gz", folder / "hepdata"]
-    if not submitted:
-        for path in (targets[0], *folders.unchanged(targets[1] / "submission.yaml")):
-            path.unlink(missing_ok=True)
-        targets = []
-    for target in targets:
-        write_submission(record, target)
-    return [*(folder / name for name in files), *targets]
+    submission = submission_files(scan, pictures, energy, reaction) if submitted else {}
+    files |= {"hepdata.tar.gz": tar_of(submission)} if submitted else {}
+    recorded, index = with_record(files, PAPER_RECORD.name), folder / HEPDATA_RECORD
+    check_replaceable(recorded, folder / PAPER_RECORD)
+    check_replaceable(submission, index)
+    remove_files(index)
+    replace_files(recorded, folder / PAPER_RECORD)
+    if submitted:
+        write_submission(submission, index.parent)
+    return [*(folder / name for name in files), *[index.parent] * submitted]

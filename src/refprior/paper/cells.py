@@ -101,13 +101,22 @@ class Column:
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table with the sentences that belong to it. Its ``cautions`` are for the author, not for print."""
+    """A table with the sentences that belong to it.
+
+    Attributes
+    ----------
+    cautions
+        For the author, not for print.
+    breaks
+        The columns at which a table too wide for a page may go on. Those before the first are repeated.
+    """
 
     title: str
     columns: Sequence[Column]
     conclusion: str = ""
     notes: Sequence[str] = ()
     cautions: Sequence[str] = ()
+    breaks: Sequence[int] = ()
 
     def rows(self) -> list[tuple[str | Written, ...]]:
         """The cells as people are shown them."""

@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from refprior.paper.cells import Column, Sheet, Written
 
 _LONGEST_FLOAT = 30
-_WIDEST_AT_FULL_SIZE = 8
+# In points: the text of an article, the space between columns, and a digit at each size.
+_LINE, _GAP, _SMALL, _TINY = 345, 8, 4.6, 4.0
 _GREEK = {
     c: unicodedata.name(c).split()[-1].replace("LAMDA", "LAMBDA")
     for c in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
@@ -33,13 +36,37 @@ _ACCENTS = dict(
 
 
 def latex_table(sheet: Sheet) -> str:
-    """A ``table`` with its caption, or a ``longtable`` if it would not fit on a page."""
-    report, columns = replace(sheet, cautions=()).report(), sheet.columns
+    """A ``table`` with its caption, or a ``longtable`` if it is too long for a page; several if too wide."""
+    leading = sheet.columns[: sheet.breaks[0]] if sheet.breaks else []
+    parts: list[list[Column]] = []
+    for start, end in pairwise([*(sheet.breaks or [0]), len(sheet.columns)]):
+        if not parts or _width([*parts[-1], *sheet.columns[start:end]], _TINY) > _LINE:
+            parts.append(list(leading))
+        parts[-1] += sheet.columns[start:end]
+    sheets = [Sheet(f"{sheet.title}, continued", columns) for columns in parts]
+    sheets[0] = replace(sheets[0], title=sheet.title, conclusion=sheet.conclusion)
+    sheets[-1] = replace(sheets[-1], notes=sheet.notes)
+    lines = [f"% {escape(caution)}" for caution in sheet.cautions]
+    return "\n".join([*lines, *(line for part in sheets for line in _lines(part))]) + "\n"
+
+
+def _width(columns: Sequence[Column], digit: float) -> float:
+    """Roughly, in points."""
+
+    def length(text: str) -> float:
+        return len(text) - 0.35 * sum(map(text.count, ".() []"))
+
+    texts = ([c.heading, *(w if isinstance(w, str) else w.text() for w in c.written())] for c in columns)
+    return sum(_GAP + digit * max(map(length, column)) for column in texts)
+
+
+def _lines(sheet: Sheet) -> list[str]:
+    report, columns = sheet.report(), sheet.columns
     caption = escape(" ".join(filter(None, [f"{report.title}.", report.conclusion])))
     layout = "".join("l" if column.is_text else "r" for column in columns)
     head = [r"\hline\hline", _row(list(map(_heading, columns))), r"\hline"]
     body = [_row([escape(c) if isinstance(c, str) else _number(c) for c in row]) for row in sheet.rows()]
-    size = r"\small" if len(columns) <= _WIDEST_AT_FULL_SIZE else r"\scriptsize"
+    size = r"\small" if _width(columns, _SMALL) <= _LINE else r"\scriptsize"
     look = size + r"\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.3}"
     notes = [r"\par\smallskip\noindent\parbox{\linewidth}{\footnotesize", *map(escape, report.notes), "}"]
     notes = notes if report.notes else []
@@ -58,7 +85,7 @@ def latex_table(sheet: Sheet) -> str:
         ]
         lines += [rf"\caption{{{caption}}}\\", *head, r"\endfirsthead", *head, r"\endhead"]
         lines += [*body, r"\hline\hline", r"\end{longtable}", *notes, r"\par\endgroup"]
-    return "\n".join([*(f"% {escape(caution)}" for caution in sheet.cautions), *lines]) + "\n"
+    return lines
 
 
 def escape(text: str) -> str:

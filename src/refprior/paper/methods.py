@@ -6,6 +6,7 @@ from typing import Any
 from refprior.display.numbers import format_credibility
 from refprior.paper.regions import ModelIndependentTable
 from refprior.scans.results import Scan
+from refprior.scans.theory import unit_strength
 
 REFERENCES = (
     "L. Demortier, S. Jain and H. B. Prosper, “Reference priors for high energy physics”, "
@@ -165,8 +166,10 @@ def _limits(results: Sequence[Figures], settings: Mapping[str, Any], quantity: s
 
 
 def _ensemble(figures: Figures) -> str | None:
-    controlled = any("keeps the control channels" in note for note in figures.get("notes", ()))
-    return _ENSEMBLES.get("controlled" if controlled else figures.get("ensemble", ""))
+    name = figures.get("ensemble", "")
+    if name == "prior" and "model" not in figures:
+        return "drawn without regard to the signal regions' counts"
+    return _ENSEMBLES.get("controlled" if name == "prior" and "control_bins" in figures["model"] else name)
 
 
 def _evidence(results: Sequence[Figures]) -> list[str]:
@@ -216,6 +219,8 @@ def _rule(figures: Figures) -> str:
 
 def _grid(findings: Mapping[str, Figures]) -> list[str]:
     sentences = []
+    if "theory" in findings:
+        sentences.append(f"A strength of 1 is {unit_strength(findings['theory'])}.")
     if findings.get("exclusion", {}).get("axes"):
         bound = (
             "its limit on the cross section is below the theory's"

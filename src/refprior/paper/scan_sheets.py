@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 from refprior.display.numbers import format_credibility
@@ -25,19 +26,27 @@ _MEANINGS = {
 }
 
 
-def scan_sheet(scan: Scan, whole: bool = False) -> Sheet:
+def scan_sheet(scan: Scan, whole: bool = False, named: bool = True) -> Sheet:
     """One row for each point. People are spared some columns of the ``whole`` table."""
     main = ("cross_section_limit", "expected_cross_section_limit_median", "theory_cross_section")
     sections = [column for column in cross_section_columns(scan) if whole or column.key in main]
     significances, report = significance_columns(scan, whole), scan.report()
+    places = [name_column(scan), *coordinate_columns(scan)] if named else place_columns(scan)
+    groups = [group for group in (places, strength_columns(scan), sections, significances) if group]
     failures = [f"{point.name} failed: {point.failure}." for point in scan.failures]
     return Sheet(
         title_of(scan, "the signal strength" + " and the cross section σ" * bool(sections)),
-        [name_column(scan), *coordinate_columns(scan), *strength_columns(scan), *sections, *significances],
+        [column for group in groups for column in group],
         report.conclusion,
-        [*failures, *meanings(significances)],
-        [note for note in report.notes if not _ON_Z.search(note)],
+        [*without_result(scan), *meanings(significances)],
+        [*failures, *(note for note in report.notes if not _ON_Z.search(note))],
+        list(accumulate(map(len, groups[:-1]))),
     )
+
+
+def without_result(scan: Scan) -> list[str]:
+    """A sentence if any point failed. The reasons name the analyst's files, so they are not for print."""
+    return [f"No result was obtained at {len(scan.failures)} of the points."] * bool(scan.failures)
 
 
 def title_of(scan: Scan, quantity: str) -> str:
@@ -60,6 +69,13 @@ def coordinate_columns(scan: Scan) -> list[Column]:
         return None if value is None else str(value)
 
     return [Column(label, label, [cell(p.values.get(label)) for p in scan.points]) for label in scan.labels]
+
+
+def place_columns(scan: Scan) -> list[Column]:
+    """The coordinates, after the names if they alone don't tell the points apart."""
+    places = coordinate_columns(scan)
+    distinct = len(set(zip(*(column.cells for column in places), strict=True))) == len(scan.points)
+    return places if distinct else [name_column(scan), *places]
 
 
 def strength_columns(scan: Scan) -> list[Column]:

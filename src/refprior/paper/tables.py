@@ -25,7 +25,7 @@ def table_text(result: Scan | ModelIndependentTable, format: str = "text") -> st
     """The table as ``"text"``, ``"markdown"``, ``"latex"`` or ``"csv"``."""
     if format not in SUFFIXES.values():
         raise InputError(f"format is {format!r}; choose {', '.join(SUFFIXES.values())}")
-    sheet = sheet_of(result, whole=format == "csv")
+    sheet = _sheet_of(result, format)
     if format == "csv":
         return _csv(sheet, [str(point.failure or "") for point in result.points])
     if format == "text":
@@ -43,15 +43,14 @@ def write_table(result: Scan | ModelIndependentTable, path: PathLike, format: st
     write_atomically(path, table_text(result, format))
 
 
-def sheet_of(result: Scan | ModelIndependentTable, whole: bool = False) -> Sheet:
-    """The result's table, for any format."""
+def _sheet_of(result: Scan | ModelIndependentTable, format: str) -> Sheet:
     if isinstance(result, ModelIndependentTable):
         return result.sheet()
     if not isinstance(result, Scan):
         raise InputError(f"a {type(result).__name__} has no table; give a scan or a model-independent table")
     from refprior.paper.scan_sheets import scan_sheet
 
-    return scan_sheet(result, whole)
+    return scan_sheet(result, whole=format == "csv", named=format != "latex")
 
 
 def _markdown(sheet: Sheet) -> str:

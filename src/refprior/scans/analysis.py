@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from refprior.display.report import with_errors
 from refprior.engines.select import PriorLike, as_prior
 from refprior.errors import InputError, RefpriorError, as_own
 from refprior.inference.evidence import significance_of
-from refprior.models.custom import CustomModel
 from refprior.models.protocol import Model
 from refprior.scans.description import model_summary
 from refprior.scans.fingerprints import fingerprint
@@ -48,6 +47,9 @@ class Analysis:
         sampling: dict[str, Any] = {"tolerance": self.tolerance, "seed": self.seed, "workers": workers}
         limits = limits_of(model, observed, self.prior, self.credibility, self.expected, **sampling)
         figures = {**limits.as_dict(), "model": model_summary(model)}
+        if limits.observed is None:
+            # They otherwise come with the posterior.
+            figures["notes"] = [*figures["notes"], *getattr(model, "notes", ())]
         if self.significance and (limit := limits.observed) is not None:
             figures = _added(figures, "significance", lambda: significance_of(limit.posterior).as_dict())
         if self.significance and self.expected is not None:
@@ -73,27 +75,39 @@ def _added(figures: dict[str, Any], what: str, compute: Callable[[], Mapping[str
     return {**more, **figures, "notes": list(dict.fromkeys([*figures["notes"], *more.get("notes", ())]))}
 
 
-def analyse_point(
-    load: Loader, analysis: Analysis, known: str | None, threads: int | None
-) -> tuple[dict[str, Any], str | None] | None:
-    """A point's figures and their digest, or None if that is the known one."""
-    model, observed = load()
+class Analysed(NamedTuple):
+    """A point's figures, or None if their digest is the known one; and what was assumed in reading it."""
+
+    figures: dict[str, Any] | None
+    digest: str | None
+    notes: Sequence[str]
+
+
+def analyse_point(load: Loader, analysis: Analysis, known: str | None, threads: int | None) -> Analysed:
+    """Read a point, and compute it unless its digest is the ``known`` one."""
+    model, observed, notes = load()
     if observed is not None:
         observed = model.validate(observed)
     elif not is_blind(analysis.expected):
         raise InputError("there are no observed data; give them, or make the scan blind")
-    digest = fingerprint(model, observed, _probe(model, observed), analysis, package_versions()["refprior"])
+    # The code comes first: a trial value may fill a cache that it holds.
+    code = fingerprint(model, observed, analysis, package_versions()["refprior"])
+    digest = code and fingerprint(code, _trial_values(model, observed, analysis.prior))
     if digest is not None and digest == known:
-        return None
-    return as_stored(analysis.figures(model, observed, threads)), digest
+        return Analysed(None, digest, notes)
+    return Analysed(as_stored(analysis.figures(model, observed, threads)), digest, notes)
 
 
-def _probe(model: Model, observed: Any) -> Sequence[str]:
-    """A few values of the likelihood, since a user's function may read files that no digest sees."""
-    if not isinstance(model, CustomModel) or observed is None:
-        return ()
+def _trial_values(model: Model, observed: Any, prior: PriorLike) -> list[str]:
+    """Of a user's likelihood and prior, whose functions may read files or modules that no digest sees."""
     low, high = model.support
-    strengths = [x for x in (low + 0.7, high - 0.7, (low + high) / 2, 0.7, -0.7) if low < x < high]
-    with np.errstate(all="ignore"), contextlib.suppress(RefpriorError):
-        return [f"{model.log_likelihood(observed, x, model.central_nuisances()):.10g}" for x in strengths]
-    return ()
+    strengths = [x for x in (low + 0.7, high - 0.7, (low + high) / 2, 0.7, -0.7, 7.0) if low < x < high]
+    values: list[float] = []
+    with np.errstate(all="ignore"):
+        if observed is not None and not hasattr(model, "bins"):
+            with contextlib.suppress(RefpriorError):
+                values += [model.log_likelihood(observed, x, model.central_nuisances()) for x in strengths]
+        if (log_density := as_prior(prior).log_density) is not None:
+            with contextlib.suppress(RefpriorError):
+                values += list(log_density(np.array(strengths)))
+    return [f"{value:.10g}" for value in values]

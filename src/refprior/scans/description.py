@@ -17,9 +17,11 @@ class NuisanceDescription(NamedTuple):
 
 
 def model_summary(model: Model) -> dict[str, Any]:
-    """The model's class, its number of bins, and how many nuisances have each family of prior."""
+    """The model's class, its bins and any control bins, and how many nuisances have each prior."""
     families = Counter(prior.family for prior in nuisance_priors(model))
-    return {"kind": _kind(model), "bins": getattr(model, "bins", None), "nuisances": dict(families)}
+    summary = {"kind": _kind(model), "bins": getattr(model, "bins", None), "nuisances": dict(families)}
+    controls = int(sum(getattr(model, "control_bins", ())))
+    return summary | ({"control_bins": controls} if controls else {})
 
 
 def nuisance_priors(model: Any, flat: bool = False) -> list[NuisanceDescription]:

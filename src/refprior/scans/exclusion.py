@@ -180,7 +180,9 @@ def _notes(part: Slice, curves: Mapping[str, tuple[Floats, Floats]]) -> tuple[st
 def _text(end: End, unit: str) -> str:
     value, error = end.value, end.value.error
     number = format_number(value) if error else f"{value:.9g}"
-    if 100 <= error < 1e5:
+    if end.between:
+        number = "somewhere between {:.9g} and {:.9g}".format(*end.between)
+    elif 100 <= error < 1e5:
         # Masses read better without a power of ten.
         number = f"{round(value, 2 - len(f'{error:.0f}')):.0f} ± {float(f'{error:.2g}'):.0f}"
     return f"{number} {unit}".rstrip() + _OPEN_ENDS[end.kind]

@@ -4,6 +4,7 @@ They must change whenever a result could, so they take in the code of the user's
 code refers to. Where that can't be done there is no digest, and the result is computed again.
 """
 
+import functools
 import hashlib
 import pickle
 import site
@@ -16,6 +17,8 @@ from typing import Any
 import numpy as np
 
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+# Cached and compiled functions stand for the Python function inside. Other wrappers may hold values.
+_CACHED, _COMPILERS = type(functools.cache(int)), ("numba", "jax", "jaxlib")
 
 
 def fingerprint(*values: Any) -> str | None:
@@ -50,29 +53,31 @@ class _Describer(pickle.Pickler):
             return tuple, (value.co_code, value.co_names, constants)
         if isinstance(value, types.FunctionType) or (isinstance(value, type) and _is_users(value.__module__)):
             if id(value) in self._seen:
-                return tuple, (value.__qualname__,)
+                return tuple, (value.__name__,)
             self._seen[id(value)] = value
-            return tuple, (value.__qualname__, *_parts(value))
-        if not isinstance(value, type) and callable(value):
-            # Compiled and cached functions stand for the Python function inside.
-            inner = getattr(value, "__dict__", {}).get("__wrapped__")
-            if inner is not None and not isinstance(value, np.vectorize):
-                return tuple, (inner,)
+            return tuple, (value.__name__, *_parts(value))
+        package = str(type(value).__module__).partition(".")[0]
+        if isinstance(value, _CACHED) or (package in _COMPILERS and hasattr(value, "__wrapped__")):
+            return tuple, (value.__wrapped__,)
+        if package == "scipy" and hasattr(value, "_method_cache"):
+            # Its random variables fill caches as they are used.
+            return tuple, (type(value), {k: v for k, v in vars(value).items() if not k.endswith("_cache")})
         return NotImplemented
 
 
 def _parts(value: Any) -> Iterator[Any]:
     if isinstance(value, type):
         yield value.__bases__
-        members = vars(value).items()
+        members = sorted(vars(value).items())  # Sending a class to a worker changes their order.
         yield {
             n: m for n, m in members if isinstance(m, types.FunctionType) or not n.startswith(("__", "_abc"))
         }
         return
     yield value.__defaults__, value.__kwdefaults__, [cell.cell_contents for cell in value.__closure__ or ()]
+    yield value.__code__
     if _is_users(value.__module__):
         names = sorted(set(_names_in(value.__code__)))
-        yield value.__code__
+        yield vars(value)
         spaces = [value.__globals__]
         for space in spaces:
             used = {name: space[name] for name in names if name in space}

@@ -2,14 +2,16 @@
 
 import hashlib
 import json
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from refprior.display.formats import csv_text, json_text
-from refprior.errors import InputError, RefpriorError
+from refprior.errors import InputError, RefpriorError, RefpriorWarning
 from refprior.inference.posteriors import PRIOR_TITLES
 from refprior.io.files import PathLike, read_json
+from refprior.io.generated import HEPDATA_RECORD, PAPER_RECORD, remove_files
 from refprior.io.histfactory.fields import member, typed
 from refprior.io.writing import safe_name, write_atomically
 from refprior.numerics.estimate import Estimate
@@ -27,6 +29,7 @@ _FURTHER_COLUMNS = (
     "cross_section_limit",
     "theory_cross_section",
 )
+_UNFINISHED = "points/.unfinished"
 _NOT_FIGURES = ("name", "values", "error", "digest", "format_version", "settings", "versions")
 _NOT_FINDINGS = ("format_version", "labels", "points", "settings", "versions", "inputs")
 
@@ -43,8 +46,15 @@ class ScanFolder:
     def __init__(self, folder: PathLike, provenance: Mapping[str, Any]) -> None:
         self._folder, self._provenance = Path(folder), {"format_version": FORMAT_VERSION, **provenance}
         # Reading it also refuses to replace a file that is not ours, or is a later release's.
-        whole = self._folder / "scan.json"
-        self.earlier = load_scan(whole).findings if whole.exists() else {}
+        whole, rows = self._folder / "scan.json", self._folder / "scan.csv"
+        try:
+            self.earlier = _read(whole).findings if whole.exists() else {}
+        except InputError as error:
+            raise InputError(
+                f"{error}. To scan into this folder, move that file away; the finished points are kept"
+            ) from None
+        if rows.exists() and not (whole.exists() or (self._folder / "points").exists()):
+            raise InputError(f"{rows} is no scan's, and would be lost; move it away, or name another folder")
         (self._folder / "points").mkdir(parents=True, exist_ok=True)
 
     def stored(self, name: str) -> Point | None:
@@ -58,15 +68,32 @@ class ScanFolder:
 
     def write_point(self, point: Point) -> None:
         """Keep one point. A failure doesn't replace a result, which is of use if its input comes back."""
+        (self._folder / _UNFINISHED).touch()
         if not (point.failure and self.stored(point.name)):
             write_atomically(
                 self._path(point.name), json_text({**point.as_dict(), **self._provenance}) + "\n"
             )
 
-    def write_scan(self, scan: Scan) -> None:
-        """Write every point as JSON and as CSV."""
-        write_atomically(self._folder / "scan.json", json_text(scan.as_dict()) + "\n")
-        write_atomically(self._folder / "scan.csv", csv_text(_rows(scan)))
+    def write_scan(self, scan: Scan, redrawn: bool = False) -> None:
+        """Write every point as JSON and as CSV, after removing what was made of an earlier, other scan.
+
+        That is warned of, unless the paper's files are about to be ``redrawn``.
+        """
+        folder, content = self._folder, (json_text(scan.as_dict()) + "\n").encode()
+        if not ((whole := folder / "scan.json").exists() and whole.read_bytes() == content):
+            (folder / "scan.csv").unlink(missing_ok=True)
+            if remove_files(folder / PAPER_RECORD):
+                remove_files(folder / HEPDATA_RECORD)
+                if not redrawn:
+                    warnings.warn(
+                        f"the figures, tables, report and HEPData record in {folder} were an earlier scan's, "
+                        "and are removed unless edited; `refprior paper` (write_paper) makes them anew",
+                        RefpriorWarning,
+                        stacklevel=4,
+                    )
+        write_atomically(whole, content)
+        write_atomically(folder / "scan.csv", csv_text(_rows(scan)))
+        (folder / _UNFINISHED).unlink(missing_ok=True)
 
     def _path(self, name: str) -> Path:
         # The digest keeps apart names that differ only in case or in the characters replaced.
@@ -79,8 +106,19 @@ def load_scan(path: PathLike) -> Scan:
     path = Path(path)
     if (path / "points").is_dir() and not (path / "scan.json").exists():
         raise InputError(f"{path}: the scan did not finish; run the same command again, and it resumes")
-    place = str(path / "scan.json" if path.is_dir() else path)
-    document = read_json(place)
+    file = path / "scan.json" if path.is_dir() else path
+    scan = _read(file)
+    if file.name == "scan.json" and (file.parent / _UNFINISHED).exists():
+        warnings.warn(
+            f"a later scan in {file.parent} has not finished, so these are the results of the one before it",
+            RefpriorWarning,
+            stacklevel=2,
+        )
+    return scan
+
+
+def _read(file: Path) -> Scan:
+    place, document = str(file), read_json(file)
     if not (isinstance(document, dict) and "labels" in document and "points" in document):
         raise InputError(f"{place} is not a scan; give the folder or the scan.json of refprior scan")
     if (version := document.get("format_version", 0)) not in range(FORMAT_VERSION + 1):

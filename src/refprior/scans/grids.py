@@ -108,7 +108,8 @@ def _assembled(entries: list[Entry], labels: list[str], patterns: list[str], inp
     own = list(dict.fromkeys(label for _, values, _ in entries for label in values))
     if labels and not len(labels) == len(set(labels)) == len(own):
         raise InputError(
-            f"the points have {len(own)} coordinates ({', '.join(own) or 'none'}); give one distinct label for each"
+            f"the points have {len(own)} coordinates ({', '.join(own) or 'none'}); "
+            "give one distinct label for each"
         )
     renamed = dict(zip(own, labels or own, strict=True))
     wanted = set() if patterns else set(names)

@@ -19,10 +19,13 @@ class End(NamedTuple):
     kind
         ``crossing`` where the limit meets the theory. At the grid's ``edge``, and at a ``gap`` left by a
         point with no result, the exclusion may go on.
+    between
+        The two neighbouring points, if the grid says no more of a crossing than that it lies between them.
     """
 
     value: Estimate
     kind: Literal["crossing", "edge", "gap"]
+    between: tuple[float, ...] = ()
 
 
 class Range(NamedTuple):
@@ -59,8 +62,10 @@ def _end(line: Slice, logs: Floats, errors: Floats, inside: int, outside: int) -
         for root in rival.trim(1e-12 * rise).roots()
         if not root.imag and -1e-9 <= (root.real - x[inside]) / step <= 1 + 1e-9
     ]
-    error = math.hypot(sampling, min(SAFETY * max(shifts, default=math.inf), bracket))
-    return End(coordinate_with_error(crossing, error, line.logarithmic[0]), "crossing")
+    shift = SAFETY * max(shifts, default=math.inf)
+    value = coordinate_with_error(crossing, math.hypot(sampling, min(shift, bracket)), line.logarithmic[0])
+    neighbours = tuple(sorted(line.coordinates[[inside, outside], 0].tolist()))
+    return End(value, "crossing", neighbours if shift >= bracket > 10 * sampling else ())
 
 
 def coordinate_with_error(position: float, error: float, logarithmic: bool) -> Estimate:

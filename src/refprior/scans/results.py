@@ -33,8 +33,8 @@ class Scan(Result):
     inputs
         The SHA-256 digest of each input file, by its name.
     findings
-        Results of the grid as a whole, by their JSON key: ``theory``, ``exclusion``, ``look_elsewhere``.
-        Each may have a sentence under ``summary``, and ``notes``.
+        Results of the grid as a whole, by their JSON key: ``input``, ``theory``, ``exclusion`` and
+        ``look_elsewhere``. Each may have a sentence under ``summary``, and ``notes``.
     """
 
     labels: tuple[str, ...]

@@ -111,8 +111,12 @@ def run_scan(
     executor: Any = None,
     progress: Progress | None = None,
     prior_text: str | None = None,
+    redrawn: bool = False,
 ) -> Scan:
-    """`scan`, of a grid that is already read. What would fail at every point is refused first."""
+    """`scan`, of a grid that is already read. What would fail at every point is refused first.
+
+    ``redrawn`` says that the caller goes on to write the paper's files into ``output``.
+    """
     check_credibility(analysis.credibility)
     Sampling(analysis.tolerance, analysis.seed)
     if is_blind(analysis.expected) and elsewhere is not None:
@@ -122,8 +126,12 @@ def run_scan(
     settings, versions = analysis.settings(prior_text), package_versions()
     folder = None if output is None else ScanFolder(output, {"settings": settings, "versions": versions})
 
-    points = _points(grid, analysis, folder, workers, executor, progress)
-    result = Scan(grid.labels, points, settings, versions, grid.inputs)
+    points, notes = _points(grid, analysis, folder, workers, executor, progress)
+    if "x1" in grid.labels:
+        notes.append("The points' names don't say what their numbers are; name them with --label (labels=).")
+    result = Scan(
+        grid.labels, points, settings, versions, grid.inputs, {"input": {"notes": notes}} if notes else {}
+    )
     result = with_exclusion(result) if theory is None else with_theory(result, theory)
     if elsewhere is not None:
         spreading = {"workers": workers, "executor": executor, "progress": progress}
@@ -131,7 +139,7 @@ def run_scan(
         finding = _elsewhere(grid, points, options, spreading, folder.earlier if folder else {})
         result = replace(result, findings={**result.findings, "look_elsewhere": finding})
     if folder:
-        folder.write_scan(result)
+        folder.write_scan(result, redrawn)
     return result
 
 
@@ -142,31 +150,33 @@ def _points(
     workers: int | None,
     executor: Any,
     progress: Progress | None,
-) -> tuple[Point, ...]:
+) -> tuple[tuple[Point, ...], list[str]]:
+    """The points, and what was assumed in reading them."""
     names = list(grid)
-    stored = [folder.stored(name) if folder else None for name in names]
+    stored = [(folder.stored(name) if folder else None) or Point(name) for name in names]
     # The workers share out the points, unless there is only one.
     threads = workers if len(names) == 1 and executor is None else 1
     tasks = [
-        partial(analyse_point, grid.loaders[name], analysis, kept.digest if kept else None, threads)
+        partial(analyse_point, grid.loaders[name], analysis, kept.digest, threads)
         for name, kept in zip(names, stored, strict=True)
     ]
     points: dict[str, Point] = {}
+    notes: dict[str, Sequence[str]] = {}
     with contextlib.closing(spread(tasks, workers, executor)) as outcomes:
         for position, outcome in outcomes:
             name, kept = names[position], stored[position]
             if isinstance(outcome, Exception):
                 point = Point(name, grid.coordinates[name], failure=as_own(outcome))
-            elif outcome is None and kept is not None:
-                point = replace(kept, values=grid.coordinates[name])
             else:
-                point = Point(name, grid.coordinates[name], outcome[0], digest=outcome[1])
-            if folder and (outcome is not None or point != kept):
+                figures, digest, notes[name] = outcome
+                point = Point(name, grid.coordinates[name], figures or kept.figures, digest=digest)
+            if folder and point != kept:
                 folder.write_point(point)
             points[name] = point
             if progress:
                 progress("Signal points", len(points) / len(names))
-    return tuple(points[name] for name in names)
+    every = dict.fromkeys(note for name in names for note in notes.get(name, ()))
+    return tuple(points[name] for name in names), list(every)
 
 
 def _elsewhere(
@@ -185,4 +195,4 @@ def _elsewhere(
     try:
         return {**as_stored(look_elsewhere(grid, **options, **spreading).as_dict()), "digest": digest}
     except RefpriorError as error:
-        return {"error": str(error), "summary": f"There is no global significance: {error}."}
+        return {"error": str(error), "notes": [f"There is no global significance: {error}."]}

@@ -97,6 +97,12 @@ def with_theory(scan: Scan, theory: TheoryLike) -> Scan:
     return with_exclusion(replace(scan, points=points, findings={**scan.findings, "theory": finding}))
 
 
+def unit_strength(finding: Mapping[str, Any]) -> str:
+    """What a strength of 1 means, from a scan's finding ``theory``."""
+    meanings = {"theory": "the theory's cross section", "table": "each point's reference cross section"}
+    return meanings.get(stated := str(finding["normalised_to"]), stated)
+
+
 def _with_prediction(point: Point, prediction: Prediction) -> Point:
     value, up, down, reference, error = prediction
     theory = Estimate(value, error)
@@ -136,16 +142,9 @@ def _apply(theory: TheoryLike, labels: Sequence[str], grid: Grid) -> _Applied:
     predictions, normalised_to = _normalised(predictions, theory.normalised_to, unit)
     if (worst := max((p.error / p.value for p in predictions.values()), default=0)) > _NOTABLE_ERROR:
         notes = [*notes, f"Interpolating the theory costs up to {worst:.0%}; a finer table would cost less."]
-    meaning = {"theory": "the theory's cross section", "table": "the table's normalised_to"}
-    finding = {
-        "unit": unit,
-        "normalised_to": normalised_to,
-        "source": name,
-        "digest": digest,
-        "summary": f"A strength of 1 is {meaning.get(normalised_to, normalised_to)}.",
-        "notes": list(notes),
-    }
-    return _Applied(predictions, finding)
+    finding = {"unit": unit, "normalised_to": normalised_to, "source": name, "digest": digest}
+    summary = f"A strength of 1 is {unit_strength(finding)}."
+    return _Applied(predictions, {**finding, "summary": summary, "notes": list(notes)})
 
 
 def _normalised(

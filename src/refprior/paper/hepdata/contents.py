@@ -71,10 +71,7 @@ def scan_tables(scan: Scan) -> list[RecordTable]:
 
 
 def _point_tables(scan: Scan) -> Iterator[RecordTable]:
-    places = scan_sheets.coordinate_columns(scan)
-    if len(set(zip(*(column.cells for column in places), strict=True))) < len(scan.points):
-        places.insert(0, scan_sheets.name_column(scan))
-    failed = [f"No result was obtained at {len(scan.failures)} of the points."] * bool(scan.failures)
+    places, failed = scan_sheets.place_columns(scan), scan_sheets.without_result(scan)
     bands = "Expected limits are the median and the ±1σ and ±2σ quantiles over background-only experiments."
     notes = [bands] * any(point.expected_limits for point in scan.points) + failed
     limits = ("limits", "map", "points")

@@ -14,8 +14,8 @@ from refprior.display.numbers import format_credibility
 from refprior.errors import InputError, RefpriorWarning
 from refprior.inference.posteriors import PRIOR_TITLES
 from refprior.io.files import PathLike
+from refprior.io.generated import HEPDATA_RECORD, replace_files, with_record
 from refprior.io.writing import write_atomically
-from refprior.paper import folders
 from refprior.paper.hepdata.contents import region_tables, scan_tables
 from refprior.paper.hepdata.documents import data_document, description, inert, yaml_bytes
 from refprior.paper.methods import cited, methods_of
@@ -23,7 +23,7 @@ from refprior.paper.pictures import Picture, pictures_of
 from refprior.paper.regions import ModelIndependentTable
 from refprior.scans.results import Scan
 
-_INDEX = "submission.yaml"
+_INDEX = HEPDATA_RECORD.name
 _LONGEST_KEYWORD = 128
 
 
@@ -58,7 +58,7 @@ def submission_files(
     """The content of each file, by its name; the index comes last."""
     if len(result.failures) == len(result.points):
         raise InputError("every point failed, so there is nothing to submit to HEPData")
-    keywords = _keywords(energy, reaction)
+    keywords = search_keywords(energy, reaction)
     qualifiers: list[dict[str, Any]] = [
         {"name": "Credibility", "value": format_credibility(result.settings["credibility"])},
         {"name": "Prior", "value": PRIOR_TITLES[result.settings["prior"]]},
@@ -89,13 +89,13 @@ def submission_files(
             ]
         index.append(entry)
     files[_INDEX] = yaml_bytes(index, compact=False)
-    return files | {_INDEX: folders.listing(files) + files[_INDEX]}
+    return with_record(files, _INDEX)
 
 
 def write_submission(files: Mapping[str, bytes], path: Path) -> None:
     """Write `submission_files` as the archive or the folder that the name asks for."""
     if path.name.lower().endswith((".tar.gz", ".tgz")):
-        write_atomically(path, _tar(files))
+        write_atomically(path, tar_of(files))
     elif path.suffix.lower() == ".zip":
         write_atomically(path, _zip(files))
     elif path.suffix.lower() in (".yaml", ".yml", ".tar", ".gz") or path.is_file():
@@ -104,7 +104,8 @@ def write_submission(files: Mapping[str, bytes], path: Path) -> None:
         _write_folder(files, path)
 
 
-def _keywords(energy: float | None, reaction: str | None) -> dict[str, list[Any]]:
+def search_keywords(energy: float | None, reaction: str | None) -> dict[str, list[Any]]:
+    """The keywords of every table, checked."""
     if energy is not None and not 0 < energy < float("inf"):
         raise InputError(f"the energy is {energy}; give it in GeV, as in 13000")
     if reaction and len(reaction) > _LONGEST_KEYWORD:
@@ -116,19 +117,7 @@ def _keywords(energy: float | None, reaction: str | None) -> dict[str, list[Any]
 
 def _write_folder(files: Mapping[str, bytes], folder: Path) -> None:
     """HEPData allows no file that the index omits, so the index itself records which files are ours."""
-    ours = folders.unchanged(folder / _INDEX)
-    for name, content in files.items():
-        if (path := folder / name).exists() and path not in ours and path.read_bytes() != content:
-            raise InputError(
-                f"{path} was edited or written by something else, and would be lost; "
-                "move it away, or name another folder"
-            )
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in ours:
-        if path.name not in files:
-            path.unlink()
-    for name, content in files.items():
-        write_atomically(folder / name, content)
+    replace_files(files, folder / _INDEX)
     if others := sorted(path.name for path in folder.iterdir() if path.name not in files):
         warnings.warn(
             f"{folder} also holds {', '.join(others[:5])}{' and more' * (len(others) > 5)}, which "
@@ -138,7 +127,8 @@ def _write_folder(files: Mapping[str, bytes], folder: Path) -> None:
         )
 
 
-def _tar(files: Mapping[str, bytes]) -> bytes:
+def tar_of(files: Mapping[str, bytes]) -> bytes:
+    """The files as a .tar.gz archive."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in files.items():

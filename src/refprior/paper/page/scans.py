@@ -30,6 +30,8 @@ def scan_page(scan: Scan, pictures: Mapping[str, Picture]) -> Page:
     ]:
         sheets.append(Sheet("Upper limits on the cross section", places + columns))
     failed = [f"{len(scan.failures)} of {len(scan.points)} points failed."] * bool(scan.failures)
+    theory = scan.findings.get("theory", {})
+    inputs = {**scan.inputs, **({theory["source"]: theory["digest"]} if theory.get("digest") else {})}
     return Page(
         "Scan of signal points",
         scan_sheets.title_of(
@@ -43,7 +45,7 @@ def scan_page(scan: Scan, pictures: Mapping[str, Picture]) -> Page:
             sections.scan_priors(scan.settings, scan.points),
             sections.diagnostics(scan.points, report.notes),
             sections.methods(methods_of(scan)),
-            sections.provenance(scan.settings, scan.versions, scan.inputs),
+            sections.provenance(scan.settings, scan.versions, inputs),
         ],
     )
 

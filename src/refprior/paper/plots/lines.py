@@ -88,7 +88,7 @@ def draw_significance(axes: Axes, scan: Scan, line: Slice, observed: Floats, tit
     if not np.isnan(observed).all():
         entries["Observed"] = _observed(axes, masses, observed)
     if not np.isnan(expected).all():
-        (entries["Expected with the signal"],) = axes.plot(
+        (entries[wording.expected_signal(scan)],) = axes.plot(
             masses, expected, "--", color=BLUE, lw=line_width()
         )
     values = np.concatenate([observed, expected, [0.0, 1.0]])

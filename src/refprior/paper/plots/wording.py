@@ -28,6 +28,13 @@ def legend_title(scan: Scan, part: Slice) -> str:
     return on_slice(part, f"{credibility} credibility, {prior}")
 
 
+def expected_signal(scan: Scan) -> str:
+    """The expected significance is for a strength of 1, which need not be the theory's signal."""
+    stated = scan.findings.get("theory", {}).get("normalised_to", "theory")
+    signals = {"theory": "the signal", "table": "a strength of 1"}
+    return f"Expected with {signals.get(stated, f'σ = {stated}')}"
+
+
 def on_slice(part: Slice, text: str) -> str:
     """The text, after the coordinates that are fixed."""
     return (
