@@ -1,62 +1,62 @@
-"""User-defined models: the time to a limit, and with --seeds the honesty of its quoted error."""
+"""User-defined models: the time to a limit. benchmarks/accuracy/custom.py checks the limits."""
 
-import argparse
 import math
 
 import harness  # isort: skip
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 import refprior as rp
 
-Problem = tuple[rp.CustomModel, object, str, float]
+Problem = tuple[rp.CustomModel, object, str]
+YIELDS = {"eff": rp.Gamma(1, 0.2), "bkg": rp.Gamma(1, 0.2)}
 
 
-def quantile(log_density, low: float, high: float) -> float:
-    """The 95% point of a density, by the midpoint rule."""
-    edges = np.linspace(low, high, 4001)
-    logs = np.array([log_density(x) for x in (edges[1:] + edges[:-1]) / 2])
-    sums = np.append(0, np.cumsum(np.exp(logs - logs.max())))
-    return float(np.interp(0.95, sums / sums[-1], edges))
+def simulated(model: rp.CustomModel, strength: float, prior: str = "method1") -> Problem:
+    return model, model.simulate(strength, model.central_nuisances(), np.random.default_rng(1)), prior
 
 
-def lifetime(with_scipy: bool) -> Problem:
-    data = np.random.default_rng(1).exponential(2.0, 10)
+def lifetime(size: int) -> Problem:
     model = rp.CustomModel(
-        lambda x, t: sum(-math.log(t) - value / t for value in x), lambda t, rng: rng.exponential(t, 10)
+        lambda x, t: -size * math.log(t) - x.sum() / t, lambda t, rng: rng.exponential(t, size)
     )
-    if with_scipy:
-        model = rp.CustomModel(
-            lambda x, t: stats.expon.logpdf(x, scale=t).sum(),
-            lambda t, rng: stats.expon.rvs(scale=t, size=10, random_state=rng),
-        )
-    return model, data, "method1", stats.invgamma(10, scale=data.sum()).ppf(0.95)
+    return simulated(model, 2.0)
+
+
+def lifetime_with_scipy() -> Problem:
+    model = rp.CustomModel(
+        lambda x, t: stats.expon.logpdf(x, scale=t).sum(),
+        lambda t, rng: stats.expon.rvs(scale=t, size=10, random_state=rng),
+    )
+    return simulated(model, 2.0)
 
 
 def fraction() -> Problem:
-    def logpdf(x, t):
-        return np.log(2 * t * np.exp(-2 * (x - 2) ** 2) + (1 - t) * np.exp(-x * x / 2)).sum()
-
-    def sample(t, rng):
-        return np.where(rng.random(10) < t, rng.normal(2, 0.5, 10), rng.normal(0, 1, 10))
-
-    grid, data = np.linspace(-8, 8, 801), sample(0.3, np.random.default_rng(1))
-    peak, broad = stats.norm(2, 0.5).pdf(grid), stats.norm.pdf(grid)
-
-    def log_posterior(t):
-        return logpdf(data, t) + np.log(((peak - broad) ** 2 / (t * peak + (1 - t) * broad)).sum()) / 2
-
-    return rp.CustomModel(logpdf, sample, (0, 1)), data, "method1", quantile(log_posterior, 0, 1)
+    model = rp.CustomModel(
+        lambda x, t: np.log(2 * t * np.exp(-2 * (x - 2) ** 2) + (1 - t) * np.exp(-x * x / 2)).sum(),
+        lambda t, rng: np.where(rng.random(10) < t, rng.normal(2, 0.5, 10), rng.normal(0, 1, 10)),
+        (0, 1),
+    )
+    return simulated(model, 0.3)
 
 
 def count(prior: str) -> Problem:
     model = rp.CustomModel(
         lambda n, t, eff, bkg: n * math.log(eff * t + bkg) - eff * t - bkg,
         lambda t, rng, eff, bkg: rng.poisson(eff * t + bkg),
-        nuisances={"eff": rp.Gamma(1, 0.2), "bkg": rp.Gamma(1, 0.2)},
+        nuisances=YIELDS,
     )
-    exact = rp.posterior(rp.CountingModel(rp.Gamma(1, 0.2), rp.Gamma(1, 0.2)), 10, prior)
-    return model, 10, prior, exact.upper_limit()
+    return model, 10, prior
+
+
+def bins_with_scipy(prior: str) -> Problem:
+    signal, background = np.array([1.0, 2, 1]), np.array([5.0, 3, 1])
+    model = rp.CustomModel(
+        lambda n, t, eff, bkg: stats.poisson.logpmf(n, eff * t * signal + bkg * background).sum(),
+        lambda t, rng, eff, bkg: rng.poisson(eff * t * signal + bkg * background),
+        nuisances=YIELDS,
+    )
+    return model, [6, 8, 3], prior
 
 
 def moving_support() -> Problem:
@@ -65,38 +65,34 @@ def moving_support() -> Problem:
         lambda t, rng: rng.uniform(t, t * t, 2),
         support=(1, math.inf),
     )
+    return model, [2.9, 4.1], "method1"
 
-    def log_posterior(t):
-        return math.log(2 * t - 1) + special.digamma(2 * t / (2 * t - 1)) - 3 * math.log(t * (t - 1))
 
-    return model, [2.9, 4.1], "method1", quantile(log_posterior, math.sqrt(4.1), 2.9)
+def edge() -> Problem:
+    model = rp.CustomModel(
+        lambda x, t: np.log(0.3 + 0.7 * (x < t) / t).sum(),
+        lambda t, rng: rng.random(100) * np.where(rng.random(100) < 0.7, t, 1),
+        (0, 1),
+    )
+    return simulated(model, 0.4)
 
 
 def main() -> None:
-    options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--seeds", type=int, default=0, help="compare this many runs with the right limits")
-    seeds = options.parse_known_args()[0].seeds
     problems = {
-        "Lifetime, plain Python": lifetime(with_scipy=False),
-        "Lifetime, SciPy calls": lifetime(with_scipy=True),
+        "Lifetime, 10 events": lifetime(10),
+        "Lifetime, 100,000 events": lifetime(100_000),
+        "Lifetime, SciPy calls": lifetime_with_scipy(),
         "Fraction of a mixture": fraction(),
         "Count with two nuisances, Method 1": count("method1"),
         "Count with two nuisances, Method 2": count("method2"),
+        "Three bins, SciPy calls, Method 1": bins_with_scipy("method1"),
+        "Three bins, SciPy calls, Method 2": bins_with_scipy("method2"),
         "Uniform from θ to θ²": moving_support(),
+        "Edge over a background": edge(),
     }
-    for name, (model, data, prior, truth) in problems.items():
-
-        def limit(seed=0, model=model, data=data, prior=prior):
-            return rp.posterior(model, data, prior, seed=seed).upper_limit()
-
-        if not seeds:
-            harness.row(f"Custom model: {name}", harness.seconds(limit, repeats=3), "2 s")
-            continue
-        misses, errors = np.array([((found := limit(seed)) - truth, found.error) for seed in range(seeds)]).T
-        figures = np.sqrt(
-            np.mean([(misses / truth) ** 2, (errors / truth) ** 2, (misses / errors) ** 2], axis=1)
-        )
-        print("| {} | {:.1e} | {:.1e} | {:.2f} |".format(name, *figures), flush=True)
+    for name, problem in problems.items():
+        seconds = harness.seconds(lambda problem=problem: rp.posterior(*problem).upper_limit(), repeats=3)
+        harness.row(f"Custom model: {name}", seconds, "2 s")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,8 @@ def background_tail(solution: Solution) -> BackgroundTail:
 
     name, threshold = f"the likelihood ratio of theta = {pair[0]:.3g} to the null", statistics([observed])[0]
     name += ", with the nuisances at their medians" if model.nuisance_names else ""
+    if model.nuisance_names and solution.survey.landscape.histogram is not None:
+        name += ", which is blind to a peak anywhere else"
     if solution.log_likelihood(pair[1:])[0, 0] == -math.inf:
         return BackgroundTail(Estimate(-math.inf), name)
     threshold -= 1e-9 * abs(threshold) if math.isfinite(threshold) else 0.0

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -24,6 +24,7 @@ _ORIGIN = 1 / 3
 _FARTHEST = 24.0
 _MOST_NODES = 600
 _AHEAD = np.array([1e-6, 1e-4, 0.01, 0.3, 2.0])
+_FAR = np.array([32.0, 34.0])
 
 
 def with_bias(values: Floats, bias: Floats | float) -> Floats:
@@ -98,12 +99,15 @@ class Coverage:
         A range of positions to cover whatever the posterior is there.
     tolerance
         The absolute error allowed in the bulk.
+    gentle
+        As in `Fit`.
     """
 
     seeds: Sequence[tuple[float, float]]
     depth: float
     tolerance: float
     span: tuple[float, float] = (math.inf, -math.inf)
+    gentle: bool = False
 
 
 def fit_curve(
@@ -134,7 +138,7 @@ def fit_curve(
                 f"{_MOST_NODES} values of theta do not give a smooth fit; narrow the "
                 "support or raise the tolerance"
             )
-    return table.fit()
+    return replace(table.fit(), gentle=coverage.gentle)
 
 
 def lattice_step(width: float) -> float:
@@ -183,7 +187,7 @@ def _extend(table: _Table, side: int, coverage: Coverage, affordable: Callable[[
     direction = 2 * side - 1
     centre = direction * max(direction * seed for seed, _ in coverage.seeds)
     while True:
-        fit = table.fit()
+        fit = replace(table.fit(), gentle=coverage.gentle)
         end, masses = (
             fit.nodes[-side],
             table.log_mass(fit.nodes, fit.values[0]) + np.log(np.gradient(fit.nodes)),
@@ -191,7 +195,9 @@ def _extend(table: _Table, side: int, coverage: Coverage, affordable: Callable[[
         # A low floor that is wide can outweigh a narrow peak.
         ahead = table.log_mass(end + direction * _AHEAD, np.full(len(_AHEAD), fit.values[0, -side]))
         drop = masses.max() - max(masses[-side], (ahead + np.log(_AHEAD)).max())
-        finished = drop > coverage.depth or abs(end - centre) > _FARTHEST
+        finished = abs(end - centre) > _FARTHEST or (
+            drop > coverage.depth and not _seems_to_diverge(table, fit, end + direction * _FAR, masses.max())
+        )
         if finished and direction * (end - coverage.span[side]) >= 0:
             return
         node = next_node(fit.nodes, side, centre)
@@ -203,6 +209,14 @@ def _extend(table: _Table, side: int, coverage: Coverage, affordable: Callable[[
             if drop < 7 and abs(end - centre) < 6:
                 raise
             return
+
+
+def _seems_to_diverge(table: _Table, fit: Fit, positions: Floats, top: float) -> bool:
+    """On a level likelihood, a prior that is not followed until it falls would pass for improper."""
+    if not table.axis.resolves(positions[-1]):
+        return False
+    near, far = table.log_mass(positions, fit(positions)[0])
+    return bool(far > top - 45 and far > near - 0.1)
 
 
 def _refine(table: _Table, coverage: Coverage) -> bool:

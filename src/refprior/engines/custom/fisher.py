@@ -43,14 +43,7 @@ def log_jeffreys(
         )
 
     if section.nuisances is None:
-        logs = marginal_logs(section, trial, repeats, stream.seed)
-        # The step suits fixed nuisances. If they blur the strength much, it is lost in rounding.
-        change = math.sqrt(trial.weights[0] @ (logs[:, 2] - logs[:, 0]) ** 2) / 2
-        wanted = min(max(0.01, 300 * math.sqrt(noise)), 0.05)
-        step = min(wanted * trial.step / max(change, 1e-7), math.inf if section.axis.is_whole_line else 0.03)
-        if step > 4 * trial.step:
-            trial = replace(trial, step=step)
-            logs = marginal_logs(section, trial, repeats, stream.seed)
+        trial, logs = _with_marginal_step(section, trial, noise, repeats, stream.seed)
     scores = (logs[:, 2] - logs[:, 0]) / (2 * trial.step)
     if section.nuisances is not None and smooth and not is_resolved(scores, trial.step):
         # Huge terms cancel in the user's formula. Wider steps rise above that, and five points stay exact.
@@ -76,6 +69,20 @@ def log_jeffreys(
     if (wild or bias > 1e-3) and repeats < 8:
         return log_jeffreys(section, strength, 2 * repeats, stream, regularity)
     return None if wild else np.asarray(values)
+
+
+def _with_marginal_step(
+    section: Section, trial: Trial, noise: float, repeats: int, seed: int
+) -> tuple[Trial, Floats]:
+    """The trial's step suits fixed nuisances. If they blur the strength much, it is lost in rounding."""
+    wanted = min(max(0.01, 300 * math.sqrt(noise)), 0.05)
+    while True:
+        logs = marginal_logs(section, trial, repeats, seed)
+        change = math.sqrt(trial.weights[0] @ (logs[:, 2] - logs[:, 0]) ** 2) / 2
+        step = min(wanted * trial.step / max(change, 1e-7), math.inf if section.axis.is_whole_line else 0.03)
+        if not 4 * trial.step < step < 1e12 * np.nanmin(trial.reaches):
+            return trial, logs
+        trial = replace(trial, step=step)
 
 
 def rounding_noise(section: Section, trial: Trial) -> float:

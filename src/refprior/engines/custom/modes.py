@@ -12,7 +12,7 @@ from refprior.engines.custom.narrow import scan_nuisances
 from refprior.engines.custom.peaks import Peak
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.axis import Unbounded
-from refprior.numerics.batch_newton import Minima, minimise
+from refprior.numerics.batch_newton import Minima, Objective, minimise
 from refprior.numerics.importance import Histogram, uniform_points
 from refprior.numerics.valley import curved_valley
 
@@ -83,13 +83,7 @@ def explore(
         blind[:, :1] = minimise(along_strength, blind[:, :1], scales[:1], 0.1).points
         starts = np.vstack([scanned[summits[np.argsort(depths[summits])[:_SUMMITS]]], blind])
         starts = np.vstack([starts, np.insert(narrow[:_SUMMITS], 0, centre, axis=1)])
-        # With a looser tolerance, points along one curved ridge would pass for separate peaks.
-        found = minimise(objective, starts, scales, 1e-6)
-        if kept := distinct(found):
-            # A thin, curved ridge leaves false peaks along it, with false widths.
-            top, stalled = kept[:1], found.points[kept]
-            valley = curved_valley(objective, found.points[top], found.factors[top], scales, stalled[None])
-            found = found if valley is None else valley.minima(stalled)
+        found = _climb(objective, starts, scales)
     modes = []
     for k in distinct(found):
         position, spread = found.points[k, 0], min(float(np.linalg.norm(found.factors[k, 0])), 1.0)
@@ -97,6 +91,21 @@ def explore(
         peak = Peak(float(axis.value(position)), spread, -float(found.values[k]))
         modes.append(Mode(peak, found.points[k, 1:]))
     return Landscape(modes, histogram)
+
+
+def _climb(objective: Objective, starts: Floats, scales: Floats) -> Minima:
+    # With a looser tolerance, points along one curved ridge would pass for separate peaks.
+    found = minimise(objective, starts, scales, 1e-6)
+    if not (kept := distinct(found)):
+        return found
+    # A thin, curved ridge leaves false peaks along it all the same, with false widths.
+    top, stalled = kept[:1], found.points[kept]
+    if valley := curved_valley(objective, found.points[top], found.factors[top], scales, stalled[None]):
+        found = valley.minima(stalled)
+    # So does a scale for the strength that suits fixed nuisances, if they blur it much.
+    if scales[0] < 1 and np.linalg.norm(found.factors[found.values.argmin(), 0]) > 8 * scales[0]:
+        return _climb(objective, found.points, np.append(min(50 * scales[0], 1), scales[1:]))
+    return found
 
 
 def distinct(found: Minima) -> list[int]:

@@ -106,24 +106,24 @@ class Reference:
         notes, affordable = notes if constructive else [], self.affordable(axis, coverage.seeds[0][0])
         # A prior varies more slowly than the posterior. With jumps, common random numbers hardly help,
         # so close nodes would put noise across it.
-        widening = 16 if effort.regularity == Regularity.JUMPING else 2
-        coverage = replace(coverage, seeds=[(centre, widening * width) for centre, width in coverage.seeds])
+        widening = 64 if effort.regularity == Regularity.JUMPING else 2
+        wide = replace(coverage, seeds=[(at, widening * width) for at, width in coverage.seeds], gentle=True)
         try:
             if not self.conditional:
                 fit = fit_curve(
-                    lambda u: self.value(float(axis.value(u)), effort), axis, coverage, log_mass, affordable
+                    lambda u: self.value(float(axis.value(u)), effort), axis, wide, log_mass, affordable
                 )
-                return FittedPrior(replace(fit, gentle=True), effort.regularity, tuple(notes))
+                return FittedPrior(fit, effort.regularity, tuple(notes))
             assert conditionals is not None and region is not None
             normalisation, note = self._normalisation(axis, coverage.seeds[0][0], region, effort, affordable)
             fit = fit_curve(
                 lambda u: self._mean_prior(float(axis.value(u)), conditionals, normalisation, effort),
                 axis,
-                coverage,
+                wide,
                 log_mass,
                 (lambda position: True) if self._analytic else affordable,
             )
-            return FittedPrior(replace(fit, gentle=True), effort.regularity, (*notes, note))
+            return FittedPrior(fit, effort.regularity, (*notes, note))
         except MovingSupportError:
             return self.fit(
                 axis, coverage, replace(effort, regularity=Regularity.MOVING), log_mass, conditionals, region

@@ -62,7 +62,7 @@ def _out_of_reach(first: tuple[int, float], last: tuple[int, float], highest: in
         return True
     # Errors are themselves uncertain, so the rate seen gets the benefit of the doubt.
     rate = math.log2(1.5 * before / error) / (level - start) if level >= start + 2 else 1.0
-    return error * 2 ** (-min(max(rate, 0.1), 1.0) * (highest - level)) > tolerance
+    return error * 2 ** (-min(max(rate, 0.1 if level > 5 else 0.3), 1.0) * (highest - level)) > tolerance
 
 
 @dataclass
