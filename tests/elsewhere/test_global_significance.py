@@ -105,6 +105,13 @@ def test_a_rare_huge_background_is_not_missed():
     assert abs(result.local_p - exact) < 4 * result.local_p.error
 
 
+def test_priors_that_often_run_away_are_refused():
+    errors = [LogNormal(f"t{k}", 5, 1 / 5) for k in range(12)]
+    model = oracles.template([1, 1], [0.01, 5], [errors, []], {error.parameter: Normal() for error in errors})
+    with pytest.raises(rp.ComputationError, match="most often in A, so background-only toys would hide"):
+        p_values({"only": (model, [0, 25])})
+
+
 @pytest.mark.parametrize(("on", "off", "ratio"), [(25, 17, 4), (30, 3, 1), (140, 100, 1.2)])
 def test_a_free_normalisation_gives_the_binomial_test_whatever_its_start(on, off, ratio):
     low, high = stats.norm.isf(stats.binom.sf([on - 1, on], on + off, 1 / (1 + ratio)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from refprior.errors import InputError
+from refprior.errors import ComputationError, InputError
 from refprior.models.template.names import listed
 from refprior.numerics.arrays import Floats
 from refprior.numerics.roots import bracketed_root
@@ -26,6 +26,8 @@ _JUMPING = 0.1
 _UNCONSTRAINED = 100.0
 # A flat prior counts as absent once the data hold this many times its information.
 _MEASURED = 10.0
+# A background runs away beyond this many standard deviations; this share of such draws is too many.
+_RUNAWAY, _OFTEN = 30.0, 0.02
 _MEMBERS = 64
 _LARGEST_MEAN = 1e15
 # Entries of the Jacobians that aiming may spend on each of its steps.
@@ -84,6 +86,8 @@ class WeightedSums:
         self._weights = weights / np.sqrt(np.where(variances > 0, variances, 1.0))[:, None]
         self._roots = np.hstack([self._weights * np.sqrt(background), self._weights @ spread.T])
         self._widening = free @ self._weights.T**2
+        if grid.weights is None and not self.certain.any():
+            self._check_runaways()
         self.observed = self._statistics(cells.counts[None])[0]
         self.batch = int(np.clip(2e6 // (len(background) + len(self._centre) + len(weights)), 50, 2000))
         if names := [n.name for n, free in zip(cells.nuisances, self._free, strict=True) if free]:
@@ -127,6 +131,33 @@ class WeightedSums:
         excesses = counts - self._background
         variances = np.maximum(1 + excesses @ self._refit @ self._widening, 0.1)
         return np.asarray(excesses @ self._weights.T / np.sqrt(variances))
+
+    def _check_runaways(self) -> None:
+        """Warn of priors that can multiply a background many times over, and refuse those that often do.
+
+        Such toys outweigh any signal, so a real excess would come out as none.
+        """
+        widths = np.sqrt(self._background + 1 + (self._slopes**2).sum(axis=0))
+        size, typical = len(self._drawn), 1000
+        deviates = [
+            np.random.default_rng(0).standard_normal((typical, size)),
+            4 * np.eye(size),
+            -4 * np.eye(size),
+        ]
+        beyond = self._backgrounds(np.vstack(deviates)) > self._background + _RUNAWAY * widths
+        beyond &= self._weights.any(axis=0)
+        worst = self._cells.names[int(beyond.sum(axis=0).argmax())]
+        if (share := beyond[:typical].any(axis=1).mean()) > _OFTEN:
+            raise ComputationError(
+                f"{share:.0%} of the priors' draws multiply a background many times over, most often in "
+                f"{worst}, so background-only toys would hide any excess; remove the negligible samples "
+                "that have large relative errors there, or freeze their nuisances"
+            )
+        if beyond.any():
+            self.notes.append(
+                f"The priors can multiply the background in {worst} many times over, so a large excess may "
+                "get a much lower Z here than from a fit."
+            )
 
     def _central(self) -> Floats:
         background = self._cells.backgrounds(self._centre[None])[0]
