@@ -72,7 +72,7 @@ def model_of(partition: dict, group: dict) -> rp.UnbinnedModel:
 def show_limits(title: str, model: rp.JointModel, observed: list) -> None:
     """Print the 90% limits on the half-life."""
     for prior, name in (("flat", "flat prior"), ("method1", "Method 1")):
-        rate = rp.posterior(model, observed, prior, tolerance=0.002).upper_limit(0.9)
+        rate = rp.posterior(model, observed, prior, tolerance=0.0005).upper_limit(0.9)
         print(f"  {f'{title}, {name}':30} {format_number(rp.Estimate(1 / rate, rate.error / rate**2))}")
 
 

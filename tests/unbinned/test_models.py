@@ -7,6 +7,7 @@ from unbinned import oracles
 from unbinned.oracles import WINDOW
 
 import refprior as rp
+from refprior.models.unbinned.priors import GammaPrior
 
 PEAK, FALLING = stats.norm(125, 2), stats.expon(0, 40)
 MASS = {"mass": stats.norm(125, 1)}
@@ -175,3 +176,27 @@ def test_a_moving_edge_that_cannot_be_normalised_is_refused():
     box = model(signal_shape=lambda x, mass: np.abs(x - mass) < 2, nuisances=MASS)
     with pytest.raises(rp.ComputationError, match="sharp edge"):
         rp.posterior(box, [124.0, 125.5])
+
+
+def test_a_histogram_of_densities_with_uneven_bins_is_not_read_as_counts():
+    events = np.linspace(101, 159, 50)
+    with pytest.raises(rp.InputError, match="seems to hold densities"):
+        model(signal_shape=np.histogram(events, [100, 110, 130, 160], density=True))
+    even = [model(signal_shape=np.histogram(events, 6, WINDOW, density=flag)) for flag in (True, False)]
+    assert rp.posterior(even[0], [125]).upper_limit() == pytest.approx(
+        rp.posterior(even[1], [125]).upper_limit()
+    )
+
+
+def test_a_spike_that_only_an_event_reveals_is_refused():
+    spiked = model(signal_shape=lambda x: 1 + 1e7 * (np.abs(x - 125.0123) < 1e-6))
+    with pytest.raises(rp.ComputationError, match=r"spike at x=125\.0123"):
+        rp.posterior(spiked, [110, 125.0123])
+
+
+@pytest.mark.parametrize("shape", [0.1, 0.5, 30, 1e7])
+def test_many_gamma_draws_have_their_deviates_probabilities(shape):
+    deviates, prior = np.linspace(-7, 7, 1001), GammaPrior(shape, shape)
+    values, gamma = prior.at(prior.natural(deviates)), stats.gamma(shape)
+    tails = np.where(deviates < 0, gamma.cdf(values), gamma.sf(values))
+    assert -stats.norm.ppf(tails) == pytest.approx(np.abs(deviates), abs=1e-6 if shape < 1e5 else 0.01)

@@ -394,3 +394,21 @@ def test_method_2_stops_early_if_the_tolerance_is_out_of_reach():
     model = rp.UnbinnedModel(rp.Gamma(1, 0.3), rp.Gamma(3, 2), WINDOW, stats.norm(125, 10), FALLING)
     with pytest.raises(rp.ComputationError, match="would take too long"):
         rp.posterior(model, [110, 125, 126], "method2", tolerance=1e-5)
+
+
+def test_the_profile_loss_finds_where_a_signal_hides_under_a_distant_background_peak():
+    backgrounds = [rp.shapes.uniform(), stats.norm(145, 2)]
+    model = rp.UnbinnedModel(1, [10, 60], WINDOW, rp.shapes.gaussian(stats.norm(130, 8), 1.5), backgrounds)
+    x, weights = oracles.simpson_rule()
+    background, masses = 10 / 60 + 60 * stats.norm.pdf(x, 145, 2), np.arange(110, 152, 0.02)
+    strengths = np.array([3.0, 8.0, 14.0, 25.0])
+    direct = [
+        special.kl_div(background, background + s * stats.norm.pdf(x, masses[:, None], 1.5)) @ weights
+        + (masses - 130) ** 2 / 128
+        for s in strengths
+    ]
+    marginal = rp.posterior(model, np.linspace(128, 132, 14)).marginal
+    found = marginal.divergences(strengths, np.zeros(1), "profile")[1][:, 0]
+    assert masses[direct[-1].argmin()] > 140
+    assert found == pytest.approx(np.min(direct, axis=1), rel=marginal.loss_accuracy)
+    assert marginal.loss_accuracy < 0.05

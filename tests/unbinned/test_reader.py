@@ -134,6 +134,7 @@ def test_several_backgrounds_histograms_and_two_axes(load):
     ("old", "new", "message"),
     [
         ("sigma = 2", "sigmaa = 2", "signal: the key 'sigmaa' is not known; did you mean 'sigma'"),
+        ("sigma = 2", "sigma = 2\nSigma = 3", "the keys 'sigma' and 'Sigma' mean the same"),
         ("sigma = 2", "", "signal.sigma: the value is missing"),
         ("sigma = 2", 'sigma = "2+-0.2"', "signal.sigma: .* names no prior"),
         ("mean = 125", 'mean = "mass"', "signal.mean: 'mass' is no nuisance"),
@@ -171,3 +172,48 @@ def test_the_example_runs_from_the_command_line():
     assert result["upper_limit"] == pytest.approx(
         rp.posterior(*rp.load(path)).upper_limit(), abs=4 * result["upper_limit_error"]
     )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {
+            "window": "Window",
+            "[signal]": "[SIGNAL]",
+            "yield": "Yield",
+            "sigma": "Sigma",
+            "gaussian": "Gaussian",
+        },
+        {"\nwindow": "\ufeffwindow", "\n": "\r\n"},
+        {"1+-10%": "1 ± 1e-1", "-0.025": '"−2.5e-2"'},
+        {"\n[events]": '\nEstimate = "Mean"\n[Events]'},
+    ],
+)
+def test_other_spellings_give_the_same_limit(load, changes):
+    text = MODEL
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    assert rp.posterior(*load(text)).upper_limit() == rp.posterior(*load(MODEL)).upper_limit()
+
+
+def test_the_users_own_names_keep_their_case(load):
+    text = (
+        MODEL.replace("mean = 125", 'mean = "mH"')
+        .replace('"gaussian"', '"Breit-Wigner"')
+        .replace("sigma", "Width")
+    )
+    model, _ = load(text.replace("[events]", '[Nuisances]\nmH = "Normal: 125 ± 1"\n[events]'))
+    assert "mH" in model.nuisance_names
+
+
+def test_a_misspelt_default_is_refused_even_if_every_category_has_another_shape(load):
+    text = MODEL.replace("sigma = 2", "sigma = 2\nscal = 0.5") + '[categories.a]\nsignal.shape = "uniform"\n'
+    with pytest.raises(rp.InputError, match="the key 'scal' is not known"):
+        load(text)
+    assert len(load(text.replace("scal ", "scale "))[1][0]) == 5
+
+
+def test_events_in_another_unit_are_not_taken_for_no_events(load):
+    with pytest.raises(rp.InputError, match="1000 times larger or smaller"):
+        load(MODEL.replace("[100, 160]", "[100e3, 160e3]"))
+    assert not len(load(MODEL.replace("[100, 160]", "[110, 120]"))[1])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.io.cells import parse_number, plain_text
+from refprior.io.cells import column_key, parse_number, plain_text
 from refprior.io.events import EventFiles
 from refprior.io.files import PathLike, read_toml
 from refprior.io.prior_text import nuisance_prior
@@ -25,12 +25,18 @@ from refprior.numerics.arrays import Floats
 MOST_CATEGORIES = 5000
 _CATEGORY_KEYS = ("window", "events", "signal", "background", "backgrounds")
 _EVENT_KEYS = ("file", "column", "branch", "tree", "where", "values")
+_SHAPE_KEYS = {
+    **{name: tuple(inspect.signature(getattr(shapes, name)).parameters) for name in shapes.__all__},
+    "histogram": ("contents", "edges"),
+}
+_TABLES_OF_NAMES = ("nuisances", "categories", "backgrounds", "where")
 
 
 def read_unbinned(path: PathLike) -> tuple[UnbinnedModel | JointModel, Any]:
     """The model in a TOML file, and its events inside the window; None if it names no events."""
     document = read_toml(path)
     with _at(str(path), ", "):
+        document = _respelt(document)
         _check_keys(document, (*_CATEGORY_KEYS, "nuisances", "categories", "estimate"), "the top level")
         reader = _Reader(Path(path).parent, document)
         model, observed = (
@@ -49,6 +55,21 @@ def _at(place: str, separator: str = ": ") -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}{separator}{error}") from None
+
+
+def _respelt(value: Any, key: str = "") -> Any:
+    """Our keys and words in lower case and with underscores. The user's own names stay as they are."""
+    if isinstance(value, list):
+        return [_respelt(item, key) for item in value]
+    if not isinstance(value, Mapping):
+        return column_key(value) if key in ("shape", "estimate") and isinstance(value, str) else value
+    if key in _TABLES_OF_NAMES:
+        return {name: _respelt(item) for name, item in value.items()}
+    spellings: dict[str, str] = {}
+    for name in value:
+        if (other := spellings.setdefault(column_key(name), name)) != name:
+            raise InputError(f"the keys {other!r} and {name!r} mean the same; keep one")
+    return {own: _respelt(value[name], own) for own, name in spellings.items()}
 
 
 def _table(value: Any, place: str) -> Mapping[str, Any]:
@@ -93,10 +114,15 @@ class _Reader:
         self.nuisances = {name: _prior(value, f"nuisances.{name}") for name, value in declared.items()}
         self.used: set[str] = set()
         self._own: set[str] = set()
-        self._read = self._inside = 0
+        self._read = self._inside = self._in_other_units = 0
 
     def notes(self) -> list[str]:
         """What became of the events."""
+        if self._in_other_units and not self._inside:
+            raise InputError(
+                "events: none lies inside the window, but some would if 1000 times larger or smaller; "
+                "give the model in the events' unit, or write values = [] if there really are none"
+            )
         counted = f"Events read: {self._read}. Inside the window, and so used: {self._inside}."
         return [counted, *self._files.unselected()]
 
@@ -155,6 +181,8 @@ class _Reader:
         with _at("events"):
             inside = model.select(events)
         self._read, self._inside = self._read + len(events), self._inside + len(inside)
+        if not self._inside:
+            self._in_other_units += sum(len(model.select(np.multiply(events, k))) for k in (1e-3, 1e3))
         return model, inside
 
     def _events(self, table: Mapping[str, Any]) -> Any:
@@ -204,15 +232,14 @@ class _Reader:
         if isinstance(kind, list) and kind and beside:
             _check_keys(table, ("shape", *beside), place)
             return [self._shape(_table(factor, f"{place}.shape"), f"{place}.shape") for factor in kind]
-        if kind == "histogram":
-            _check_keys(table, ("shape", "contents", "edges", *beside), place)
-            return tuple(_numbers(_listed(table.get(key)), f"{place}.{key}") for key in ("contents", "edges"))
-        if kind not in shapes.__all__:
+        if not isinstance(kind, str) or kind not in _SHAPE_KEYS:
             fault = "it is missing" if kind is None else f"{kind!r:.60} is not known"
-            raise InputError(f"{place}.shape: {fault}; choose {', '.join(shapes.__all__)} or histogram")
-        maker = getattr(shapes, kind)
-        names = list(inspect.signature(maker).parameters)
+            raise InputError(f"{place}.shape: {fault}; choose one of {', '.join(_SHAPE_KEYS)}")
+        names = _SHAPE_KEYS[kind]
         _check_keys(table, ("shape", *names, *beside), place)
+        if kind == "histogram":
+            return tuple(_numbers(_listed(table.get(key)), f"{place}.{key}") for key in names)
+        maker = getattr(shapes, kind)
         if kind == "bernstein":
             with _at(place):
                 return maker([self._parameter(c, "coefficients") for c in _listed(table.get("coefficients"))])
@@ -229,11 +256,10 @@ class _Reader:
 
 def _merged(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """Tables merge key by key; but a new shape drops the default's parameters, and values drop its file."""
-    kept = dict(defaults)
-    if "shape" in own and own["shape"] != defaults.get("shape", own["shape"]):
-        kept = {key: kept[key] for key in ("yield", "scale") if key in kept}
-    if isinstance(own.get("values"), list):
-        kept = {}
+    dropped: Collection[str] = _EVENT_KEYS if isinstance(own.get("values"), list) else ()
+    if "shape" in own and own["shape"] != defaults.get("shape"):
+        dropped = _SHAPE_KEYS.get(str(defaults.get("shape")), ())
+    kept = {key: value for key, value in defaults.items() if key not in dropped}
     for key, value in own.items():
         nested = isinstance(value, Mapping) and isinstance(kept.get(key), Mapping)
         kept[key] = _merged(kept[key], value) if nested else value
@@ -252,10 +278,6 @@ def _prior(value: Any, place: str) -> Any:
             )
         return parse_number(value, place)
     prior = nuisance_prior(text, place)
-    return (
-        prior
-        if kind == "gamma"
-        else Normal(prior.mean, prior.sd)
-        if kind == "normal"
-        else Uniform(prior.low, prior.high)
-    )
+    if kind == "uniform":
+        return Uniform(prior.low, prior.high)
+    return Normal(prior.mean, prior.sd) if kind == "normal" else prior

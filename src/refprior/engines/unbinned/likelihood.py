@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from refprior.engines.unbinned.sums import condense, information_sums, log_sums
-from refprior.errors import InputError
+from refprior.errors import ComputationError, InputError
 from refprior.models.unbinned.channel import Channel, Events
+from refprior.models.unbinned.functions import describe
 from refprior.models.unbinned.layout import Layout
 from refprior.numerics.arrays import Floats
 
@@ -187,12 +188,26 @@ def _at_events(channel: Channel, events: Events) -> tuple[Floats, Floats] | None
     if any(channel.shape_columns):
         return None
     shapes = np.vstack(channel.densities(events.points, channel.centre))
+    _require_resolution(shapes, channel, events)
     _require_density((channel.yields(channel.centre)[0] + (not channel.is_fixed)) @ shapes, channel, events)
     return (
         condense(shapes, events.counts)
         if len(shapes) == 2 and shapes.shape[1] > _MANY
         else (shapes, events.counts)
     )
+
+
+def _require_resolution(shapes: Floats, channel: Channel, events: Events) -> None:
+    """An event may lie on a spike of a user's function that is too narrow to have been found."""
+    for k, component in enumerate(channel.components):
+        if component.shape.opaque:
+            highest = (channel.densities(None, channel.centre)[k] / channel.rule.weights).max()
+            if shapes[k].max() > 5 * highest:
+                place = describe(events.points[shapes[k].argmax()], (), np.empty(0))
+                raise ComputationError(
+                    f"{component.shape.label} has a spike at {place} that is too narrow to integrate; "
+                    "give it as a standard shape or a histogram, or narrow the window"
+                )
 
 
 def _require_density(rates: Floats, channel: Channel, events: Events) -> None:

@@ -19,7 +19,7 @@ from refprior.engines.unbinned.sampled import quasi_random
 from refprior.engines.unbinned.sums import condense_cells, information_sums
 from refprior.errors import ComputationError
 from refprior.models.unbinned.layout import Layout
-from refprior.numerics.arrays import Floats
+from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.importance import leave_one_out
 from refprior.numerics.lagrange import interpolate
 from refprior.numerics.parallel import generator, ordered_map
@@ -27,6 +27,8 @@ from refprior.numerics.parallel import generator, ordered_map
 _SPACING = 0.9
 _MOST_TOYS = 2**17
 _MOST_CELL_TOYS = 2**24
+_LEAST_DRAWS = 256
+"""For E[Z²], which costs far less than a toy."""
 _STEP = 1e-5
 
 
@@ -60,21 +62,27 @@ class MarginalInformation:
         ):
             lowest -= 1
         highest = math.ceil(math.log(min(reach, 1e10 / self._cells[0].sum()) / self.unit) / _SPACING)
-        numbers = range(lowest - 1, max(highest, 3) + 1)
-        missing = [k for k in numbers if (sampling.seed, toys, k) not in self._rungs]
-        progress = sampling.progress
+        numbers = np.arange(lowest - 1, max(highest, 3) + 1)
+        logs = self._rows(numbers, self.first_toys, sampling)
+        # A limit in a tail that falls slowly magnifies the prior's error.
+        enough = sampling.tolerance / 3 * min(1, sum(self._layout.signal_scales.values()) or 1)
+        noisy = ~(logs[1:].std(axis=0) * math.sqrt(BATCHES - 1) < enough)
+        if noisy.any():
+            logs[:, noisy] = self._rows(numbers[noisy], toys, sampling)
+        pole = -0.5 if self._power(lowest - 30) < -0.4 else 0.0
+        return PriorTable(self._strength(numbers), logs, pole)
+
+    def _rows(self, numbers: Integers, toys: int, sampling: Sampling) -> Floats:
+        keys, progress = [(int(k), toys, sampling.seed) for k in numbers], sampling.progress
+        missing = [key for key in keys if key not in self._rungs]
         computed = ordered_map(
-            lambda k: self._simulate(k, toys, sampling.seed),
+            lambda key: self._simulate(*key),
             missing,
             sampling.workers,
             progress and (lambda done: progress("simulating the Method 2 prior", done)),
         )
-        self._rungs.update(
-            ((sampling.seed, toys, k), logs) for k, logs in zip(missing, computed, strict=True)
-        )
-        logs = np.array([self._rungs[sampling.seed, toys, k] for k in numbers]).T
-        pole = -0.5 if self._power(lowest - 30) < -0.4 else 0.0
-        return PriorTable(self._strength(np.array(numbers)), logs, pole)
+        self._rungs.update(zip(missing, computed, strict=True))
+        return np.array([self._rungs[key] for key in keys]).T
 
     def _strength(self, number: Any) -> Any:
         return self.unit * np.exp(_SPACING * number)
@@ -90,16 +98,17 @@ class MarginalInformation:
         from scipy.special import ndtri
 
         size = len(self._layout.names)
-        deviates = ndtri(quasi_random(toys // BATCHES, size, seed, 0).reshape(toys, size)).clip(-4.9, 4.9)
+        many = ndtri(quasi_random(max(toys, _LEAST_DRAWS) // BATCHES, size, seed, 0).reshape(-1, size)).clip(
+            -4.9, 4.9
+        )
+        deviates = many[:toys]
         chains = _Chains(self._layout, self._strength(number), generator(seed, 1, toys))
+        expected = np.concatenate([chains.expected(part) for part in self._parts(many)])
         length = chains.length
         while True:
-            parts = np.array_split(deviates, math.ceil(toys * self._width / 2**20))
-            expected, scores = (
-                np.concatenate(x, axis=-1) for x in zip(*(chains.run(p, length) for p in parts), strict=True)
-            )
+            scores = np.hstack([chains.run(part, length) for part in self._parts(deviates)])
             early, middle, late = scores[:3].mean(axis=0), scores[5:7].mean(axis=0), scores[7:].mean(axis=0)
-            products, controls = early * (middle + late) / 2, scores[0] ** 2 - expected
+            products, controls = early * (middle + late) / 2, scores[0] ** 2 - expected[:toys]
             drift = early * (middle - late)
             if drift.mean() < 3 * drift.std() / math.sqrt(toys) + 0.002 * products.mean():
                 break
@@ -111,8 +120,12 @@ class MarginalInformation:
         if products.mean() > 0.7 * np.square(scores[0]).mean():
             slope = 1.0  # Rare events, which the toys may miss altogether, then cancel too.
         kept = leave_one_out(BATCHES)
-        means = kept @ (products - slope * controls).reshape(-1, BATCHES).mean(axis=0) / kept.sum(axis=1)
+        terms = products - slope * scores[0] ** 2, slope * expected
+        means = kept @ sum(term.reshape(-1, BATCHES).mean(axis=0) for term in terms) / kept.sum(axis=1)
         return np.asarray(0.5 * np.log(np.where(means > 0, means, np.nan)))
+
+    def _parts(self, deviates: Floats) -> list[Floats]:
+        return np.array_split(deviates, math.ceil(len(deviates) * self._width / 2**20))
 
 
 class _Chains:
@@ -132,12 +145,25 @@ class _Chains:
         signal, background = self._layout.cell_rates(self._layout.values_at(natural))
         return signal * (self._strength * factor) + background + 1e-290
 
-    def run(self, deviates: Floats, length: int) -> tuple[Floats, Floats]:
-        """E[Z²] given each toy's nuisances, and Z by [every ``length`` steps, toy]."""
+    def _slopes(self, natural: Floats, counts: Floats) -> Floats:
+        """The derivatives of the counts' logarithms along the direction."""
+        nudge = _STEP / max(1, np.abs(self._direction).max())
+        moved = self._counts(natural + nudge * self._direction, 1 + nudge)
+        return np.asarray(np.nan_to_num(moved / counts - 1) / nudge)
+
+    def expected(self, deviates: Floats) -> Floats:
+        """E[Z²] given each row of nuisances."""
+        counts = self._counts(natural := self._layout.natural(deviates))
+        squares = (counts * self._slopes(natural, counts) ** 2).sum(
+            axis=1
+        ) + self._direction @ self._direction
+        return np.asarray(squares / self._strength**2)
+
+    def run(self, deviates: Floats, length: int) -> Floats:
+        """Z by [every ``length`` steps, toy]."""
         rng, natural = self._rng, self._layout.natural(deviates)
         counts = self._counts(natural)
         events = rng.poisson(counts).astype(float)
-        nudge = _STEP / max(1, np.abs(self._direction).max())
         scores = np.empty((9, len(deviates)))
         for stage in range(9):
             for _ in range(length if stage else 0):
@@ -154,15 +180,9 @@ class _Chains:
                 taken = np.log(rng.random(len(gains))) < gains
                 deviates = np.where(taken[:, None], moved, deviates)
                 natural[taken], counts[taken] = trial[taken], proposed[taken]
-            slopes = (
-                np.nan_to_num(self._counts(natural + nudge * self._direction, 1 + nudge) / counts - 1) / nudge
-            )
-            scores[stage] = ((events - counts) * slopes).sum(axis=1) - self._layout.penalty(natural)[
-                1
-            ] @ self._direction
-            if not stage:
-                expected = (counts * slopes**2).sum(axis=1) + self._direction @ self._direction
-        return expected / self._strength**2, scores / self._strength
+            pulls = self._layout.penalty(natural)[1] @ self._direction
+            scores[stage] = ((events - counts) * self._slopes(natural, counts)).sum(axis=1) - pulls
+        return scores / self._strength
 
 
 class PriorTable:

@@ -209,8 +209,11 @@ class Mixture:
                 centres.append(peak.centre)
                 roots.append(vectors * np.sqrt(1 + np.maximum(values - 1, 0) / widening))
         self._centres, self._roots = np.array([*centres, np.zeros(size)]), np.array([*roots, np.eye(size)])
-        own = np.outer(self.shares, [1 - _PRIOR_SHARE - _WIDE_SHARE, _WIDE_SHARE])
-        self._weights = np.append(own, _PRIOR_SHARE)
+        # Where the events say little, draws from the prior are not wasted, and they spare us the rare large
+        # weights that make the batches' scatter understate the error.
+        overlap = math.exp(np.linalg.slogdet(self._roots[0])[1] / -2)
+        prior, wide = _PRIOR_SHARE + 0.25 * overlap, _WIDE_SHARE + 0.1 * overlap
+        self._weights = np.append(np.outer(self.shares, [1 - prior - wide, wide]), prior)
 
     def draw(self, uniform: Floats) -> Floats:
         """Deviates from points of the unit cube, whose first coordinate picks the member."""

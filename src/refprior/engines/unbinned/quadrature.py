@@ -25,6 +25,7 @@ _STRETCH = 3.0
 # By dimension: how well the rule must agree with that of twice the step, which about squares its error.
 _AGREEMENT = (1.0, 3e-6, 1e-4, 3e-3)
 _ACCURACY = (1e-9, 1e-9, 1e-7, 2e-5)
+_ROOT_ACCURACY = 1e-8  # That of `mean_root`.
 _MOST_NODES = 500_000
 
 
@@ -185,7 +186,8 @@ class Quadrature(Integral):
         ]
         count = sum(channel.count for channel in self._channels)
         shapes = max(channel.tolerance for channel in layout.channels) * 3
-        self.accuracy = max(_ACCURACY[max(c.dimension for c in self._channels)], shapes, 2e-14 * count)
+        rules = _ACCURACY[max(channel.dimension for channel in self._channels)]
+        self.accuracy = max(rules, shapes, 2e-14 * count, _ROOT_ACCURACY * (len(self._channels) > 1))
 
     def log_likelihood(self, strengths: Floats) -> Floats:
         return self._integrate(strengths, informed=False)[0]

@@ -60,7 +60,10 @@ class Pool:
         self.mixture = Mixture(peaks, np.nan_to_num(np.sqrt(masses)) + 0.01)
         self.size = 16 if sampling.tolerance >= 0.01 else 32
         # Each draw serves only the strengths within its conditional posterior.
-        self.size <<= min(6, max(0, round(math.log2(peaks[0].narrowing / 2))))
+        doublings = round(math.log2(peaks[0].narrowing / 2))
+        # A few dozen draws to a batch give a skewed error, so more are taken where they cost little.
+        cost = len(likelihood.counts) + 20 * len(likelihood.layout.names)
+        self.size <<= min(6, max(0 if cost > 600 else 1 if cost > 200 else 2, doublings))
         self.rounds = 0
         self._summits = {peaks[0].strength: peaks[0]}
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import ComputationError, InputError
+from refprior.models.unbinned.caches import Uncached
 from refprior.models.unbinned.densities import Shape
 from refprior.models.unbinned.functions import describe
 from refprior.models.unbinned.priors import GammaPrior, NuisancePrior
@@ -55,12 +56,14 @@ class Component:
     factors: Sequence[Factor] = ()
 
 
-class Channel:
+class Channel(Uncached):
     """The signal, which comes first, and the backgrounds in one window.
 
     Nuisances are passed by [draw, name], in the order of ``names``. Where a remote draw makes a
     yield or a shape invalid, that draw's results are NaN.
     """
+
+    _given: tuple[Rule, dict[int, Floats]] | None = None
 
     def __init__(
         self, components: Sequence[Component], window: Window, priors: Mapping[str, NuisancePrior]
@@ -143,12 +146,12 @@ class Channel:
     @property
     def rule(self) -> Rule:
         """Quadrature that serves every shape, and the information, at any plausible nuisances."""
-        return self._survey[0]
+        return (self._given or self._survey)[0]
 
     @property
     def probes(self) -> dict[int, Floats]:
         """For each nuisance of a shape, deviates so close that neighbouring shapes overlap."""
-        return self._survey[1]
+        return (self._given or self._survey)[1]
 
     def cell_counts(self, events: Events) -> Floats:
         """The number of events in each cell of the rule."""
@@ -158,27 +161,22 @@ class Channel:
 
     def finer(self) -> "Channel":
         """This channel with cells half as wide."""
-        other = self._afresh()
-        other._survey = (self.rule.halved(), self.probes)
-        return other
+        return self._on(self.rule.halved())
 
     def rougher(self) -> "Channel":
         """This channel with as few cells as give its informations to four digits."""
-        other = self._afresh()
-        other._survey = (self.rule.coarsened(self._integrands(self.rule, self.probes), 1e-4), self.probes)
-        return other
+        return self._on(self.rule.coarsened(self._integrands(self.rule, self.probes), 1e-4))
 
     def with_priors(self, priors: Sequence[NuisancePrior]) -> "Channel":
         """This channel, on the same rule, with narrower or shifted priors."""
-        other = self._afresh()
-        other._survey, other.priors = self._survey, tuple(priors)
+        other = self._on(self.rule)
+        other.priors = tuple(priors)
         other.centre = other.values_at(np.zeros_like(self.centre))
         return other
 
-    def _afresh(self) -> "Channel":
+    def _on(self, rule: Rule) -> "Channel":
         other = copy.copy(self)
-        for name in ("_central_cells", "central_rates"):
-            vars(other).pop(name, None)
+        other._given = rule, self.probes
         return other
 
     def check_normalisation(self, values: Floats) -> None:

@@ -1,5 +1,6 @@
 """Distributions, functions, histograms and standard shapes, all read as one kind of density."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -265,15 +266,21 @@ def _from_histogram(contents: Floats, edges: list[Floats], label: str, window: W
             f"{label} holds {contents[tuple(bad[0])]:g} in bin {', '.join(map(str, bad[0] + 1))}; "
             "give finite contents that are not negative"
         )
-    heights = contents
-    for axis, (ends, ranges) in enumerate(zip(edges, window.ranges, strict=True)):
+    volumes = functools.reduce(np.multiply.outer, map(np.diff, edges))
+    filled = volumes[contents > 0]
+    if abs((contents * volumes).sum() - 1) < 1e-9 and np.ptp(filled) > 1e-6 * filled.max():
+        raise InputError(
+            f"{label} has uneven bins and an area of 1, so it seems to hold densities; multiply each by its "
+            "bin's size. If they are counts, multiply them all by 10"
+        )
+    heights = contents / volumes
+    for ends, ranges in zip(edges, window.ranges, strict=True):
         slack = 1e-6 * np.diff(ends).min()
         if ends[0] > ranges[0, 0] + slack or ends[-1] < ranges[-1, 1] - slack:
             raise InputError(
                 f"{label} covers [{ends[0]:g}, {ends[-1]:g}] but the window is {window}; "
                 "narrow the window or extend the histogram"
             )
-        heights = np.moveaxis(np.moveaxis(heights, axis, -1) / np.diff(ends), -1, axis)
 
     def evaluate(points: Floats, _: Floats) -> Floats:
         bins = [np.searchsorted(e[1:-1], x, side="right") for e, x in zip(edges, points.T, strict=True)]

@@ -42,6 +42,9 @@ class UserFunction:
         self._function, self._label, self._names, self._centre = function, label, names, centre
         self._evaluate: Callable[[Floats, Floats], Floats] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_evaluate": None}
+
     def __call__(self, points: Floats, values: Floats) -> Floats:
         with np.errstate(all="ignore"):
             if self._evaluate is None:

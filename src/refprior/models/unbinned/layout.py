@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.models.unbinned.caches import Uncached
 from refprior.models.unbinned.channel import Channel, Events
 from refprior.models.unbinned.priors import NuisancePrior
 from refprior.numerics.arrays import Floats
 
 
-class Layout:
+class Layout(Uncached):
     """Channels, and for each the positions of its nuisances among all of them.
 
     Parameters
@@ -64,8 +65,6 @@ class Layout:
         """This layout with other versions of its channels."""
         other = copy.copy(self)
         other.channels = tuple(channels)
-        for name in ("rough", "central_cells"):
-            vars(other).pop(name, None)
         return other
 
     def with_priors(self, changed: Mapping[int, NuisancePrior]) -> "Layout":
