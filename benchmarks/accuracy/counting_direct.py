@@ -255,6 +255,7 @@ def _sum_over_counts(parts, strengths, term):
     marks = [np.geomspace(start - 0.5, top, 2 + int(math.log(top / start) / 1.5))]
     for strength in strengths:
         means, scales = np.array([strength * parts[0], parts[1]]).T
+        marks.append([extent(parts, strength)])
         for mean, variance in (
             *zip(means, means * (1 + scales), strict=True),
             (means.sum(), means @ (1 + scales)),

@@ -137,8 +137,9 @@ class ExpectedLoss:
         return float(self._accuracy + self._density.error + 30 * self._missing + 1e-6)
 
     def _with_errors(self, averages: Floats) -> tuple[Floats, Floats]:
+        # The errors from interpolation and kinks are estimates, so they are doubled to make a bound.
         values = averages[0]
-        return values, averages[1:].sum(axis=0) + self._relative_error * np.where(
+        return values, 2 * averages[1:].sum(axis=0) + self._relative_error * np.where(
             np.isfinite(values), values, 0.0
         )
 
