@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import refprior as rp
 from refprior.display.report import strict_json
@@ -323,3 +323,17 @@ def test_a_poor_fit_is_reported(twins):
     assert summary.p_value < 0.01
     assert "poorly" in summary.report().text()
     assert json.loads(json.dumps(strict_json(summary.as_dict())))["yields"][0]["observed"] == 70
+
+
+def test_the_loss_finds_the_better_way_to_raise_a_total():
+    # The nuisance raises the signal one way and the background the other, so a fit has two minima.
+    samples = [
+        Sample("s", [13.28], [LogNormal("t", 1.1, 0.933)], signal=True),
+        Sample("b", [95.74], [LogNormal("t", 0.863, 1.159)]),
+    ]
+    model = TemplateModel(Spec([Channel("SR", samples)], {"t": Normal()}))
+    shifts, asimov = np.linspace(-9, 9, 3601), 18 * 13.28 + 95.74
+    least = np.min(shifts**2 / 2 + special.kl_div(asimov, model.expected_counts(9.0, shifts[:, None])[:, 0]))
+    marginal = rp.posterior(model, [216], tolerance=0.05).marginal
+    found = marginal.divergences(np.array([18.0]), np.array([9.0]), "profile")[0]
+    assert found[0, 0] == pytest.approx(least, rel=0.01)

@@ -19,6 +19,8 @@ from refprior.numerics.parallel import serial_blas
 from refprior.numerics.whitening import Frame, whiten
 
 _MOST_RUNS = 40
+# Counts this large come from far out in an algebraic tail, where rounding keeps a fit from settling.
+_REMOTE, _REMOTE_RUNS = 1e9, 3
 # Beyond this many entries in the Jacobian, a new frame costs more than the steps it saves.
 _LARGE = 20_000
 _JUMPS = np.array([[-3.0], [-1.5], [-0.75], [0.75], [1.5], [3.0]])
@@ -47,7 +49,7 @@ class Likelihood:
     centres
         The nuisances' values that the auxiliary measurements favour; by default, those of the priors.
     rough
-        Let a large model's fits stop sooner.
+        Let the fits of a large model, or of enormous counts, stop sooner.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class Likelihood:
         self._frame: Frame | None = None
         self.large = model.bins * len(self._start) > _LARGE
         self._tolerance = 2e-6 if rough and self.large else 1e-7
+        self._runs = _REMOTE_RUNS if rough and self.counts.max() > _REMOTE else _MOST_RUNS
 
     def fit(self, strength: float, start: Floats | None = None) -> Fit:
         """The best nuisances at one strength. The value is infinite if no start can give the counts."""
@@ -147,7 +150,7 @@ class Likelihood:
             return Fit(math.inf, 0.0, strength, self._start)
         reuse = self.large and low == high
         frame, gain = self._frame if reuse else None, math.inf
-        for run in range(_MOST_RUNS):
+        for run in range(self._runs):
             frame = frame or self._whitened(objective, point)
             self._frame = frame if reuse else self._frame
             reached, smooth = descend(self._layout, objective, self._work, point, *frame[1:], self._tolerance)

@@ -55,7 +55,8 @@ class ProfileLoss:
 
         self._other_minima: list[Floats] = []
         for far in self._best + self._width * np.array([15.0, 5.0, 2.0]):
-            for strength, proxy in ((far, 0.0), (0.0, far), (self._best, far))[: 3 if self._best else 2]:
+            pairs = (far, 0.0), (0.0, far), (self._best, far), (far, self._best)
+            for strength, proxy in pairs[: 4 if self._best else 2]:
                 asimov = self._asimov(strength)
                 known = self._walk(asimov, np.linspace(strength, proxy, 5)[1:], self._centres)[-1]
                 found = asimov.explore(known, thorough=True)
@@ -71,12 +72,10 @@ class ProfileLoss:
             self._rows: list[tuple[list[float], Floats]] = []
             self._table = self._tabulate(0)
             interpolated = self.divergences(probes, probes)[0]
-            self.accuracy = _largest_miss(interpolated, direct)
-            if self.accuracy <= _WANTED * (3 if observed.large else 1):
-                break
-        else:
             # A free factor that meets its bound puts a kink in the larger direction, which no result uses.
             self.accuracy = _largest_miss(_used(interpolated, probes), _used(direct, probes))
+            if self.accuracy <= _WANTED * (3 if observed.large else 1):
+                break
         if not self.accuracy <= _TOLERATED:
             raise ComputationError(
                 f"the profile loss is good to only {self.accuracy:.0%}, since its fits jump between "
