@@ -68,7 +68,7 @@ def test_help_lists_the_analysis_first_and_the_rest_by_subject(run):
     sections = {block.split(":")[0]: block for block in run("limit --help").stdout.split("\n\n")}
     assert "--prior" in sections["Options"] and "--patch" not in sections["Options"]
     assert "--patch" in sections["Workspaces"] and "--help" in sections["Output"]
-    assert "Datacards" not in run("scan --help").stdout
+    assert "Counts and yields" not in run("scan --help").stdout
 
 
 def test_a_count_that_may_hold_a_thousands_separator_is_pointed_out(run):

@@ -29,3 +29,15 @@ def test_the_cache_lies_outside_the_source_and_follows_changes_to_a_callee(tmp_p
         outputs.append(subprocess.check_output(command, cwd=source, env=environment, text=True).strip())
     assert outputs == ["1 0", "1 1", "22 0"]
     assert sorted(path.name for path in source.iterdir()) == ["inner.py", "outer.py"]
+
+
+def test_a_users_function_without_a_module_compiles(monkeypatch):
+    import numba
+
+    from refprior.numerics import compiled
+
+    listeners = numba.core.event._registered["numba:compile"]
+    (notice,) = (one for one in listeners if isinstance(one, compiled._CompilationNotice))
+    monkeypatch.setattr(notice, "given", False)
+    assert numba.njit(eval("lambda x: x + 1", {}))(1) == 2
+    assert not notice.given

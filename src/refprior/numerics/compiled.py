@@ -83,7 +83,7 @@ class _CompilationNotice(event.Listener):  # type: ignore[misc]
     given = False
 
     def on_start(self, started: Any) -> None:
-        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("refprior."):
+        if not self.given and str(started.data["dispatcher"].py_func.__module__).startswith("refprior."):
             self.given = True
             print("refprior: compiling for this machine; later runs reuse the result.", file=sys.stderr)
 
