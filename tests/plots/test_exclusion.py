@@ -141,3 +141,12 @@ def test_two_points_only_bracket_a_crossing(scan_of):
     found = exclusion(scan_of([100, 140], lambda m: 0.9 if m == 100 else 7.0, error=0.001))
     assert "from 100 (the grid's edge) to somewhere between 100 and 140." in found.summary
     assert "between" not in exclusion(scan_of(range(100, 150, 10), lambda m: (m / 125) ** 4)).summary
+
+
+def test_a_mass_that_is_tied_to_the_others_is_no_axis(scan_of):
+    plane = exclusion(scan_of(SQUARE, disc))
+    tied = exclusion(scan_of([(x, y, (x + y) / 2) for x, y in SQUARE], lambda x, y, _: disc(x, y)))
+    assert tied.as_dict() == plane.as_dict()
+    assert exclusion(scan_of([(x, x, y) for x, y in SQUARE], lambda x, _, y: disc(x, y))).axes == ("m1", "m3")
+    with pytest.raises(InputError, match="choose a slice"):
+        exclusion(scan_of([(0, 0, 5), (1, 0, 2), (0, 1, 9)], lambda *_: 0.5))

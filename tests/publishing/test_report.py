@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -146,6 +147,24 @@ def test_a_scan_s_methods(options, words, not_said):
         lambda m: rp.CountingModel(m, rp.Gamma(2, 1)), values={"m": [1]}, observed=3, workers=1, **options
     )
     assert words in methods_of(scan) and not_said not in methods_of(scan)
+
+
+def test_the_methods_neither_list_every_point_nor_draw_absent_nuisances():
+    scan = rp.scan(
+        lambda m: rp.CountingModel(m, 2.0),
+        values={"m": [1, 2, 3]},
+        observed=3,
+        expected=True,
+        significance=True,
+        workers=1,
+    )
+    points = [
+        replace(p, figures={**p.figures, "statistic": f"the likelihood ratio of theta = 2.{i} to the null"})
+        for i, p in enumerate(scan.points)
+    ]
+    text = methods_of(replace(scan, points=tuple(points)))
+    assert text.count("likelihood ratio") == 1 and "a value of theta set at each point to the null" in text
+    assert "over background-only experiments." in text and "drawn" not in text
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium is on PATH")

@@ -1,5 +1,6 @@
 """The paragraph that says how a result was computed, from what the result itself records."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -154,9 +155,12 @@ def _limits(results: Sequence[Figures], settings: Mapping[str, Any], quantity: s
     expected = [figures for figures in results if figures.get("expected_limits")]
     form = (
         "Expected limits are the median and the ±1σ and ±2σ quantiles of the limit over background-only "
-        "experiments, whose nuisance parameters are {}."
+        "experiments"
     )
-    sentences.append(_sentence(form, map(_ensemble, expected)))
+    if any(figures.get("model", {}).get("nuisances", True) for figures in expected):
+        sentences.append(_sentence(form + ", whose nuisance parameters are {}.", map(_ensemble, expected)))
+    elif expected:
+        sentences.append(f"{form}.")
     ways = (
         "simulated" if figures["toys"] else "summed exactly over all counts"
         for figures in expected
@@ -173,7 +177,9 @@ def _ensemble(figures: Figures) -> str | None:
 
 
 def _evidence(results: Sequence[Figures]) -> list[str]:
-    statistics = (figures.get("statistic") for figures in results if figures.get("z_pp") is not None)
+    statistics = [figures.get("statistic") or "" for figures in results if figures.get("z_pp") is not None]
+    if len(set(statistics)) > 1:
+        statistics = [re.sub(r"(\S+) = \S+", r"a value of \1 set at each point", s) for s in statistics]
     form = "The local significance (Z_PP) is that of the background-only, prior-predictive p-value of {}."
     sentences = [_sentence(form, statistics)]
     if any(figures.get("z_pp") is None and figures.get("z_hpd") is not None for figures in results):

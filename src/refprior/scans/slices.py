@@ -145,11 +145,21 @@ def _natural_axes(varying: Sequence[str], columns: Mapping[str, Sequence[Any]]) 
     numeric = [label for label in varying if _numbers(columns[label]) is not None]
     if not numeric:
         raise InputError("the points differ in no coordinate that is a number")
-    if spare := [label for label in varying if label not in numeric] or numeric[2:]:
+    free = _not_tied(numeric, columns) if len(numeric) > 2 else numeric
+    if spare := [label for label in varying if label not in numeric] or free[2:]:
         raise InputError(
             f"the points differ in {listed(varying)}; {_how_to_slice(spare[-1], columns[spare[-1]][0])}"
         )
-    return numeric
+    return free
+
+
+def _not_tied(labels: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> list[str]:
+    """Without those that are linear in earlier ones, such as a mass midway between two others."""
+    table = np.column_stack([_floats(columns[label]) for label in labels])
+    ranks = [0, *(_rank(table[:, : k + 1]) for k in range(len(labels)))]
+    free = [label for label, rise in zip(labels, np.diff(ranks), strict=True) if rise]
+    # Any two points lie on a line, and any three in a plane.
+    return free if len(np.unique(table, axis=0)) > len(free) + 1 else list(labels)
 
 
 def _how_to_slice(label: str, value: Any) -> str:
