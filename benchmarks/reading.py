@@ -46,10 +46,38 @@ def cases(folder):
         file.mktree("events", {"mass": np.tile(masses.astype("f4"), 10), "channel": np.arange(10**7) % 2})
     yield "Ten million events in a TTree", folder / "events.root", events
 
+    yield "A card of 10,000 columns and 4,000 rows", saved("card.txt", counting_card(2000, 5, 4000)), load
+
+    with uproot.recreate(folder / "shapes.root") as file:
+        sides = ["", *(f"_s{row}{side}" for row in range(40) for side in ("Up", "Down"))]
+        names = ["data_obs", *(f"p{p}{side}" for p in range(8) for side in sides)]
+        file.update({name: (rng.integers(50, 60, 20) * 1.0, np.arange(21.0)) for name in names})
+    yield "A card that names 40,000 histograms", saved("binned.txt", binned_card(60, 8, 40)), load
+
+
+def card_top(bins, processes, rate):
+    columns = [(f"b{b}", f"p{p}", p, rate) for b in range(bins) for p in range(processes)]
+    lines = zip(("bin", "process", "process", "rate"), zip(*columns, strict=True), strict=True)
+    return [f"{keyword} {' '.join(map(str, words))}" for keyword, words in lines]
+
+
+def counting_card(bins, processes, rows):
+    size = bins * processes
+    lines = [f"n{row} lnN {'- ' * row}1.1 {'- ' * (size - row - 1)}" for row in range(rows)]
+    lines += [f"k{b} rateParam b{b} p1 1" for b in range(bins)]
+    return "\n".join(card_top(bins, processes, 4.5) + lines)
+
+
+def binned_card(bins, processes, rows):
+    """The channels name the same histograms, which are read anew for each."""
+    lines = [f"s{row} shape {'1 ' * bins * processes}" for row in range(rows)]
+    shapes = "shapes * * shapes.root $PROCESS $PROCESS_$SYSTEMATIC"
+    return "\n".join([shapes, *card_top(bins, processes, -1), *lines, "* autoMCStats 10"])
+
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         for title, path, read in cases(Path(temporary)):
             start = time.process_time()
             read(path)
-            print(f"{title:32}{time.process_time() - start:6.2f} s")
+            print(f"{title:42}{time.process_time() - start:6.2f} s")

@@ -115,6 +115,7 @@ def test_tables_are_not_taken_for_cards():
         ("x lnN 1.1 -\nnuisance edit add s a x lnN 0.8 addq", "opposite directions"),
         ("x lnN 1.1 -\nnuisance edit changepdf x gmN", "can't be changed"),
         ("x lnN 1.1 -\ny lnN 1.2 -\nnuisance edit rename s a x y", "y already affects"),
+        ("x lnN 1.1 -\ny lnN - 1.2\nnuisance edit rename * a x y", "y already affects process b"),
     ],
 )
 def test_a_faulty_line_is_refused_with_its_number(read, lines, message):

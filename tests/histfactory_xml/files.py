@@ -53,6 +53,9 @@ CONTROL = """<Channel Name="control" InputFile="in.root" HistoPath="control/">
     <StatError Activate="False"/>
     <ShapeFactor Name="free"/>
   </Sample>
+  <Sample Name="other" HistoName="multijet">
+    <ShapeFactor Name="known" HistoName="relative" Const="True"/>
+  </Sample>
 </Channel>
 """
 HISTOGRAMS = {

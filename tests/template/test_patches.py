@@ -118,6 +118,22 @@ def test_digest_mismatch_is_refused_unless_accepted(background):
         assert "digest" in read(accept_digest=True)[0].notes[0]
 
 
+def test_a_patch_leaves_its_arguments_alone():
+    document = {"a": [{"b": [1]}, {"b": [2]}, {"b": [3]}]}
+    operations = [
+        {"op": "replace", "path": "/a/2", "value": {"b": [4]}},
+        {"op": "add", "path": "/a/2/b/-", "value": 5},
+        {"op": "remove", "path": "/a/1/b/0"},
+        {"op": "move", "from": "/a/0", "path": "/a/1/c"},
+        {"op": "copy", "from": "/a/1/b", "path": "/a/1/c/b"},
+        {"op": "add", "path": "/a/1/c/b/0", "value": 6},
+    ]
+    before = copy.deepcopy([document, operations])
+    patched = patches.apply_patch(document, operations, "patch")
+    assert patched == {"a": [{"b": []}, {"b": [4, 5], "c": {"b": [6, 4, 5]}}]}
+    assert [document, operations] == before
+
+
 def test_archive(background, tmp_path):
     members = {
         "./A/BkgOnly.json": background,

@@ -109,11 +109,13 @@ def _rename(edit: _Edit, process: str, channel: str, old: str, new: str) -> None
     for row in rows if old != new else ():
         target = edit.row(new, row.kind, row.arguments)
         for column in edit.columns(process, channel):
+            # Combine overwrites the entry, even with the absence of one.
+            if column in target.entries:
+                raise edit.place.error(
+                    f"{new} already affects {edit.card.columns[column]}, and Combine would lose that entry; "
+                    "drop it first, narrow the edit, or merge"
+                )
             if column in row.entries:
-                if column in target.entries:
-                    raise edit.place.error(
-                        f"{new} already affects {edit.card.columns[column]}; drop that entry first, or merge"
-                    )
                 target.entries[column] = row.entries.pop(column)
                 target.template_names[column] = row.template_names.get(column, old)
 

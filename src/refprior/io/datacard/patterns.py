@@ -54,7 +54,7 @@ def _freedom(tree: Any, length: int) -> tuple[float, int]:
             branches = [_freedom(branch, length) for branch in argument[1]]
             own = sum(branch[0] for branch in branches), max(branch[1] for branch in branches)
         elif operation.name.endswith("_REPEAT"):
-            least, most, inner = *argument[:2], _freedom(argument[2], length)
+            least, most, inner = argument[0], argument[1], _freedom(argument[2], length)
             times = max(least, min(most, length), 1)
             own = inner[0] ** min(times, 30) * max(least, 1), inner[1] * times
             own = (own[0] + 1, own[1]) if (least, most) == (0, 1) else (own[0], own[1] + (least < most))

@@ -1,5 +1,7 @@
 """JSON patches, and the patchsets that hold one for each signal."""
 
+import contextlib
+import copy
 import hashlib
 import json
 from dataclasses import dataclass
@@ -14,7 +16,7 @@ _DIGESTS = ("sha256", "md5")
 
 
 def apply_patch(document: Any, operations: Any, place: str) -> Any:
-    """The patched document. Both arguments are used up."""
+    """The patched document. The arguments stay as they are, and share their unchanged parts with it."""
     import jsonpatch
 
     copied = 0
@@ -26,6 +28,9 @@ def apply_patch(document: Any, operations: Any, place: str) -> Any:
                 source = jsonpatch.JsonPointer(member(operation, "from", str, where)).resolve(document)
                 if (copied := copied + len(json.dumps(source))) > MOST_COPIED_BYTES:
                     raise InputError(f"{where}: the patch copies more than {MOST_COPIED_BYTES >> 20} MiB")
+            # A move shifts the positions in its own path.
+            parents = jsonpatch.JsonPointer(path).parts[:-1]
+            document = copy.deepcopy(document) if kind == "move" else _with_own_path(document, parents)
             document = jsonpatch.apply_patch(document, [operation], in_place=True)
         except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, *_MISFITS) as error:
             reason = str(error) if len(str(error)) < 100 else "the workspace has no such place or value"
@@ -36,6 +41,16 @@ def apply_patch(document: Any, operations: Any, place: str) -> Any:
 
 
 _MISFITS = (TypeError, LookupError, AttributeError, RecursionError)
+
+
+def _with_own_path(node: Any, parts: list[str]) -> Any:
+    """A copy in which only the containers along a path are new. Faults in the path are left to the patch."""
+    node = copy.copy(node)
+    if parts:
+        with contextlib.suppress(LookupError, TypeError, ValueError):
+            key = int(parts[0]) if isinstance(node, list) else parts[0]
+            node[key] = _with_own_path(node[key], parts[1:])
+    return node
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ class PatchGrid:
     names: tuple[str, ...]
     labels: tuple[str, ...]
     values: Mapping[str, tuple[Any, ...]]
-    _workspace: str
+    _workspace: Any
     _patchset: Patchset
     _place: str
     _choices: Choices
@@ -92,8 +92,8 @@ class PatchGrid:
     def load(self, name: str) -> tuple[TemplateModel, Floats]:
         """The model and counts with one patch applied."""
         place = f"{self._patchset.place}, patch {name!r}"
-        operations = _copied(self._patchset.patches[self._patchset.choose(name)], place)
-        document = apply_patch(json.loads(self._workspace), operations, place)
+        operations = self._patchset.patches[self._patchset.choose(name)]
+        document = apply_patch(self._workspace, operations, place)
         return build(document, f"{self._place} with patch {name!r}", self._choices, patched=True)
 
     def __repr__(self) -> str:
@@ -115,9 +115,10 @@ def read_patchset(
     if not isinstance(grid, Patchset):
         raise InputError(f"{place} is a single patch; give a patchset, which holds one for each signal")
     notes = opened.choices.notes + grid.check(opened.document, opened.place, accept_digest)
-    text = json.dumps(opened.document)
     choices = opened.choices._replace(notes=notes)
-    return PatchGrid(tuple(grid.patches), grid.labels, grid.values, text, grid, opened.place, choices)
+    return PatchGrid(
+        tuple(grid.patches), grid.labels, grid.values, opened.document, grid, opened.place, choices
+    )
 
 
 @dataclass(frozen=True)
