@@ -1,4 +1,4 @@
-"""Histograms of every kind, against uproot's own reading."""
+"""Histograms of every kind, as uproot writes them."""
 
 import numpy as np
 import pytest

@@ -1,9 +1,7 @@
 """The contents and variances of histograms in ROOT files."""
 
 import contextlib
-import math
 import re
-import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,8 +15,7 @@ from refprior.numerics.arrays import Floats
 
 MOST_HISTOGRAM_BYTES = 64 * 2**20
 
-_CLASS = re.compile(r"TH([123])([CSILFD])")
-_CELL_TYPES = {"C": ">i1", "S": ">i2", "I": ">i4", "L": ">i8", "F": ">f4", "D": ">f8"}
+_CLASS = re.compile(r"TH([123])[CSILFD]")
 _NOTES = {
     "superseded": "Of histograms written twice, the earlier version is read, as ROOT reads it: {}.",
     "zoomed": "All bins are used, though the saved axis range of these histograms hides some events: {}.",
@@ -45,7 +42,7 @@ class RootFiles(contextlib.ExitStack):
     def __init__(self, flatten: bool = False) -> None:
         super().__init__()
         self._flatten = flatten
-        self._files: dict[Path, tuple[Any, Any]] = {}
+        self._files: dict[Path, Any] = {}
         self._folders: dict[tuple[Path, str], tuple[Any, dict[str, list[int]]]] = {}
         self._found: dict[str, dict[str, None]] = defaultdict(dict)
 
@@ -70,17 +67,19 @@ class RootFiles(contextlib.ExitStack):
                 raise InputError(
                     f"{name} in {path} is larger than {MOST_HISTOGRAM_BYTES >> 20} MiB; rebin it"
                 )
-            record = _decode(_payload(self._files[path][0], key), int(kind[1]), _CELL_TYPES[kind[2]])
-        if record.buffered:
+            stored = key.get()
+            histogram, buffer = _contents(stored), stored.member("fBuffer", none_if_missing=True)
+            zoomed = _is_zoomed(stored, histogram.values)
+        if buffer is not None and len(buffer) and buffer[0] > 0:
             raise InputError(
                 f"{name} in {path} was saved before its entries were put in bins; "
                 "give it a range, or call BufferEmpty before writing it"
             )
-        if not np.isfinite(record.histogram.values).all():
+        if not np.isfinite(histogram.values).all():
             raise InputError(f"{name} in {path} has a bin that is not a finite number; correct it")
-        if record.zoomed:
+        if zoomed:
             self._found["zoomed"][name] = None
-        return record.histogram
+        return histogram
 
     def _key(self, path: Path, name: str) -> Any:
         folder, _, leaf = "/".join(filter(None, name.split("/"))).rpartition("/")
@@ -89,9 +88,9 @@ class RootFiles(contextlib.ExitStack):
 
             # An open file, so that uproot takes no part of the name for an address or an object.
             file = self.enter_context(path.open("rb"))
-            self._files[path] = file, self.enter_context(uproot.open(file, use_threads=False))
+            self._files[path] = self.enter_context(uproot.open(file, object_cache=None, use_threads=False))
         if (path, folder) not in self._folders:
-            top = self._files[path][1]
+            top = self._files[path]
             if folder and not top.key(folder).fClassName.startswith("TDirectory"):
                 raise KeyError(folder)
             directory = top[folder] if folder else top
@@ -122,59 +121,17 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} can't be read as a ROOT file ({reason:.100}); copy it again") from None
 
 
-def _payload(file: Any, key: Any) -> bytes:
-    import uproot
-
-    size = key.fNbytes - key.fKeylen
-    file.seek(key.fSeekKey + key.fKeylen)
-    data: bytes = file.read(min(size, key.fObjlen))
-    if size == key.fObjlen:
-        return data
-    chunk, cursor = uproot.source.chunk.Chunk.wrap(None, data), uproot.source.cursor.Cursor(0)
-    return bytes(uproot.compression.decompress(chunk, cursor, {}, size, key.fObjlen).raw_data)
+def _contents(stored: Any) -> Histogram:
+    """From the members, since uproot's own accessors build every axis again, which costs more than reading."""
+    axes = ("fZaxis", "fYaxis", "fXaxis")[-int(stored.classname[2]) :]
+    shape = [stored.member(axis).member("fNbins") + 2 for axis in axes]
+    inner = (slice(1, -1),) * len(shape)
+    values, squares = (np.asarray(cells, float) for cells in (stored.bases[-1], stored.member("fSumw2")))
+    values = values.reshape(shape)[inner].ravel()
+    return Histogram(values, squares.reshape(shape)[inner].ravel() if squares.size else np.abs(values))
 
 
-class _Record(NamedTuple):
-    histogram: Histogram
-    buffered: bool
-    zoomed: bool
-
-
-def _decode(data: bytes, dimensions: int, cell_type: str) -> _Record:
-    """The few members that matter. A card may name 10⁵ histograms, and uproot's full objects are slow.
-
-    Each class's members follow four bytes of length and two of version, so the rest can be skipped.
-    """
-
-    def after(start: int, objects: int = 1) -> int:
-        for _ in range(objects):
-            (word,) = struct.unpack_from(">I", data, start)
-            if word >> 30 != 1:
-                raise ValueError("a histogram has an unknown layout")
-            start += 4 + (word & 0x3FFFFFFF)
-        return start
-
-    def array(start: int, kind: str = ">f8") -> tuple[Any, int]:
-        values = np.frombuffer(data, kind, struct.unpack_from(">I", data, start)[0], start + 4)
-        return values, start + 4 + values.nbytes
-
-    # TH1: name, three styles, the number of cells, and three axes.
-    axes = [after(6 * (2 + (dimensions > 1)), 4) + 4]
-    axes += [after(axes[0]), after(axes[0], 2)]
-    # TAxis: name, style, the number of bins, two ends, the edges, and the first and last bins shown.
-    sizes = [after(axis + 6, 2) for axis in axes[:dimensions]]
-    shape = [struct.unpack_from(">i", data, size)[0] + 2 for size in reversed(sizes)]
-    first, last = struct.unpack_from(">ii", data, array(sizes[0] + 20)[1])
-    # Two bar settings, eight statistics, contours, squared weights, option, functions, and the buffer.
-    squares, option = array(array(after(axes[2]) + 68)[1])
-    length = data[option] if data[option] < 255 else 4 + struct.unpack_from(">I", data, option + 1)[0]
-    buffer = after(option + 1 + length)
-    buffered = any(data[buffer : buffer + 4]) and struct.unpack_from(">d", data, buffer + 5)[0] > 0
-
-    inner = (slice(1, -1),) * dimensions
-    values = array(after(6), cell_type)[0].reshape(shape)[inner].astype(float).ravel()
-    variances = squares.reshape(shape)[inner].astype(float).ravel() if squares.size else np.abs(values)
-    if values.size != math.prod(size - 2 for size in shape) or not values.size:
-        raise ValueError("a histogram has no bins")
-    zoomed = dimensions == 1 and last > 0 and (values[: max(first - 1, 0)].any() or values[last:].any())
-    return _Record(Histogram(values, variances), buffered, bool(zoomed))
+def _is_zoomed(stored: Any, values: Floats) -> bool:
+    first, last = (stored.member("fXaxis").member(end) for end in ("fFirst", "fLast"))
+    hidden = values[: max(first - 1, 0)].any() or values[last:].any()
+    return bool(stored.classname[2] == "1" and last > 0 and hidden)
