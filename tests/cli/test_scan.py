@@ -3,7 +3,9 @@ import hashlib
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+import uproot
 
 NAMES = ["light", "../../heavy", "=1+1", "broken"]
 
@@ -154,3 +156,34 @@ def test_single_patches_and_signal_columns_are_points(value, write, workspace, s
 def test_a_grid_that_is_unclear_is_refused(run, write, card, grid, line, message):
     write("card.txt", card)
     assert message in run(f"scan {line}", code=2).stderr
+
+
+def test_shapes_over_masses_resume_until_a_histogram_changes(value, write, tmp_path):
+    def save(heavy):
+        with uproot.recreate("shapes.root") as file:
+            for name, counts in {
+                "data_obs": [9, 4],
+                "bkg": [8, 5],
+                "sig200": [4, 1],
+                "sig400": heavy,
+            }.items():
+                file[name] = np.array(counts, float), np.arange(3.0)
+
+    def scanned():
+        points = value("scan card.txt --mass 200,400 --prior flat --output out")["points"]
+        return points, [path.stat().st_ino for path in sorted(tmp_path.glob("out/points/*"))]
+
+    lines = "shapes * * shapes.root $PROCESS\nshapes sig * shapes.root $PROCESS$MASS\nbin a\nobservation -1"
+    write("card.txt", f"imax 1\njmax 1\nkmax 0\n{lines}\nbin a a\nprocess sig bkg\nprocess 0 1\nrate -1 -1\n")
+    save([1, 2])
+    points, files = scanned()
+    for point, signal in zip(points, ("4,1", "1,2"), strict=True):
+        exact = value(f"limit -n 9,4 -b 8,5 -s {signal} --prior flat")["upper_limit"]
+        assert point["upper_limit"] == pytest.approx(exact, abs=4 * point["upper_limit_error"])
+    save([2, 4])
+    again, files_again = scanned()
+    assert again[0] == points[0] and [a == b for a, b in zip(files, files_again, strict=True)] == [
+        True,
+        False,
+    ]
+    assert again[1]["upper_limit"] == pytest.approx(points[1]["upper_limit"] / 2, rel=1e-6)

@@ -122,7 +122,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _contents(stored: Any) -> Histogram:
-    """From the members, since uproot's own accessors build every axis again, which costs more than reading."""
+    """From the members, since uproot's accessors build every axis again, which is slow."""
     axes = ("fZaxis", "fYaxis", "fXaxis")[-int(stored.classname[2]) :]
     shape = [stored.member(axis).member("fNbins") + 2 for axis in axes]
     inner = (slice(1, -1),) * len(shape)
