@@ -269,8 +269,8 @@ def _count(rng, backgrounds, errors):
     nuisances |= {} if known else {"eff": signal}
     excess = rng.choice([0, rng.uniform(0, 6)]) * math.sqrt(background + error**2 + 2)
     count, prior = int(rng.poisson(background + excess)), rng.choice(["method1", "method1", "method2"])
-    if error > background > 10:
-        prior = "method1"  # Method 2 takes minutes to refuse these.
+    if errors[0] >= 0.5:
+        prior = "method1"  # Method 2 can take minutes on these.
     return Case(
         f"{count} on {background:.4g} ± {error:.3g}, signal error {signal.sd.item():.3g}, {len(nuisances)}",
         lambda n, t, b, c=0.0, eff=1.0: n * np.log(eff * t + b + c) - eff * t - b - c,

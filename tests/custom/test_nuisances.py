@@ -232,6 +232,16 @@ def test_method_2_follows_a_thin_curved_ridge():
     assert_agrees(found, math.log(exact(strengths[0]) / exact(strengths[1])), largest=0.15)
 
 
+def test_a_loose_offset_is_not_taken_for_separate_peaks():
+    model = rp.CustomModel(
+        lambda x, t, offset: -0.5 * (x - t - offset) ** 2,
+        lambda t, rng, offset: rng.normal(t + offset),
+        support=(-math.inf, math.inf),
+        nuisances={"offset": stats.norm(0, 12)},
+    )
+    assert_agrees(rp.posterior(model, 5.0, "method2").upper_limit(), stats.norm(5, math.sqrt(145)).ppf(0.95))
+
+
 def test_both_sides_of_a_ring_are_kept():
     model = rp.CustomModel(
         lambda x, t, a, b: -0.5 * (((x[0] - a * a - b * b) / 0.1) ** 2 + ((x[1] - t - a) / 0.5) ** 2),

@@ -44,7 +44,7 @@ def log_constructive(
                 pair[column] *= np.exp(-np.average(logs, weights=masses))
         # So few replications may leave the strength unbounded, far from the limit that is wanted.
         unbounded += pair[0] > reach / 2
-        if unbounded > 0.1 * len(widths) or not np.isfinite(pair).all():
+        if unbounded > max(0.1 * len(widths), 2) or not np.isfinite(pair).all():
             return None
     kept = leave_one_out(BATCHES)
     means = -np.log(widths).reshape(repeats, BATCHES, 2).mean(axis=0)

@@ -36,24 +36,28 @@ def log_jeffreys(
         raise MovingSupportError
     logs, noise = trial.logs, rounding_noise(section, trial)
     smooth = regularity == Regularity.SMOOTH
-
-    def is_resolved(scores: Floats, step: float) -> bool:
-        return bool(
-            (trial.weights @ scores**2).min() * step**2 > (2000 * noise if smooth else 1e4 * noise**2)
-        )
-
+    floor = 2000 * noise if smooth else 1e4 * noise**2
+    blur = 0.0
     if section.nuisances is None:
         trial, logs = _with_marginal_step(section, trial, noise, repeats, stream.seed)
+        # Noise in the scores adds to their mean square in every batch alike. Halves of the draws overstate it.
+        blur = (
+            trial.weights[0] @ logs[:, 3] ** 2 / (trial.weights[0] @ (logs[:, 2] - logs[:, 0]) ** 2 + 1e-300)
+        )
     scores = (logs[:, 2] - logs[:, 0]) / (2 * trial.step)
-    if section.nuisances is not None and smooth and not is_resolved(scores, trial.step):
+    if (
+        section.nuisances is not None
+        and smooth
+        and not (trial.weights @ scores**2).min() * trial.step**2 > floor
+    ):
         # Huge terms cancel in the user's formula. Wider steps rise above that, and five points stay exact.
         trial = replace(trial, step=12 * trial.step)
         wide = section.logs(trial.datasets, position + trial.step * np.arange(-2, 3))
         logs, scores = wide[:, 1:4], (wide - wide[:, 2:3]) @ _FIVE_POINTS / trial.step
-    if not is_resolved(scores, trial.step):
-        return None
     squares = scores**2
     plain = trial.weights @ squares
+    if not plain.min() * trial.step**2 > floor:
+        return None
     # A kink puts a delta function in the second derivative, which a sample would miss.
     controls = derivative_controls(logs, trial.step)[:, : 1 + smooth]
     weights = trial.controlled_weights(controls)
@@ -63,9 +67,9 @@ def log_jeffreys(
     # Controls that cannot all be met betray an outcome that no batch has drawn.
     unmet = np.linalg.norm(weights[0] @ controls / np.sqrt(trial.weights[0] @ controls**2 + 1e-300))
     bias = float(unmet) * math.sqrt(trial.weights[0] @ squares**2) / information[0]
-    values = with_bias(np.log(information), min(bias, 1.0)) / 2 - section.axis.log_slope(position)
+    values = with_bias(np.log(information), min(bias + blur / 2, 1.0)) / 2 - section.axis.log_slope(position)
     # The marginal model's noise comes mostly from the nuisances, and cancels between strengths.
-    wild = bias > 0.2 or (section.nuisances is not None and (erratic or error_of(values) > 0.2))
+    wild = bias > 0.2 or blur > 0.3 or (section.nuisances is not None and (erratic or error_of(values) > 0.2))
     if (wild or bias > 1e-3) and repeats < 8:
         return log_jeffreys(section, strength, 2 * repeats, stream, regularity)
     return None if wild else np.asarray(values)

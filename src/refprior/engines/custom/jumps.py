@@ -26,7 +26,7 @@ def log_jump_prior(section: Section, strength: float, repeats: int, stream: Stre
     trial = run_trial(section, position, repeats, stream)
     if trial is None:
         return None
-    reach = min(np.nanmean(trial.reaches), np.inf if section.axis.is_whole_line else _WIDEST)
+    reach = min(float(np.nanmean(trial.reaches)), np.inf if section.axis.is_whole_line else _WIDEST)
     logs = section.logs(trial.datasets, position + reach * np.linspace(-1, 1, _CELLS + 1))
     if trial.moving or np.isinf(logs).any():
         raise MovingSupportError

@@ -59,7 +59,8 @@ def explore(
         strengths = axis.value(positions)
         inside = (trusted[0] < strengths) & (strengths < trusted[1]) & np.isfinite(logs)
         logs[~inside] = -math.inf
-        logs[inside] += axis.log_slope(positions[inside]) / 2
+        # This weight keeps a peak off an end. On the whole line it would split one that lies near zero.
+        logs[inside] += 0.0 if axis.is_whole_line else axis.log_slope(positions[inside]) / 2
         logs[inside] += likelihood(observed, strengths[inside], priors.values(rows[inside, 1:]), strict=False)
         return np.where(np.isnan(logs), math.inf, -logs).reshape(points.shape[:-1])
 

@@ -50,7 +50,7 @@ class Line:
 
     def step(self, at: float) -> float:
         """A step that cannot pass over a peak."""
-        offsets = 2.0 ** -np.arange(36)
+        offsets = np.exp2(-np.arange(36, dtype=np.float64))
         drops = self._drops(at, offsets).mean(axis=0)
         fallen = offsets[drops > max(_FOOT * drops[0], 0.03)]
         return min(fallen.min(initial=1.0) / 1.4, _COARSE)
@@ -99,7 +99,7 @@ def scan_nuisances(
     strength, columns = float(strengths[best]), np.flatnonzero(floors[best])
     if not columns.size:
         return None
-    found = [own for k in columns if (own := line(strength, k).edges()) is not None]
+    found = [own for k in columns if (own := line(strength, int(k)).edges()) is not None]
     if len(found) < len(columns) or math.prod(map(len, found)) > MOST_CELLS:
         names = " and ".join(likelihood.model.nuisance_names[k] for k in columns)
         raise ComputationError(

@@ -11,6 +11,7 @@ from refprior.engines.custom.modes import Landscape, distinct
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.batch_newton import Objective, minimise
 from refprior.numerics.importance import (
+    Histogram,
     Proposal,
     WeightedDraws,
     importance_sample,
@@ -77,8 +78,9 @@ class Conditionals:
         peaks = _peaks(log_target, starts, priors.widths) or [(1.0, prior)]
         proposal, summits = peaks[0][1], np.array([peak.centre for _, peak in peaks])
         if self._histogram is not None:
-            members = [*((share / 4, peak) for share, peak in peaks), (1.0, self._histogram.beside(proposal))]
-            draws = mixture_sample(log_target, [*members, (1 / 8, prior)], self._standard)
+            members: list[tuple[float, Proposal | Histogram]] = [(share / 4, peak) for share, peak in peaks]
+            members += [(1.0, self._histogram.beside(proposal)), (1 / 8, prior)]
+            draws = mixture_sample(log_target, members, self._standard)
         elif valley := curved_valley(
             _depth(log_target), summits[:1], proposal.factor[None], priors.widths, summits[None]
         ):

@@ -12,16 +12,20 @@ from refprior.engines.custom.likelihood import Likelihood
 from refprior.engines.custom.trials import Section, Trial, fingerprint
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats, Integers
-from refprior.numerics.batch_newton import Objective, derivatives, minimise
+from refprior.numerics.batch_newton import Minima, Objective, derivatives, minimise
 from refprior.numerics.importance import log_standard_density, standard_points, triangular
 from refprior.numerics.valley import curved_valley
 
 _BLOCKS = 16
+_LITTLE_NOISE = 0.05
 _DRAWS_AT_ONCE = 1 << 17
 
 
 def marginal_logs(section: Section, trial: Trial, repeats: int, seed: int) -> Floats:
-    """ln p(data | strength) at the trial's three steps. Equal data sets in one batch share the work."""
+    """A row for each data set: ln p(data | strength) at the trial's three steps, and the noise of their span.
+
+    Equal data sets in one batch share the work.
+    """
     strengths = section.axis.value(trial.position + trial.step * np.array([-1.0, 0.0, 1.0]))
     batches = trial.counts.argmax(axis=0)
     seen: dict[Hashable, int] = {}
@@ -45,39 +49,58 @@ def marginal_logs(section: Section, trial: Trial, repeats: int, seed: int) -> Fl
 def _integrate(
     likelihood: Likelihood, datasets: list[Any], strengths: Floats, starts: Floats, standard: Floats
 ) -> Floats:
-    """Each data set has its own importance sample.
-
-    The sample follows the nuisances' best fit and its shape, or its noise would swamp the differences
-    wherever the data measure a combination of strength and nuisances well.
-    """
+    """Each data set has its own importance sample, which follows a curved ridge if that serves it better."""
     objectives = [_objective(likelihood, datasets, strength) for strength in strengths]
-    priors, everyone = likelihood.model.sampling_priors_at(strengths[1]), np.arange(len(datasets))
+    priors = likelihood.model.sampling_priors_at(strengths[1])
     fit = minimise(objectives[1], priors.positions(starts), priors.widths, tolerance=1e-2)
-    lowest = fit.points
-    if valley := curved_valley(objectives[1], fit.points, fit.factors, priors.widths, fit.points[:, None]):
-        objectives = [replace(valley, objective=objective).straightened for objective in objectives]
-        fit = minimise(objectives[1], np.zeros(starts.shape), np.ones(starts.shape[1]), tolerance=1e-2)
-    logs, middle = np.empty((len(datasets), 3)), _follow(objectives[1], fit.points, fit.factors)
-    fits = [_follow(objective, *middle) for objective in objectives]
-    # If the strength's step moves the fit by a good part of its width, what is left would be noise.
-    if abs(np.linalg.solve(middle[1], (fits[2][0] - fits[0][0])[..., None])).max() > 0.1:
-        for _ in range(3):
-            fits = [_follow(objective, *fit) for objective, fit in zip(objectives, fits, strict=True)]
-    for side, (objective, (centres, factors)) in enumerate(zip(objectives, fits, strict=True)):
-        factors = triangular(factors)
-        terms = -objective(everyone, centres[:, None] + standard @ factors.mT) - log_standard_density(
-            standard
-        )
-        logs[:, side] = np.logaddexp.reduce(terms, axis=1) + np.linalg.slogdet(factors)[1]
-    if not np.isfinite(logs).all():
+    logs = _sample(objectives, fit, standard)
+    with np.errstate(all="ignore"):
+        spans = abs(logs[:, 2] - logs[:, 0])
+        settled = spans.max() < 3 and np.mean(logs[:, 3] < _LITTLE_NOISE * np.median(spans)) > 0.9
+    if not settled:
+        # One estimate of the noise can be small by chance, so all the data sets take the better way.
+        centres, ones = fit.points, np.ones(len(priors.widths))
+        if valley := curved_valley(objectives[1], centres, fit.factors, priors.widths, centres[:, None]):
+            objectives = [replace(valley, objective=objective).straightened for objective in objectives]
+            straight = minimise(objectives[1], np.zeros(centres.shape), ones, tolerance=1e-2)
+            logs = min(logs, _sample(objectives, straight, standard), key=_roughness)
+    if not (abs(logs) < 1e100).all():
         # A strict call shows the arguments if the user's function is at fault.
         worst = int(logs.min(axis=1).argmin())
-        likelihood(datasets[worst], strengths[1:2], priors.values(lowest[worst]))
+        likelihood(datasets[worst], strengths[1:2], priors.values(fit.points[worst]))
         raise ComputationError(
             f"the nuisances cannot be integrated out of simulated data at theta={strengths[1]:g}; "
             "try prior='method1'"
         )
     return logs
+
+
+def _sample(objectives: list[Objective], fit: Minima, standard: Floats) -> Floats:
+    """The rows of `marginal_logs`.
+
+    The draws follow the nuisances' best fit and its shape, or their noise would swamp the differences
+    wherever the data measure a combination of strength and nuisances well.
+    """
+    middle, everyone = _follow(objectives[1], fit.points, fit.factors), np.arange(len(standard))
+    fits = [_follow(objective, *middle) for objective in objectives]
+    # If the strength's step moves the fit by a good part of its width, what is left would be noise.
+    if abs(np.linalg.solve(middle[1], (fits[2][0] - fits[0][0])[..., None])).max() > 0.1:
+        for _ in range(3):
+            fits = [_follow(objective, *own) for objective, own in zip(objectives, fits, strict=True)]
+    sides = []
+    for objective, (centres, factors) in zip(objectives, fits, strict=True):
+        depths = objective(everyone, centres[:, None] + standard @ triangular(factors).mT)
+        sides.append(np.linalg.slogdet(factors)[1][:, None] - depths - log_standard_density(standard))
+    with np.errstate(invalid="ignore"):
+        first, second = (np.logaddexp.reduce(half, axis=2) for half in np.split(np.array(sides), 2, axis=2))
+        noise = abs(first[2] - first[0] - second[2] + second[0]) / 2
+        return np.column_stack([*np.logaddexp(first, second), np.nan_to_num(noise, nan=np.inf)])
+
+
+def _roughness(logs: Floats) -> float:
+    """Noise adds to the mean square of the spans, as well as showing between halves of the draws."""
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(np.sum((logs[:, 2] - logs[:, 0]) ** 2 + logs[:, 3] ** 2), nan=np.inf))
 
 
 def _objective(likelihood: Likelihood, datasets: list[Any], strength: float) -> Objective:
