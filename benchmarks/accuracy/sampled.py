@@ -59,11 +59,11 @@ def truths(case, model, effort=0):
 
 
 def comparisons(post, truth):
-    """Kinds of result, ours, the oracle's with its error, and the scale of their difference."""
+    """Kinds of result, a function that gives ours, the oracle's with its error, and their scale."""
     if "limit" in truth:
-        yield "95% limit", post.upper_limit(), truth["limit"], None
+        yield "95% limit", post.upper_limit, truth["limit"], None
         for end, name in zip(post.interval(0.68, "central").pieces[0], ("low", "high"), strict=True):
-            yield "68% interval", end, truth[name], truth["high"][0]
+            yield "68% interval", lambda end=end: end, truth[name], truth["high"][0]
     measures = {
         "Z_HPD": lambda: z_value(post.resolved.measure(lambda summaries: [summaries.log_p_hpd()])[0]),
         "Z_PP": lambda: z_value(post.marginal.background_tail().log_p),
@@ -75,28 +75,31 @@ def comparisons(post, truth):
     for name, measure in measures.items():
         value, error = truth.get(name, (math.nan, math.nan))
         if abs(value) < _HIGHEST_Z[len(post.model.priors) > 3] and error < _ROUGHEST_Z:
-            yield name, measure(), (value, math.hypot(error, 1e-3)), 1.0
+            yield name, measure, (value, math.hypot(error, 1e-3)), 1.0
     if "BRC" in truth:
-        yield "BRC", brc_of(post), (truth["BRC"][0], 0.003 + 0.002 * truth["BRC"][0]), 1 + truth["BRC"][0]
+        # The least value over a cloud of points is a little above the minimum.
+        value = truth["BRC"][0]
+        yield "BRC", lambda: brc_of(post), (value, 0.003 + 0.002 * value), 1 + value
 
 
 def sweep(seeds, cache, tolerance):
     by_result, by_region = Tally(sampled=True), Tally(sampled=True)
     for seed in seeds:
-        case, size = Case(seed), ("small", "large")
-        variations = f"{size[case.large]} variations"
+        case = Case(seed)
+        size = "large variations" if case.large else "small variations"
         regions = [case.format, case.data, prior_of(case), *["free normalisation"] * case.free]
-        with by_result.attempt(f"95% limit, {variations}", seed):
+        with by_result.attempt(f"95% limit, {size}", seed):
             model, observed = load(case)
             if str(seed) not in cache:
                 cache[str(seed)] = truths(case, model)
             post = rp.posterior(model, observed, prior_of(case), tolerance, seed, workers=1)
-            for name, ours, (value, error), scale in comparisons(post, cache[str(seed)]):
-                # The oracle's grid of strengths is good to about 1e-4.
-                error = math.hypot(error, 1e-4 * abs(scale or value))
-                by_result.add(f"{name}, {variations}", seed, ours, value, truth_error=error, scale=scale)
-                for region in regions * (name == "95% limit"):
-                    by_region.add(f"95% limit, {region}", seed, ours, value, truth_error=error)
+            for name, measure, (value, error), scale in comparisons(post, cache[str(seed)]):
+                with by_result.attempt(f"{name}, {size}", seed):
+                    # The oracle's grid of strengths is good to about 1e-4.
+                    ours, error = measure(), math.hypot(error, 1e-4 * abs(scale or value))
+                    by_result.add(f"{name}, {size}", seed, ours, value, truth_error=error, scale=scale)
+                    for region in regions * (name == "95% limit"):
+                        by_region.add(f"95% limit, {region}", seed, ours, value, truth_error=error)
     print(by_region.table(), end="\n\n")
     by_result.finish()
 

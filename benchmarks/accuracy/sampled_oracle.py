@@ -112,7 +112,7 @@ class Oracle:
                 found["Z_BRC"] = z_above(
                     np.interp(roots[0], np.maximum.accumulate(roots[best:]), strengths[best:])
                 )
-        needed = {name: found["limit"] for name in found} | {"far": far, "far slope": far}
+        needed = dict.fromkeys(found, found["limit"]) | {"far": far, "far slope": far}
         for name in {"Z_HPD", "Z_BRC"} & found.keys():
             needed[name] = np.interp(-special.log_ndtr(-found[name]), -log_above, strengths)
         return {
@@ -162,7 +162,8 @@ class Oracle:
         chances = np.exp(log_weights - log_weights.max())
         sums, totals = (chances * tails).sum(axis=1), chances.sum(axis=1)
         thin = sums.sum() ** 2 < _FEWEST * ((chances * tails) ** 2).sum()
-        if thin or not 1e3 * (chances * omitted).sum() < sums.sum() < (1 - 1e-9) * totals.sum():
+        smaller = min(sums.sum(), (1 - 1e-9) * totals.sum() - sums.sum())
+        if thin or not 1e3 * (chances * omitted).sum() < smaller:
             return math.nan, math.nan
         others = -special.ndtri((sums.sum() - sums) / (totals.sum() - totals))
         return -float(special.ndtri(sums.sum() / totals.sum())), float(others.std()) * (BATCHES - 1) ** 0.5
