@@ -207,7 +207,7 @@ def test_unbinned_events_with_equal_shapes_give_the_single_count_s_results():
         (lambda: rp.coverage(TWO_BINS, [1], "cls"), "one bin"),
         (lambda: rp.coverage(TWO_BINS, [1], "lower"), "kind"),
         (lambda: rp.coverage(TWO_BINS, [1], nuisances={"lumi": 1}), "lumi"),
-        (lambda: discovery_strength(TWO_BINS, rule="calibrated"), "one bin"),
+        (lambda: discovery_strength(TWO_BINS, rule="both"), "rule is"),
         (lambda: replicate(TWO_BINS, 1, [0]), "replications"),
     ],
 )
