@@ -40,7 +40,7 @@ def log_jeffreys(
     blur = 0.0
     if section.nuisances is None:
         trial, logs = _with_marginal_step(section, trial, noise, repeats, stream.seed)
-        # Noise in the scores adds to their mean square in every batch alike. Halves of the draws overstate it.
+        # Noise in the scores adds to their mean square in every batch alike. Halved draws overstate it.
         blur = (
             trial.weights[0] @ logs[:, 3] ** 2 / (trial.weights[0] @ (logs[:, 2] - logs[:, 0]) ** 2 + 1e-300)
         )
