@@ -104,7 +104,14 @@ class BruteDensity:
         series = _INTEGRAL @ (TO_SERIES @ self.values[panel, :: 1 - 2 * side])
         outer = slice(panel + 2, None) if side else slice(panel + 1)
         mass = self._masses[outer].sum() + self.halves[panel] * legendre.legval(position, series)
-        error = self._errors[outer].sum() + self._errors[panel + 1] + 1e-6 * self._smallest
+        own_error = self._errors[panel + 1]
+        if own_error > 1e-9 * mass:
+            # The panel holds far more than the tail, so the part beyond x gets nodes of its own.
+            u, (half,) = nodes_of(np.sort([[math.log(x), self.spans[panel, side]]]))
+            values = np.exp(self._log_of_u(u[0]) - self.log_norm)
+            mass = self._masses[outer].sum() + half * (values @ WEIGHTS)
+            own_error = 0.1 * half * roughness(values)
+        error = self._errors[outer].sum() + own_error + 1e-6 * self._smallest
         return mass, error + self.error * mass
 
     def quantile(self, probability, side, near):

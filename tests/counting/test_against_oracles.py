@@ -9,6 +9,7 @@ from scipy import optimize, special, stats
 import refprior as rp
 from refprior.engines.counting.background import statistic_weights
 from refprior.engines.select import engine_for
+from refprior.numerics.root_mean import Terms, mean_root, root_weights
 
 TWO_BINS = [[(1.0, 0.2), (2.0, 0.4)], [(0.5, 0.15), (0.8, 0.2)]]
 MIXED_BINS = [[(1.0, 0.2), (2.0, 0.4), (0.7, 0.2)], [(0.5, 0.0), (0.8, 0.2), (0.4, 0.0)]]
@@ -264,6 +265,31 @@ def test_marginal_loss(bins, counts, size):
         other = np.concatenate([oracle.convolved_pmf(p, proxy, size) for p in bins]) + 1e-300
         least = [min(special.rel_entr(p, other).sum(), special.rel_entr(other, p).sum()) for p in tables]
         assert post.expected_loss(proxy) == pytest.approx(weights @ least, rel=3e-5)
+
+
+def test_divergences_between_many_strengths_that_each_have_a_sharp_edge():
+    background, strengths = 4e4, np.linspace(1e3, 1e5, 40)
+    post = rp.posterior(rp.CountingModel(1.0, rp.Gamma(background, background)), background)
+    found = post.marginal.divergences(strengths, strengths, "marginal")[0]
+    counts, keep = np.arange(1_200_000), background / (1 + background)
+
+    def log_pmf(strength, first):
+        # A Poisson count plus a geometric one.
+        edge = np.log(special.pdtr(counts[first:], strength / keep))
+        return edge + counts[first:] * math.log(keep) + strength / background - math.log1p(background)
+
+    for larger, smaller in [(1, 0), (20, 19), (39, 5)]:
+        first = int(strengths[larger] - 9 * math.sqrt(strengths[larger]))
+        own, other = log_pmf(strengths[larger], first), log_pmf(strengths[smaller], first)
+        assert found[larger, smaller] == pytest.approx(np.exp(own) @ (own - other), rel=2e-7)
+
+
+@pytest.mark.parametrize("total", [0.5, 3.0, 12.0])
+def test_the_mean_root_of_many_wide_terms_is_that_of_their_gamma_sum(total):
+    shapes = np.full(400, total / 400)
+    terms = Terms(shapes.copy(), np.ones(400), np.arange(401), shapes)
+    assert mean_root(terms) == pytest.approx(special.poch(total, 0.5), rel=2e-8)
+    assert root_weights(terms) == pytest.approx(1 + 0.5 / total, rel=1e-6)
 
 
 def test_the_brcs_error_covers_the_kink_where_the_two_directions_cross():

@@ -13,16 +13,17 @@ from refprior.engines.protocol import Marginal, Prior
 from refprior.engines.select import PriorLike
 from refprior.errors import ComputationError, InputError
 from refprior.inference.expected_posterior import log_objective_factor
-from refprior.inference.posteriors import PRIOR_TITLES, Posterior, posterior
+from refprior.inference.posteriors import PRIOR_TITLES, Posterior, posterior, tested_null
 from refprior.models.custom_nuisances import as_distribution
 from refprior.models.gamma import Gamma
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Curve, Floats
-from refprior.numerics.density import Density
+from refprior.numerics.density import Density, overlap
 from refprior.numerics.estimate import Estimate, jackknife_error
 
 _FAR_TAIL = 1e-9
 _MOST_EXTENSIONS = 4
+_BULK = np.array([0.16, 0.5, 0.84])
 
 
 class ExcludedSignalError(ComputationError):
@@ -91,15 +92,14 @@ def bayes_factor(
     **sampling
         As for `posterior`.
     """
-    if model.null is None:
-        raise InputError("the model has no null value to test; give it one with null=")
+    null = tested_null(model)
     if signal is None:
         post = posterior(model, observed, prior, **sampling).resolved
         alternative = f"expected-posterior prior from the {PRIOR_TITLES[post.engine.prior.name]}"
         objective, note = log_objective_factor(post)
         return BayesFactor(objective, alternative, (note, *post.notes))
     hypothesis, alternative = read_signal(signal, model)
-    null, centre = model.null, hypothesis if isinstance(hypothesis, float) else float(hypothesis.ppf(0.5))
+    centre = hypothesis if isinstance(hypothesis, float) else float(hypothesis.ppf(0.5))
 
     # Only the likelihood is needed. Any broad, proper prior tells the engine where to compute it.
     def broad(strengths: Floats) -> Floats:
@@ -153,7 +153,7 @@ def read_signal(signal: Any, model: Model) -> tuple[Any, str]:
         )
     if isinstance(signal, Gamma):
         return distribution, f"strength {signal.mean.item():g} ± {signal.sd.item():g} (gamma prior)"
-    first, median, last = distribution.ppf(np.array([0.16, 0.5, 0.84]))
+    first, median, last = distribution.ppf(_BULK)
     return distribution, f"strength with median {median:.4g} and 68% between {first:.4g} and {last:.4g}"
 
 
@@ -170,8 +170,7 @@ def _log_factor(post: Posterior, marginal: Marginal, hypothesis: Any) -> tuple[f
 
 
 def _log_mean_likelihood(marginal: Marginal, distribution: Any) -> tuple[float, float, float]:
-    start, end = distribution.support()
-    support = max(start, marginal.support[0]), min(end, marginal.support[1])
+    support = overlap(distribution.support(), marginal.support)
     if not support[0] < support[1]:
         return -math.inf, 0.0, math.nan
 
@@ -183,7 +182,7 @@ def _log_mean_likelihood(marginal: Marginal, distribution: Any) -> tuple[float, 
         return logs
 
     # The product peaks between the prediction and the data, and is no wider than either.
-    first, median, last = distribution.ppf(np.array([0.16, 0.5, 0.84]))
+    first, median, last = distribution.ppf(_BULK)
     centre, width = marginal.guess
     marks = np.concatenate(
         [np.linspace(median, centre, 33), [first, last, sum(map(float, support)) / 2], marginal.landmarks]
@@ -202,12 +201,7 @@ def _log_mean_likelihood(marginal: Marginal, distribution: Any) -> tuple[float, 
 
 def _sampled_range(post: Posterior) -> tuple[float, float]:
     """The strengths on the way to the null, or short of the posterior's far tails."""
-    assert post.model.null is not None
-    ends = (
-        post.model.null,
-        float(post.ppf(np.array([_FAR_TAIL]))[0]),
-        float(post.isf(np.array([_FAR_TAIL]))[0]),
-    )
+    ends = tested_null(post.model), *post.ppf([_FAR_TAIL]).tolist(), *post.isf([_FAR_TAIL]).tolist()
     return min(ends), max(ends)
 
 

@@ -8,8 +8,7 @@ from refprior.display.numbers import format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Loss
 from refprior.engines.select import PriorLike
-from refprior.errors import InputError
-from refprior.inference.posteriors import Posterior, posterior
+from refprior.inference.posteriors import Posterior, posterior, tested_null
 from refprior.inference.summaries import Summaries
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
@@ -98,7 +97,7 @@ def significance(
 
 def significance_of(post: Posterior, loss: Loss | None = None) -> Significance:
     """Every measure of significance, from a posterior."""
-    _check_null(post)
+    tested_null(post.model)
     post, chosen = post.resolved, post.choose_loss(loss)
 
     def measures(summaries: Summaries) -> list[tuple[float, float]]:
@@ -115,18 +114,13 @@ def significance_of(post: Posterior, loss: Loss | None = None) -> Significance:
 
 def brc_of(post: Posterior, loss: Loss | None = None) -> Estimate:
     """The Bayesian reference criterion alone."""
-    _check_null(post)
+    tested_null(post.model)
     chosen = post.choose_loss(loss)
     return post.measure(lambda s: [(brc := s.loss(chosen).at_null(), brc.error)])[0]
 
 
 def z_brc_of(post: Posterior, loss: Loss | None = None) -> Estimate:
     """Z_BRC alone, which decides a search; minus infinity if the null has the least loss."""
-    _check_null(post)
+    tested_null(post.model)
     chosen = post.choose_loss(loss)
     return z_value(post.resolved.measure(lambda s: [s.log_p_brc(chosen)])[0])
-
-
-def _check_null(post: Posterior) -> None:
-    if post.model.null is None:
-        raise InputError("the model has no null value to test; give it one with null=")

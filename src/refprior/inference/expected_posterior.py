@@ -9,7 +9,7 @@ import numpy as np
 
 from refprior.engines.custom.trials import fingerprint
 from refprior.errors import ComputationError, InputError
-from refprior.inference.posteriors import Posterior
+from refprior.inference.posteriors import Posterior, tested_null
 from refprior.inference.summaries import Summaries
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate, jackknife_error
@@ -50,9 +50,8 @@ def log_objective_factor(post: Posterior) -> tuple[Estimate, str]:
                 "Training the signal's prior", min(1.0, (allowed / max(error, 1e-300)) ** 2)
             )
         if error <= allowed and terms[..., 0].size >= patience:
-            return Estimate(
-                logs[0], math.hypot(error, jackknife_error(logs[1:].tolist()), 3e-4)
-            ), training.note
+            error = math.hypot(error, jackknife_error(logs[1:].tolist()), 3e-4)
+            return Estimate(logs[0], error), training.note
     raise ComputationError("the objective Bayes factor did not reach its tolerance; raise the tolerance")
 
 
@@ -62,8 +61,7 @@ class _Training:
     def __init__(self, post: Posterior) -> None:
         from scipy.special import ndtr
 
-        assert post.model.null is not None
-        self._post, self._null = post, post.model.null
+        self._post, self._null = post, tested_null(post.model)
         tails, median = ndtr(np.linspace(-5.8, 0, 240)), float(post.median())
         ends = [end for end in post.model.support if math.isfinite(end)]
         self._grid = np.unique(

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from refprior.display import plots
 from refprior.display.numbers import format_credibility
+from refprior.engines.protocol import Prior
 from refprior.errors import InputError, RefpriorError
 from refprior.inference.intervals import Interval, UpperLimit, limit_of
 from refprior.inference.marginal_prior import MarginalPrior
@@ -58,7 +59,6 @@ def plot_posterior(
     )
     loss = None if ax else _loss_curve(posterior, strengths, interval.loss)
     level = None if loss is None or not interval.loss else np.interp(list(interval), strengths, loss).max()
-    title = PRIOR_TITLES[posterior.engine.prior.name]
     view = plots.PosteriorView(
         strengths,
         density,
@@ -71,7 +71,7 @@ def plot_posterior(
         ),
         plots.Mark(f"{estimate} {_rounded(interval.estimate, interval)}", interval.estimate),
         _prior_shape(posterior, strengths),
-        title[0].upper() + title[1:],
+        _prior_label(posterior.engine.prior),
         loss,
         level,
     )
@@ -97,11 +97,14 @@ def plot_prior(
         raise InputError("the prior is zero at all of these strengths; give others")
     density = np.exp(logs - logs[np.isfinite(logs)].max())
     density[np.isinf(density)] = math.nan
-    title = PRIOR_TITLES[marginal_prior.engine.prior.name]
     logarithmic = bool(points[0] > 0 and points[-1] > 10 * np.median(points))
     return plots.draw_prior(
-        points, density, density * errors, title[0].upper() + title[1:], logarithmic, path, ax
+        points, density, density * errors, _prior_label(marginal_prior.engine.prior), logarithmic, path, ax
     )
+
+
+def _prior_label(prior: Prior) -> str:
+    return PRIOR_TITLES[prior.name].capitalize()
 
 
 def _default_interval(posterior: Posterior) -> Interval:

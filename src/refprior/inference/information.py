@@ -12,7 +12,7 @@ from refprior.errors import ImproperPosteriorError, InputError
 from refprior.models.custom import CustomModel, as_range
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
-from refprior.numerics.density import Density
+from refprior.numerics.density import Density, overlap
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.lagrange import interpolate
 
@@ -49,8 +49,8 @@ def expected_information(
     if replications < 1 or replications != int(replications):
         raise InputError(f"replications is {replications}; give a positive whole number")
     engine, sampling = engine_for(model, prior), Sampling(tolerance, seed)
-    ranges = [model.support, engine.prior.support, *([] if within is None else [as_range(within, "within")])]
-    support = max(low for low, _ in ranges), min(high for _, high in ranges)
+    asked = model.support if within is None else as_range(within, "within")
+    support = overlap(model.support, engine.prior.support, asked)
     if not support[0] < support[1]:
         raise InputError("the model's support, the prior's and the range given have no values in common")
     axis = Unbounded(*support, scale=1.0)

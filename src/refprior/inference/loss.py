@@ -17,6 +17,7 @@ _TOLERANCE = 3e-6
 _WORST_ERROR = 0.05
 _MANY_NODES = 140
 _FLAT = 1e-5
+_SHARP = 1e-4  # A loss this accurate shows the kinks of its minimum.
 # Nodes stand at equal steps in the posterior's Gaussian Z, out to a tail of 4e-9.
 _LOG_TAILS = np.log([0.5 * math.erfc(z / math.sqrt(2)) for z in np.arange(0.15, 5.9, 0.3)])
 
@@ -150,6 +151,17 @@ class ExpectedLoss:
         ]
         return self._with_errors(np.concatenate(blocks, axis=1))
 
+    def _on_axis(self, points: Floats) -> Floats:
+        """The expected loss, from the table where that is as good: divergences are smooth in the proxy."""
+        grid, roots = self._grid, self._roots[..., : len(self._grid)]
+        within = points.size and grid[0] < points.min() and points.max() < grid[-1]
+        if within and self._accuracy < _SHARP and np.isfinite(roots).all():
+            both = np.vstack([interpolation_matrix(grid, points, size) for size in (FINE, COARSE)])
+            fine, coarse = self._average(roots @ both.T)[0].reshape(2, -1)
+            if (np.abs(fine - coarse) < _TOLERANCE * fine).all():
+                return np.asarray(fine)
+        return self.at(self._density.axis.to_x(points))[0]
+
     def at_null(self) -> Estimate:
         """The Bayesian reference criterion."""
         values, errors = self._with_errors(self._averages[:, -1:])
@@ -194,9 +206,9 @@ class ExpectedLoss:
             self._density,
             self._grid,
             values,
-            lambda u: self.at(self._density.axis.to_x(u))[0],
+            self._on_axis,
             10 * self._tolerance,
             (_FLAT * self._scaled_error + 1e-12, relative),
             # The smaller direction can change with the proxy. A coarse loss's error already covers that.
-            kinked=self._scaled_kinks > 0 and self._accuracy < 1e-4,
+            kinked=self._scaled_kinks > 0 and self._accuracy < _SHARP,
         )

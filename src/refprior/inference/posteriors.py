@@ -65,6 +65,13 @@ def checked_strengths(model: Model, strengths: ArrayLike) -> Floats:
     return points
 
 
+def tested_null(model: Model) -> float:
+    """The strength that stands for no signal; raises `InputError` if the model has none."""
+    if model.null is None:
+        raise InputError("the model has no null value to test; give it one with null=")
+    return model.null
+
+
 class Posterior(Result):
     """The strength's posterior. A summary of a number is an `Estimate`: a float with an ``error``.
 
@@ -131,11 +138,9 @@ class Posterior(Result):
             return [(log, error + 1e-15 * abs(log) if math.isfinite(log) else error)]
 
         (log,) = source.measure(with_error)
-        return (
-            log
-            if logarithm
-            else Estimate(math.exp(log), math.exp(log) * log.error if math.isfinite(log) else 0)
-        )
+        if logarithm:
+            return log
+        return Estimate(math.exp(log), math.exp(log) * log.error if math.isfinite(log) else 0)
 
     def pdf(self, x: ArrayLike) -> Any:
         """The density."""
@@ -174,18 +179,20 @@ class Posterior(Result):
         if (bad := values[~((values >= 0) & (values <= 1))]).size:
             raise InputError(f"probability is {bad[0]:g}; give a fraction between 0 and 1")
         tails = np.minimum(values, 1 - values)
-        source = self._for_tail(tails.min(initial=1.0, where=tails > 0))
         if np.ndim(probability) == 0 and tails[0] > 0:
-            return source.measure(lambda s: [s.density.quantile(values[0], side)])[0]
-        density = source._summaries.density
+            return self._quantile(values[0], side)
+        density = self._for_tail(tails.min(initial=1.0, where=tails > 0))._summaries.density
         points = density.isf(values) if side else density.ppf(values)
         return points.reshape(np.shape(probability)) if np.ndim(probability) else Estimate(points[0])
+
+    def _quantile(self, probability: float, side: int) -> Estimate:
+        source = self._for_tail(min(probability, 1 - probability))
+        return source.measure(lambda s: [s.density.quantile(probability, side)])[0]
 
     def upper_limit(self, credibility: float = 0.95) -> Estimate:
         """The strength below which the posterior has this probability."""
         check_credibility(credibility)
-        source = self._for_tail(min(credibility, 1 - credibility))
-        return source.measure(lambda s: [s.density.quantile(credibility)])[0]
+        return self._quantile(credibility, 0)
 
     def median(self) -> Estimate:
         """The strength with half the probability below it."""

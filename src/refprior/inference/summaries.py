@@ -10,7 +10,7 @@ from refprior.errors import InputError
 from refprior.inference.loss import ExpectedLoss
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Axis
-from refprior.numerics.density import Density
+from refprior.numerics.density import Density, overlap
 from refprior.numerics.level_sets import LevelSets
 
 
@@ -19,8 +19,7 @@ class Summaries:
 
     def __init__(self, marginal: Marginal, engine: Engine) -> None:
         self.marginal, self.null = marginal, engine.model.null
-        ranges = engine.model.support, engine.prior.support, marginal.support
-        support = max(low for low, _ in ranges), min(high for _, high in ranges)
+        support = overlap(engine.model.support, engine.prior.support, marginal.support)
         if not support[0] < support[1]:
             raise InputError("the prior is zero for every strength that the model allows")
         landmarks = marginal.landmarks

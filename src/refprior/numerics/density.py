@@ -18,6 +18,12 @@ _SERVED_ABOVE = 20.0  # A fit serves the tails that are this many nats above its
 _SLOWEST_DECAY = 1e-4
 
 
+def overlap(*ranges: tuple[float, float]) -> tuple[float, float]:
+    """What the ranges have in common. If that is nothing, its ends are not in ascending order."""
+    lows, highs = zip(*ranges, strict=True)
+    return max(lows), min(highs)
+
+
 class _Stretch:
     """The fit of the whole density, or of one tail from some point outward."""
 
@@ -54,6 +60,10 @@ class _Stretch:
 
     def quantiles(self, logs: Floats, side: int) -> Floats:
         return quantiles(*self._fit, self.cells.edges, self.cells[1 + side], side, logs - self.panels.peak)
+
+    def handover(self, side: int) -> float:
+        """The point beyond which a tail needs a further fit."""
+        return float(self.quantiles(np.array([self.floor]), side)[0])
 
 
 class Density:
@@ -159,7 +169,10 @@ class Density:
         pending = np.flatnonzero((logs < self._bulk.floor) & np.isfinite(u))
         while pending.size:
             nearest = pending[np.argmin(sign * u[pending])]
-            tail = self._tail_from(min(u[nearest], end - 1) if side else max(u[nearest], end + 1), side)
+            start = u[nearest]
+            if self._bulk.log_tails(u[nearest, None], side)[0] > self._bulk.floor - 6:
+                start = self._bulk.handover(side)  # So that one fit serves all the near tails.
+            tail = self._tail_from(min(start, end - 1) if side else max(start, end + 1), side)
             logs[pending] = tail.log_tails(u[pending], side)
             if sign * (u[nearest] - end) > -1:
                 break
@@ -181,7 +194,7 @@ class Density:
         targets, stretch = logs + self.log_norm, self._bulk
         points = stretch.quantiles(targets, side)
         while (pending := (targets < stretch.floor) & (logs > -math.inf)).any():
-            start = stretch.quantiles(np.array([stretch.floor]), side)[0]
+            start = stretch.handover(side)
             if (2 * side - 1) * (start - self.axis.reach[side]) > -1:
                 break
             stretch = self._tail_from(start, side)
@@ -263,7 +276,7 @@ class Density:
         width = axis.unit * math.exp(axis.log_slope(np.zeros(1))[0])
         if side_of is not None:
             point, side = side_of
-            support = (max(point, axis.low), axis.high) if side else (axis.low, min(point, axis.high))
+            support = overlap(support, (point, math.inf) if side else (-math.inf, point))
             if support[0] >= support[1]:
                 return 0.0, 0.0
         try:
@@ -287,11 +300,7 @@ class Density:
         def log_power(x: Floats) -> Floats:
             return order * np.log(np.abs(x - about) + 1e-300)
 
-        low, high = self.axis.to_x(
-            np.array(
-                [*self.rough_tail_points(np.array([-20.0]), 0), *self.rough_tail_points(np.array([-20.0]), 1)]
-            )
-        )
+        low, high = (self.axis.to_x(self.rough_tail_points(np.array([-20.0]), side))[0] for side in (0, 1))
         if not (low < about < high):
             mean, error = self.expectation(log_power)
             return (-1) ** (order * int(about >= high)) * mean, error

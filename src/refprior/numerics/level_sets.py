@@ -1,7 +1,7 @@
 """Regions in which a curve is lowest, and their probability under a density."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from refprior.numerics.roots import bracketed_root
 from refprior.numerics.tables import COARSE, FINE, crossings, graded, interpolate, minimum_near
 
 _MOST_ROUNDS = 60
+_Table: TypeAlias = tuple[Floats, Floats]  # Points on the axis, and the curve at each.
 
 
 class Region(NamedTuple):
@@ -70,9 +71,8 @@ class LevelSets:
             tilt = error / axis.unit / curvature if curvature > 0 else 10 * step
             doubt, before = max(abs(point - other), abs(point - before) if self._kinked else 0.0), point
             if doubt <= self._tolerance + tilt:
-                tilt += (
-                    10 * step * (rounds > 1 + 3 * self._kinked)
-                )  # A kink, which only the nodes themselves locate.
+                if rounds > 1 + 3 * self._kinked:
+                    tilt += 10 * step  # A kink, which only the nodes themselves locate.
                 break
             grid, values = self._extended((grid, values), [_midpoints_near(grid, point)])
         position, shift = np.array([point]), 4 * doubt + tilt + self._density.error * axis.unit
@@ -86,7 +86,7 @@ class LevelSets:
             finite = table[1][np.isfinite(table[1])]
             least, most = finite.min(), finite.max()
 
-            def surplus(root: float, table: tuple[Floats, Floats] = table, least: float = least) -> float:
+            def surplus(root: float, table: _Table = table, least: float = least) -> float:
                 return max(
                     self._log_outside(self._ends(table, least + root * root, FINE), target) - target, -50
                 )
@@ -122,7 +122,7 @@ class LevelSets:
             table = better
         raise ComputationError("the ends of the region could not be resolved")
 
-    def _followed(self, table: tuple[Floats, Floats], level: float, side: int) -> tuple[Floats, Floats]:
+    def _followed(self, table: _Table, level: float, side: int) -> _Table:
         """The table continued toward an end, until too little mass is left to matter."""
         axis, (grid, values) = self._density.axis, table
         gap = abs(grid[-side] - grid[-2 if side else 1])
@@ -137,7 +137,7 @@ class LevelSets:
         return self._accuracy[0] + self._accuracy[1] * abs(value)
 
     @staticmethod
-    def _with_minimum(table: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+    def _with_minimum(table: _Table) -> _Table:
         """Move the lowest node onto the minimum, so that even a small region holds a node."""
         grid, values = table
         node = int(values.argmin())
@@ -148,9 +148,7 @@ class LevelSets:
             grid[node], values[node] = point, value
         return grid, values
 
-    def _ends(
-        self, table: tuple[Floats, Floats], level: float, size: int, anchor: int | None = None
-    ) -> Floats:
+    def _ends(self, table: _Table, level: float, size: int, anchor: int | None = None) -> Floats:
         grid, values = table
         if anchor is not None:
             # Beside the anchoring end the curve equals the level, to within its error.
@@ -178,9 +176,7 @@ class LevelSets:
             )
         return float(np.logaddexp.reduce([below[0], above[-1], *gaps]))
 
-    def _improved(
-        self, table: tuple[Floats, Floats], level: float, log_outside: float, anchor: int | None
-    ) -> tuple[Floats, Floats] | None:
+    def _improved(self, table: _Table, level: float, log_outside: float, anchor: int | None) -> _Table | None:
         """The table with the points that this level needs, or None if it has them."""
         axis, (grid, values) = self._density.axis, table
         wanted = []
@@ -205,7 +201,7 @@ class LevelSets:
                 wanted.append(_midpoints_near(grid, end))
         return self._extended(table, wanted) if wanted else None
 
-    def _extended(self, table: tuple[Floats, Floats], wanted: list[Floats]) -> tuple[Floats, Floats]:
+    def _extended(self, table: _Table, wanted: list[Floats]) -> _Table:
         grid, values = table
         merged = graded(np.unique(np.concatenate((grid, *wanted))))
         fresh = ~np.isin(merged, grid)
@@ -213,7 +209,7 @@ class LevelSets:
         filled[~fresh], filled[fresh] = values, self._exact(merged[fresh])
         return merged, filled
 
-    def _shift(self, table: tuple[Floats, Floats], end: float, level: float) -> float:
+    def _shift(self, table: _Table, end: float, level: float) -> float:
         """How far the curve's own error moves an end."""
         grid, values = table
         node = min(max(int(np.searchsorted(grid, end)), 1), len(grid) - 1)
@@ -222,7 +218,7 @@ class LevelSets:
         return float(min(self._error_at(level) * 2 * step / rise, 100 * step) if rise > 0 else 100 * step)
 
     def _region(
-        self, table: tuple[Floats, Floats], level: float, anchor: int | None = None, by_mass: bool = False
+        self, table: _Table, level: float, anchor: int | None = None, by_mass: bool = False
     ) -> Region:
         axis = self._density.axis
         ends = self._ends(table, level, FINE, anchor)

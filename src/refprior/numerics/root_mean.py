@@ -52,29 +52,35 @@ def _log_transforms(terms: Terms) -> tuple[Floats, Floats]:
     # Below the first t the transform is linear; a node of little weight may be far from it.
     felt = values * np.minimum(1, weights * roots * (1e4 / (weights @ roots)))
     first = math.log(1e-5 / max(mean, float(felt.max() * (1 + 1 / shapes.min()))))
-    last = math.log(30 / mean)
-    while True:
-        times = np.exp(np.arange(first, last + _STEP, _STEP))
-        logs = _transform(*terms, times)
-        total = logs.sum(axis=0)
-        if not math.exp(total[-1]) >= 1e-9 * math.sqrt(times[-1]) * _integral(times, total):
-            return times, logs
-        last += 8
+    times = np.exp(np.arange(first, math.log(30 / mean) + _STEP, _STEP))
+    logs = _transform(*terms, times)
+    while math.exp((total := logs.sum(axis=0))[-1]) >= 1e-9 * math.sqrt(times[-1]) * _integral(times, total):
+        further = times[-1] * np.exp(_STEP * np.arange(1, 9))
+        times, logs = np.append(times, further), np.hstack((logs, _transform(*terms, further)))
+    return times, logs
 
 
 @kernel
 def _transform(values: Floats, weights: Floats, starts: Integers, shapes: Floats, times: Floats) -> Floats:
-    """A node enters exactly where t is large for it, and through its moments at every smaller t."""
+    """A node enters exactly where t is large for it, and through its moments at every smaller t.
+
+    Once the product is negligible at some t, even without any one factor, later terms are left out there.
+    """
     logs, moments = np.empty((len(shapes), len(times))), np.empty((len(times) + 1, _SERIES))
+    totals, top = np.empty(len(times)), len(times) - 1
+    for t in range(len(times)):
+        totals[t] = 0.0
     for i in range(len(shapes)):
         shape = shapes[i]
+        while top >= 0 and totals[top] < -36:
+            top -= 1
         for t in range(len(times)):
             logs[i, t] = 0.0
         for t in range(len(times) + 1):
             for k in range(_SERIES):
                 moments[t, k] = 0.0
         for j in range(starts[i], starts[i + 1]):
-            t = len(times) - 1
+            t = top
             while t >= 0 and times[t] * values[j] * (1 + _SERIES / shape) > 0.3:
                 logs[i, t] += weights[j] * math.expm1(-shape * log1p(times[t] * values[j] / shape))
                 t -= 1
@@ -82,13 +88,14 @@ def _transform(values: Floats, weights: Floats, starts: Integers, shapes: Floats
             for k in range(_SERIES if t >= 0 else 0):
                 power *= times[t] * values[j]
                 moments[t, k] += power
-        for t in range(len(times) - 1, -1, -1):
+        for t in range(top, -1, -1):
             shrink, factor = 1.0, 1.0
             for k in range(_SERIES):
                 shrink, factor = shrink * math.exp(-_STEP), -factor * ((1 + k / shape) / (k + 1))
                 moments[t, k] += shrink * moments[t + 1, k]
                 logs[i, t] += factor * moments[t, k]
             logs[i, t] = log1p(max(logs[i, t], -1 + 2e-16))
+            totals[t] += max(logs[i, t], -10.0)
     return logs
 
 

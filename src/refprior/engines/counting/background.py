@@ -71,6 +71,9 @@ def _log_count_tail(backgrounds: Floats, count: float) -> Estimate:
     padded = np.concatenate((np.zeros((1, 2)), backgrounds))[None]
 
     def log_density(factors: Floats) -> Floats:
+        if len(backgrounds) == 1:
+            # In the signal's place, a lone background is scaled by the strength.
+            return log_likelihoods(padded[:, ::-1].copy(), counts, factors) - np.log(factors)
         logs = [log_likelihoods(factor * padded, counts, no_signal)[0] for factor in factors]
         return np.asarray(logs - np.log(factors))
 

@@ -62,7 +62,7 @@ class CountingEngine:
     @cached_property
     def log_method2_prior(self) -> Curve:
         """ln of Jeffreys' prior for the marginal model. It does not depend on the data."""
-        from refprior.engines.counting.sums import log_informations
+        from refprior.engines.counting.information import log_informations
 
         least = 1e-30 * self._smooth_below
         return SmoothCurve(
@@ -169,7 +169,7 @@ class CountingMarginal(Marginal):
 
     def divergences(self, strengths: Floats, proxies: Floats, loss: Loss) -> tuple[Floats, Floats]:
         if loss == "marginal":
-            from refprior.engines.counting.sums import marginal_divergences
+            from refprior.engines.counting.divergences import marginal_divergences
 
             return marginal_divergences(self._yields, strengths, proxies)
         if loss == "conditional":

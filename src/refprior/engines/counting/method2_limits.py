@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from refprior.engines.counting.bins import MEAN, SCALE
+from refprior.engines.counting.information import log_informations
 from refprior.engines.counting.pmf import log_likelihoods
-from refprior.engines.counting.sums import log_informations
 from refprior.numerics.arrays import Floats
 from refprior.numerics.chebyshev import NODES, ORDER, fit_panel, piecewise_value
 from refprior.numerics.compiled import kernel

@@ -9,6 +9,7 @@ from refprior.engines.counting.mixed_backgrounds import MixedBackground
 from refprior.engines.counting.pair import FIRST, MOST_NODES, SECOND, WEIGHT, pair_rule
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.compiled import kernel
+from refprior.numerics.growth import doubled
 from refprior.numerics.root_mean import Terms, mean_root, root_weights
 
 
@@ -93,11 +94,7 @@ def _pair_rules(yields: Floats, counts: Floats, strength: float) -> tuple[Floats
     starts[0] = used = 0
     for i in range(len(counts)):
         if used + MOST_NODES > len(nodes):
-            larger = np.empty((2 * len(nodes), 3))
-            for j in range(used):
-                for column in range(3):
-                    larger[j, column] = nodes[j, column]
-            nodes = larger
+            nodes = doubled(nodes, used)
         mean, scale = strength * yields[i, 0, MEAN], strength * yields[i, 0, SCALE]
         if yields[i, 1, MEAN] > 0:
             logs[i], _, size, shapes[i] = pair_rule(

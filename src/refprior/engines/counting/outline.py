@@ -25,18 +25,20 @@ def outline(yields: Floats, counts: Floats) -> tuple[float, float, float, float,
         Whether some bin disagrees strongly with the fit.
     """
     signal_sum = background_sum = total_shape = 0.0
-    nearest, factor_smooth = math.inf, True
+    nearest = factor_nearest = math.inf
     for i in range(len(counts)):
         signal, spread = yields[i, 0, MEAN], yields[i, 0, SCALE]
         background, variance = _background(yields[i])
         signal_sum, background_sum = signal_sum + signal, background_sum + background
         total_shape += signal / spread if spread > 0 else math.inf
         # A wide prior on the background leaves it a good chance of being about one event or less.
-        wide = background * background < 8 * variance
-        nearest = min(nearest, (min(background, 1.0) if wide else background) / (signal + spread))
-        if spread > 0:
-            nearest = min(nearest, math.sqrt((background + variance) / (signal * spread)))
-        factor_smooth &= background > 0 and counts[i] + background * background / variance > 4
+        least = min(background, 1.0) if background * background < 8 * variance else background
+        blurred = math.sqrt((background + variance) / (signal * spread)) if spread > 0 else math.inf
+        nearest = min(nearest, least / (signal + spread), blurred)
+        # Given the count, and little signal, it has no such chance.
+        least = max(least, min(background, 0.1 * counts[i]))
+        smooth = background > 0 and counts[i] + background * background / variance > 4
+        factor_nearest = min(factor_nearest, least / (signal + spread), blurred) if smooth else 0.0
     centre, width, scattered = 0.0, 0.0, False
     for round_number in range(6):
         precision = pull = 0.0
@@ -51,14 +53,13 @@ def outline(yields: Floats, counts: Floats) -> tuple[float, float, float, float,
             pull += signal * (counts[i] - background) / variance
             scattered |= len(counts) > 1 and (counts[i] - background - events) ** 2 > 30 * variance
         centre, width = max(0.0, pull / precision), precision**-0.5
-    offset = math.sqrt(nearest * (0.5 * background_sum / signal_sum))
-    offset = min(offset, 3 * nearest)
+    typical = 0.5 * background_sum / signal_sum
     return (
         centre / signal_sum,
         width / signal_sum,
-        offset,
+        min(math.sqrt(nearest * typical), 3 * nearest),
         total_shape,
-        offset * factor_smooth,
+        min(math.sqrt(factor_nearest * typical), 3 * factor_nearest),
         scattered,
     )
 
