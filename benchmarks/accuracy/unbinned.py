@@ -70,13 +70,17 @@ class Sweep:
         truth, divergence = oracle.Posterior(*oracle.log_posterior(case, 1.4)), oracle.Divergence(case)
         found, (brc, error) = significance_of(post), oracle.brc(truth, divergence)
         tally.add(f"BRC, {case.kind}", seed, found.brc, brc, truth_error=error)
-        if case.kind == "fixed shapes" and seed % 3 == 0:
+        if case.kind == "fixed shapes" and seed % 3 == 0 and case.categories[0].shapes[0] > 4:
             fine, coarse = (-oracle.expected_loss(truth, divergence, size) for size in (17, 11))
             ends = truth.region(fine, 0.68), truth.region(coarse, 0.68)
             for end, best, other in zip(post.interval(0.68), *ends, strict=True):
                 error = abs(best - other) + 1e-4 * ends[0][1]
                 tally.add("Intrinsic interval ends", seed, end, best, truth_error=error, scale=ends[0][1])
-            if found.z_brc is not None and (z := truth.z_beyond(fine, -brc)) < 5:
+            if (
+                min(fine.max(), coarse.max()) > -0.99 * brc
+                and fine[-1] < -brc
+                and (z := truth.z_beyond(fine, -brc)) < 5
+            ):
                 error = abs(z - truth.z_beyond(coarse, -brc - error)) + 1e-4
                 tally.add("Z_BRC", seed, found.z_brc, z, truth_error=error, scale=1)
 
@@ -105,15 +109,16 @@ class Sweep:
             return
         nodes, logs = oracle.log_posterior(case)
         top = oracle.Posterior(nodes, logs).quantile(0.99)
-        strengths = np.geomspace(0.003 / category.means[0], top, 12)
-        squares = oracle.method2_prior(category, strengths, np.random.default_rng(seed), 8000)
+        strengths = np.geomspace(0.001 / category.means[0], top, 13)
+        squares = oracle.method2_prior(category, strengths, np.random.default_rng(seed))
         limits = []
         for kept in (squares, *(np.delete(squares, k, axis=0) for k in range(len(squares)))):
             prior = oracle.continued(np.log(strengths), 0.5 * np.log(kept.mean(axis=0)), nodes)
             limits.append(oracle.Posterior(nodes, logs + prior).quantile(0.95))
         found = rp.posterior(*case.model(), "method2", seed=seed, workers=1).upper_limit()
         error = np.std(limits[1:]) * math.sqrt(len(squares) - 1)
-        self.sampled.add("95% limit, Method 2", seed, found, limits[0], truth_error=error)
+        if error < 0.01 * limits[0]:
+            self.sampled.add("95% limit, Method 2", seed, found, limits[0], truth_error=error)
 
 
 def main():

@@ -33,7 +33,9 @@ class Category:
         masses = np.where(
             low > 0, special.ndtr(-low) - special.ndtr(-high), special.ndtr(high) - special.ndtr(low)
         )
-        return np.exp(-0.5 * ((x - centre) / width) ** 2) / (math.sqrt(math.tau) * width * masses.sum(-1))
+        return np.exp(-0.5 * ((x - centre) / width) ** 2) / (
+            math.sqrt(math.tau) * width * (masses.sum(-1) + 1e-200)
+        )
 
     def densities(self, x, given):
         """Every component's density. The nuisances that are given broadcast against x."""
@@ -179,6 +181,8 @@ def random_case(seed, kind=None, most=None):
             shapes[1:] = np.clip(errors[1:] ** -2, 1.5, 100) * [1, np.inf if names else 1]
         known = {"mass": mass, "width": width * 1.5**number, "slope": slope * 0.5**number}
         bump = start + length * rng.uniform(0.1, 0.9), length * _log_uniform(rng, 0.03, 0.3)
+        if names == ["mass"] and width < 0.05 * length:  # Near enough for the signal to hide under it.
+            bump = mass + math.copysign(width, start + length / 2 - mass) * rng.uniform(3, 6), width
         ranges = start + np.reshape(ends, (-1, 2))
         categories.append(Category(ranges, means, shapes, rng.random() < 0.25, known, bump))
     under_peak = sum(c.means[1:].sum() for c in categories) * min(1, 4 * width / length)

@@ -85,7 +85,7 @@ class _Tables:
             informations.append(
                 (squares / (part * peak + below)).sum(axis=2) if self.informed else np.ones_like(logs[-1])
             )
-        return np.vstack(logs), np.log(np.vstack(informations))
+        return np.vstack(logs), np.log(np.vstack(informations) + 1e-300)
 
     def _mixtures(self):
         """For each ratio of the bump to the slope: the logarithms of the slope's yield, and their weights."""
@@ -243,9 +243,11 @@ class Posterior:
         return optimize.brentq(lambda u: curve(u) - level, *self.points[[index - 1, index]], xtol=1e-13)
 
     def z_beyond(self, heights, level):
-        """The significance of the probability beyond the last point that is as high as this level."""
-        end = self._crossing(_spline(self.points, heights), level, np.flatnonzero(heights > level)[-1] + 1)
-        return -special.ndtri(self.tail(end, 1))
+        """The significance of the probability outside the peak's stretch above this level."""
+        curve, lower = _spline(self.points, heights), np.flatnonzero(heights <= level)
+        before, after = lower[lower < heights.argmax()], lower[lower > heights.argmax()]
+        below = self.tail(self._crossing(curve, level, before[-1] + 1), 0) if before.size else 0
+        return -special.ndtri(below + self.tail(self._crossing(curve, level, after[0]), 1))
 
     def region(self, heights, credibility):
         """The ends of the region of greatest heights; None if it has several pieces."""
@@ -271,13 +273,14 @@ class Divergence:
         self.rules = []
         for category in case.categories:
             spread = 3 * case.priors["mass"].std() if "mass" in case.priors else 0
-            size = int(100 + 60 * spread / category.known["width"])
+            size = int(100 + 60 * spread / category.known["width"]) * (1 if case.priors else 3)
             x, widths = category.rule({"width": max(spread, category.known["width"])}, size)
             self.rules.append((x, widths, np.array(category.densities(x, centre)) * widths))
         self.shapes = np.concatenate([category.shapes for category in case.categories])
         self.free = np.isfinite(self.shapes)
         self.moments = {name: (prior.mean(), prior.std()) for name, prior in case.priors.items()}
 
+    @np.errstate(all="ignore")
     def _values(self, points, strength, other):
         """For rows of deviates: first the uncertain yields', then the shapes'."""
         logs = np.zeros((len(points), len(self.free)))
@@ -295,7 +298,7 @@ class Divergence:
                 category.means * [other, 1, 1][: len(cells)], category.densities(x, given), strict=True
             )
             fitted = sum(mean * next(factors)[:, None] * density for mean, density in pairs) * widths
-            total += special.kl_div(truth, fitted).sum(axis=1)
+            total += (special.xlog1py(truth, (truth - fitted) / fitted) - (truth - fitted)).sum(axis=1)
         return np.nan_to_num(total, nan=1e30, posinf=1e30)
 
     def __call__(self, strength, other):
@@ -337,7 +340,9 @@ def brc(posterior, divergence, size=17):
         posterior.weights @ np.exp(interpolate.make_interp_spline(nodes, logs, k)(inside).min(axis=1))
         for k in (5, 3)
     )
-    return fine, 2 * abs(fine - coarse) + 1e-6 * fine
+    # The minimum's kink lies between the posterior's points, so every other point shows its effect.
+    halved = 2 * posterior.weights[::2] @ np.exp(_spline(nodes, logs)(inside[::2]).min(axis=1))
+    return fine, 2 * abs(fine - coarse) + abs(fine - halved) + 1e-6 * fine
 
 
 def expected_loss(posterior, divergence, size):
@@ -387,7 +392,7 @@ def background_tail(case, statistic, strength, rng, toys=2000):
     return terms.mean(), terms.std() / math.sqrt(toys), terms.sum() ** 2 / (terms @ terms + 1e-300)
 
 
-def method2_prior(category, strengths, rng, toys):
+def method2_prior(category, strengths, rng):
     """ln √information of one category with fixed shapes, by [batch, strength], from the toys' exact scores.
 
     Expanding the product over the events in powers of the yields turns their integrals into gamma functions.
@@ -395,6 +400,7 @@ def method2_prior(category, strengths, rng, toys):
     (signal, background), (alpha, beta) = category.means, np.minimum(category.shapes, 1e7)
     squares = []
     for strength in strengths:
+        toys = 16 * int(500 * min(25, 1 + 4 / (strength * signal + background)))
         events, owners = category.simulate(category.draw_yields(toys, rng) * [strength, 1], {}, rng)
         counts, odds = (
             np.bincount(owners, minlength=toys),
@@ -416,7 +422,7 @@ def method2_prior(category, strengths, rng, toys):
             with np.errstate(divide="ignore"):
                 signals = special.softmax(np.log(sums) + logs, axis=1) @ k
             scores[rows] = (signals - (alpha + signals) / rates[0]) / strength
-        squares.append(np.square(scores).reshape(8, -1).mean(axis=1))
+        squares.append(np.square(scores).reshape(16, -1).mean(axis=1))
     return np.transpose(squares)
 
 

@@ -233,3 +233,16 @@ def test_an_event_without_background_is_certain_evidence():
     found = rp.significance(model, [105.0, 126.0])
     assert found.z_pp == found.d1 == np.inf
     assert 0 < found.brc < np.inf
+
+
+@pytest.mark.parametrize("signal", [rp.Gamma(1, 0.1), rp.Gamma(1, 0.7)], ids=["tight", "vague"])
+def test_method2_follows_its_prior_through_decades_without_background(signal):
+    """So narrow a peak is one bin, whose background the rest of the window can't improve on."""
+    peak = np.histogram([125.0], [100, 124.999, 125.001, 160])
+    model = rp.UnbinnedModel(signal, 3, WINDOW, peak, rp.shapes.uniform())
+    counting = rp.CountingModel(signal, 3 * 0.002 / 60)
+    limit = rp.posterior(model, [110, 140], "method2").upper_limit()
+    oracles.assert_within_error(limit, rp.posterior(counting, 0, "method2").upper_limit())
+    strengths = np.array([1e-7, 1e-4, 1e-2, 1.0])
+    (logs, errors), (exact, _) = (rp.prior(m, "method2").log_density(strengths) for m in (model, counting))
+    assert np.abs(np.diff(logs - exact)).max() < 4 * errors.max() + 0.01

@@ -14,6 +14,7 @@ from refprior.engines.protocol import Prior
 from refprior.errors import ComputationError, InputError
 from refprior.inference.posteriors import PRIOR_TITLES, Posterior
 from refprior.models.counting import CountingModel
+from refprior.models.unbinned.layout import LaidOutModel
 from refprior.numerics import diagnostics
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
@@ -78,10 +79,12 @@ class FitSummary(Result):
         ranked = sorted(range(len(self.names)), key=lambda index: -abs(self.impacts[index]))
         # A strong pull matters even where its impact is small.
         shown = [k for rank, k in enumerate(ranked) if rank < _SHOWN or abs(self.pulls[k] or 0) > 2]
-        rows = [
-            [self.names[k], *("free" if c[k] is None else format_number(c[k], 3) for c in columns)]
-            for k in shown
-        ]
+        rows = []
+        for k in shown:
+            # A mean far from zero, such as a mass, needs digits down to its width.
+            digits = 3 + int(math.log10(max(abs(self.means[k]) / max(self.sds[k], 1e-300) / 10, 1)) + 0.99)
+            cells = ("free" if c[k] is None else format_number(c[k], 3) for c in columns[1:])
+            rows.append([self.names[k], format_number(self.means[k], min(digits, 12)), *cells])
         notes = [
             "The impact is the change of the strength's mean for one posterior width of the parameter.",
             *self.posterior.notes,
@@ -135,7 +138,9 @@ class FitSummary(Result):
 
 
 def fit_summary(posterior: Posterior, draws: int = 4000) -> FitSummary:
-    """Pulls, constraints, correlations, impacts, yields and goodness of fit of a binned model.
+    """Pulls, constraints, correlations, impacts, yields and goodness of fit.
+
+    The events of an unbinned model are put in bins for the yields and the goodness of fit only.
 
     Parameters
     ----------
@@ -144,26 +149,27 @@ def fit_summary(posterior: Posterior, draws: int = 4000) -> FitSummary:
     """
     if not 200 <= draws <= 10_000_000:
         raise InputError(f"draws is {draws}; give a whole number from 200 to 10,000,000")
-    ladder = _ladder_of(posterior)
-    model, counts = ladder.question.target.model, ladder.question.target.counts
-    joint, figures = _converged_draws(ladder, draws)
+    size = _BATCHES * math.ceil(draws / _BATCHES)
+    fit = (
+        _unbinned(posterior, size) if isinstance(posterior.model, LaidOutModel) else _binned(posterior, draws)
+    )
+    joint, counts = fit.joint, fit.counts
     strengths, nuisances = joint.strengths[..., None], joint.nuisances
     signal = strengths * joint.signal
     totals = np.maximum(signal + joint.background, 0.0)
     # Where a total can turn negative the density ends at a wall, and the controls' means aren't zero.
-    walled = ((counts == 0) & ~model.clipped_bins & (joint.background < 0).any(axis=(0, 1))).any()
+    walled = ((counts == 0) & ~fit.clipped_bins & (joint.background < 0).any(axis=(0, 1))).any()
     offsets = nuisances - nuisances.mean(axis=(0, 1))
     slopes = (offsets * joint.controls).sum(axis=(0, 1)) / np.maximum(
         (joint.controls**2).sum(axis=(0, 1)), 1e-300
     )
     quiet = nuisances - (0 if walled else slopes * joint.controls)
     means, sds = _mean(quiet), _width(nuisances)
-    scales = list(zip(model.prior_means, model.prior_sds, strict=True))
 
     def in_prior_widths(values: Sequence[Estimate], shift: bool) -> tuple[Estimate | None, ...]:
         return tuple(
             None if math.isnan(sd) else Estimate((value - shift * mean) / sd, value.error / sd)
-            for value, (mean, sd) in zip(values, scales, strict=True)
+            for value, (mean, sd) in zip(values, fit.prior_moments, strict=True)
         )
 
     everything = np.concatenate((strengths, nuisances), axis=2)
@@ -173,21 +179,63 @@ def fit_summary(posterior: Posterior, draws: int = 4000) -> FitSummary:
     toys = generator(posterior.sampling.seed, 7).poisson(totals)
     (p_value,) = _mean((_deviance(toys, totals) >= _deviance(counts, totals))[..., None].astype(float))
     columns = _mean(signal), _mean(joint.background), _width(joint.background), _mean(totals), _width(totals)
-    name = "strength" + "_" * ("strength" in model.nuisance_names)
+    names = fit.names
+    name = "strength" + "_" * ("strength" in names)
     return FitSummary(
-        model.nuisance_names,
+        names,
         means,
         sds,
         in_prior_widths(means, shift=True),
         in_prior_widths(sds, shift=False),
         _mean((strengths - strengths.mean()) * (quiet - means) / np.maximum(sds, 1e-300)),
         rows.T @ rows / len(rows),
-        tuple(BinYield(model.bin_name(i), float(n), *(c[i] for c in columns)) for i, n in enumerate(counts)),
+        tuple(BinYield(fit.bin_names[i], float(n), *(c[i] for c in columns)) for i, n in enumerate(counts)),
         Estimate(p_value, max(p_value.error, 1 / len(rows))),
-        dict(zip((name, *model.nuisance_names), np.moveaxis(everything, 2, 0), strict=True)),
-        MappingProxyType(figures),
+        dict(zip((name, *names), np.moveaxis(everything, 2, 0), strict=True)),
+        MappingProxyType(fit.figures),
         posterior,
     )
+
+
+class _Fit(NamedTuple):
+    """Joint draws, whichever engine made them, and what they are of."""
+
+    joint: "JointDraws"
+    figures: dict[str, float]
+    names: tuple[str, ...]
+    prior_moments: Sequence[tuple[float, float]]
+    bin_names: Sequence[str]
+    counts: Floats
+    clipped_bins: Any
+
+
+def _binned(posterior: Posterior, draws: int) -> _Fit:
+    ladder = _ladder_of(posterior)
+    model, counts = ladder.question.target.model, ladder.question.target.counts
+    moments = list(zip(model.prior_means, model.prior_sds, strict=True))
+    bins = [model.bin_name(index) for index in range(len(counts))]
+    return _Fit(
+        *_converged_draws(ladder, draws), model.nuisance_names, moments, bins, counts, model.clipped_bins
+    )
+
+
+def _unbinned(posterior: Posterior, size: int) -> _Fit:
+    from refprior.engines.sampled.joint import JointDraws
+    from refprior.engines.sampled.rung import CHAINS
+    from refprior.engines.unbinned.draws import joint_draws
+    from refprior.models.unbinned.spectra import spectra
+
+    model: Any = posterior.model
+    if getattr(model, "template", None) is not None:
+        raise InputError("a fit can't join unbinned parts to a workspace or datacard; fit each on its own")
+    data, layout = model.events(posterior.observed), model.layout
+    ends = posterior.ppf([1e-6, 1 - 1e-6])
+    strengths, values = joint_draws(posterior.engine, data, ends, size, posterior.sampling)
+    bins = spectra(layout, model.channel_names, data, values)
+    columns = strengths, values, bins.signal, bins.background, 0 * values
+    joint = JointDraws(*(column.reshape(CHAINS, size // CHAINS, *column.shape[1:]) for column in columns))
+    moments = [prior.moments() for prior in layout.priors]
+    return _Fit(joint, _figures(joint), layout.names, moments, bins.names, bins.counts, np.True_)
 
 
 def _ladder_of(posterior: Posterior) -> "Ladder":
@@ -201,7 +249,8 @@ def _ladder_of(posterior: Posterior) -> "Ladder":
     model, engine, sampling = posterior.model, posterior.engine, posterior.sampling
     if not isinstance(model, CountingModel | TemplateModel):
         raise InputError(
-            f"a {type(model).__name__} has no bins to summarise; give a table, workspace or datacard"
+            f"a {type(model).__name__} has no bins or events to summarise; "
+            "give a table, workspace, datacard or unbinned model"
         )
     prior = engine.prior
     if prior.name == "method2":
@@ -219,17 +268,23 @@ def _converged_draws(ladder: "Ladder", draws: int) -> tuple["JointDraws", dict[s
     names = ("the strength", *ladder.question.target.model.nuisance_names)
     for factor in (1, 4, 16):
         joint = joint_draws(ladder, factor * _BATCHES * math.ceil(draws / (CHAINS * _BATCHES)))
-        series = [joint.strengths, *np.moveaxis(joint.nuisances, 2, 0)]
-        r_hats = [diagnostics.r_hat(values) for values in series]
+        r_hats = [diagnostics.r_hat(values) for values in _series(joint)]
         if max(r_hats) < _LARGEST_R_HAT:
-            sizes = {
-                f.__name__: round(min(map(f, series))) for f in (diagnostics.bulk_ess, diagnostics.tail_ess)
-            }
-            return joint, {"r_hat": max(r_hats), **sizes, "draws": joint.strengths.size}
+            return joint, _figures(joint)
     raise ComputationError(
         f"the sampler did not converge: R-hat is {max(r_hats):.2f} for {names[int(np.argmax(r_hats))]}; "
         "ask for more draws, or constrain that parameter"
     )
+
+
+def _series(joint: "JointDraws") -> list[Floats]:
+    return [joint.strengths, *np.moveaxis(joint.nuisances, 2, 0)]
+
+
+def _figures(joint: "JointDraws") -> dict[str, float]:
+    series = _series(joint)
+    sizes = {f.__name__: round(min(map(f, series))) for f in (diagnostics.bulk_ess, diagnostics.tail_ess)}
+    return {"r_hat": max(map(diagnostics.r_hat, series)), **sizes, "draws": joint.strengths.size}
 
 
 def _by_batches(values: Floats, finish: Callable[[Floats], Floats]) -> tuple[Estimate, ...]:

@@ -189,7 +189,10 @@ class UnbinnedEngine:
                 strengths, integral.accuracy
             )
         if self._rule == "method2":
-            logs = self.prior_table(strengths.max(initial=self._event), sampling)(strengths, slice(None))
+            table = self.prior_table(
+                strengths.max(initial=self._event), sampling, strengths.min(initial=math.inf)
+            )
+            logs = table(strengths, slice(None))
         else:
             logs = self._mean_root_information(strengths, sampling)
         finite = np.isfinite(logs[0])
@@ -197,13 +200,13 @@ class UnbinnedEngine:
             [jackknife_error(column) for column in np.where(finite, logs[1:], 0).T.tolist()]
         )
 
-    def prior_table(self, reach: float, sampling: Sampling) -> PriorTable:
+    def prior_table(self, reach: float, sampling: Sampling, least: float = math.inf) -> PriorTable:
         """Method 2's prior, with errors of a few times the tolerance, which is what a limit needs."""
         toys = self.information.first_toys
         strengths = np.geomspace(min(self.information.unit, reach) / 3, reach, 12)
         while True:
             with serial_blas:
-                table = self.information.table(reach, toys, sampling)
+                table = self.information.table(reach, toys, sampling, least)
             if (
                 table.valid
                 and np.median(table(strengths, slice(1, None)).std(axis=0)) < 0.7 * sampling.tolerance
@@ -220,9 +223,8 @@ class UnbinnedEngine:
         while True:
             uniform = quasi_random(size, max(dimension, 1), sampling.seed, 0).reshape(size * BATCHES, -1)
             deviates = ndtri(uniform[:, :dimension]).clip(-4.9, 4.9)
-            logs = jackknifed(
-                0.5 * np.log(likelihood.information(deviates, strengths, generator(sampling.seed, 0)))
-            )
+            values = likelihood.values(deviates, generator(sampling.seed, 0))
+            logs = jackknifed(0.5 * np.log(likelihood.information(values, strengths)))
             if size >= 1024 or np.median(logs[1:].std(axis=0)) * math.sqrt(BATCHES) < sampling.tolerance:
                 return logs
             size *= 4

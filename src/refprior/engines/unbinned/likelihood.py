@@ -117,9 +117,9 @@ class EventLikelihood:
 
         return self._in_chunks(curves, len(deviates), len(self.counts))
 
-    def information(self, deviates: Floats, strengths: Floats, rng: np.random.Generator) -> Floats:
-        """The conditional Fisher information by [draw, strength]."""
-        values, total = self.values(deviates, rng), np.zeros((len(deviates), len(strengths)))
+    def information(self, values: Floats, strengths: Floats) -> Floats:
+        """The conditional Fisher information by [draw, strength], for all the nuisances' `values`."""
+        total = np.zeros((len(values), len(strengths)))
         for channel, columns in zip(self.layout.channels, self.layout.columns, strict=True):
 
             def information(

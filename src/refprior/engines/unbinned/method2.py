@@ -47,29 +47,25 @@ class MarginalInformation:
         self.most_toys = min(_MOST_TOYS, _MOST_CELL_TOYS // self._width)
         self._rungs: dict[tuple[int, int, int], Floats] = {}
 
-    def table(self, reach: float, toys: int, sampling: Sampling) -> "PriorTable":
-        """The prior up to this strength, and by extrapolation beyond."""
+    def table(self, reach: float, toys: int, sampling: Sampling, least: float = math.inf) -> "PriorTable":
+        """The prior up to the strength ``reach`` and down to ``least``, and by extrapolation beyond."""
         if toys > self.most_toys:
             raise ComputationError(
                 f"the Method 2 prior did not converge with {toys // 2} toys for each strength; "
                 "ask for a larger tolerance, or use Method 1"
             )
-        lowest = -3
-        while (
-            lowest > -20
-            and self._power(lowest) < -0.03
-            and abs(self._power(lowest) - self._power(lowest - 2)) > 0.02
-        ):
-            lowest -= 1
         highest = math.ceil(math.log(min(reach, 1e10 / self._cells[0].sum()) / self.unit) / _SPACING)
-        numbers = np.arange(lowest - 1, max(highest, 3) + 1)
+        numbers = np.arange(-4, max(highest, 3) + 1)
         logs = self._rows(numbers, self.first_toys, sampling)
+        while numbers[0] > -20 and _unfinished(numbers, logs[0], self._strength(numbers[0]) > least):
+            numbers = np.append(numbers[0] - 1, numbers)
+            logs = self._rows(numbers, self.first_toys, sampling)
         # A limit in a tail that falls slowly magnifies the prior's error.
         enough = sampling.tolerance / 3 * min(1, sum(self._layout.signal_scales.values()) or 1)
         noisy = ~(logs[1:].std(axis=0) * math.sqrt(BATCHES - 1) < enough)
         if noisy.any():
             logs[:, noisy] = self._rows(numbers[noisy], toys, sampling)
-        pole = -0.5 if self._power(lowest - 30) < -0.4 else 0.0
+        pole = -0.5 if self._power(numbers[0] - 30) < -0.4 else 0.0
         return PriorTable(self._strength(numbers), logs, pole)
 
     def _rows(self, numbers: Integers, toys: int, sampling: Sampling) -> Floats:
@@ -118,14 +114,24 @@ class MarginalInformation:
                 )
         slope = np.clip(np.cov(products, controls)[0, 1] / (controls.var() + 1e-300), 0, 1)
         if products.mean() > 0.7 * np.square(scores[0]).mean():
-            slope = 1.0  # Rare events, which the toys may miss altogether, then cancel too.
+            slope = 1.0  # The fitted slope would only add noise.
         kept = leave_one_out(BATCHES)
         terms = products - slope * scores[0] ** 2, slope * expected
         means = kept @ sum(term.reshape(-1, BATCHES).mean(axis=0) for term in terms) / kept.sum(axis=1)
         return np.asarray(0.5 * np.log(np.where(means > 0, means, np.nan)))
 
     def _parts(self, deviates: Floats) -> list[Floats]:
-        return np.array_split(deviates, math.ceil(len(deviates) * self._width / 2**20))
+        return np.array_split(deviates, math.ceil(len(deviates) / max(2**20 / self._width, 128)))
+
+
+def _unfinished(numbers: Integers, logs: Floats, wanted: bool) -> bool:
+    """Whether the prior has yet to level off at the lowest rung, where it is wanted or holds enough mass.
+
+    With little background it falls as a square root for many decades.
+    """
+    masses = np.nan_to_num(np.exp(_SPACING * numbers + logs - logs[-numbers[0]]), nan=1)
+    slope = np.nan_to_num(abs(logs[2] - logs[0]) / (2 * _SPACING), nan=0.5)
+    return bool(slope * masses[0] > 2e-3 or (wanted and slope > 0.02))
 
 
 class _Chains:
@@ -159,11 +165,21 @@ class _Chains:
         ) + self._direction @ self._direction
         return np.asarray(squares / self._strength**2)
 
+    def _toys(self, natural: Floats, counts: Floats) -> tuple[Floats, Floats]:
+        """Events and weights. Rare events may hold all the information, so half the toys get one more."""
+        rng, events = self._rng, self._rng.poisson(counts).astype(float)
+        signal = self._layout.cell_rates(self._layout.values_at(natural))[0]
+        chances = signal * (signal / counts) + 1e-300 * counts
+        chances /= chances.sum(axis=1, keepdims=True)
+        cells = (chances.cumsum(axis=1) > rng.random((len(counts), 1))).argmax(axis=1)
+        events[np.arange(len(counts)), cells] += rng.random(len(counts)) < 0.5
+        return events, 2 / (1 + (chances * events / counts).sum(axis=1))
+
     def run(self, deviates: Floats, length: int) -> Floats:
-        """Z by [every ``length`` steps, toy]."""
+        """Z by [every ``length`` steps, toy], times the root of the toy's weight."""
         rng, natural = self._rng, self._layout.natural(deviates)
         counts = self._counts(natural)
-        events = rng.poisson(counts).astype(float)
+        events, weights = self._toys(natural, counts)
         scores = np.empty((9, len(deviates)))
         for stage in range(9):
             for _ in range(length if stage else 0):
@@ -182,7 +198,7 @@ class _Chains:
                 natural[taken], counts[taken] = trial[taken], proposed[taken]
             pulls = self._layout.penalty(natural)[1] @ self._direction
             scores[stage] = ((events - counts) * self._slopes(natural, counts)).sum(axis=1) - pulls
-        return scores / self._strength
+        return scores * np.sqrt(weights) / self._strength
 
 
 class PriorTable:

@@ -30,14 +30,17 @@ class Profiler:
         self.starts = np.zeros((1, len(layout.names)))
         if lines := self._lines():
             strengths, others = np.append(0 * trials, trials), np.append(trials, 0 * trials)
-            self.starts = np.unique(
-                np.vstack([self.starts, self._hideouts(strengths, others, lines)]), axis=0
+            self.starts = np.vstack(
+                [self.starts, np.unique(self._hideouts(strengths, others, lines), axis=0)]
             )
 
     def log_ratios(self, strengths: Floats, others: Floats) -> Floats:
         """ln(least divergence / divergence at the central nuisances)."""
-        starts = [np.tile(start, (len(strengths), 1)) for start in self.starts]
-        least = np.min([self._minima(strengths, others, start)[0] for start in starts], axis=0)
+        least = np.full(len(strengths), np.inf)
+        for start in self.starts:
+            least = np.minimum(
+                least, self._minima(strengths, others, np.tile(start, (len(least), 1)), least)[0]
+            )
         central = (np.outer(s, self._cells[0]) + self._cells[1] for s in (strengths, others))
         return np.asarray(np.log(least / np.maximum(_divergence(*central), 1e-300)))
 
@@ -74,7 +77,7 @@ class Profiler:
                 valleys += list(scan[(line < ends[:-2]) & (line <= ends[2:]) & (scan != point).any(axis=1)])
             if valleys:
                 pair = np.full(len(valleys), strength), np.full(len(valleys), other)
-                values = self._minima(*pair, np.array(valleys))[0]
+                values = self._minima(*pair, np.array(valleys), value)[0]
                 if values.min() < 0.999 * value:
                     best.append(np.where((start := valleys[values.argmin()]) == point, 0, start))
         return np.reshape(best, (-1, len(self._layout.names)))
@@ -87,18 +90,24 @@ class Profiler:
                 values.append(
                     _divergence(strength * self._cells[0] + self._cells[1], other * signal + background)
                 )
-        return np.nan_to_num(np.concatenate(values) + layout.penalty(natural)[0].sum(axis=1), nan=np.inf)
+        totals: Floats = np.concatenate(values) + layout.penalty(natural)[0].sum(axis=1)
+        return np.where(np.isnan(totals), np.inf, totals)
 
-    def _minima(self, strengths: Floats, others: Floats, natural: Floats) -> tuple[Floats, Floats]:
-        """The nearest minima and their places, by Gauss–Newton steps and then BFGS."""
+    def _minima(
+        self, strengths: Floats, others: Floats, natural: Floats, rivals: Floats | float = np.inf
+    ) -> tuple[Floats, Floats]:
+        """The nearest minima and their places, unless it is soon clear that they lie above their rivals."""
+        rivals = np.broadcast_to(rivals, len(strengths))
         size = max(
             1, _MOST_VALUES // (len(self._free) ** 2 + 10 * max(c.cells for c in self._layout.channels))
         )
         parts = [slice(k, k + size) for k in range(0, len(strengths), size)]
-        return np.concatenate([self._descend(strengths[p], others[p], natural[p]) for p in parts]), natural
+        return np.concatenate(
+            [self._descend(strengths[p], others[p], natural[p], rivals[p]) for p in parts]
+        ), natural
 
-    def _descend(self, strengths: Floats, others: Floats, natural: Floats) -> Floats:
-        """Moves ``natural`` downhill in place."""
+    def _descend(self, strengths: Floats, others: Floats, natural: Floats, rivals: Floats) -> Floats:
+        """Moves ``natural`` downhill in place, by Gauss–Newton steps and then BFGS."""
         free, lengths, active = self._free, np.ones(len(strengths)), np.arange(len(strengths))
         least, gradients, hessians = self._expansion(strengths, others, natural)
         for iteration in range(_MOST_ITERATIONS):
@@ -106,6 +115,7 @@ class Profiler:
             moves = -np.linalg.solve(ridged, gradients[active, :, None])[..., 0]
             gains = -(moves * gradients[active]).sum(axis=1)
             going = (gains > 1e-5 * least[active]) & (lengths[active] > 1e-5)
+            going &= least[active] - 4 * gains < rivals[active]
             active, moves, gains = active[going], moves[going] * lengths[active[going], None], gains[going]
             if not active.size:
                 break

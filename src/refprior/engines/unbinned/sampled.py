@@ -289,7 +289,8 @@ def _ladder(
         cells = sum(channel.cells for channel in likelihood.layout.channels)
         some = BATCHES * min(pool.size, max(pool.size // 8, 16, 200_000 // cells))
         with np.errstate(divide="ignore", invalid="ignore"):
-            roots = 0.5 * np.log(likelihood.information(pool.deviates[:some], pool.strengths, rng))
+            values = likelihood.values(pool.deviates[:some], rng)
+            roots = 0.5 * np.log(likelihood.information(values, pool.strengths))
             factors = jackknifed(pool.logs[:some] + roots) - jackknifed(pool.logs[:some])
         curves.append(logs + np.nan_to_num(factors, neginf=-np.inf))
     return Ladder.through(nodes, np.stack(curves, axis=1), likelihood.scale_shape, accuracy)

@@ -167,6 +167,11 @@ class Channel(Uncached):
         """This channel with as few cells as give its informations to four digits."""
         return self._on(self.rule.coarsened(self._integrands(self.rule, self.probes), 1e-4))
 
+    def cut(self, edges: Floats) -> "Channel":
+        """This channel with no cell across these values of the first axis."""
+        first, *others = (panels.ravel() for panels in self.rule.panels)
+        return self._on(Rule.over(self.window, 1, [np.append(first, edges), *others]))
+
     def with_priors(self, priors: Sequence[NuisancePrior]) -> "Channel":
         """This channel, on the same rule, with narrower or shifted priors."""
         other = self._on(self.rule)

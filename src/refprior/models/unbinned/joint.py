@@ -47,7 +47,7 @@ class JointModel(LaidOutModel):
         self.shared_names: frozenset[str] = frozenset()
         channels: list[Channel] = []
         names: list[list[str]] = []
-        self._channel_counts = []
+        self._channel_counts, self.channel_names = [], ()
         for label, part in self.parts.items():
             own, own_names = self._channels_of(label, part)
             shared: frozenset[str] = getattr(part, "shared_names", frozenset())
@@ -55,6 +55,8 @@ class JointModel(LaidOutModel):
             channels += own
             names += [[name if name in shared else f"{name}[{label}]" for name in row] for row in own_names]
             self._channel_counts.append(len(own))
+            inner = part.channel_names if _is_unbinned(part) else map(part.bin_name, range(len(own)))
+            self.channel_names += tuple(f"{label} {name}".strip() for name in inner)
         if not channels:
             raise InputError("a JointModel needs an unbinned part; use the TemplateModel itself")
         self.layout = Layout(channels, names)

@@ -113,6 +113,7 @@ class LaidOutModel:
     null = 0.0
     layout: Layout
     notes: tuple[str, ...]
+    channel_names: tuple[str, ...] = ("",)
 
     @property
     def nuisance_names(self) -> tuple[str, ...]:

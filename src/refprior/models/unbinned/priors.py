@@ -30,6 +30,13 @@ class NuisancePrior:
         """Whether it states only a range, so that its centre is no prediction."""
         return False
 
+    def moments(self) -> tuple[float, float]:
+        """The mean and the standard deviation; NaN for a flat prior."""
+        weights = np.exp(-(_TABULATED**2) / 2)
+        values = self.at(self.natural(_TABULATED)) + (math.nan if self.is_flat else 0)
+        mean = float(np.average(values, weights=weights))
+        return mean, math.sqrt(np.average((values - mean) ** 2, weights=weights))
+
     def at(self, natural: Floats) -> Floats:
         """The nuisance's values at natural coordinates."""
         raise NotImplementedError

@@ -1,0 +1,59 @@
+"""Events and their expectations in bins, to show and to judge a fit."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from refprior.models.unbinned.channel import Bin, Channel, Events
+from refprior.models.unbinned.layout import Layout
+from refprior.numerics.arrays import Floats
+
+_BINS = 30
+_MOST_DIVIDED = 6
+
+
+class Spectra(NamedTuple):
+    """Bins along each channel's first axis. Yields are by [draw, bin], the signal's for unit strength."""
+
+    names: list[str]
+    counts: Floats
+    signal: Floats
+    background: Floats
+
+
+def spectra(layout: Layout, labels: Sequence[str], data: Sequence[Events], values: Floats) -> Spectra:
+    """About 30 bins in all, for these draws of the nuisances. Many channels get one bin each."""
+    divided = sum(not isinstance(channel, Bin) for channel in layout.channels)
+    names, parts = [], []
+    for channel, columns, label, events in zip(layout.channels, layout.columns, labels, data, strict=True):
+        if isinstance(channel, Bin) or divided > _MOST_DIVIDED:
+            yields = channel.yields(values[:, columns])
+            names.append(label)
+            parts.append(
+                np.concatenate([[events.counts.sum()], yields[:, 0], yields[:, 1:].sum(axis=1)])[:, None]
+            )
+        else:
+            bins = _bins(channel.window.ranges[0], max(10, _BINS // divided))
+            digits = 3 + int(np.log10(np.abs(bins).max() / np.diff(bins).min()))
+            names += [f"{label} {low:.{digits}g} to {high:.{digits}g}".strip() for low, high in bins]
+            parts.append(_in_bins(channel.cut(bins.ravel()), bins[1:, 0], events, values[:, columns]))
+    counts, signal, background = np.split(np.hstack(parts), [1, 1 + len(values)])
+    return Spectra(names, counts[0], signal, background)
+
+
+def _bins(ranges: Floats, count: int) -> Floats:
+    width = np.diff(ranges).sum() / count
+    edges = [np.linspace(low, high, 1 + max(1, round((high - low) / width))) for low, high in ranges]
+    return np.vstack([np.column_stack([own[:-1], own[1:]]) for own in edges])
+
+
+def _in_bins(channel: Channel, starts: Floats, events: Events, values: Floats) -> Floats:
+    """The counts, then each draw's signal, then each draw's background."""
+    members = np.eye(len(starts) + 1)[starts.searchsorted(channel.rule.points[:, 0], side="right")]
+    parts = np.array_split(values, min(len(values), 1 + len(values) * len(members) // 1_000_000))
+    rates = np.concatenate([np.array(channel.rates(None, part)[:2]) @ members for part in parts], axis=1)
+    counts = np.bincount(
+        starts.searchsorted(events.points[:, 0], side="right"), events.counts, len(starts) + 1
+    )
+    return np.vstack([counts, *rates])
