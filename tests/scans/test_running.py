@@ -67,14 +67,16 @@ def test_a_failing_point_is_reported_and_the_others_go_on():
     assert np.isnan(scan.column("upper_limit")).tolist() == [True, False]
 
 
-def test_a_failing_significance_leaves_the_limit(monkeypatch):
+def test_a_failing_significance_leaves_the_limit_and_is_tried_again(monkeypatch, tmp_path):
     def fail(posterior):
         raise rp.ComputationError("no convergence")
 
     monkeypatch.setattr("refprior.scans.analysis.significance_of", fail)
     with pytest.warns(rp.RefpriorWarning, match="mass=300: no significance: no convergence"):
-        scan = rp.scan(model_at, values={"mass": [300]}, significance=True)
+        scan = rp.scan(model_at, values={"mass": [300]}, significance=True, output=tmp_path)
     assert scan.points[0].upper_limit == rp.posterior(*model_at(300)).upper_limit()
+    monkeypatch.undo()
+    assert rp.scan(model_at, values={"mass": [300]}, significance=True, output=tmp_path).points[0].excess > 0
 
 
 def test_only_changed_points_are_computed_again(tmp_path, computed):

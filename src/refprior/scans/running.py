@@ -157,7 +157,7 @@ def _points(
     # The workers share out the points, unless there is only one.
     threads = workers if len(names) == 1 and executor is None else 1
     tasks = [
-        partial(analyse_point, grid.loaders[name], analysis, kept.digest, threads)
+        partial(analyse_point, grid.loaders[name], analysis, _final_digest(kept), threads)
         for name, kept in zip(names, stored, strict=True)
     ]
     points: dict[str, Point] = {}
@@ -177,6 +177,11 @@ def _points(
                 progress("Signal points", len(points) / len(names))
     every = dict.fromkeys(note for name in names for note in notes.get(name, ()))
     return tuple(points[name] for name in names), list(every)
+
+
+def _final_digest(point: Point) -> str | None:
+    """A point of which part failed is tried again, like one that failed whole."""
+    return None if "missing" in point.figures else point.digest
 
 
 def _elsewhere(
