@@ -204,6 +204,18 @@ def test_the_intrinsic_estimate_beside_a_change_of_direction():
     )
 
 
+def test_the_intrinsic_estimates_error_covers_the_ripple_from_kinks():
+    model = rp.CountingModel(rp.Gamma(1.20582779, 1.573037365), rp.Gamma(1151.79078, 1583.451506))
+    estimate = rp.posterior(model, 78.90723825).intrinsic_estimate()
+    assert abs(estimate - 158.557) < estimate.error < 2  # From benchmarks/accuracy/counting.py.
+
+
+def test_a_small_brcs_error_covers_the_far_tail():
+    model = rp.CountingModel(rp.Gamma(12.592553324509, 4.002778716), rp.Gamma(1643.278837702, 168.8746213))
+    brc = rp.significance(model, 0, "method2").brc
+    assert abs(brc - 6.0644233e-5) < brc.error < 3e-9  # From benchmarks/accuracy/counting.py.
+
+
 def test_method1_on_many_bins_equals_a_simulation():
     rng, bins = np.random.default_rng(5), 40
     counts, post_of = rng.poisson(4, bins), {}
@@ -391,6 +403,13 @@ def test_a_batch_equals_its_searches_one_by_one(prior, credibility):
     singly = [rp.posterior(model.only(i), counts[i], prior).upper_limit(credibility) for i in range(size)]
     np.testing.assert_allclose(limits.values, singly, rtol=1e-8)
     assert (limits.errors < 1e-8 * limits.values).all()
+
+
+def test_a_method2_batch_resolves_a_peak_far_above_the_background():
+    counts, background = np.round(np.geomspace(30, 3e6, 64)), 61.7
+    limits = rp.upper_limits(rp.CountingModel(1.0, np.full(64, background)), counts, 0.9, "method2")
+    exact = special.gammainccinv(counts + 0.5, 0.1 * special.gammaincc(counts + 0.5, background)) - background
+    assert (np.abs(limits.values - exact) <= limits.errors + 1e-12 * exact).all()
 
 
 def test_background_only_draws_follow_the_posterior():

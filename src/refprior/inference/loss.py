@@ -94,7 +94,8 @@ class ExpectedLoss:
     def _summarise(self) -> None:
         self._averages = self._average(self._roots)
         self._values = self._averages[0]
-        self._scaled_error, self._scaled_kinks = np.max(self._averages[1:] / (_FLAT + self._values), axis=1)
+        scaled = np.max(self._averages[1:] / (_FLAT + self._values), axis=1)
+        self._scaled_error, self._scaled_kinks, self._scaled_tails = scaled
 
     def _signed_roots(self, proxies: Floats) -> Floats:
         """asinh(±√KL) passes smoothly through zero, and grows linearly where KL grows exponentially."""
@@ -110,7 +111,8 @@ class ExpectedLoss:
     def _average(self, roots: Floats) -> Floats:
         """For each proxy, the mean of the least divergence over the first index.
 
-        Its errors follow in two further rows: from interpolation, and from kinks between quadrature nodes.
+        Its errors follow in further rows: from interpolation, from kinks between quadrature nodes, and
+        from the tails beyond the nodes.
         """
         if self._cusp:
             roots = np.abs(roots).min(axis=0, keepdims=True)
@@ -129,20 +131,20 @@ class ExpectedLoss:
             2 * fine[:, nodes, proxies].min(axis=0)
         )
         kinks = np.bincount(proxies, self._weights[nodes] * bends / 8, len(means))
-        rows = [np.where(infinite, math.inf, means) if partly else means, np.abs(means - others), kinks]
-        return np.asarray(self._unit * np.array(rows))
+        tails = self._missing * np.sinh(fine[:, [0, -1]].min(axis=0).max(axis=0)) ** 2
+        values = np.where(infinite, math.inf, means) if partly else means
+        return np.asarray(self._unit * np.array([values, np.abs(means - others), kinks, tails]))
 
     @property
     def _relative_error(self) -> float:
-        """What the divergences, the density and the tails beyond the nodes add."""
+        """What the divergences, the density and the weight missing from the nodes add."""
         return float(self._accuracy + self._density.error + 30 * self._missing + 1e-6)
 
     def _with_errors(self, averages: Floats) -> tuple[Floats, Floats]:
-        # The errors from interpolation and kinks are estimates, so they are doubled to make a bound.
+        # These errors are estimates, so they are doubled to make a bound.
         values = averages[0]
-        return values, 2 * averages[1:].sum(axis=0) + self._relative_error * np.where(
-            np.isfinite(values), values, 0.0
-        )
+        finite = np.where(np.isfinite(values), values, 0.0)
+        return values, 2 * averages[1:].sum(axis=0) + self._relative_error * finite
 
     def at(self, proxies: Floats) -> tuple[Floats, Floats]:
         """The expected loss of each proxy, and its error."""
@@ -201,7 +203,7 @@ class ExpectedLoss:
             )
         if not np.isfinite(values).any():
             raise ComputationError("the expected loss is infinite for every strength")
-        relative = self._scaled_error + self._scaled_kinks + self._relative_error
+        relative = self._scaled_error + self._scaled_kinks + self._scaled_tails + self._relative_error
         return LevelSets(
             self._density,
             self._grid,
@@ -210,5 +212,5 @@ class ExpectedLoss:
             10 * self._tolerance,
             (_FLAT * self._scaled_error + 1e-12, relative),
             # The smaller direction can change with the proxy. A coarse loss's error already covers that.
-            kinked=self._scaled_kinks > 0 and self._accuracy < _SHARP,
+            kinks=self._scaled_kinks if self._accuracy < _SHARP else 0.0,
         )

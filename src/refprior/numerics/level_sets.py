@@ -35,8 +35,9 @@ class LevelSets:
         The error allowed in an end, in units of the density's width.
     accuracy
         The curve's own error: an absolute and a relative part.
-    kinked
-        The curve's bend may jump between nodes, which only further nodes can show.
+    kinks
+        The part of the relative error that kinks cause. It varies quickly, and the curve's bend may then
+        jump between nodes, which only further nodes can show.
     """
 
     def __init__(
@@ -47,11 +48,11 @@ class LevelSets:
         exact: Curve,
         tolerance: float,
         accuracy: tuple[float, float],
-        kinked: bool = False,
+        kinks: float = 0.0,
     ) -> None:
         self._density, self._table, self._exact = density, (grid, values), exact
         self._tolerance, self._accuracy = tolerance * density.axis.unit, accuracy
-        self._kinked = kinked
+        self._kinks, self._kinked = kinks, kinks > 0
 
     def lowest(self) -> tuple[float, float]:
         """Where the curve is least, and the error. That is an end of the support if it never rises there."""
@@ -66,8 +67,8 @@ class LevelSets:
             step = 0.1 * (grid[min(node + 1, len(grid) - 1)] - grid[max(node - 1, 0)])
             left, least, right = (interpolate(grid, values, point + k * step, FINE) for k in (-1, 0, 1))
             curvature = (left + right - 2 * least) / step**2
-            # The curve's error tilts the minimum. It varies over the density's width, and a fit's faster.
-            error = self._error_at(least) + 9 * self._accuracy[0]
+            # The curve's error tilts the minimum. It varies over the density's width, in part faster.
+            error = self._error_at(least) + 9 * (self._accuracy[0] + self._kinks * abs(least))
             tilt = error / axis.unit / curvature if curvature > 0 else 10 * step
             doubt, before = max(abs(point - other), abs(point - before) if self._kinked else 0.0), point
             if doubt <= self._tolerance + tilt:

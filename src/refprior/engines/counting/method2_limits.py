@@ -13,6 +13,7 @@ from refprior.numerics.compiled import kernel
 from refprior.numerics.masses import integrate, quantiles
 
 _MOST_PANELS = 64
+_SHARPEST_BEND = 4000.0  # Beyond this a peak is too narrow for the cells that `integrate` gives a panel.
 
 
 @kernel
@@ -47,10 +48,10 @@ def method2_limits(yields: Floats, counts: Floats, log_tail: float, tops: Floats
 def _fit(
     yields: Floats, counts: Floats, offset: float, top: float, prior_edges: Floats, prior: Floats
 ) -> tuple[Floats, Floats]:
-    """Panels for the log prior or, given those, the log posterior less its peak. None if it is too rough."""
+    """Panels for the log prior or, given those, the log posterior less its peak; none if they fail."""
     edges, coefficients = np.empty(_MOST_PANELS + 1), np.empty((_MOST_PANELS, ORDER + 1))
     points, strengths = np.empty(ORDER + 1), np.empty(ORDER + 1)
-    edges[0], used, peak = 0.0, 0, -math.inf
+    edges[0], used, peak, sharp = 0.0, 0, -math.inf, -math.inf
     width = top / np.ceil(top / (0.8 if len(prior) else 2.2))
     for _ in range(_MOST_PANELS):
         edges[used + 1] = edges[used] + width if edges[used] + 1.1 * width < top else top
@@ -60,7 +61,7 @@ def _fit(
         values = (
             log_likelihoods(yields, counts, strengths) if len(prior) else log_informations(yields, strengths)
         )
-        highest = -math.inf
+        highest, bend = -math.inf, 0.0
         for j in range(ORDER + 1):
             values[j] = (
                 values[j] + piecewise_value(prior_edges, prior, points[j])
@@ -71,8 +72,13 @@ def _fit(
         if not fit_panel(values, coefficients[used]) < 3e-9 + 1e-14 * abs(highest):
             width *= 0.5
             continue
+        for k in range(2, ORDER + 1):
+            bend += k * k * (k * k - 1) / 3 * abs(coefficients[used, k])
+        sharp = max(sharp, highest) if bend > _SHARPEST_BEND else sharp
         used, peak, width = used + 1, max(peak, highest), 1.2 * width
         if edges[used] == top:
+            if sharp > peak - 40:
+                break
             for panel in range(used if len(prior) else 0):
                 coefficients[panel, 0] -= peak
             return edges[: used + 1], coefficients[:used]
