@@ -73,7 +73,7 @@ def test_a_shared_nuisance_against_enumeration():
         (GammaPrior(0.3, 0.3), stats.gamma(0.3, scale=1 / 0.3)),
         (Uniform(0.5, 2), stats.uniform(0.5, 1.5)),
     ],
-    ids=str,
+    ids=lambda value: type(value).__name__,
 )
 def test_every_kind_of_prior_reaches_its_far_tail(prior, law):
     model = oracles.template([1], [4.0], [[Scale("k")]], {"k": prior})
