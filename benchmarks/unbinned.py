@@ -1,4 +1,4 @@
-"""Time unbinned models: python benchmarks/unbinned.py --data DIR [--peer-python PYTHON] [--pulls]"""
+"""Time unbinned models: python benchmarks/unbinned.py --data DIR [--peer-python PYTHON]"""
 
 import harness  # isort: skip
 
@@ -21,10 +21,10 @@ def fixed(size):
     return rp.UnbinnedModel(rp.Gamma(1, 0.1), rp.Gamma(size, 0.1 * size), WINDOW, PEAK, FALLING)
 
 
-def uncertain(size=1000, **others):
+def uncertain(size=1000):
     shapes = rp.shapes.gaussian("mass", "width"), rp.shapes.exponential("slope")
     yields = rp.Gamma(1, 0.1), rp.Gamma(size, 0.1 * size)
-    return rp.UnbinnedModel(*yields, WINDOW, *shapes, nuisances=NUISANCES | others)
+    return rp.UnbinnedModel(*yields, WINDOW, *shapes, nuisances=NUISANCES)
 
 
 def events_of(size, strength=0.0):
@@ -65,6 +65,7 @@ def shape_nuisances(options):
                 raise SystemExit(f"the limits differ: {ours} here, but {nuts} by NUTS")
     for work, call in (
         ("Search", lambda: rp.search(uncertain(), events)),
+        ("Fit", lambda: rp.fit_summary(rp.posterior(uncertain(), events, workers=1))),
         ("Method 2 limit", lambda: limit(uncertain(), events, "method2")),
     ):
         harness.row(f"{work}, three shape nuisances", harness.seconds(call, 3), "")
@@ -76,25 +77,8 @@ def gerda(options):
     harness.row("Limit, GERDA Phase II, 408 partitions and 818 nuisances", seconds, "")
 
 
-def pulls():
-    """The scatter of 100 seeds about a long run, in units of the quoted errors."""
-    for name, model, events in (
-        ("three shape nuisances", uncertain(), events_of(1000, 20)),
-        ("mass anywhere in 50 GeV", uncertain(50, mass=stats.uniform(105, 50)), events_of(50, 5)),
-    ):
-        precise = limit(model, events, tolerance=0.0007, seed=1000)
-        limits = [limit(model, events, seed=seed) for seed in range(100)]
-        found = [(value - precise) / np.hypot(value.error, precise.error) for value in limits]
-        print(f"{name}: pulls have mean {np.mean(found):.2f} and width {np.std(found):.2f}")
-
-
 def main():
-    parser = harness.parser(__doc__)
-    parser.add_argument("--pulls", action="store_true", help="check the quoted errors instead")
-    options = parser.parse_args()
-    if options.pulls:
-        pulls()
-        return
+    options = harness.parser(__doc__).parse_args()
     fixed_shapes()
     shape_nuisances(options)
     gerda(options)
