@@ -298,7 +298,8 @@ class Divergence:
                 category.means * [other, 1, 1][: len(cells)], category.densities(x, given), strict=True
             )
             fitted = sum(mean * next(factors)[:, None] * density for mean, density in pairs) * widths
-            total += (special.xlog1py(truth, (truth - fitted) / fitted) - (truth - fitted)).sum(axis=1)
+            excess = np.maximum((truth - fitted) / fitted, -1 + 1e-16)
+            total += (special.xlog1py(truth, excess) - (truth - fitted)).sum(axis=1)
         return np.nan_to_num(total, nan=1e30, posinf=1e30)
 
     def __call__(self, strength, other):
