@@ -1,3 +1,4 @@
+import errno
 import subprocess
 import sys
 from pathlib import Path
@@ -251,3 +252,39 @@ def test_a_fit_saves_its_draws(value, write, card):
             assert chains.ndim == 2 and chains.size >= 1000
             assert chains.mean() == pytest.approx(parameter["mean"], abs=5 * mean_error(chains))
     assert {parameter["name"] for parameter in result["parameters"]} == {"lumi", "rate_error"}
+
+
+@pytest.mark.parametrize(
+    ("line", "option"),
+    [
+        ("expected", "--rule intrinsic"),
+        ("expected", "--discovery-credibility 0.999"),
+        ("expected --strength 2", "--credibility 0.9"),
+        ("coverage", "--loss conditional"),
+        ("coverage --kind central", "--interval-credibility 0.9"),
+        ("coverage --kind cls", "--prior flat"),
+        ("coverage --kind frequentist-search", "--rule intrinsic"),
+        ("significance", "--credibility 0.9"),
+        ("fit", "--experiment Ours"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(run, line, option):
+    assert f"Error: {option.split()[0]} " in run(f"{line} -n 3 -b 1 {option}", code=2).stderr
+
+
+def test_a_matrix_with_other_labels_is_matched_with_a_note(value, write):
+    write("t.csv", "region,observed,background,signal\nlow,9,8,1\nhigh,3,4,2\n")
+    for first, second, noted in (("low", "high", False), ("SR1", "SR2", True)):
+        write("m.csv", f",{first},{second}\n{first},2,0.3\n{second},0.3,1\n")
+        notes = value("limit t.csv --covariance m.csv --tolerance 0.05")["notes"]
+        assert any("SR1 is taken for low" in note for note in notes) == noted
+
+
+def test_a_picture_that_cannot_be_written_leaves_the_old_one(run, write, monkeypatch, tmp_path):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write("limit.png", "old")
+    monkeypatch.setattr("os.fsync", full)
+    assert "limit.png" in run("limit -n 3 -b 1 --plot limit.png", code=1).stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

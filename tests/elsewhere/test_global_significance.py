@@ -202,3 +202,36 @@ def test_the_averaged_bayes_factor():
     own = [rp.bayes_factor(*pair).value for pair in separate.values()]
     for factor in (first, second):
         assert abs(factor.value - np.mean(own)) < 4 * math.hypot(factor.value.error, own[0].error / 3)
+
+
+def on_off(on, off, ratio):
+    return p_values({"on": (oracles.free_norm([[1, 0]], [1.0, ratio])["p0"], [on, off])})
+
+
+@pytest.mark.parametrize(("on", "off", "ratio"), [(5, 0, 1), (25, 0, 0.2), (12, 1, 1)])
+def test_the_error_includes_that_of_a_free_normalisation_with_few_events(on, off, ratio):
+    n, m = np.ogrid[:150, :150]
+    scores = (ratio * n - m) / np.sqrt(np.maximum(n + m, 0.1 * (on + off)))
+
+    def z_if(total):
+        means = total / (1 + ratio), total * ratio / (1 + ratio)
+        chances = stats.poisson.pmf(n, means[0]) * stats.poisson.pmf(m, means[1])
+        return stats.norm.isf(chances[scores >= scores[on, off] - 1e-9].sum())
+
+    z, total = on_off(on, off, ratio).local_z, on + off
+    drift = (z_if(total * 0.99) - z_if(total * 1.01)) / 0.02 / math.sqrt(total)
+    assert drift > 0.05
+    assert z.error == pytest.approx(drift, rel=0.25)
+    assert abs(z - z_if(total)) < 0.05
+
+
+def test_a_huge_excess_over_a_free_normalisation_needs_no_more_toys():
+    result = on_off(900, 100, 1)
+    assert result.toys < 50_000
+    assert abs(result.local_z - stats.norm.isf(stats.binom.sf(899, 1000, 0.5))) < 3 * result.local_z.error
+
+
+def test_one_point_has_no_look_elsewhere_effect():
+    result = on_off(25, 17, 4)
+    assert result.global_z == result.local_z
+    assert "only one point" in result.summary and "global" not in result.summary

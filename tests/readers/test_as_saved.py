@@ -32,7 +32,7 @@ def events(path):
 
 
 def matrix(path):
-    return read_covariance(path, ["A", "B", "C"]).ravel()
+    return read_covariance(path).ordered(["A", "B", "C"]).ravel()
 
 
 # The rows, the reader, and what it must give. A pair is a value with its error.
@@ -165,7 +165,7 @@ def test_a_fault_at_the_end_of_a_long_file_is_located(write, last):
 def test_a_wide_matrix_with_decimal_commas(write):
     values = np.random.default_rng(0).random((150, 150))
     text = "\n".join(";".join(map(repr, row)) for row in values.tolist()).replace(".", ",")
-    np.testing.assert_array_equal(read_covariance(write("file.csv", text)), values)
+    np.testing.assert_array_equal(read_covariance(write("file.csv", text)).values, values)
 
 
 def test_counts_for_an_ensemble(write):

@@ -38,7 +38,7 @@ def saved(tmp_path):
     ],
 )
 def test_matrix_layouts(saved, text):
-    np.testing.assert_array_equal(read_covariance(saved(text), NAMES), MATRIX)
+    np.testing.assert_array_equal(read_covariance(saved(text)).ordered(NAMES), MATRIX)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_matrix_layouts(saved, text):
 )
 def test_bad_matrices(saved, text, message):
     with pytest.raises(InputError, match=message):
-        read_covariance(saved(text), NAMES)
+        read_covariance(saved(text)).ordered(NAMES)
 
 
 def variable(name, values, errors=None, qualifier=None):
@@ -116,7 +116,7 @@ def test_a_doubt_is_left_to_the_user(record):
     with pytest.raises(InputError, match="no table can be the covariance"):
         read_hepdata(path, {"signal": "500 GeV"})
     assert read_hepdata(path, columns={"signal": "500 GeV", "covariance": "Figure 7"})[0].bins == 3
-    np.testing.assert_array_equal(read_covariance(path.parent / "1.yaml", NAMES), MATRIX)
+    np.testing.assert_array_equal(read_covariance(path.parent / "1.yaml").ordered(NAMES), MATRIX)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from refprior.engines.select import engine_for
 from refprior.studies.ensembles import Toys
 from refprior.studies.excess import expected_excess
 from refprior.studies.guided import guided_quantiles
+from refprior.studies.outcomes import Outcomes
 from refprior.studies.populations import population_for
 from refprior.studies.proxies import Rough
 
@@ -100,3 +101,12 @@ def test_the_expected_excess_is_that_of_the_median_count():
 def test_without_z_pp_the_expected_excess_is_the_median_z_hpd():
     found, toys = (expected_excess(*on_off(), strength=15, toys=n) for n in (None, 60))
     assert abs(found - toys) < 3.5 * math.hypot(found.error, toys.error) and found.error < 0.15
+
+
+def test_a_step_just_beyond_two_errors_of_the_level_is_in_the_error():
+    size = 8000
+    for errors in (2.1, 3.0, 3.9):
+        below = round(size * (0.5 - errors * 0.5 / math.sqrt(size)))
+        values = np.random.default_rng(0).permutation(np.arange(size) >= below) + 1.0
+        median = Outcomes(values[:, None], np.zeros((size, 1))).quantile(0.5)
+        assert median == 2 and 1 / median.error == pytest.approx(errors, rel=0.05)

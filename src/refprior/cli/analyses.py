@@ -17,6 +17,7 @@ from refprior.cli.options import (
     each_option,
     expected_options,
     loss_option,
+    refuse_given,
     shared_options,
 )
 from refprior.cli.output import emit
@@ -80,8 +81,8 @@ def limit(inputs: Inputs, settings: Settings, each: bool, expected: dict[str, An
 @shared_options(credibility=0.68, credibility_of="the interval")
 def interval(inputs: Inputs, settings: Settings, each: bool, kind: IntervalKind, loss: Loss | None) -> None:
     """Give a credible interval and a point estimate."""
-    if loss and kind != "intrinsic":
-        raise click.UsageError(f"--loss applies to intrinsic intervals, not to --kind {kind}")
+    if kind != "intrinsic":
+        refuse_given(["loss"], f"applies to intrinsic intervals, not to --kind {kind}")
 
     def analyse(posterior: Posterior) -> Interval:
         return posterior.interval(settings.credibility, kind, loss)
@@ -107,6 +108,8 @@ def significance(
     """Weigh the evidence for a signal: BRC, Z_BRC, Z_HPD, Z_PP."""
     from refprior.inference.evidence import significance_of
 
+    if each or not settings.plot:
+        refuse_given(["credibility"], "applies only to the interval that --plot draws for one search")
     if each or look_elsewhere:
         return _each_search(inputs, settings, each, look_elsewhere, partial(significance_of, loss=loss))
     result = significance_of(settings.posterior(*inputs.load()), loss)
@@ -135,9 +138,8 @@ _SEARCH_OPTIONS: dict[str, Decorator] = {
 
 
 def _procedure(limit_credibility: float | None, **choices: Any) -> Procedure:
-    source = click.get_current_context().get_parameter_source("credibility")
-    if limit_credibility and source is click.core.ParameterSource.COMMANDLINE:
-        raise click.UsageError("--credibility and --limit-credibility are the same thing; give one")
+    if limit_credibility:
+        refuse_given(["credibility"], "and --limit-credibility are the same thing; give one")
     if choices["calibrate"] is False and (choices["toys"] or choices["rule"] == "calibrated"):
         raise click.UsageError("--toys and --rule calibrated need the calibration; leave --no-calibrate out")
 

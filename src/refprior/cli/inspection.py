@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from refprior.cli.inputs import Inputs, input_options
-from refprior.cli.options import PICTURE, OutputFile, Settings, shared_options
+from refprior.cli.options import PICTURE, OutputFile, Settings, refuse_given, shared_options
 from refprior.cli.output import emit, show
 from refprior.cli.plotting import look_options
 
@@ -89,6 +89,8 @@ def fit(
     """
     from refprior.inference.fit import fit_summary
 
+    if not (settings.plot or plot_yields):
+        refuse_given(look, "applies to figures; add --plot or --plot-yields")
     summary = fit_summary(settings.posterior(*inputs.load()), draws=draws)
     emit(summary, settings, inputs.notes())
     if not settings.json:
@@ -123,15 +125,19 @@ def bayes_factor(inputs: Inputs, settings: Settings, strength: str | None) -> No
 
 def _save_arrays(path: Path, arrays: Any) -> None:
     """As `numpy.savez`, whose own keywords a parameter's name could collide with."""
+    import io
     import zipfile
 
     import numpy as np
 
-    with zipfile.ZipFile(path, "w") as archive:
+    from refprior.display.writing import write_atomically
+
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, array in arrays.items():
             # A name must not become a path when the archive is unpacked.
             with archive.open(name.replace("/", "∕").replace("\\", "∖") + ".npy", "w") as member:
                 np.save(member, array)
+    write_atomically(path, buffer.getvalue())
 
 
 COMMANDS = (prior, fit, bayes_factor)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -118,6 +118,15 @@ class Settings:
         )
 
 
+def refuse_given(names: Container[str], reason: str) -> None:
+    """Refuse the first of these options, by their keywords, that the command line has."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        source = context.get_parameter_source(name := option.name or "")
+        if name in names and source is click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{max(option.opts, key=len)} {reason}")
+
+
 def bundled(keyword: str, build: Callable[..., Any], options: dict[str, Decorator]) -> Decorator:
     """Add options to a command, which receives them as one object, ``build(**values)``."""
 
@@ -207,8 +216,7 @@ def _expected(expected: bool, **toys: Any) -> dict[str, Any] | None:
     # A scan's --paper implies --expected.
     if click.get_current_context().params.get("paper"):
         return toys
-    if given := [name for name, value in toys.items() if value]:
-        raise click.UsageError(f"--{given[0]} applies to expected limits; add --expected")
+    refuse_given(toys, "applies to expected limits; add --expected")
     return None
 
 

@@ -11,7 +11,15 @@ import click
 
 from refprior.cli.analyses import Procedure, elsewhere_option, search_options
 from refprior.cli.inputs import Inputs, input_options, table_options
-from refprior.cli.options import TOY_OPTIONS, OutputFile, Settings, bundled, each_option, shared_options
+from refprior.cli.options import (
+    TOY_OPTIONS,
+    OutputFile,
+    Settings,
+    bundled,
+    each_option,
+    refuse_given,
+    shared_options,
+)
 from refprior.cli.output import Failure, raise_failures, show
 from refprior.cli.plotting import look_options
 
@@ -218,14 +226,10 @@ def _stored_scan(inputs: Inputs, *allowed: str) -> Scan | None:
         return None
     if len(inputs.files) > 1:
         raise click.UsageError("give one stored scan, with no other input")
-    context = click.get_current_context()
-    for parameter in context.command.params:
-        given = context.get_parameter_source(parameter.name or "") is click.core.ParameterSource.COMMANDLINE
-        if given and parameter.name not in ("files", *allowed):
-            raise click.UsageError(
-                f"{parameter.opts[-1]} does not apply to a stored scan, which keeps its own settings; "
-                "leave it out"
-            )
+    refuse_given(
+        click.get_current_context().params.keys() - {"files", *allowed},
+        "does not apply to a stored scan, which keeps its own settings; leave it out",
+    )
     return load_scan(inputs.files[0])
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refprior.cli.inputs import Inputs, grid_options
-from refprior.cli.options import PICTURE, Settings, bundled, expected_options, shared_options
+from refprior.cli.options import PICTURE, Settings, bundled, expected_options, refuse_given, shared_options
 from refprior.cli.output import show
 from refprior.cli.plotting import look_options, theory_options
 from refprior.cli.publishing import prior_name, raise_faults, record_options
@@ -142,14 +142,12 @@ def scan(
         if output is None:
             raise click.UsageError("--paper writes files; name their folder with --output")
         significance, look_elsewhere = True, look_elsewhere or not is_blind(expected)
-    elif given := [name for name, value in keywords.items() if value is not None]:
-        raise click.UsageError(f"--{given[0]} applies to the HEPData record; add --paper")
-    elif look and not plot:
-        raise click.UsageError(f"--{min(look)} applies to figures; add --plot or --paper")
-    if independent_points and not look_elsewhere:
-        raise click.UsageError(
-            "--independent-points applies to the global significance; add --look-elsewhere"
-        )
+    else:
+        refuse_given(keywords, "applies to the HEPData record; add --paper")
+    if not (plot or paper):
+        refuse_given(look, "applies to figures; add --plot or --paper")
+    if not look_elsewhere:
+        refuse_given(["independent_points"], "applies to the global significance; add --look-elsewhere")
     points = grid_of(inputs.files, **grid, **inputs.reading)
     prior_file = file_digests(filter(os.path.isfile, [settings.prior_text]))
     result = run_scan(

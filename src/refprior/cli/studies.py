@@ -15,6 +15,7 @@ from refprior.cli.options import (
     Settings,
     bundled,
     loss_option,
+    refuse_given,
     shared_options,
 )
 from refprior.cli.output import emit
@@ -23,10 +24,15 @@ from refprior.cli.rules import discovery_credibility_option, interval_credibilit
 if TYPE_CHECKING:
     from refprior.models.protocol import Model
 
-_KINDS = (
-    *("upper", "central", "hpd", "intrinsic", "search"),
-    *("classical", "cls", "feldman-cousins", "frequentist-search"),
-)
+_BAYESIAN_KINDS = ("upper", "central", "hpd", "intrinsic", "search")
+_KINDS = (*_BAYESIAN_KINDS, "classical", "cls", "feldman-cousins", "frequentist-search")
+_KINDS_THAT_TAKE = {
+    "prior_text": _BAYESIAN_KINDS,
+    "loss": ("intrinsic", "search"),
+    "rule": ("search",),
+    "discovery_credibility": ("search", "frequentist-search"),
+    "interval_credibility": ("search", "frequentist-search"),
+}
 _MOST_STRENGTHS = 10_000
 
 toy_options = bundled("toy_settings", dict, TOY_OPTIONS)
@@ -116,6 +122,10 @@ def expected(
     """Expected limits, significance and discovery reach."""
     if strength is not None and discovery is not None:
         raise click.UsageError("--strength and --discovery ask different questions; give one of them")
+    if strength is None and discovery is None:
+        refuse_given(test, "applies to the test for a discovery; add --strength or --discovery")
+    else:
+        refuse_given(["credibility"], "applies to expected limits; a discovery has --discovery-credibility")
     from refprior.studies.discovery import discovery_strength, expected_significance
     from refprior.studies.expectations import expected_limits
 
@@ -158,6 +168,9 @@ def coverage(
     """How often a limit, interval or search holds the true strength."""
     from refprior.studies import coverages
 
+    for name, kinds in _KINDS_THAT_TAKE.items():
+        if choices["kind"] not in kinds:
+            refuse_given([name], f"does not apply to --kind {choices['kind']}, only to {', '.join(kinds)}")
     model, common = _study(inputs, settings, toy_settings)
     result = coverages.coverage(model, credibility=settings.credibility, **choices, **test, **common)
     _finish(result, inputs, settings)

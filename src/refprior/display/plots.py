@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
+from refprior.display.writing import write_atomically
 from refprior.errors import InputError
 from refprior.numerics.arrays import Floats
 
@@ -76,11 +77,12 @@ def save(axes: Axes, path: Destination) -> Figure:
     """The whole figure that holds these Axes, saved if there is a path."""
     figure = axes.figure.figure
     if path is not None:
-        if Path(path).suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        if (kind := Path(path).suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
             raise InputError(
                 f"cannot tell a picture's format from the name {path}; end it in .pdf, .png or .svg"
             )
-        figure.savefig(path, dpi=150)
+        figure.savefig(buffer := io.BytesIO(), format=kind, dpi=150)
+        write_atomically(path, buffer.getvalue())
     return figure
 
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from refprior.display.writing import write_atomically
 from refprior.errors import InputError
-from refprior.io.writing import write_atomically
 
 PAPER_RECORD, HEPDATA_RECORD = Path(".refprior-paper"), Path("hepdata/submission.yaml")
 """Where `write_paper` lists its files, within its folder."""

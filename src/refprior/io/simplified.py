@@ -39,16 +39,10 @@ _NO_COUNTS = re.compile(
 )
 
 
-def read_covariance(path: PathLike, names: Sequence[str] | None = None) -> Floats:
-    """A square matrix from delimited text or a HEPData table.
-
-    Parameters
-    ----------
-    names
-        The bins' names. A matrix whose labels are these is put in their order.
-    """
+def read_covariance(path: PathLike) -> Matrix:
+    """A square matrix from delimited text or a HEPData table."""
     in_hepdata = Path(path).suffix.lower() in (".yaml", ".yml", ".json")
-    return (hepdata.read_table(path).matrix() if in_hepdata else read_matrix(path)).ordered(names)
+    return hepdata.read_table(path).matrix() if in_hepdata else read_matrix(path)
 
 
 def with_covariance(model: CountingModel, tables: Sequence[CountingTable], path: PathLike) -> TemplateModel:
@@ -56,13 +50,15 @@ def with_covariance(model: CountingModel, tables: Sequence[CountingTable], path:
     if len(tables) > 1 or len(model.backgrounds) > 1:
         raise InputError("--covariance needs exactly one table, with the whole background in one column")
     (table,), (background,) = tables, model.backgrounds.values()
-    matrix = read_covariance(path, table.labels)
+    matrix = read_covariance(path)
+    covariance = matrix.ordered(table.labels)
     try:
-        return _likelihood(
-            model.signal, background.mean, background.sd, matrix, table.third_moments, model.labels
+        likelihood = _likelihood(
+            model.signal, background.mean, background.sd, covariance, table.third_moments, model.labels
         )
     except InputError as error:
         raise InputError(f"{path} with {table.source}: {error}") from None
+    return _noted(likelihood, _position_note(Path(path).name, matrix.labels, table.labels))
 
 
 def read_hepdata(
@@ -107,7 +103,13 @@ def read_hepdata(
         observed = model.validate(values["observed"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return TemplateModel(dataclasses.replace(model.spec, notes=[*notes, *model.spec.notes])), observed
+    return _noted(model, notes), observed
+
+
+def _noted(model: TemplateModel, notes: Sequence[str]) -> TemplateModel:
+    if not notes:
+        return model
+    return TemplateModel(dataclasses.replace(model.spec, notes=[*notes, *model.spec.notes]))
 
 
 def signal_variables(

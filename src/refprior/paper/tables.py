@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from refprior.display.formats import csv_text
+from refprior.display.writing import write_atomically
 from refprior.errors import InputError
 from refprior.io.files import PathLike
-from refprior.io.writing import write_atomically
 from refprior.numerics.estimate import Estimate
 from refprior.paper.cells import Band, Column, Measured, Sheet, for_files
 from refprior.paper.latex import latex_table

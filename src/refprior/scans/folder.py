@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from refprior.display.formats import csv_text, json_text
+from refprior.display.writing import safe_name, write_atomically
 from refprior.errors import InputError, RefpriorError, RefpriorWarning
 from refprior.inference.posteriors import PRIOR_TITLES
 from refprior.io.files import PathLike, read_json
 from refprior.io.generated import HEPDATA_RECORD, PAPER_RECORD, remove_files
 from refprior.io.histfactory.fields import member, typed
-from refprior.io.writing import safe_name, write_atomically
 from refprior.numerics.estimate import Estimate
 from refprior.scans.exclusion import with_exclusion
 from refprior.scans.points import Point

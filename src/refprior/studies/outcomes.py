@@ -102,8 +102,11 @@ class Outcomes:
         doubtful = (event(self.values - reach) != happens) | (event(self.values + reach) != happens)
         return Estimate(found, found.error + self.weights @ doubtful)
 
-    def quantile(self, level: float, column: int = 0) -> Estimate:
-        """The least value whose cumulative probability reaches the level."""
+    def quantile(self, level: float, column: int = 0, farthest: float = 4.0) -> Estimate:
+        """The least value whose cumulative probability reaches the level.
+
+        Its error allows for steps of the distribution up to ``farthest`` standard errors from the level.
+        """
         values, errors = self.values[:, column], self.errors[:, column]
         order = np.argsort(values, kind="stable")
         if self.weights is not None:
@@ -116,7 +119,9 @@ class Outcomes:
         value = float(values[order[rank(level)]])
         if not math.isfinite(value):
             return Estimate(value)
-        reach = 2 * self._standard_error(values <= value)
+        # Many toys may share the value. The end of their run that is nearer the level is the one in doubt.
+        nearer = min(values <= value, values < value, key=lambda event: abs(event.mean() - level))
+        reach = 2 * self._standard_error(nearer)
         first, last = rank(level - reach), rank(level + reach)
         with np.errstate(invalid="ignore"):
             steps = np.nan_to_num(np.diff(values[order[first : last + 1]]), posinf=math.inf)
@@ -124,6 +129,12 @@ class Outcomes:
         scatter = max(
             float(steps.sum()) * reach * len(values) / max(2 * steps.size, 1), steps.max(initial=0) / 2
         )
+        # A step that the toys put k standard errors away is then within k errors.
+        around = np.arange(rank(level - farthest * reach / 2), rank(level + farthest * reach / 2))
+        with np.errstate(invalid="ignore"):
+            gaps = np.nan_to_num(values[order[around + 1]] - values[order[around]], posinf=0)
+        distances = np.abs((around + 1) / len(values) - level) / (reach / 2)
+        scatter = max(scatter, (gaps / np.maximum(distances, 2)).max(initial=0))
         z = NormalDist().inv_cdf(level)
         if z and scatter and (first == 0 or last == len(values) - 1):
             # Too few toys lie beyond to show the tail's slope, so a normal tail stands in.
@@ -141,7 +152,7 @@ class Outcomes:
 
     def relative_error(self, level: float, origin: float = 0.0) -> float:
         """Of a quantile of toys. One at a step of the distribution is never resolved, so its level may do."""
-        value = self.quantile(level)
+        value = self.quantile(level, farthest=2)
         relative = value.error / abs(value - origin) if value != origin else math.inf
         slope = 2 / NormalDist().pdf(NormalDist().inv_cdf(level))
         return min(relative, slope * self.probability(self.values[:, 0] <= value).error)

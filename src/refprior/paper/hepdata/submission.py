@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from refprior.display.numbers import format_credibility
+from refprior.display.writing import write_atomically
 from refprior.errors import InputError, RefpriorWarning
 from refprior.inference.posteriors import PRIOR_TITLES
 from refprior.io.files import PathLike
 from refprior.io.generated import HEPDATA_RECORD, replace_files, with_record
-from refprior.io.writing import write_atomically
 from refprior.paper.hepdata.contents import region_tables, scan_tables
 from refprior.paper.hepdata.documents import data_document, description, inert, yaml_bytes
 from refprior.paper.methods import cited, methods_of

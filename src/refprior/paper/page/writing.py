@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from refprior.display.writing import write_atomically
 from refprior.errors import InputError
 from refprior.inference.decision import Search
 from refprior.io.files import PathLike
-from refprior.io.writing import write_atomically
 from refprior.paper.page.layout import Page
 from refprior.paper.page.scans import scan_page
 from refprior.paper.page.searches import Origin, point_of, regions_page, sampling_of, search_page

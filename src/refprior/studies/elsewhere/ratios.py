@@ -257,7 +257,8 @@ class LikelihoodRatios:
             ratios[toy, :-1] += np.ravel(logs) - null if possible[toy] else 0.0
             features.append(self._features(data))
         log_weights = np.where(possible, -logsumexp(ratios + np.log(shares), axis=1), -np.inf)
-        return Batch(self._statistics(np.array(features)).astype(np.float32), log_weights)
+        statistics = self._statistics(np.array(features)).astype(np.float32)
+        return Batch(statistics, log_weights, np.empty((size, 0), np.float32))
 
 
 def _background_columns(model: CustomModel, observed: Any) -> list[int]:

@@ -88,7 +88,14 @@ class GlobalSignificance(Result):
         return f"{self._finding()}{odds}."
 
     def _finding(self) -> str:
-        among = f"{self.points} {'independent ' * self.independent}point{'s' * (self.points > 1)}"
+        if self.points == 1:
+            local = (
+                f"significance is {_short(self.local_z)}σ"
+                if 0 < self.local_z < math.inf
+                else f"p-value is {_short(self.local_p)}"
+            )
+            return f"With only one point, {self.point}, there is no look-elsewhere effect: its {local}"
+        among = f"{self.points} {'independent ' * self.independent}points"
         if not self.local_z > 0:
             return f"There is no excess among the {among}: the least local p-value is {_short(self.local_p)}"
         overall = (

@@ -109,8 +109,8 @@ def _shared(measurements: Measurements, effort: Effort) -> tuple[Tails, str, lis
         "channels' counts fixed; the trials factor depends much less on that choice."
     )
     method = (
-        f"The p-values come from {tails.toys} weighted background-only toys, shared by all points, with the "
-        f"nuisances drawn from their priors. The statistic is {ensemble.statistic}. {relation}"
+        f"The p-values come from {tails.toys} weighted background-only toys, shared by all points, which "
+        f"draw each nuisance that has a prior from it. The statistic is {ensemble.statistic}. {relation}"
     )
     ties = (
         "Some other point has an outcome whose p-value the toys can't tell from the least. It counts as "

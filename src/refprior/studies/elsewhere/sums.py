@@ -67,7 +67,9 @@ class WeightedSums:
         slopes = cells.slopes(self._centre, np.where(self._free, 1e-3, 1.0))
         free, self._slopes = slopes[self._free], slopes[self._drawn]
         relative = free / (background + 1e-300)
-        self._refit = np.linalg.solve(_ridged(relative @ free.T), relative).T
+        information = _ridged(relative @ free.T)
+        self._refit = np.linalg.solve(information, relative).T
+        self._scoring = self._refit @ np.linalg.cholesky(information)
         self._following = -self._slopes @ self._refit
         spread = _compact(np.vstack([self._slopes, _UNCONSTRAINED * free, *self._members()]))
         self._slopes = self._slopes + self._following @ free
@@ -92,8 +94,9 @@ class WeightedSums:
         self.batch = int(np.clip(2e6 // (len(background) + len(self._centre) + len(weights)), 50, 2000))
         if names := [n.name for n, free in zip(cells.nuisances, self._free, strict=True) if free]:
             self.notes.append(
-                f"With no prior to draw from, {listed(names)} keep their background-only fit to the data in "
-                "the toys, and the statistic is built not to depend on them."
+                f"Having no prior to draw from, the toys hold {listed(names)} at the background-only fit to "
+                "the data. The statistic is built not to depend on that fit, and the errors include what "
+                "dependence remains, even beyond the tolerance."
             )
 
     def aimed(self, z: float, best: int) -> Proposal:
@@ -103,7 +106,7 @@ class WeightedSums:
         jumped = np.nan_to_num(self._backgrounds(single))
         exponents, shifts, shares = [np.zeros(len(self._background))], [np.zeros(size)], [PLAIN]
         for point, share in zip(targets, point_shares(len(targets), 0), strict=True):
-            weights = self._weights[point]
+            weights = self._steepest(point, z)
             found = [self._likeliest(weights, z, np.zeros(size), 6 if self._thorough or point == best else 0)]
             if size and (self._thorough or point == best):
                 # A background that one nuisance can multiply many times over is another way to an excess.
@@ -131,6 +134,18 @@ class WeightedSums:
         excesses = counts - self._background
         variances = np.maximum(1 + excesses @ self._refit @ self._widening, 0.1)
         return np.asarray(excesses @ self._weights.T / np.sqrt(variances))
+
+    def _steepest(self, point: int, z: float) -> Floats:
+        """A statistic's gradient at its likeliest fluctuation, which also changes its standard deviation."""
+        weights = gradient = self._weights[point]
+        widening = self._refit @ self._widening[:, point]
+        for _ in range(6 if widening.any() else 0):
+            tilt, shift = _linear_fluctuation(gradient, self._background, self._slopes, z)
+            excess = (self._background + shift @ self._slopes).clip(0) * np.exp(tilt * gradient)
+            excess -= self._background
+            variance = max(1 + excess @ widening, 0.1)
+            gradient = (gradient + weights - excess @ weights / (2 * variance) * widening) / 2
+        return np.asarray(gradient)
 
     def _check_runaways(self) -> None:
         """Warn of priors that can multiply a background many times over, and refuse those that often do.
@@ -267,7 +282,9 @@ class _Mixture:
             widened = logsumexp(0.5 * deviates**2 * (1 - reach**-2), axis=1)
             proposal = np.logaddexp(proposal, widened + math.log(self._jumping / reach / shifts.shape[1]))
         return Batch(
-            self._sums._statistics(counts).astype(np.float32), np.where(possible, -proposal, -np.inf)
+            self._sums._statistics(counts).astype(np.float32),
+            np.where(possible, -proposal, -np.inf),
+            ((counts - means) @ self._sums._scoring).astype(np.float32),
         )
 
 

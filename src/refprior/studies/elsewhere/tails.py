@@ -37,10 +37,18 @@ _EFFECTIVE, _EACH = 30, 150
 
 
 class Batch(NamedTuple):
-    """Statistics by [toy, point], rounded so that ties are exact, and each toy's log weight."""
+    """Statistics by [toy, point], rounded so that ties are exact, and each toy's log weight.
+
+    Attributes
+    ----------
+    scores
+        By [toy, direction], the change of that log weight if the nuisances that keep their fit move by one
+        standard deviation of it.
+    """
 
     statistics: NDArray[np.float32]
     log_weights: Floats
+    scores: NDArray[np.float32]
 
 
 class Proposal(NamedTuple):
@@ -120,17 +128,17 @@ def simulated_tails(ensemble: Ensemble, effort: Effort) -> Tails:
     observed = ensemble.observed.astype(np.float32)
     proposal = _aim(ensemble, observed, effort)
     size = effort.toys or max(ensemble.least_toys, _EACH * proposal.targets)
-    most = min(ensemble.most_toys, _MOST_STORED // len(observed))
     toys, patience = effort.simulate(proposal, size, ensemble.batch, _MOST_PILOTS), 4 * size
+    most = min(ensemble.most_toys, _MOST_STORED // (len(observed) + toys.scores.shape[1]))
     while True:
         done = len(toys.log_weights)
         found = _measure(toys, observed, effort.seed, lenient=False)
         if (shortfall := _shortfall(found, effort)) <= 1 and found:
-            return found.tails
+            return _with_doubts(found)
         # Where a near tie makes most of the error, more toys may never settle it.
         tied = _measure(toys, observed, effort.seed, lenient=True) if done >= patience else None
         if tied and _shortfall(tied, effort) <= min(1.0, shortfall / 3):
-            return _with_doubt(tied.tails, tied.doubt)
+            return _with_doubts(tied)
         if effort.toys or done >= most:
             remedy = "ask for more toys, or for none in particular" if effort.toys else "raise the tolerance"
             rough = found and found.effective > 3 and f" (about {z_value(found.tails.log_global):.1f}σ)"
@@ -139,17 +147,19 @@ def simulated_tails(ensemble: Ensemble, effort: Effort) -> Tails:
         toys = _joined([toys, effort.simulate(proposal, size, ensemble.batch, done)])
 
 
-def _with_doubt(tails: Tails, doubt: float) -> Tails:
-    """Two errors then reach the value that the near ties would give if they were none."""
+def _with_doubts(found: "_Measured") -> Tails:
+    """Add the errors that no toys reduce. Two of them reach the value that near ties would give if none."""
+    tails, doubt = found.tails, found.doubt
     assert tails.log_trials is not None
-    overall, trials = (
-        Estimate(x, math.hypot(x.error, doubt / 2)) for x in (tails.log_global, tails.log_trials)
+    logs, ties = (tails.log_local, tails.log_global, tails.log_trials), (0.0, doubt / 2, doubt / 2)
+    local, overall, trials = (
+        Estimate(x, math.hypot(x.error, *more)) for x, *more in zip(logs, ties, found.drifts, strict=True)
     )
-    return tails._replace(log_global=overall, log_trials=trials, near_ties=doubt > tails.log_global.error)
+    return Tails(tails.best, local, overall, trials, tails.toys, doubt > tails.log_global.error)
 
 
 def _joined(batches: list[Batch]) -> Batch:
-    return Batch(np.vstack([b.statistics for b in batches]), np.concatenate([b.log_weights for b in batches]))
+    return Batch(*map(np.concatenate, zip(*batches, strict=True)))
 
 
 def _shortfall(found: "_Measured | None", effort: Effort) -> float:
@@ -189,11 +199,15 @@ def _log_tails(toys: Batch, observed: NDArray[np.float32]) -> Floats:
 
 
 class _Measured(NamedTuple):
-    """``effective`` toys give the local p-value, and ``doubt`` is the part of ln p that near ties add."""
+    """``effective`` toys give the local p-value, and ``doubt`` is the part of ln p that near ties add.
+
+    ``drifts`` are the changes of the three logarithms in `Tails` within the error of the nuisances' fit.
+    """
 
     tails: Tails
     effective: float
     doubt: float
+    drifts: list[float]
 
 
 def _measure(toys: Batch, observed: NDArray[np.float32], seed: int, lenient: bool) -> _Measured | None:
@@ -250,9 +264,18 @@ def _measure(toys: Batch, observed: NDArray[np.float32], seed: int, lenient: boo
         for value, own in ((logs[best], least), (logs[best] + log_trials, overall))
     )
     trials = Estimate(log_trials, error(overall / np.maximum(least, 1e-3)))
-    effective = 1 / np.sum(weights[statistics[:, best] >= observed[best]] ** 2)
-    doubt = max(math.log(overall[0] / weights[surely].sum()), 0.0)
-    return _Measured(Tails(best, log_local, log_global, trials, size), float(effective), doubt)
+    extreme = statistics[:, best] >= observed[best]
+    effective = 1 / np.sum(weights[extreme] ** 2)
+    shares = [weights * tail / (weights @ tail) for tail in (extreme, beyond[:, 0] | surely)]
+    drifts = [_drift(own, toys.scores) for own in (*shares, shares[1] - shares[0])]
+    doubt = max(math.log(overall[0] / weights[surely].sum()), 0.0) if lenient else 0.0
+    return _Measured(Tails(best, log_local, log_global, trials, size), float(effective), doubt, drifts)
+
+
+def _drift(shares: Floats, scores: NDArray[np.float32]) -> float:
+    """The length of a weighted sum of the scores, less what their noise adds to it."""
+    terms = shares[shares != 0, None] * scores[shares != 0]
+    return math.sqrt(max(np.sum(terms.sum(axis=0) ** 2) - np.sum(terms**2), 0.0))
 
 
 def _tail_of(statistics: NDArray[np.float32], weights: Floats) -> Integers:

@@ -5,10 +5,8 @@ import re
 import uuid
 from pathlib import Path
 
-from refprior.io.files import PathLike
 
-
-def write_atomically(path: PathLike, content: str | bytes) -> None:
+def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None:
     """Replace a file's content in one step. If that fails, the old content stays."""
     path = Path(path)
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
