@@ -84,7 +84,7 @@ def scan(
     ...     return rp.CountingModel(signal=1e6 / mass**2, background=rp.Gamma(3, 0.5))
     >>> result = rp.scan(model_at, values={"mass": [300, 400, 500]}, observed=4)
     >>> result.column("upper_limit").round(2)
-    array([0.49, 0.87, 1.36])
+    array([0.54, 0.96, 1.5 ])
     """
     bands = {"ensemble": ensemble, "blind": blind, "toys": toys}
     if not (expected or blind) and (ensemble or toys):
