@@ -307,8 +307,8 @@ def yield_rule(parts, count, strength, fineness):
             else np.arange(-11, math.log(high), step)
         )
         fall = 0.0 if shape > 3 else np.exp(-t - 6)
-        logs = t - fall
-        axes.append((unit * np.exp(logs), shape * logs - np.exp(logs) + np.log1p(fall)))
+        logs = t - fall - math.log(shape)  # About the mode, or a large shape would round the weights away.
+        axes.append((unit * shape * np.exp(logs), shape * (logs - np.expm1(logs)) + np.log1p(fall)))
     if math.prod(len(values) for values, _ in axes) > 1.5e6:
         return None
     signal = axes[0][0][:, None]

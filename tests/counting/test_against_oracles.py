@@ -405,6 +405,21 @@ def test_a_batch_equals_its_searches_one_by_one(prior, credibility):
     assert (limits.errors < 1e-8 * limits.values).all()
 
 
+def test_a_batch_of_empty_bins_with_tiny_backgrounds_is_within_its_errors():
+    backgrounds = np.geomspace(1e-4, 0.1, 64)
+    model = rp.CountingModel(1.0, rp.Gamma(backgrounds, 0.01 * backgrounds))
+    limits = rp.upper_limits(model, np.zeros(64), 0.5, "flat")
+    assert (np.abs(limits.values - math.log(2)) < 0.5 * limits.errors).all()
+
+
+def test_a_short_hpd_intervals_ends_are_within_their_errors():
+    model = rp.CountingModel(
+        rp.Gamma(0.2671901910397815, 0.3862720137358182), rp.Gamma(0.8966550860473712, 1.53780570849489)
+    )
+    low = rp.posterior(model, 2).interval(0.24616265893386782, "hpd").low
+    assert abs(low - 0.151778319878) < low.error < 1e-7  # From benchmarks/accuracy/counting.py.
+
+
 def test_a_method2_batch_resolves_a_peak_far_above_the_background():
     counts, background = np.round(np.geomspace(30, 3e6, 64)), 61.7
     limits = rp.upper_limits(rp.CountingModel(1.0, np.full(64, background)), counts, 0.9, "method2")

@@ -46,6 +46,7 @@ class ExpectedLoss:
         if self._missing > max(self._tolerance, 10 * density.error):
             raise ComputationError("the posterior's tail is too heavy for the expected loss to be computed")
         self._cusp = False
+        self._beyond: dict[bytes, Floats] = {}  # Regions of different credibility ask for the same points.
         self._tabulate(graded(grid))
         while not self.flat and self._scaled_error > self._tolerance:
             self._refine()
@@ -162,7 +163,9 @@ class ExpectedLoss:
             fine, coarse = self._average(roots @ both.T)[0].reshape(2, -1)
             if (np.abs(fine - coarse) < _TOLERANCE * fine).all():
                 return np.asarray(fine)
-        return self.at(self._density.axis.to_x(points))[0]
+        if (key := points.tobytes()) not in self._beyond:
+            self._beyond[key] = self.at(self._density.axis.to_x(points))[0]
+        return self._beyond[key]
 
     def at_null(self) -> Estimate:
         """The Bayesian reference criterion."""

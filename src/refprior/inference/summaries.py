@@ -56,7 +56,7 @@ class Summaries:
 
         values[depths > 9] = exact(points[depths > 9])  # The fit is rough there.
         values[depths > 1e200] = math.inf
-        return LevelSets(density, points, values, exact, 1e-7, (density.error, 0.0))
+        return LevelSets(density, points, values, exact, 1e-7, (density.error, 0.0), cheap=True)
 
     def mode(self) -> tuple[float, float]:
         """The strength of highest density."""

@@ -38,6 +38,8 @@ class LevelSets:
     kinks
         The part of the relative error that kinks cause. It varies quickly, and the curve's bend may then
         jump between nodes, which only further nodes can show.
+    cheap
+        ``exact`` costs so little that each end is checked against it.
     """
 
     def __init__(
@@ -49,10 +51,11 @@ class LevelSets:
         tolerance: float,
         accuracy: tuple[float, float],
         kinks: float = 0.0,
+        cheap: bool = False,
     ) -> None:
         self._density, self._table, self._exact = density, (grid, values), exact
         self._tolerance, self._accuracy = tolerance * density.axis.unit, accuracy
-        self._kinks, self._kinked = kinks, kinks > 0
+        self._kinks, self._kinked, self._cheap = kinks, kinks > 0, cheap
 
     def lowest(self) -> tuple[float, float]:
         """Where the curve is least, and the error. That is an end of the support if it never rises there."""
@@ -210,13 +213,13 @@ class LevelSets:
         filled[~fresh], filled[fresh] = values, self._exact(merged[fresh])
         return merged, filled
 
-    def _shift(self, table: _Table, end: float, level: float) -> float:
-        """How far the curve's own error moves an end."""
+    def _shift(self, table: _Table, end: float, level: float, miss: float = 0.0) -> float:
+        """How far the curve's own error, and a known miss of the level, move an end."""
         grid, values = table
         node = min(max(int(np.searchsorted(grid, end)), 1), len(grid) - 1)
         step = 0.01 * (grid[node] - grid[node - 1])
         rise = abs(interpolate(grid, values, end + step, FINE) - interpolate(grid, values, end - step, FINE))
-        return float(min(self._error_at(level) * 2 * step / rise, 100 * step) if rise > 0 else 100 * step)
+        return float(step * (min(100, 2 * (self._error_at(level) + miss) / rise) if rise > 0 else 100))
 
     def _region(
         self, table: _Table, level: float, anchor: int | None = None, by_mass: bool = False
@@ -226,19 +229,24 @@ class LevelSets:
         finite = np.isfinite(ends)
         shifts, errors = np.zeros((2, len(ends)))
         shifts[finite] = np.abs(ends[finite] - self._ends(table, level, COARSE, anchor)[finite])
-        shifts[finite] += [self._shift(table, end, level) for end in ends[finite]]
+        # Both stencils can be off by the same amount.
+        inner = ends[finite]
+        misses = np.abs(self._exact(inner) - level) if self._cheap else np.zeros(len(inner))
+        shifts[finite] += [self._shift(table, end, level, m) for end, m in zip(inner, misses, strict=True)]
         outside = self._log_outside(ends, 0.0)
-        wider = self._log_outside(np.sort(ends + shifts * np.resize([-1, 1], len(ends))), 0.0)
+
+        def mass_moved(by: Floats) -> float:
+            return abs(outside - self._log_outside(np.sort(ends + by * np.resize([-1, 1], len(ends))), 0.0))
+
         # The bulk's fit, which `holding` uses for all but small tails, leaves out about this much.
-        mass_error = self._density.error + 2e-11 * math.exp(-max(outside, -7))
+        error = mass_moved(shifts) + self._density.error + 2e-11 * math.exp(-max(outside, -7))
         if by_mass:
             # The level takes up the error in the mass, and each end follows it by its own slope.
-            shifts *= 2 + mass_error / max(abs(outside - wider), 1e-15)
-        errors[finite] = (shifts[finite] + self._density.error * axis.unit) * np.exp(
-            axis.log_slope(ends[finite])
-        )
-        error = abs(outside - wider) + mass_error if outside > -math.inf else 0.0
-        return Region(axis.to_x(ends), errors, outside, error)
+            paces = np.zeros(len(ends))
+            paces[finite] = [self._shift(table, end, level) for end in inner]
+            shifts += np.maximum(shifts, paces * (error / max(mass_moved(paces), 1e-15)))
+        errors[finite] = (shifts[finite] + self._density.error * axis.unit) * np.exp(axis.log_slope(inner))
+        return Region(axis.to_x(ends), errors, outside, error if outside > -math.inf else 0.0)
 
 
 def _midpoints_near(grid: Floats, point: float) -> Floats:

@@ -98,7 +98,7 @@ def descend(count: float, poles: Floats, curvature: float, path: Complexes) -> i
         if poles[k, TILTED] > closest:
             weakest, closest = poles[k, SHAPE], poles[k, TILTED]
     # Other saddles lie off the path by an amount that the nearest pole's shape sets.
-    step = min(0.8, min(weakest, 1.6 * order) / 3.6) * (0.5 if boosted else 1.0)
+    step = min(0.8, min(weakest, 1.6 * order) / 4.3) * (0.5 if boosted else 1.0)
     slack = 1e-17 if boosted else 1e-11
     point, velocity, acceleration = 0j, complex(0, width), complex(2 / 3 * skew * width, 0)
     path[0, POINT], path[0, MEASURE] = point, 0.5 * step / math.pi * velocity
