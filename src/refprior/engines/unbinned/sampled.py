@@ -26,6 +26,8 @@ BULK_DEPTH, TAIL_DEPTH = 12.0, 40.0
 _LEAST_EFFECTIVE = 30
 _MOST_DRAWS = 2**18
 _MOST_ROUNDS = 40
+_TAIL_CAUTION = 1.5
+"""Far from the bulk the weights are skewed, and the batches' spread is up to this much too small."""
 _MOST_FOR_NULL = 2**14 * 1000
 """Draws times events, beyond which no more are spent on the null alone."""
 
@@ -185,14 +187,20 @@ def sample_ladder(
         else:
             # Quasi-random batches agree too well when they all miss the same thin tail.
             accuracy = max(accuracy, 0.1 / len(pool.logs))
+            caution = _TAIL_CAUTION if depth >= TAIL_DEPTH else 1.0
             ladder = _ladder(
-                pool, nodes, logs, prior.name == "method1", accuracy, generator(sampling.seed, 0)
+                pool,
+                nodes,
+                _widened(logs, caution),
+                prior.name == "method1",
+                accuracy,
+                generator(sampling.seed, 0),
             )
             ladder.diagnostics = {
                 "draws": len(pool.logs),
                 "least_effective_draws": pool.effective[needed & ~slight].min(),
             }
-            ratio = shortfall(ladder, guess)
+            ratio = shortfall(ladder, guess) / caution
             if depth >= TAIL_DEPTH and len(pool.logs) < _MOST_FOR_NULL / max(len(likelihood.counts), 1000):
                 ratio = max(ratio, _null_error(logs, drops) / (2 * sampling.tolerance))
             if ratio <= 1:
@@ -210,6 +218,12 @@ def sample_ladder(
         guess,
         [peak.strength for peak in peaks[1:] if abs(peak.strength - guess[0]) > 3 * guess[1]],
     )
+
+
+def _widened(logs: Floats, factor: float) -> Floats:
+    """Jackknifed logarithms, with the replicas further from the whole."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(logs + (factor - 1) * np.nan_to_num(logs - logs[0], posinf=0.0, neginf=0.0))
 
 
 def _null_error(logs: Floats, drops: Floats) -> float:
