@@ -5,6 +5,7 @@ each run of 80. The runs follow the proxy's order, which saves toys but can't bi
 """
 
 import argparse
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -76,8 +77,8 @@ POINTS_1L = ("C1N2_Wh_hbb_175_25", "C1N2_Wh_hbb_500_350", "C1N2_Wh_hbb_900_250")
 POINTS_3L = ("ERJR_110p0_20p0", "ERJR_200p0_100p0")
 
 
-def brute_force(model, observed, prior):
-    engine, rng = engine_for(model, prior), np.random.default_rng(1)
+def brute_force(model, observed, prior, seed):
+    engine, rng = engine_for(model, prior), np.random.default_rng(seed)
     population = population_for(engine, observed)
     if population.name == "postfit":
         nuisances = engine.null_nuisances(observed, TOYS * RUN, rng)
@@ -92,8 +93,10 @@ def brute_force(model, observed, prior):
 
 def check(tally, region, case, model, observed, prior):
     with tally.attempt(region, case):
-        truths = brute_force(model, observed, prior)
-        for seed in range(SEEDS):
+        # Like models would otherwise share their fluctuations, which would look like a bias.
+        first = zlib.crc32(str(case).encode())
+        truths = brute_force(model, observed, prior, first + SEEDS)
+        for seed in range(first, first + SEEDS):
             found = rp.expected_limits(model, observed, prior=prior, seed=seed, workers=1)
             for name, limit, truth in zip(BAND_NAMES, found.limits, truths, strict=True):
                 tally.add(f"{region}, {name}", (case, seed), limit, truth, truth_error=truth.error)

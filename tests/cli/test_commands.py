@@ -262,14 +262,19 @@ def test_a_fit_saves_its_draws(value, write, card):
         ("expected --strength 2", "--credibility 0.9"),
         ("coverage", "--loss conditional"),
         ("coverage --kind central", "--interval-credibility 0.9"),
-        ("coverage --kind cls", "--prior flat"),
+        ("coverage --kind cls --strength 2", "--prior flat"),
         ("coverage --kind frequentist-search", "--rule intrinsic"),
         ("significance", "--credibility 0.9"),
-        ("fit", "--experiment Ours"),
     ],
 )
-def test_an_option_that_would_do_nothing_is_refused(run, line, option):
-    assert f"Error: {option.split()[0]} " in run(f"{line} -n 3 -b 1 {option}", code=2).stderr
+def test_an_option_that_does_nothing_gives_a_warning(run, line, option):
+    plain, given = run(f"{line} -n 3 -b 1"), run(f"{line} -n 3 -b 1 {option}")
+    assert f"Warning: {option.split()[0]} has no effect" in given.stderr
+    assert given.stdout == plain.stdout and "Warning" not in plain.stderr
+
+
+def test_a_fit_refuses_a_look_without_a_picture(run):
+    assert "add --plot" in run("fit -n 3 -b 1 --experiment Ours", code=2).stderr
 
 
 def test_a_matrix_with_other_labels_is_matched_with_a_note(value, write):

@@ -86,6 +86,12 @@ def test_a_datacard(run):
     assert page.pictures == 3 and "1/√k" not in page.text
 
 
+def test_an_unbinned_model_has_its_fit(run):
+    run(f"report {EXAMPLES / 'peak.toml'} --tolerance 0.03")
+    page = Page(Path("report.html"))
+    assert page.pictures == 3 and "Pulls and impacts" in page.text and "nan" not in page.text.split()
+
+
 def test_toys_given_the_control_channels(run):
     rows = ["bin SR CR", "observation 6 20", "bin SR SR CR", "process s b b", "process 0 1 1", "rate 2 5 20"]
     Path("card.txt").write_text("\n".join(["imax 2", *rows, "k rateParam * b 1 [0,9]"]))

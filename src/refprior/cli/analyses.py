@@ -19,6 +19,7 @@ from refprior.cli.options import (
     loss_option,
     refuse_given,
     shared_options,
+    warn_unused,
 )
 from refprior.cli.output import emit
 from refprior.cli.rules import discovery_credibility_option, interval_credibility_option, rule_option
@@ -109,7 +110,7 @@ def significance(
     from refprior.inference.evidence import significance_of
 
     if each or not settings.plot:
-        refuse_given(["credibility"], "applies only to the interval that --plot draws for one search")
+        warn_unused(["credibility"], "the interval that --plot draws for one search")
     if each or look_elsewhere:
         return _each_search(inputs, settings, each, look_elsewhere, partial(significance_of, loss=loss))
     result = significance_of(settings.posterior(*inputs.load()), loss)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
-from refprior.cli.output import Progress
+from refprior.cli.output import Progress, warn
 
 if TYPE_CHECKING:
     from refprior.engines.select import PriorLike
@@ -118,13 +118,25 @@ class Settings:
         )
 
 
-def refuse_given(names: Container[str], reason: str) -> None:
-    """Refuse the first of these options, by their keywords, that the command line has."""
+def _given(names: Container[str]) -> Iterator[str]:
+    """The flags of those options with these keywords that the command line has."""
     context = click.get_current_context()
     for option in context.command.params:
         source = context.get_parameter_source(name := option.name or "")
         if name in names and source is click.core.ParameterSource.COMMANDLINE:
-            raise click.UsageError(f"{max(option.opts, key=len)} {reason}")
+            yield max(option.opts, key=len)
+
+
+def refuse_given(names: Container[str], reason: str) -> None:
+    """Refuse the first of these options that is given."""
+    for flag in _given(names):
+        raise click.UsageError(f"{flag} {reason}")
+
+
+def warn_unused(names: Container[str], use: str) -> None:
+    """Warn of each of these options that is given, and say what it applies to instead."""
+    for flag in _given(names):
+        warn(f"{flag} has no effect here; it applies to {use}")
 
 
 def bundled(keyword: str, build: Callable[..., Any], options: dict[str, Decorator]) -> Decorator:

@@ -15,8 +15,8 @@ from refprior.cli.options import (
     Settings,
     bundled,
     loss_option,
-    refuse_given,
     shared_options,
+    warn_unused,
 )
 from refprior.cli.output import emit
 from refprior.cli.rules import discovery_credibility_option, interval_credibility_option, rule_option
@@ -123,9 +123,9 @@ def expected(
     if strength is not None and discovery is not None:
         raise click.UsageError("--strength and --discovery ask different questions; give one of them")
     if strength is None and discovery is None:
-        refuse_given(test, "applies to the test for a discovery; add --strength or --discovery")
+        warn_unused(test, "--strength and --discovery")
     else:
-        refuse_given(["credibility"], "applies to expected limits; a discovery has --discovery-credibility")
+        warn_unused(["credibility"], "expected limits, while a discovery has --discovery-credibility")
     from refprior.studies.discovery import discovery_strength, expected_significance
     from refprior.studies.expectations import expected_limits
 
@@ -169,8 +169,9 @@ def coverage(
     from refprior.studies import coverages
 
     for name, kinds in _KINDS_THAT_TAKE.items():
-        if choices["kind"] not in kinds:
-            refuse_given([name], f"does not apply to --kind {choices['kind']}, only to {', '.join(kinds)}")
+        # The prior also sets the default strengths.
+        if choices["kind"] not in kinds and (name != "prior_text" or choices["strengths"]):
+            warn_unused([name], f"--kind {' or '.join(kinds)}")
     model, common = _study(inputs, settings, toy_settings)
     result = coverages.coverage(model, credibility=settings.credibility, **choices, **test, **common)
     _finish(result, inputs, settings)

@@ -82,7 +82,7 @@ class LoadOptions:
                 choices = " or ".join(filter(None, [", ".join(kinds[:-1]), kinds[-1]]))
                 raise InputError(
                     f"{flag} ({name}= in Python) applies to a {choices}, "
-                    f"but {sources[0].name} is none; leave the option out"
+                    f"but {sources[0].name} is not one; leave the option out"
                 )
 
 
@@ -187,7 +187,7 @@ def read_tables(given: Sequence[Any], options: LoadOptions, use: str = "--each")
     sources = _identified(given, options)
     for source in sources:
         if source.kind != "table":
-            raise InputError(f"{use} takes the rows of a table, but {source.name} is none")
+            raise InputError(f"{use} takes the rows of a table, but {source.name} is not a table")
     options.allow(use, "estimate", "columns", "ignore_columns")
     return _tables(sources, options)
 

@@ -8,6 +8,7 @@ from refprior.errors import RefpriorError
 from refprior.inference.fit import FitSummary, fit_summary
 from refprior.inference.posteriors import Posterior
 from refprior.models.counting import CountingModel
+from refprior.models.custom import CustomModel
 from refprior.paper import plots
 from refprior.paper.cells import Cell, Column, Measured, Sheet
 from refprior.paper.page.layout import Section
@@ -17,10 +18,10 @@ _YIELD_TITLES = ("Bin", "Observed", "Signal", "Background", "Its width", "Total"
 
 
 def data_section(post: Posterior, look: Mapping[str, Any]) -> Section:
-    """The counts beside their priors or, where nuisances are shared, beside the fit. Empty without bins."""
+    """The counts beside their priors or, where nuisances are shared, beside the fit. Empty if custom."""
     if isinstance(post.model, CountingModel):
         return Section("Data", tables=[_counts(post.model, post.observed.tolist())])
-    if not hasattr(post.model, "bins"):
+    if isinstance(post.model, CustomModel):
         return Section("Data")
     try:
         fit = fit_summary(post)
