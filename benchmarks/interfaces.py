@@ -34,14 +34,11 @@ INPUTS = {
     "Unbinned": [EXAMPLES / "peak.toml"],
 }
 # By default these run to a tolerance, which takes some hundreds of toys.
-STUDIES = (
-    *("calibrate", "expected --strength 3", "expected --discovery 0.5"),
-    *("coverage --strength 1", "replicate --strength 1 --repeats 2"),
-)
+STUDIES = ("expected --strength 3", "coverage --strength 1", "replicate --strength 1 --repeats 2")
 COMMANDS = (
     *("limit", "limit --prior method2", "limit --expected", "interval", "significance", "search", "report"),
-    *("prior", "fit", "bayes-factor", "compare", "losses", "frequentist"),
-    *(f"{study} --toys 100" for study in STUDIES),
+    *("prior", "fit", "bayes-factor", "compare", "losses", "frequentist", "calibrate"),
+    *(f"{study} --toys 20" for study in STUDIES),
 )
 GRID = [EXAMPLES / "grid/BkgOnly.json", "--patchset", EXAMPLES / "grid/patchset.json", "--workers", 1]
 ON_A_GRID = {
@@ -77,7 +74,9 @@ def timed(words, most):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--most", type=int, default=30, help="stop a command after so many CPU seconds")
+    parser.add_argument(
+        "--most", type=int, default=10, help="CPU seconds for each; five times that on a grid"
+    )
     parser.add_argument("--input", action="append", choices=INPUTS, help="only this kind")
     parser.add_argument("commands", nargs="*", help="only these")
     options = parser.parse_args()
@@ -98,7 +97,7 @@ def main():
         if not options.commands:
             print("\n| Command | 40 points |\n| --- | --- |", file=table)
             for command, words in ON_A_GRID.items():
-                cell = timed([*command.split(), *words], options.most)
+                cell = timed([*command.split(), *words], 5 * options.most)
                 print(f"| `{command}` | {cell} |", file=table, flush=True)
 
 
