@@ -22,6 +22,7 @@ def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--warmup", type=int, default=300)
     parser.add_argument("--draws", type=int, default=2000)
+    parser.add_argument("--paper", action="store_true", help="add the slow row: the tutorial's whole paper")
     options = parser.parse_args()
     three, one = options.data / "pyhf/atlas_3L_eRJR", options.data / "pyhf/atlas_1Lbb_simplified"
     leptons = three / "BkgOnly.json", "--patchset", three / "patchset.json"
@@ -38,11 +39,17 @@ def main():
         seconds = scan(*leptons, "--tolerance", 0.01, *kept)
         harness.row("3L eRJR, 64 limits to 1%", seconds, "30 s, 1×", nuts.get("to_one_percent"))
         harness.row("The same, resumed", scan(*leptons, "--tolerance", 0.01, *kept), "")
-        for name, grid, target in (("3L eRJR", leptons, ""), ("1Lbb, 125 points", higgs, "2 min")):
-            for work, more, goal in (("limits", (), ""), ("with bands", ("--expected",), target)):
-                two, alone = (scan(*grid, *more, "--workers", workers) for workers in (2, 1))
-                harness.row(f"{name}, {work}; against one worker", two, f"1.8× {goal}", alone)
-        harness.row("3L eRJR, `--paper`", scan(*leptons, "--paper", "--output", Path(folder, "paper")), "")
+        for work, arguments, target in (
+            ("3L eRJR, 64 limits to 1%", (*leptons, "--tolerance", 0.01), "1.8×"),
+            ("3L eRJR, 64 limits to 0.5%", leptons, "1.8×"),
+            ("1Lbb, 125 limits", higgs, "1.8×"),
+            ("1Lbb, 125 limits with bands", (*higgs, "--expected"), "1.8×, 2 min"),
+        ):
+            two, alone = (scan(*arguments, "--workers", workers) for workers in (2, 1))
+            harness.row(f"{work}; against one worker", two, target, alone)
+        if options.paper:
+            paper = "--paper", "--control-channel", "CR*", "--output", Path(folder, "paper")
+            harness.row("3L eRJR, `--paper`", scan(*leptons, *paper), "")
         for count in (100, 1000):
             script = MANY_POINTS.format(count, str(Path(folder, str(count))))
             seconds, memory = harness.wall_and_memory(sys.executable, "-c", script)

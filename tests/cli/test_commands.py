@@ -9,7 +9,7 @@ from scipy import stats
 
 import refprior as rp
 from refprior.cli import main
-from refprior.numerics.diagnostics import mean_error
+from refprior.numerics.diagnostics import mean_ess
 
 ONE_BIN = "-n 10 -b 1.0+-0.2 -s 1.0+-0.2"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "atlas_sbottom.csv"
@@ -250,7 +250,9 @@ def test_a_fit_saves_its_draws(value, write, card):
         for parameter in result["parameters"]:
             chains = draws[parameter["name"]]
             assert chains.ndim == 2 and chains.size >= 1000
-            assert chains.mean() == pytest.approx(parameter["mean"], abs=5 * mean_error(chains))
+            assert chains.mean() == pytest.approx(
+                parameter["mean"], abs=5 * chains.std() / mean_ess(chains) ** 0.5
+            )
     assert {parameter["name"] for parameter in result["parameters"]} == {"lumi", "rate_error"}
 
 

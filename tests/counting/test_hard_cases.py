@@ -254,3 +254,12 @@ def test_results_print_in_a_terminal_and_a_notebook():
 def test_an_estimate_keeps_its_error_through_pickling():
     limit = rp.posterior(TALK, 10).upper_limit()
     assert pickle.loads(pickle.dumps(limit)).error == limit.error
+
+
+@pytest.mark.parametrize("farthest", [1e30, 1e60, 1e76])
+def test_a_far_strength_leaves_the_divergences_of_near_ones_alone(farthest):
+    marginal = rp.posterior(rp.CountingModel(rp.Gamma(1, 3), 2), 3).marginal
+    near = np.array([1e-7, 1.0, 30.0])
+    alone = marginal.divergences(near, near, "marginal")[0]
+    beside = marginal.divergences(np.append(near, farthest), near, "marginal")[0][:3]
+    assert beside == pytest.approx(alone, rel=1e-7, abs=1e-9)

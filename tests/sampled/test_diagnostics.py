@@ -41,7 +41,7 @@ def test_diagnostics_equal_arviz(arviz, name):
     assert diagnostics.tail_ess(draws) == pytest.approx(
         arviz.ess(draws, method="tail", prob=(0.05, 0.95)), rel=0.01
     )
-    assert diagnostics.mean_error(draws) == pytest.approx(arviz.mcse(draws, method="mean"), rel=0.01)
+    assert diagnostics.mean_ess(draws) == pytest.approx(arviz.ess(draws, method="mean"), rel=0.01)
 
 
 def test_chains_that_never_move_have_not_converged():

@@ -3,12 +3,12 @@
 import json
 import math
 import reprlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from refprior.display.report import strict_json
+from refprior.display.writing import write_atomically
 from refprior.engines.tabulated import PriorTable, TabulatedPrior, tabulate_prior
 from refprior.errors import InputError
 from refprior.inference.marginal_prior import MarginalPrior
@@ -56,7 +56,7 @@ def save_prior(prior: MarginalPrior, path: PathLike, strengths: tuple[float, flo
         "errors": table.errors,
     }
     try:
-        Path(path).write_text(json.dumps(strict_json(document), indent=1) + "\n", encoding="utf-8")
+        write_atomically(path, json.dumps(strict_json(document), indent=1) + "\n")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from None
 

@@ -35,11 +35,6 @@ def mean_ess(draws: Floats) -> float:
     return _effective_size(_split(draws))
 
 
-def mean_error(draws: Floats) -> float:
-    """The Monte Carlo standard error of the mean."""
-    return float(np.std(draws, ddof=1)) / math.sqrt(mean_ess(draws))
-
-
 def _split(draws: Floats) -> Floats:
     half = draws.shape[1] // 2
     return np.ascontiguousarray(np.concatenate([draws[:, :half], draws[:, -half:]]), float)

@@ -50,8 +50,7 @@ def marginal_divergences(yields: Floats, strengths: Floats, proxies: Floats) -> 
 def _divergences_of(table: Floats, bins: int) -> Floats:
     logs = table[1:]
     # Subnormal numbers would slow the exponential and the product many times over.
-    probabilities = np.maximum(logs, -300.0)
-    np.exp(probabilities, out=probabilities)
+    probabilities = np.exp(logs, where=logs > -600, out=np.zeros_like(logs))
     probabilities *= table[0]
     impossible = logs <= IMPOSSIBLE
     logs[impossible] = 0.0
