@@ -14,7 +14,8 @@ def model_at(mass):
     signal = np.exp(-0.5 * ((edges - mass) / 0.03) ** 2)
     counting = rp.CountingModel(signal, rp.Gamma(np.full(200, 20.0), np.full(200, 2.0)))
     return rp.with_systematics(counting, [rp.Systematic("lumi", signal=0.05)]), np.full(200, 20)
-rp.scan(model_at, values={{"mass": np.linspace(0, 1, {})}}, tolerance=0.05, output={!r}, workers=2)
+masses = {{"mass": np.linspace(0, 1, {})}}
+assert not rp.scan(model_at, values=masses, tolerance=0.05, output={!r}, workers=2).failures
 """
 
 

@@ -46,7 +46,8 @@ def stand_ins(tmp_path, monkeypatch):
         "patchset.json": json.dumps(patchset),
         "patch.json": json.dumps(patchset["patches"][2]["patch"]),
         **dict.fromkeys(("card.txt", "card1.txt", "card2.txt"), card),
-        "regions.csv": "region,observed,background,background_error,signal\nA,12,8.4,1.7,1.1\nB,3,5.7,0.8,2.4\n",
+        "regions.csv": "region,observed,background,background_error,signal\n"
+        "A,12,8.4,1.7,1.1\nB,3,5.7,0.8,2.4\n",
     }
     for name, text in files.items():
         Path(name).write_text(text, encoding="utf-8")

@@ -88,8 +88,8 @@ def test_commands_write_their_pictures(run, write, line):
 
 
 def test_a_legend_keeps_three_digits_across_many_decades():
-    post = rp.posterior(rp.CountingModel(rp.Gamma(1, 3), 2), 3)
-    labels = (text.get_text() for text in post.plot().legends[0].get_texts()[3:])
-    estimate, limit = (label.partition(" ± ")[0].split()[-1] for label in labels)
+    post = rp.posterior(rp.CountingModel(rp.Gamma(1, 2.5), 2), 3)
+    assert post.upper_limit() > 1e6 * post.intrinsic_estimate()
+    estimate, limit = (text.get_text().split()[-1] for text in post.plot().legends[0].get_texts()[3:])
     assert float(estimate) == float(f"{post.intrinsic_estimate():.3g}")
     assert float(limit) == float(f"{post.upper_limit():.3g}")

@@ -263,3 +263,15 @@ def test_a_far_strength_leaves_the_divergences_of_near_ones_alone(farthest):
     alone = marginal.divergences(near, near, "marginal")[0]
     beside = marginal.divergences(np.append(near, farthest), near, "marginal")[0][:3]
     assert beside == pytest.approx(alone, rel=1e-7, abs=1e-9)
+
+
+@pytest.mark.parametrize("prior", ["method1", "method2", "flat"])
+def test_a_peak_whose_tails_underflow(prior):
+    signal = 5 * np.exp(-0.5 * np.arange(-45.0, 45.0) ** 2)
+    near, counts = signal > 1e-20, np.arange(90) % 7
+
+    def limit(bins):
+        model = rp.CountingModel(rp.Gamma(signal[bins], 0.1 * signal[bins]), rp.Gamma(3, 0.5))
+        return rp.posterior(model, counts[bins], prior).upper_limit()
+
+    assert limit(slice(None)) == pytest.approx(limit(near), rel=1e-6)

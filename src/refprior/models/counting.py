@@ -62,6 +62,10 @@ class CountingModel:
         largest = np.maximum(self.means, self.sds)
         if largest.max() <= LARGEST_COUNT and largest.min() >= 1 / _WIDEST_UNIT:
             return
+        # The far tail of a peak, as NumPy gives it, is as good as no signal.
+        if self.means[:, 0].max() > _WIDEST_UNIT**-0.5:
+            faint = largest[:, 0] < 1 / _WIDEST_UNIT
+            self.means[faint, 0] = self.sds[faint, 0] = 0.0
         bad = (largest > _WIDEST_UNIT) | ((self.means > 0) & (self.means < 1 / _WIDEST_UNIT))
         bad[:, 1:] |= largest[:, 1:] > LARGEST_COUNT
         for index, column in np.argwhere(bad)[:1]:

@@ -20,6 +20,13 @@ from refprior.scans.provenance import package_versions
 from refprior.studies.limits import is_blind, limits_of
 
 
+class Cores(NamedTuple):
+    """What one point may use: threads for its long chains, and processes for its toys. None is all."""
+
+    chains: int | None
+    toys: int | None
+
+
 @dataclass(frozen=True)
 class Analysis:
     """What is computed at each point. ``expected`` holds the keywords of `expected_limits`, or is None."""
@@ -42,24 +49,25 @@ class Analysis:
             **(self.expected or {}),
         }
 
-    def figures(self, model: Model, observed: Any, workers: int | None) -> dict[str, Any]:
+    def figures(self, model: Model, observed: Any, cores: Cores) -> dict[str, Any]:
         """The JSON keys of one point."""
-        sampling: dict[str, Any] = {"tolerance": self.tolerance, "seed": self.seed, "workers": workers}
-        limits = limits_of(model, observed, self.prior, self.credibility, self.expected, **sampling)
+        sampling: dict[str, Any] = {"tolerance": self.tolerance, "seed": self.seed, "workers": cores.chains}
+        toys = None if self.expected is None else {**self.expected, "workers": cores.toys}
+        limits = limits_of(model, observed, self.prior, self.credibility, toys, **sampling)
         figures = {**limits.as_dict(), "model": model_summary(model)}
         if limits.observed is None:
             # They otherwise come with the posterior.
             figures["notes"] = [*figures["notes"], *getattr(model, "notes", ())]
         if self.significance and (limit := limits.observed) is not None:
             figures = _added(figures, "significance", lambda: significance_of(limit.posterior).as_dict())
-        if self.significance and self.expected is not None:
+        if self.significance and toys is not None:
             from refprior.studies.excess import expected_excess
 
-            toys = {**self.expected, "seed": self.seed, "workers": workers}
+            seeded = {**toys, "seed": self.seed}
             figures = _added(
                 figures,
                 "expected significance",
-                lambda: with_errors(expected_z=expected_excess(model, observed, self.prior, **toys)),
+                lambda: with_errors(expected_z=expected_excess(model, observed, self.prior, **seeded)),
             )
         return figures
 
@@ -83,7 +91,7 @@ class Analysed(NamedTuple):
     notes: Sequence[str]
 
 
-def analyse_point(load: Loader, analysis: Analysis, known: str | None, threads: int | None) -> Analysed:
+def analyse_point(load: Loader, analysis: Analysis, known: str | None, cores: Cores) -> Analysed:
     """Read a point, and compute it unless its digest is the ``known`` one."""
     model, observed, notes = load()
     if observed is not None:
@@ -95,7 +103,7 @@ def analyse_point(load: Loader, analysis: Analysis, known: str | None, threads: 
     digest = code and fingerprint(code, _trial_values(model, observed, analysis.prior))
     if digest is not None and digest == known:
         return Analysed(None, digest, notes)
-    return Analysed(as_stored(analysis.figures(model, observed, threads)), digest, notes)
+    return Analysed(as_stored(analysis.figures(model, observed, cores)), digest, notes)
 
 
 def _trial_values(model: Model, observed: Any, prior: PriorLike) -> list[str]:

@@ -12,8 +12,9 @@ from refprior.engines.select import PriorLike
 from refprior.errors import InputError, RefpriorError, RefpriorWarning, as_own
 from refprior.inference.intervals import check_credibility
 from refprior.io.files import PathLike
+from refprior.numerics.parallel import available_cores
 from refprior.numerics.spreading import spread
-from refprior.scans.analysis import Analysis, analyse_point
+from refprior.scans.analysis import Analysis, Cores, analyse_point
 from refprior.scans.exclusion import with_exclusion
 from refprior.scans.fingerprints import fingerprint
 from refprior.scans.folder import ScanFolder, as_stored
@@ -26,6 +27,7 @@ from refprior.studies.limits import is_blind
 from refprior.studies.populations import EnsembleName
 
 Progress = Callable[[str, float], None]
+_MOST_THREADS = 4
 
 
 def scan(
@@ -154,10 +156,15 @@ def _points(
     """The points, and what was assumed in reading them."""
     names = list(grid)
     stored = [(folder.stored(name) if folder else None) or Point(name) for name in names]
-    # The workers share out the points, unless there is only one.
-    threads = workers if len(names) == 1 and executor is None else 1
+    if executor is not None:
+        cores = Cores(1, 1)
+    elif len(names) == 1:
+        cores = Cores(workers, workers)
+    else:
+        # Workers share out the points. Threads let a slow one use the cores that the others leave.
+        cores = Cores(min(workers or available_cores(), _MOST_THREADS), 1)
     tasks = [
-        partial(analyse_point, grid.loaders[name], analysis, _final_digest(kept), threads)
+        partial(analyse_point, grid.loaders[name], analysis, _final_digest(kept), cores)
         for name, kept in zip(names, stored, strict=True)
     ]
     points: dict[str, Point] = {}

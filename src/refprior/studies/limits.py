@@ -65,7 +65,7 @@ def limits_of(
         from refprior.studies.expectations import expected_limits
 
         looser = {**sampling, "tolerance": min(_MEDIAN_TOLERANCE * sampling["tolerance"], 0.5)}
-        bands = expected_limits(model, observed, credibility, prior, **expected, executor=executor, **looser)
+        bands = expected_limits(model, observed, credibility, prior, executor=executor, **(looser | expected))
     if not is_blind(expected):
         limit = limit_of(posterior(model, observed, prior, **sampling), credibility)
     return Limits(limit, bands, as_prior(prior).name)
