@@ -140,7 +140,7 @@ class WeightedDraws:
 
 def triangular(factors: Floats) -> Floats:
     """Factors of the same shapes, whose draws move smoothly as a shape changes. Eigenvectors do not."""
-    upper = np.linalg.qr(factors.mT, mode="r")
+    upper = np.asarray(np.linalg.qr(factors.mT, mode="r"))
     return np.asarray(upper.mT * np.sign(np.diagonal(upper, axis1=-2, axis2=-1))[..., None, :])
 
 
