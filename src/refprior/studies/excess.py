@@ -99,7 +99,7 @@ def _near_the_middle(toys: Toys, each: Each, strength: float) -> Estimate | None
         slope = (x @ (z - z.mean()) + _REACH**2) / (x.size * x.var() + _REACH**2)
         values[finite] = z = z - slope * x
         scatter = z.std(ddof=2)
-        own = max(abs(slope), 1.0) * middle.error / scores.std()
+        own = max(abs(float(slope)), 1.0) * middle.error / scores.std()
         # Part of each toy's error is the same in all, and a wide scatter may be lopsided.
         common = math.hypot(0.5 * float(np.median(errors)), 0.3 * scatter**2 / max(1.0, centre / 5))
         noise = _MEDIAN_NOISE * scatter / math.sqrt(z.size)

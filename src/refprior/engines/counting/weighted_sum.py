@@ -74,11 +74,13 @@ class _Sum:
         nodes = np.arange(count // 2 + 1 if exact else _TRUNCATED_NODES)
         nodes, terms = self._terms(nodes, count, tilt, tilted, threshold)
         if exact:
-            total, error = terms.sum(), 1e-8
+            total, error = float(terms.sum()), 1e-8
         else:
             # So wide a sum is smooth: filter out the structure of single counts, and quote its size.
-            total, coarser = (terms @ np.exp(-36 * (k * nodes / _TRUNCATED_NODES) ** 8) for k in (1, 2))
-            error = abs(coarser / total - 1) + abs(self._weights[0]) * tilt
+            total, coarser = (
+                float(terms @ np.exp(-36 * (k * nodes / _TRUNCATED_NODES) ** 8)) for k in (1, 2)
+            )
+            error = abs(float(np.divide(coarser, total)) - 1) + abs(self._weights[0]) * tilt
         if not (total > 0 and error < 1e-2 * max(1.0, -0.1 * height)):
             raise ComputationError("the background-only p-value did not converge")
         return Estimate(height + math.log(total), error)

@@ -106,8 +106,8 @@ class Statistic:
                 continue
             terms = np.exp(logs - logs.max())
             log_p, error = (
-                logs.max() + math.log(terms.mean()),
-                terms.std() / terms.mean() / math.sqrt(len(logs)),
+                float(logs.max() + math.log(terms.mean())),
+                float(terms.std() / terms.mean() / math.sqrt(len(logs))),
             )
             if not upper and log_p < 0:
                 log_p, error = math.log1p(-math.exp(log_p)), error / math.expm1(-max(log_p, -700))

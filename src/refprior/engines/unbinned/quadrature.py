@@ -172,7 +172,7 @@ def _lattice(dimension: int, step: float, reach: float) -> tuple[Floats, Floats,
         _STRETCH * np.sinh(angles),
         np.log(step * np.cosh(angles)).sum(axis=1),
         coarse,
-        1.0 * (radii > count - 1),
+        (radii > count - 1).astype(float),
     )
 
 

@@ -52,7 +52,7 @@ class SampleBuilder:
         if scale < 0:
             # A negative rate subtracts the template, after its bins have been floored.
             self._modifiers.append(Scale(Formula("*", (-1.0, 1.0))))
-        sample = dataclasses.replace(self._morphed(histogram.values, abs(scale)), floor=scale > 0)
+        sample = dataclasses.replace(self._morphed(histogram.values, abs(scale)), floor=bool(scale > 0))
         return Template(sample, self._errors(histogram) * scale, self._factor())
 
     def _errors(self, histogram: Histogram) -> Floats:
@@ -187,7 +187,7 @@ class SampleBuilder:
             nominal - deficit,
             [*morphs, *self._modifiers],
             self._column.is_signal,
-            renormalise=renormalise and bool(morphs),
+            renormalise=bool(renormalise and morphs),
             logarithmic=logarithmic and bool(morphs),
         )
 

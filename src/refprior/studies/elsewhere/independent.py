@@ -59,7 +59,7 @@ def combined_tails(
 
 def _attainable(model: CountingModel, least: Estimate) -> Estimate:
     """The tail of the smallest whole count whose tail is no more than ``least``."""
-    mean, variance = model.means[0, 1:].sum(), model.sds[0, 1:] @ model.sds[0, 1:]
+    mean, variance = float(model.means[0, 1:].sum()), float(model.sds[0, 1:] @ model.sds[0, 1:])
     tail = functools.cache(lambda count: exact_log_p(model, np.array([float(count)])))
     z = max(z_value(least), -5.0)
     guess = int(
