@@ -7,19 +7,6 @@ from refprior.cli import main
 
 
 @pytest.fixture
-def write(tmp_path, monkeypatch):
-    """Writes a file into the working folder, so that messages name it briefly."""
-    monkeypatch.chdir(tmp_path)
-
-    def write(name, content):
-        text = content if isinstance(content, str | bytes) else json.dumps(content)
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return name
-
-    return write
-
-
-@pytest.fixture
 def run(monkeypatch):
     """Runs the command in this process, and checks its exit code."""
     monkeypatch.setenv("REFPRIOR_DEBUG", "1")
