@@ -136,6 +136,13 @@ class Marginal(ABC):
     def background_tail(self) -> BackgroundTail | None:
         """The prior-predictive p-value, or None where no proper prior defines one."""
 
+    def binding_bounds(self) -> Sequence[str]:
+        """The declared bounds that hold the background-only fit back, as phrases such as "k at 10".
+
+        Such a bound inflates the evidence for a signal, so no discovery may rest on one.
+        """
+        return ()
+
     def loss_accuracy_of(self, loss: Loss) -> float:
         """`loss_accuracy`, for engines whose losses differ in it."""
         return self.loss_accuracy
