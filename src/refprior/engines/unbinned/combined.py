@@ -1,7 +1,7 @@
 """Unbinned parts together with a workspace or datacard, with which they share only the strength."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from refprior.engines.protocol import BackgroundTail, Loss, Marginal, Prior, Sam
 from refprior.engines.sampled.engine import SampledEngine
 from refprior.engines.unbinned.integral import BATCHES
 from refprior.engines.unbinned.marginal import UnbinnedMarginal, density_of
+from refprior.engines.unbinned.quadrature import Quadrature, has_quadrature
 from refprior.engines.unbinned.sampled import TAIL_DEPTH
 from refprior.models.unbinned.joint import JointModel
 from refprior.numerics.arrays import Curve, Floats
@@ -23,14 +24,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _Companion:
-    """The unbinned parts as the sampled engine takes them."""
+    """The unbinned parts as the sampled engine takes them.
+
+    Method 1 averages the root of both parts' summed information, so it needs the spread of this part's.
+    """
 
     log_likelihood: Curve
     log_root_information: Curve
+    root_distribution: Callable[[float], tuple[Floats, Floats]] | None = None
 
     def information(self, strength: float) -> tuple[Floats, Floats]:
-        logs = self.log_root_information(np.array([max(strength, 1e-300)]))
-        return np.exp(2 * np.minimum(logs, 300)), np.ones(1)
+        strength = max(strength, 1e-300)
+        mean = np.exp(np.minimum(self.log_root_information(np.array([strength])), 300))
+        roots, weights = self.root_distribution(strength) if self.root_distribution else (1.0, np.ones(1))
+        return (mean * roots) ** 2, weights
 
 
 class CombinedEngine:
@@ -52,13 +59,14 @@ class CombinedEngine:
         """Integrate the nuisances of every part out."""
         unbinned = self._conditional.integrate(self.model.events(observed), sampling, TAIL_DEPTH)
         integral = unbinned.integral
-        roots: Sequence[Curve] = [lambda s: integral.log_weighted(s) - integral.log_likelihood(s)]
+        roots: Sequence[Curve] = [integral.log_root_information]
         if self.prior.name == "method2" and self.model.layout.names:
             table = self._own.prior_table(
                 density_of(unbinned, (0, math.inf)).ppf(np.array([0.999]))[0], sampling
             )
             roots = [lambda s, row=row: table(s, row) for row in range(BATCHES + 1)]
-        companion = _Companion(integral.log_likelihood, roots[0])
+        spread = integral.root_distribution if self.prior.name == "method1" else None
+        companion = _Companion(integral.log_likelihood, roots[0], spread)
         binned = self._binned.marginal(self.model.template_counts(observed), sampling, companion)
 
         def change(k: int) -> Curve:
@@ -80,7 +88,10 @@ class CombinedEngine:
         """The logarithm of the marginal prior and its error."""
         if self.prior.name in ("flat", "user"):
             return self._own.log_prior(strengths, sampling)
-        companion = _Companion(np.zeros_like, lambda s: self._own.log_prior(s, sampling)[0])
+        spread = None
+        if self.prior.name == "method1" and has_quadrature(self.model.layout):
+            spread = Quadrature(self.model.layout, None).root_distribution
+        companion = _Companion(np.zeros_like, lambda s: self._own.log_prior(s, sampling)[0], spread)
         logs, errors = self._binned.log_prior(strengths, sampling, companion)
         return logs, np.hypot(errors, self._own.log_prior(strengths, sampling)[1])
 

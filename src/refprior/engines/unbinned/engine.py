@@ -185,9 +185,7 @@ class UnbinnedEngine:
             return (self.prior.log_density or np.zeros_like)(strengths), np.zeros_like(strengths)
         if self._rule == "method1" and self._exact:
             integral = Quadrature(self._layout, None)
-            return integral.log_weighted(strengths) - integral.log_likelihood(strengths), np.full_like(
-                strengths, integral.accuracy
-            )
+            return integral.log_root_information(strengths), np.full_like(strengths, integral.accuracy)
         if self._rule == "method2":
             table = self.prior_table(
                 strengths.max(initial=self._event), sampling, strengths.min(initial=math.inf)

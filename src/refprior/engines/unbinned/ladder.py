@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from refprior.engines.unbinned.integral import Integral
+from refprior.engines.unbinned.integral import Integral, stratified
 from refprior.numerics.arrays import Floats
 from refprior.numerics.compiled import kernel
 from refprior.numerics.lagrange import interpolate
@@ -65,6 +65,22 @@ class Ladder(Integral):
 
     def log_weighted(self, strengths: Floats) -> Floats:
         return self._mean(-1, strengths, 1)
+
+    def root_distribution(self, strength: float) -> tuple[Floats, Floats]:
+        """Its spread with G. The sampled nuisances enter through their mean root at each G."""
+        if self._scale_shape == math.inf:
+            return np.ones(1), np.ones(1)
+        point = math.log(strength)
+        ends = np.union1d(_gamma_panels(self._scale_shape)[0], np.minimum(self._nodes - point, 600.0))
+        halves = np.diff(ends)[:, None] / 2
+        log_scales = (ends[:-1, None] + halves * (1 + _GAUSS_NODES)).ravel()
+        plain, weighted = (_values(self._nodes, self._powers[k], point + log_scales) for k in (0, -1))
+        heights = plain + self._scale_shape * (log_scales - np.expm1(log_scales))
+        felt = heights >= heights.max() - 40
+        log_roots = (weighted - plain + log_scales)[felt]
+        weights = np.exp(heights - heights.max()) * (halves * _GAUSS_WEIGHTS).ravel()
+        roots, weights = stratified(np.exp(log_roots - log_roots.max()), weights[felt])
+        return roots / (weights @ roots), weights
 
     def _mean(self, curve: int, strengths: Floats, power: int) -> Floats:
         """ln E[G^power f(strength × G)]. The power only shifts G's shape and mean."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refprior.engines.unbinned.integral import Integral
+from refprior.engines.unbinned.integral import Integral, stratified
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.engines.unbinned.sums import condense_cells, information_sums, log_sums, share_moments
 from refprior.errors import ComputationError
@@ -74,6 +74,8 @@ class _Yields:
         """Rules that between them cover every strength."""
         means = np.tile(self._means, (len(strengths), 1))
         means[:, 0] *= strengths
+        # The known yields' factor stays outside the rule: if large, its rounding would drown the nodes.
+        log_known = -np.delete(means, self._free, axis=1).sum(axis=1) * self._observed
         modes, factors = self._modes(means)
         pending = [(np.arange(len(strengths)), 0.5, 6.0)]
         while pending:
@@ -95,7 +97,7 @@ class _Yields:
             rough = (np.abs(terms @ coarse - totals) > allowed).any(axis=0) & ~short
             if (done := ~short & ~rough).any():
                 volumes = np.log(np.diagonal(factors[rows], axis1=1, axis2=2)).sum(axis=1)
-                likelihood = peaks[:, 0] + np.log(totals[0]) + volumes
+                likelihood = peaks[:, 0] + np.log(totals[0]) + volumes + log_known[rows]
                 yield _Nodes(
                     rows[done], likelihood[done], (weights / totals[0, :, None])[done], information[done]
                 )
@@ -132,7 +134,10 @@ class _Yields:
         return np.log(ratios), factors
 
     def _integrand(self, means: Floats, logs: Floats, informed: bool) -> tuple[Floats, Floats]:
-        """ln(prior × likelihood) and the information, at ln(yield / mean) by [strength, node, yield]."""
+        """ln(prior × likelihood) and the information, at ln(yield / mean) by [strength, node, yield].
+
+        The factor exp(−known yields) is left out.
+        """
         if self._radial:
             # The integral over the common scale is a constant times the integrand's maximum along it.
             logs = logs - logs.max(axis=2, keepdims=True)
@@ -146,7 +151,7 @@ class _Yields:
         heights = (logs - np.expm1(logs)) @ self._alphas
         if self._observed:
             sums = log_sums(self._shapes[None], self._counts, mixtures).reshape(heights.shape)
-            heights += np.nan_to_num(sums, nan=-np.inf, neginf=-np.inf) - (ratios @ means[:, :, None])[..., 0]
+            heights += np.nan_to_num(sums, nan=-np.inf, neginf=-np.inf) - yields[..., self._free].sum(axis=2)
         if not informed:
             return heights, np.zeros_like(heights)
         sums = information_sums(self._cells[None], mixtures).reshape(heights.shape)
@@ -194,8 +199,24 @@ class Quadrature(Integral):
 
     def log_weighted(self, strengths: Floats) -> Floats:
         logs, rules = self._integrate(strengths, informed=True)
+        return logs + self._log_mean_root(rules, len(strengths))
+
+    def log_root_information(self, strengths: Floats) -> Floats:
+        return self._log_mean_root(self._integrate(strengths, informed=True)[1], len(strengths))
+
+    def root_distribution(self, strength: float) -> tuple[Floats, Floats]:
+        roots, weights = np.zeros(1), np.ones(1)
+        rules = self._integrate(np.array([strength]), informed=True)[1]
+        for channel, (nodes,) in zip(self._channels, rules, strict=True):
+            own, chances = stratified(np.sqrt(nodes.information[0]), nodes.weights[0])
+            scales, shares = _roots_of_gamma(channel.scale_shape)
+            own, chances = stratified(np.outer(own, scales), np.outer(chances, shares))
+            roots, weights = stratified(np.hypot.outer(roots, own), np.outer(weights, chances))
+        return roots / (weights @ roots), weights
+
+    def _log_mean_root(self, rules: list[list[_Nodes]], size: int) -> Floats:
         with np.errstate(divide="ignore"):
-            return logs + np.log(self._mean_root(rules, len(strengths)))
+            return np.log(self._mean_root(rules, size))
 
     def _integrate(self, strengths: Floats, informed: bool) -> tuple[Floats, list[list[_Nodes]]]:
         logs, rules = np.zeros(len(strengths)), []
@@ -221,6 +242,17 @@ class Quadrature(Integral):
             return np.asarray((weights * np.sqrt(values)).sum(axis=1) * _mean_root_of_gamma(shapes[0]))
         pairs = zip(np.where(weights > 0, values, 0) + 1e-300, weights, strict=True)
         return np.array([mean_root(Terms(*pair, starts, shapes)) for pair in pairs])
+
+
+@functools.lru_cache(maxsize=32)
+def _roots_of_gamma(shape: float) -> tuple[Floats, Floats]:
+    """Values of the root of a gamma variable of mean 1, and their weights."""
+    from scipy.special import gammaincinv, ndtr
+
+    if shape > 1e4:
+        return np.ones(1), np.ones(1)
+    deviates = np.linspace(-5, 5, 41)
+    return np.sqrt(gammaincinv(shape, ndtr(deviates)) / shape), np.exp(-0.5 * deviates**2)
 
 
 def _mean_root_of_gamma(shape: float) -> float:
