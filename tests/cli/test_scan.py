@@ -42,7 +42,7 @@ def test_a_scan_keeps_every_point_and_treats_names_as_text(value, grid, tmp_path
     provenance = {key: whole[key] for key in ("format_version", "settings", "versions")}
     assert [stored[name] for name in NAMES] == [point | provenance for point in whole["points"]]
     assert whole["inputs"]["w.json"] == hashlib.sha256(Path("w.json").read_bytes()).hexdigest()
-    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 2 + 2 + len(NAMES)
+    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 2 + 3 + len(NAMES)
     rows = list(csv.DictReader((folder / "scan.csv").read_text().splitlines()))
     assert [row["name"] for row in rows] == ["light", "../../heavy", "'=1+1", "broken"]
     assert (rows[1]["mass"], float(rows[1]["upper_limit"])) == ("100", heavy["upper_limit"])

@@ -218,7 +218,7 @@ def test_an_earlier_scan_s_paper_does_not_stay_beside_a_newer_scan(tmp_path):
     with pytest.warns(rp.RefpriorWarning, match="were an earlier scan's"):
         rp.scan(model_at, **options, credibility=0.9)
     left = {path.name for path in tmp_path.rglob("*") if path.is_file() and path.parent.name != "points"}
-    assert left == {"scan.json", "scan.csv", "table.tex"}
+    assert left == {"scan.json", "scan.csv", "table.tex", ".refprior-lock"}
 
 
 def test_the_numbers_do_not_depend_on_how_work_is_spread():

@@ -18,6 +18,7 @@ from refprior.cli.plotting import look_options, theory_options
 from refprior.cli.publishing import prior_name, raise_faults, record_options
 
 if TYPE_CHECKING:
+    from refprior.scans.results import Scan
     from refprior.scans.theory import Theory
 
 
@@ -148,6 +149,21 @@ def scan(
         refuse_given(look, "applies to figures; add --plot or --paper")
     if not look_elsewhere:
         refuse_given(["independent_points"], "applies to the global significance; add --look-elsewhere")
+
+    def publish(result: Scan) -> None:
+        show(result.report(), result.as_dict(), settings)
+        if len(result.failures) < len(result.points):
+            written = []
+            if paper and output is not None:
+                from refprior.paper.bundle import write_paper
+
+                written = write_paper(result, output, **look, **keywords)
+            # A figure that the paper has too stays as it lists it.
+            if plot and plot not in written:
+                from refprior.paper import plots
+
+                plots.draw(result, plot, **look)
+
     points = grid_of(inputs.files, **grid, **inputs.reading)
     prior_file = file_digests(filter(os.path.isfile, [settings.prior_text]))
     result = run_scan(
@@ -163,17 +179,6 @@ def scan(
         settings.progress,
         prior_name(settings),
         redrawn=paper,
+        finish=publish,
     )
-    show(result.report(), result.as_dict(), settings)
-    if len(result.failures) < len(result.points):
-        written = []
-        if paper and output is not None:
-            from refprior.paper.bundle import write_paper
-
-            written = write_paper(result, output, **look, **keywords)
-        # A figure that the paper has too stays as it lists it.
-        if plot and plot not in written:
-            from refprior.paper import plots
-
-            plots.draw(result, plot, **look)
     raise_faults(result)

@@ -19,6 +19,7 @@ from refprior.scans.exclusion import with_exclusion
 from refprior.scans.fingerprints import fingerprint
 from refprior.scans.folder import ScanFolder, as_stored
 from refprior.scans.grids import Grid, grid_of
+from refprior.scans.locking import sole_writer
 from refprior.scans.points import Point
 from refprior.scans.provenance import package_versions
 from refprior.scans.results import Scan
@@ -114,10 +115,12 @@ def run_scan(
     progress: Progress | None = None,
     prior_text: str | None = None,
     redrawn: bool = False,
+    finish: Callable[[Scan], None] | None = None,
 ) -> Scan:
     """`scan`, of a grid that is already read. What would fail at every point is refused first.
 
-    ``redrawn`` says that the caller goes on to write the paper's files into ``output``.
+    ``finish`` is called with the result while no other scan can write to ``output``, and ``redrawn`` says
+    that it writes the paper's files there.
     """
     check_credibility(analysis.credibility)
     Sampling(analysis.tolerance, analysis.seed)
@@ -126,22 +129,26 @@ def run_scan(
     if theory is not None:
         check_theory(theory, grid.labels, grid.coordinates)
     settings, versions = analysis.settings(prior_text), package_versions()
-    folder = None if output is None else ScanFolder(output, {"settings": settings, "versions": versions})
-
-    points, notes = _points(grid, analysis, folder, workers, executor, progress)
-    if "x1" in grid.labels:
-        notes.append("The points' names don't say what their numbers are; name them with --label (labels=).")
-    result = Scan(
-        grid.labels, points, settings, versions, grid.inputs, {"input": {"notes": notes}} if notes else {}
-    )
-    result = with_exclusion(result) if theory is None else with_theory(result, theory)
-    if elsewhere is not None:
-        spreading = {"workers": workers, "executor": executor, "progress": progress}
-        options = {"prior": analysis.prior, "seed": analysis.seed, **elsewhere}
-        finding = _elsewhere(grid, points, options, spreading, folder.earlier if folder else {})
-        result = replace(result, findings={**result.findings, "look_elsewhere": finding})
-    if folder:
-        folder.write_scan(result, redrawn)
+    with contextlib.nullcontext() if output is None else sole_writer(output):
+        folder = None if output is None else ScanFolder(output, {"settings": settings, "versions": versions})
+        points, notes = _points(grid, analysis, folder, workers, executor, progress)
+        if "x1" in grid.labels:
+            notes.append(
+                "The points' names don't say what their numbers are; name them with --label (labels=)."
+            )
+        result = Scan(
+            grid.labels, points, settings, versions, grid.inputs, {"input": {"notes": notes}} if notes else {}
+        )
+        result = with_exclusion(result) if theory is None else with_theory(result, theory)
+        if elsewhere is not None:
+            spreading = {"workers": workers, "executor": executor, "progress": progress}
+            options = {"prior": analysis.prior, "seed": analysis.seed, **elsewhere}
+            finding = _elsewhere(grid, points, options, spreading, folder.earlier if folder else {})
+            result = replace(result, findings={**result.findings, "look_elsewhere": finding})
+        if folder:
+            folder.write_scan(result, redrawn)
+        if finish:
+            finish(result)
     return result
 
 
