@@ -1,5 +1,6 @@
 """What the data say about the nuisance parameters, and how well the model describes them."""
 
+import bisect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,14 @@ if TYPE_CHECKING:
 _BATCHES = 40
 _LARGEST_R_HAT = 1.05
 _SHOWN = 20
+_VERDICT_EDGES = (0.01, 0.05, 0.1, 0.99)
+_VERDICTS = (
+    "the model describes the data poorly",
+    "there is evidence of a poor fit",
+    "there is a hint of a poor fit",
+    "no sign of a poor fit",
+    "the data lie closer to the model than counts should",
+)
 
 
 class BinYield(NamedTuple):
@@ -74,6 +83,13 @@ class FitSummary(Result):
     diagnostics: Mapping[str, float]
     posterior: Posterior
 
+    @property
+    def verdict(self) -> str:
+        """What the p-value says of the fit, in words that hold for every value within twice its error."""
+        p, margin = self.p_value, 2 * self.p_value.error
+        worse, better = (_VERDICTS[bisect.bisect(_VERDICT_EDGES, end)] for end in (p - margin, p + margin))
+        return worse if worse == better else f"within its error, between “{worse}” and “{better}”"
+
     def report(self) -> Report:
         columns = self.means, self.sds, self.pulls, self.constraints, self.impacts
         ranked = sorted(range(len(self.names)), key=lambda index: -abs(self.impacts[index]))
@@ -95,12 +111,14 @@ class FitSummary(Result):
             notes.insert(
                 0, f"{hidden} parameters of smaller impact are left out; the JSON has them, and the yields."
             )
-        verdict = "the model describes the data poorly" if self.p_value < 0.01 else "no sign of a poor fit"
+        notes.append(
+            "The p-value uses the data twice, which draws it towards a half and can hide a poor fit."
+        )
         return Report(
             f"Nuisance parameters ({PRIOR_TITLES[self.posterior.engine.prior.name]})",
             rows,
             ("Parameter", "Mean", "Width", "Pull", "Constraint", "Impact") if rows else (),
-            f"The posterior-predictive p-value is {format_number(self.p_value, 2)}: {verdict}.",
+            f"The posterior-predictive p-value is {_p_text(self.p_value)}: {self.verdict}.",
             notes,
         )
 
@@ -132,9 +150,17 @@ class FitSummary(Result):
                 for row in self.yields
             ],
             **with_errors(p_value=self.p_value),
+            "verdict": self.verdict,
             **self.posterior.context(),
             "diagnostics": dict(self.diagnostics),
         }
+
+
+def _p_text(p: Estimate) -> str:
+    """Where no draw fell on one side the error is one draw's share, and three of those bound p at 95%."""
+    if p == 0:
+        return f"below {3 * p.error:.2g}"
+    return f"within {3 * p.error:.2g} of 1" if p == 1 else format_number(p, 3)
 
 
 def fit_summary(posterior: Posterior, draws: int = 4000) -> FitSummary:
