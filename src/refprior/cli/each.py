@@ -108,7 +108,7 @@ def _in_batches(tables: Sequence[Table], settings: Settings) -> list[Point] | No
     except RefpriorError:
         return None
     limits = [Estimate(*pair) for batch in batches for pair in zip(batch.values, batch.errors, strict=True)]
-    context = {"credibility": settings.credibility, "prior": as_prior(settings.prior).name}
+    context = {"credibility": settings.credibility, "prior": batches[0].prior, "notes": batches[0].notes}
     return [
         Point(*identity, with_errors(upper_limit=limit) | context)
         for identity, limit in zip(_identities(tables), limits, strict=True)

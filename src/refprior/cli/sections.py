@@ -2,6 +2,8 @@
 
 import click
 
+from refprior.cli.repetition import refuse_repeated
+
 _OWN = "Options"
 _SECTIONS = {
     "Counts and yields, in place of FILES": "--observed --background --signal",
@@ -23,6 +25,11 @@ class SectionedCommand(click.Command):
 
     def __init__(self, command: click.Command) -> None:
         super().__init__(command.name, callback=command.callback, params=command.params, help=command.help)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:
+            refuse_repeated(ctx, args)
+        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         records: dict[str, list[tuple[str, str]]] = {heading: [] for heading in (_OWN, *_SECTIONS)}

@@ -27,11 +27,14 @@ class Prior:
         For a user's prior only: the logarithm of its density, up to a constant.
     support
         Where a user's prior is positive, if it says so.
+    distribution
+        The distribution that a user's prior was given as, if it was.
     """
 
     name: Literal["method1", "method2", "flat", "user"]
     log_density: Curve | None = None
     support: tuple[float, float] = (-math.inf, math.inf)
+    distribution: Any = None
 
     def attach(self, engine: "Engine") -> "Engine":
         """The engine that uses this prior. A prior with an error of its own wraps it."""

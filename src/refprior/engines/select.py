@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from refprior.engines.protocol import Engine, Prior
+from refprior.engines.truncation import check_range
 from refprior.errors import InputError
 from refprior.models.gamma import Gamma
 from refprior.models.protocol import Model
@@ -31,6 +32,7 @@ def engine_for(model: Model, prior: PriorLike = "method1") -> Engine:
         if kind.__name__ in _ENGINES:
             module = importlib.import_module(_ENGINES[kind.__name__])
             chosen = as_prior(prior)
+            check_range(chosen, model.support)
             return chosen.attach(module.make_engine(model, chosen))
     raise InputError(f"a {type(model).__name__} is not a model; build one, or read one with refprior.load")
 
@@ -47,7 +49,7 @@ def as_prior(prior: PriorLike) -> Prior:
         prior = as_distribution(prior, "prior")
     if hasattr(prior, "logpdf"):
         low, high = prior.support() if hasattr(prior, "support") else (-math.inf, math.inf)
-        return Prior("user", _UserDensity(prior.logpdf, logarithmic=True), (float(low), float(high)))
+        return Prior("user", _UserDensity(prior.logpdf, logarithmic=True), (float(low), float(high)), prior)
     if callable(prior):
         return Prior("user", _UserDensity(prior, logarithmic=False))
     raise InputError(f"prior is {prior!r}; choose 'method1', 'method2', 'flat', or give a density function")

@@ -10,6 +10,7 @@ from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result
 from refprior.engines.counting.bins import bin_yields
 from refprior.engines.select import PriorLike, as_prior
+from refprior.engines.truncation import truncation_notes
 from refprior.errors import InputError, RefpriorError
 from refprior.inference.intervals import check_credibility
 from refprior.inference.posteriors import PRIOR_TITLES, posterior
@@ -31,6 +32,7 @@ class UpperLimits(Result):
     credibility: float
     prior: str
     model: CountingModel
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.values)
@@ -42,7 +44,7 @@ class UpperLimits(Result):
         rows = [(self.model.bin_name(i), format_number(self[i])) for i in range(min(len(self), _ROWS_SHOWN))]
         notes = [f"{len(self) - len(rows)} more are in .values."] if len(self) > len(rows) else []
         title = f"{format_credibility(self.credibility)} upper limits ({PRIOR_TITLES[self.prior]})"
-        return Report(title, rows, notes=notes)
+        return Report(title, rows, notes=[*notes, *self.notes])
 
 
 def upper_limits(
@@ -65,7 +67,8 @@ def upper_limits(
         except RefpriorError as error:
             raise type(error)(f"{model.bin_name(index)}: {error}") from None
         limits[index] = limit, limit.error
-    return UpperLimits(limits[:, 0], limits[:, 1], credibility, chosen.name, model)
+    notes = truncation_notes(chosen, model.support)
+    return UpperLimits(limits[:, 0], limits[:, 1], credibility, chosen.name, model, notes)
 
 
 def _compiled_limits(yields: Floats, counts: Floats, prior: str, log_tail: float) -> Floats:

@@ -13,6 +13,7 @@ from refprior.display.numbers import format_number
 from refprior.display.report import Report, Result
 from refprior.engines.protocol import Engine, Loss, Sampling
 from refprior.engines.select import PriorLike, engine_for
+from refprior.engines.truncation import truncation_notes
 from refprior.errors import ComputationError, InputError
 from refprior.inference.intervals import Interval, IntervalKind, check_credibility
 from refprior.inference.summaries import Summaries
@@ -292,7 +293,7 @@ class Posterior(Result):
     @property
     def notes(self) -> tuple[str, ...]:
         """Sentences on assumptions and cautions."""
-        return tuple(self.marginal.notes)
+        return (*self.marginal.notes, *truncation_notes(self.engine.prior, self.model.support))
 
     def context(self) -> dict[str, Any]:
         """What every result of this posterior states beside its figures."""

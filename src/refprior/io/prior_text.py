@@ -119,6 +119,9 @@ class _TabulatedPrior:
     def support(self) -> tuple[float, float]:
         return self._ends
 
+    def cdf(self, strength: float) -> float:
+        return float(self._curve.integrate(self._ends[0], np.clip(strength, *self._ends))) / self._norm
+
     def logpdf(self, strengths: Floats) -> Floats:
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(np.fmax(self._curve(strengths), 0.0) / self._norm))

@@ -149,6 +149,11 @@ class _GammaDistribution:
         constant = shape * (math.log(shape) - 1) - math.lgamma(shape) - math.log(self._mean)
         return np.asarray((shape - 1) * np.log(ratios) - shape * (ratios - 1) + constant)
 
+    def cdf(self, values: Floats) -> Floats:
+        from scipy.special import gammainc
+
+        return np.asarray(gammainc(self._shape, np.maximum(values, 0) * self._shape / self._mean))
+
     def ppf(self, probabilities: Floats) -> Floats:
         from scipy.special import gammaincinv
 

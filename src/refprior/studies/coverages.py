@@ -12,6 +12,7 @@ from refprior.display.numbers import format_credibility
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Engine, Loss, Sampling
 from refprior.engines.select import PriorLike, engine_for
+from refprior.engines.truncation import truncation_notes
 from refprior.errors import InputError
 from refprior.inference.decision import DISCOVERY_CREDIBILITY, Rule
 from refprior.models.protocol import Model
@@ -178,7 +179,7 @@ def coverage(
         tuple(o.probability(o.values[:, 2] == -math.inf) for o in results),
         tuple(map(claimed, results)) if procedure.tests else None,
         rate,
-        tuple(notes),
+        (*notes, *truncation_notes(engine.prior, model.support)),
     )
 
 

@@ -12,6 +12,7 @@ from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Loss, Sampling
 from refprior.engines.select import PriorLike, engine_for
+from refprior.engines.truncation import truncation_notes
 from refprior.errors import ComputationError, InputError
 from refprior.inference.decision import (
     DISCOVERY_CREDIBILITY,
@@ -137,7 +138,8 @@ def expected_significance(
     data = ensemble_for(test.engine, population, toys, sampling, executor)
     (outcomes,) = data.outcomes(Measure(test.each), strengths, goal)
     brc, z_brc, z_pp = (tuple(outcomes.quantile(level, k) for level in BAND_LEVELS) for k in (1, 2, 3))
-    notes = (test.note(), population.description, method_note([outcomes]))
+    cut = truncation_notes(test.engine.prior, model.support)
+    notes = (test.note(), population.description, method_note([outcomes]), *cut)
     defined = None if math.isnan(z_pp[2]) else z_pp
     return ExpectedSignificance(
         float(strengths[0]), brc, z_brc, defined, test.with_error(chance(outcomes)), notes
@@ -179,7 +181,8 @@ def discovery_strength(
         method = f"From {used:,} toys at nearby strengths; the error is one standard deviation."
     else:
         strength, method = _summed_strength(test, data, probability), "Summed exactly over all counts."
-    return DiscoveryStrength(strength, probability, (test.note(), population.description, method))
+    cut = truncation_notes(test.engine.prior, model.support)
+    return DiscoveryStrength(strength, probability, (test.note(), population.description, method, *cut))
 
 
 def _summed_strength(test: DiscoveryTest, counts: CountSum, probability: float) -> Estimate:

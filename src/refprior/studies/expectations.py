@@ -11,6 +11,7 @@ from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Sampling
 from refprior.engines.select import PriorLike, engine_for
+from refprior.engines.truncation import truncation_notes
 from refprior.inference.intervals import check_credibility
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
@@ -125,7 +126,7 @@ def expected_limits(
             outcomes.toys,
             method_note([outcomes]),
         )
-    notes: tuple[str, ...] = (population.description, method)
+    notes: tuple[str, ...] = (population.description, method, *truncation_notes(engine.prior, model.support))
     if used and not toys and limits[2].error > tolerance * abs(limits[2] - null):
         notes += ("The median lies at a gap between possible limits, so its error exceeds the tolerance.",)
     return ExpectedLimits(limits, credibility, population.name, used, notes)

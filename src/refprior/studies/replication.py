@@ -10,6 +10,7 @@ from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Sampling
 from refprior.engines.select import PriorLike, engine_for
+from refprior.engines.truncation import truncation_notes
 from refprior.errors import InputError
 from refprior.inference.intervals import check_credibility
 from refprior.models.protocol import Model
@@ -120,6 +121,7 @@ def replicate(
         "Each repetition has nuisances of its own. The posterior's points are medians over experiments.",
         once.description,
         method_note(results),
+        *truncation_notes(single.prior, model.support),
     )
     return Replication(
         float(strength),
