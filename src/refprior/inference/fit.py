@@ -158,9 +158,9 @@ class FitSummary(Result):
 
 def _p_text(p: Estimate) -> str:
     """Where no draw fell on one side the error is one draw's share, and three of those bound p at 95%."""
-    if p == 0:
+    if p <= 0:
         return f"below {3 * p.error:.2g}"
-    return f"within {3 * p.error:.2g} of 1" if p == 1 else format_number(p, 3)
+    return f"within {3 * p.error:.2g} of 1" if p >= 1 else format_number(p, 3)
 
 
 def fit_summary(posterior: Posterior, draws: int = 4000) -> FitSummary:
