@@ -218,8 +218,9 @@ def _rule(figures: Figures) -> str:
     rule = f"A discovery is claimed if the intrinsic interval of credibility 1 − {tail} leaves out no signal"
     if figures["prior"] == "user":
         rule += ", and the marginal likelihood ratio agrees"
-    if figures.get("discovery_rule") == "confirmed" and figures["z_pp"] is not None:
+    if figures.get("discovery_rule") == "confirmed":
         rule += f", and the p-value behind Z_PP is below {tail}"
+        rule += "; where Z_PP has no value, no claim is made" * (figures["z_pp"] is None)
     return rule + "."
 
 
