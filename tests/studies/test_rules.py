@@ -6,10 +6,11 @@ import pytest
 from click.testing import CliRunner
 from scipy import stats
 from studies.study_oracles import count_probabilities, one_bin, within
-from studies.test_correlated import on_off
+from studies.test_correlated import controlled, on_off
 
 import refprior as rp
 from refprior.cli.application import main
+from refprior.engines.sampled.marginal import SampledMarginal
 
 LOOSE = one_bin(100, 30, 1, 0)
 COUNTS = stats.nbinom((100 / 30) ** 2, 100 / (100 + 30**2))
@@ -42,10 +43,65 @@ def test_studies_use_the_default_rule_unless_told():
     assert chance == pytest.approx(1 - count_probabilities(LOOSE, 200, FIRST_CLAIM).sum(), rel=1e-6)
 
 
-def test_without_z_pp_the_talk_s_rule_decides_and_the_verdict_says_so():
-    found = rp.search(*on_off(70))
-    assert found.discovery and found.significance.z_pp is None
-    assert "No background-only significance confirms it" in found.verdict
+def test_without_z_pp_only_the_talk_s_rule_claims_and_the_verdicts_say_so():
+    default, talk = (rp.search(*on_off(70), rule=rule) for rule in ("confirmed", "intrinsic"))
+    assert default.significance.z_pp is None and (default.discovery, talk.discovery) == (False, True)
+    for words in (
+        "Large excess",
+        "background-only test is missing",
+        "control channels",
+        "priors",
+        "is below",
+    ):
+        assert words in default.verdict
+    assert "No background-only significance confirms it" in talk.verdict
+    assert rp.search(*controlled(70)).discovery
+
+
+def test_a_free_normalisation_does_not_turn_three_sigma_into_a_discovery(write):
+    lines = ["imax 2", "jmax *", "kmax *", "bin SR CR", "observation 240 100", "bin SR SR SR CR"]
+    lines += ["process sig fakes top top", "process 0 1 2 2", "rate 10 100 1 100"]
+    card = write("card.txt", "\n".join([*lines, "fakes gmM - 0.3 - -", "top rateParam * top 1"]))
+    found = json.loads(CliRunner().invoke(main, ["search", str(card), "--json"]).stdout)
+    assert found["z_brc"] > 5 and found["discovery"] is False
+
+
+def test_studies_give_no_number_for_a_rule_that_can_never_claim():
+    model, observed = on_off()
+    with pytest.raises(rp.InputError, match="never claims a discovery"):
+        rp.discovery_strength(model, observed)
+    with pytest.raises(rp.InputError, match="never claims a discovery"):
+        rp.coverage(model, [60], "search", observed=observed)
+    default, talk = (
+        rp.expected_significance(model, 80, observed, rule=rule, toys=20)
+        for rule in ("confirmed", "intrinsic")
+    )
+    assert default.discovery_probability is None and default.as_dict()["discovery_probability"] is None
+    assert "No discovery could be claimed" in str(default) and "control channels" in default.notes[0]
+    assert default.z_brc == talk.z_brc and talk.discovery_probability > 0.9
+
+
+@pytest.fixture
+def binding_bound(monkeypatch):
+    monkeypatch.setattr(SampledMarginal, "binding_bounds", lambda self: ["k at 10"])
+
+
+@pytest.mark.parametrize("rule", ["confirmed", "intrinsic", "calibrated"])
+def test_no_rule_s_discovery_rests_on_a_declared_bound(binding_bound, rule):
+    post, toys = rp.posterior(*controlled(45)), 120 if rule == "calibrated" else None
+    found = rp.calibrated_search(post, 0.999, rule=rule, toys=toys)
+    assert min(found.significance.z_pp, found.significance.z_brc) > 3.1 and not found.discovery
+    assert toys is None or found.calibration.z > 3.1
+    assert "k at 10" in found.verdict and "widen" in found.verdict
+    assert any("k at 10" in note for note in found.significance.as_dict()["notes"])
+
+
+def test_studies_withhold_the_claims_that_rest_on_a_bound(binding_bound):
+    model, observed = controlled()
+    found = rp.expected_significance(model, 90, observed, toys=20, workers=1)
+    assert found.discovery_probability == 0 and "20 of 20 toys" in found.notes[0]
+    with pytest.raises(rp.InputError, match="declared bound"):
+        rp.discovery_strength(model, observed, workers=1)
 
 
 def test_an_unknown_rule_is_refused():

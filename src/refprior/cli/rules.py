@@ -23,5 +23,6 @@ rule_option: Decorator = click.option(
     type=click.Choice(["confirmed", "intrinsic", "calibrated"]),
     default="confirmed",
     help="What a discovery needs: the intrinsic interval to leave out no signal (intrinsic), that and Z_PP "
-    "past the threshold (confirmed, the default), or the calibrated BRC past it (calibrated).",
+    "past the threshold (confirmed, the default), or the calibrated BRC past it (calibrated). The default "
+    "makes no claim where Z_PP has no value.",
 )

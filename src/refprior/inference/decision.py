@@ -1,6 +1,7 @@
 """The five-step reference search procedure of Demortier, O-Bayes09."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -19,6 +20,46 @@ from refprior.numerics.normal import z_value
 Rule: TypeAlias = Literal["confirmed", "intrinsic", "calibrated"]
 
 DISCOVERY_CREDIBILITY = 1 - 2.8e-7
+
+GET_Z_PP = "name the control channels that measure the free parameters, or give them priors"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What a rule makes of one data set.
+
+    Attributes
+    ----------
+    z
+        The least of the significances that the rule has read.
+    untested, bounds
+        What withholds a claim although ``z`` passes: the want of a background-only test, and the
+        declared bounds on which the background-only fit leans.
+    """
+
+    z: float
+    passes: bool
+    untested: bool = False
+    bounds: tuple[str, ...] = ()
+
+    @property
+    def discovery(self) -> bool:
+        """Whether a discovery is claimed."""
+        return self.passes and not self.untested and not self.bounds
+
+
+def decide(post: Posterior, rule: Rule, z: float, threshold: float) -> Decision:
+    """The decision of every search and study, given the rule's own figure: `intrinsic_z` or the calibrated Z.
+
+    The background-only test and fit can be costly, so they are left out once a figure has failed.
+    """
+    untested = False
+    if z > threshold and rule == "confirmed":
+        z_pp = z_pp_of(post)
+        z, untested = (z, True) if z_pp is None else (min(z, z_pp), False)
+    if not z > threshold:
+        return Decision(z, False)
+    return Decision(z, True, untested, tuple(post.marginal.binding_bounds()))
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,34 +161,58 @@ def search_of(
         post.upper_limit(limit_credibility),
     )
     passes = evidence.z_brc is not None and evidence.z_brc > threshold
-    intrinsic = passes and intrinsic_z(post, evidence.z_brc) > threshold
-    vetoed = intrinsic and rule == "confirmed" and evidence.z_pp is not None and evidence.z_pp <= threshold
-    discovery = intrinsic and not vetoed
+    z = intrinsic_z(post, evidence.z_brc if passes else None)
+    intrinsic, decision = z > threshold, decide(post, rule, z, threshold)
+    discovery = decision.discovery
     if discovery:
         outcome = f"the strength lies in {interval.text()} with {format_credibility(interval_credibility)}"
     else:
         outcome = f"the strength is below {format_number(limit)} with {format_credibility(limit_credibility)}"
-    verdict = _verdict(discovery, vetoed, evidence, threshold, f"{outcome} credibility.")
+    verdict = _verdict(decision, intrinsic, evidence, threshold, f"{outcome} credibility.")
     if passes and not intrinsic:
         verdict += " Z_BRC passes the threshold, but through the user's prior: the likelihood ratio does not."
+    verdict += bounds_advice(evidence.binding_bounds)
     if kind == "central":
         verdict += " The nuisances can mimic any signal, so these figures rest on the priors alone."
-    deciding = {"Z_BRC": evidence.z_brc, "Z_PP": evidence.z_pp if rule == "confirmed" else None}
-    verdict += _close_call({name: z for name, z in deciding.items() if z is not None}, threshold)
+    deciding: dict[str, Any] = {"Z_BRC": evidence.z_brc}
+    if rule == "confirmed":
+        deciding["Z_PP"] = evidence.z_pp
+    if not evidence.binding_bounds and None not in deciding.values():
+        verdict += _close_call(deciding, threshold)
     return Search(
         discovery, verdict, interval, limit, evidence, discovery_credibility, limit_credibility, post, rule
     )
 
 
-def _verdict(discovery: bool, vetoed: bool, evidence: Significance, threshold: float, outcome: str) -> str:
-    rule = f"Z_BRC is {format_number(evidence.z_brc, 3)}"
+def bounds_advice(bounds: Sequence[str]) -> str:
+    """The sentence that a verdict gains when the background-only fit leans on declared bounds."""
+    return (
+        f" The background-only fit leans on a declared bound ({', '.join(bounds)}), and no discovery may "
+        "rest on one: widen it, and search again."
+    ) * bool(bounds)
+
+
+def _verdict(
+    decision: Decision, intrinsic: bool, evidence: Significance, threshold: float, outcome: str
+) -> str:
+    discovery, rule = decision.discovery, f"Z_BRC is {format_number(evidence.z_brc, 3)}"
+    if decision.untested:
+        return (
+            f"Large excess, but no discovery claim, because the background-only test is missing: {rule} and "
+            f"passes the {threshold:.3g}σ threshold, but it is no calibrated significance, and Z_PP has no "
+            f"value here. To get Z_PP, {GET_Z_PP}. As it stands, {outcome}"
+        )
+    if decision.bounds:
+        return (
+            f"Large excess, but no discovery claim, because it may come from a parameter's range: {outcome}"
+        )
     sentence = f"{'Discovery' if discovery else 'No discovery claim'}: {outcome}"
     # Without proper priors there is no Z_PP, and Z_HPD is the nearest thing to it.
     name, excess = ("Z_HPD", evidence.z_hpd) if evidence.z_pp is None else ("Z_PP", evidence.z_pp)
     if excess is not None:
         kind = "background-only significance" if name == "Z_PP" else "significance"
         seen = f"the {kind} {name} is {format_number(excess, 3)}"
-        if vetoed:
+        if intrinsic and not decision.passes:
             sentence = (
                 f"No discovery claim: {seen}, short of the {threshold:.3g}σ threshold, although the "
                 f"reference rule alone, which is liberal when the background is uncertain, passes ({rule}); "
@@ -168,6 +233,8 @@ def _verdict(discovery: bool, vetoed: bool, evidence: Significance, threshold: f
             sentence += f" There is an excess: {seen}."
     if discovery and evidence.z_pp is None:
         sentence += " No background-only significance confirms it, because Z_PP has no value here."
+    elif evidence.z_pp is None and excess is not None and excess > 3:
+        sentence += f" The background-only test is missing; to get Z_PP, {GET_Z_PP}."
     if discovery and evidence.scale == "no":
         sentence += f" The BRC itself is only {format_number(evidence.brc, 3)}, which is no evidence."
     return sentence

@@ -31,6 +31,8 @@ class Significance(Result):
         From the probability outside the widest intrinsic or HPD region that leaves out the null.
     z_pp
         From the prior-predictive p-value of ``statistic``.
+    binding_bounds
+        The declared bounds on which the background-only fit leans. No discovery may rest on one.
     """
 
     brc: Estimate
@@ -42,6 +44,7 @@ class Significance(Result):
     statistic: str | None
     loss: Loss
     posterior: Posterior
+    binding_bounds: tuple[str, ...] = ()
 
     @property
     def scale(self) -> str:
@@ -71,6 +74,11 @@ class Significance(Result):
             notes.append(f"Z_PP is the background-only significance of {self.statistic}.")
         if self.z_pp == -math.inf:
             notes.append("Z_PP is minus infinity, because no outcome is less signal-like than this one.")
+        if self.binding_bounds:
+            notes.append(
+                f"The background-only fit leans on a declared bound ({', '.join(self.binding_bounds)}), "
+                "which may itself cause an excess. Widen it before you quote these significances."
+            )
         return notes
 
     def report(self) -> Report:
@@ -109,7 +117,8 @@ def significance_of(post: Posterior, loss: Loss | None = None) -> Significance:
     z_brc, z_hpd = (z_value(log_p) if log_p < 0 else None for log_p in tails)
     tail = post.marginal.background_tail()
     z_pp, statistic = (None, None) if tail is None else (z_value(tail.log_p), tail.statistic)
-    return Significance(brc, d1, d2, z_brc, z_hpd, z_pp, statistic, chosen, post)
+    bounds = tuple(post.marginal.binding_bounds())
+    return Significance(brc, d1, d2, z_brc, z_hpd, z_pp, statistic, chosen, post, bounds)
 
 
 def brc_of(post: Posterior, loss: Loss | None = None) -> Estimate:

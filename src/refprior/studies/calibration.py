@@ -13,7 +13,9 @@ from refprior.inference.decision import (
     DISCOVERY_CREDIBILITY,
     Rule,
     Search,
+    bounds_advice,
     check_rule,
+    decide,
     discovery_threshold,
     search_of,
 )
@@ -193,16 +195,16 @@ def calibrated_search(
     values["rule"] = rule
     if found and rule == "calibrated":
         threshold = discovery_threshold(discovery_credibility)
-        values |= {"discovery": found.z > threshold, "verdict": _verdict(found, plain, threshold)}
+        discovery = decide(post, rule, found.z, threshold).discovery
+        values |= {"discovery": discovery, "verdict": _verdict(found, plain, threshold, discovery)}
     return CalibratedSearch(**values, calibration=found)
 
 
-def _verdict(found: Calibration, plain: Search, needed: float) -> str:
-    discovery = found.z > needed
+def _verdict(found: Calibration, plain: Search, needed: float, discovery: bool) -> str:
     claim = "Discovery" if discovery else "No claim"
     sentences = [
         f"{claim} by the calibrated rule: the BRC's significance is {format_number(found.z, 3)}σ, "
-        f"{'past' if discovery else 'short of'} the threshold of {needed:.3g}σ."
+        f"{'past' if found.z > needed else 'short of'} the threshold of {needed:.3g}σ."
     ]
     if abs(found.z - needed) < 2 * found.z.error:
         sentences.append("The difference is within the toys' error; more toys would settle it.")
@@ -214,4 +216,4 @@ def _verdict(found: Calibration, plain: Search, needed: float) -> str:
         sentences.append(
             f"The background-only significance, {format_number(z_pp, 3)}σ, passes the threshold."
         )
-    return " ".join(sentences)
+    return " ".join(sentences) + bounds_advice(plain.significance.binding_bounds)

@@ -23,7 +23,7 @@ from refprior.studies.outcomes import Goal, Outcomes, format_probability
 from refprior.studies.populations import EnsembleName, Population, population_for, true_strengths
 from refprior.studies.procedures import NAMES, Kind, Procedure, covers
 from refprior.studies.quantiles import quantile_measure
-from refprior.studies.rules import DiscoveryTest, false_discovery_rate
+from refprior.studies.rules import UNTESTED, DiscoveryTest, bounds_notes, false_discovery_rate
 
 
 @dataclass(frozen=True, repr=False)
@@ -138,7 +138,10 @@ def coverage(
     population = population_for(engine, observed, ensemble, blind=blind, nuisances=nuisances, seed=seed)
     test = None
     if kind == "search":
-        test = DiscoveryTest(engine, discovery_credibility, loss, rule).prepared(observed, sampling, executor)
+        test = DiscoveryTest(engine, discovery_credibility, loss, rule)
+        if not test.can_claim(population, sampling):
+            raise InputError(UNTESTED)
+        test = test.prepared(observed, sampling, executor)
     measure = procedure.measure(engine, test)
     data = ensemble_for(engine, population, toys, sampling, executor)
     exact = not isinstance(data, Toys)
@@ -163,6 +166,7 @@ def coverage(
     elif test and isinstance(data, Toys):
         rate, note = false_discovery_rate(test, data)
         notes.append(f"False-discovery rate: {note}")
+        notes += bounds_notes(np.concatenate([outcomes.values[:, 0] < 0 for outcomes in results]))
     if test:
         notes.append(test.note())
     if procedure.tests:

@@ -36,7 +36,7 @@ from refprior.studies.populations import (
     population_for,
     true_strengths,
 )
-from refprior.studies.rules import UNREACHABLE, DiscoveryTest, even_odds
+from refprior.studies.rules import BOUNDED, UNREACHABLE, UNTESTED, DiscoveryTest, bounds_notes, even_odds
 
 _MOST_EVENTS = 1e11
 
@@ -49,22 +49,29 @@ class ExpectedSignificance(Result):
     ----------
     brc, z_brc, z_pp
         Quantiles at −2σ, −1σ, the median, +1σ and +2σ. ``z_pp`` is None where it is undefined.
+    discovery_probability
+        None if the rule needs Z_PP and the model has none, so that no data could give a claim.
     """
 
     strength: float
     brc: tuple[Estimate, ...]
     z_brc: tuple[Estimate, ...]
     z_pp: tuple[Estimate, ...] | None
-    discovery_probability: Estimate
+    discovery_probability: Estimate | None
     notes: tuple[str, ...]
 
     def report(self) -> Report:
         columns = [self.brc, self.z_brc, self.z_pp or [None] * len(BAND_NAMES)]
+        conclusion = "No discovery could be claimed, whatever the data."
+        if self.discovery_probability is not None:
+            conclusion = (
+                f"The probability of a discovery is {format_probability(self.discovery_probability)}."
+            )
         return Report(
             f"Expected significance of a signal of strength {self.strength:g}",
             [(name, *(format_number(c[i], 4) for c in columns)) for i, name in enumerate(BAND_NAMES)],
             header=("", "BRC", "Z_BRC", "Z_PP"),
-            conclusion=f"The probability of a discovery is {format_probability(self.discovery_probability)}.",
+            conclusion=conclusion,
             notes=self.notes,
         )
 
@@ -132,18 +139,24 @@ def expected_significance(
     test = test.prepared(observed, sampling, executor)
 
     def chance(outcomes: Outcomes) -> Estimate:
-        return outcomes.chance(lambda values: values[:, 0] > test.threshold)
+        return outcomes.chance(lambda values: (values[:, 0] > test.threshold) & (values[:, 4] == 0))
 
-    goal = Goal(lambda _, outcomes: chance(outcomes).error, [test.threshold], BAND_LEVELS, compared=1)
+    def error(_: float, outcomes: Outcomes) -> float:
+        # Where claims are withheld, the chance of passing still sets the number of toys for the bands.
+        return max(chance(outcomes).error, outcomes.probability(outcomes.values[:, 0] > test.threshold).error)
+
+    goal = Goal(error, [test.threshold], BAND_LEVELS, compared=1)
     data = ensemble_for(test.engine, population, toys, sampling, executor)
     (outcomes,) = data.outcomes(Measure(test.each), strengths, goal)
     brc, z_brc, z_pp = (tuple(outcomes.quantile(level, k) for level in BAND_LEVELS) for k in (1, 2, 3))
     cut = truncation_notes(test.engine.prior, model.support)
     notes = (test.note(), population.description, method_note([outcomes]), *cut)
     defined = None if math.isnan(z_pp[2]) else z_pp
-    return ExpectedSignificance(
-        float(strengths[0]), brc, z_brc, defined, test.with_error(chance(outcomes)), notes
-    )
+    if defined is None and rule == "confirmed":
+        probability, reasons = None, [f"There is no probability of a discovery: {UNTESTED}."]
+    else:
+        probability, reasons = test.with_error(chance(outcomes)), bounds_notes(outcomes.values[:, 4])
+    return ExpectedSignificance(float(strengths[0]), brc, z_brc, defined, probability, (*reasons, *notes))
 
 
 def discovery_strength(
@@ -174,15 +187,18 @@ def discovery_strength(
     test = DiscoveryTest(engine_for(model, prior), discovery_credibility, loss, rule)
     population = population_for(test.engine, observed, ensemble, blind=blind, seed=seed)
     sampling = Sampling(tolerance, seed, workers, progress)
+    if not test.can_claim(population, sampling):
+        raise InputError(UNTESTED)
     test = test.prepared(observed, sampling, executor)
     data = ensemble_for(test.engine, population, toys, sampling, executor)
     if isinstance(data, Toys):
-        strength, used = _fitted_strength(test, data, probability)
-        method = f"From {used:,} toys at nearby strengths; the error is one standard deviation."
+        strength, flags = _fitted_strength(test, data, probability)
+        method = f"From {flags.size:,} toys at nearby strengths; the error is one standard deviation."
+        notes = [method, *bounds_notes(flags)]
     else:
-        strength, method = _summed_strength(test, data, probability), "Summed exactly over all counts."
-    cut = truncation_notes(test.engine.prior, model.support)
-    return DiscoveryStrength(strength, probability, (test.note(), population.description, method, *cut))
+        strength, notes = _summed_strength(test, data, probability), ["Summed exactly over all counts."]
+    notes += truncation_notes(test.engine.prior, model.support)
+    return DiscoveryStrength(strength, probability, (test.note(), population.description, *notes))
 
 
 def _summed_strength(test: DiscoveryTest, counts: CountSum, probability: float) -> Estimate:
@@ -207,12 +223,16 @@ def _summed_strength(test: DiscoveryTest, counts: CountSum, probability: float) 
     raise ComputationError(UNREACHABLE)
 
 
-def _fitted_strength(test: DiscoveryTest, toys: Toys, probability: float) -> tuple[Estimate, int]:
-    """Fit the discovery probability, as a probit in ln strength, to toys near the answer."""
+def _fitted_strength(test: DiscoveryTest, toys: Toys, probability: float) -> tuple[Estimate, Floats]:
+    """Fit the discovery probability, as a probit in ln strength, to toys near the answer.
+
+    Also gives each toy's flag for a withheld claim.
+    """
     null, high = null_of(test.engine.model), test.engine.model.support[1]
     target, scale = float(ndtri(probability)), even_odds(test, toys)
     positions: list[float] = []
     passed: list[bool] = []
+    flags: list[float] = []
     centre, spread, error = 0.3 * target, 0.3, math.inf
 
     def add(done: int, size: int) -> float:
@@ -222,7 +242,12 @@ def _fitted_strength(test: DiscoveryTest, toys: Toys, probability: float) -> tup
             offsets = np.linspace(-1, 1, 64)[np.arange(min(64, done + size - start)) * 27 % 64]
             excesses = np.minimum(scale * np.exp(centre + spread * offsets), 0.999 * (high - null))
             plan = [(null + float(excess), start + i) for i, excess in enumerate(excesses)]
-            passed.extend(row[0] > 0 for row in toys.measure(test.margin, plan))
+            rows = toys.measure(test.margin, plan)
+            passed.extend(margin > 0 and not flag for margin, flag in rows)
+            flags.extend(flag for _, flag in rows)
+            if np.mean(flags) > (1 - probability) / 2:
+                # A bound holds back more toys as the signal grows, so the probability no longer just rises.
+                raise InputError(BOUNDED)
             positions.extend(np.log(excesses / scale))
             centre, spread, error = _probit_root(
                 np.array(positions), np.array(passed), target, centre, spread
@@ -233,7 +258,8 @@ def _fitted_strength(test: DiscoveryTest, toys: Toys, probability: float) -> tup
     if not math.isfinite(error) or null + scale * math.exp(centre) > high:
         raise ComputationError(UNREACHABLE + ", or ask for more toys")
     excess = scale * math.exp(centre)
-    return Estimate(null + excess, excess * math.hypot(error, 2 * test.error / test.threshold)), len(passed)
+    error = math.hypot(error, 2 * test.error / test.threshold)
+    return Estimate(null + excess, excess * error), np.array(flags)
 
 
 def _probit_root(

@@ -1,6 +1,7 @@
 """The rules that turn a data set into a region, as measures for a coverage study.
 
-A measure gives 1 for a discovery or else 0, and then the ends of the region's pieces.
+A measure gives 1 for a discovery, −1 for a withheld claim or else 0, and then the ends of the
+region's pieces.
 """
 
 import math
@@ -19,7 +20,7 @@ from refprior.numerics.arrays import Floats
 from refprior.studies import frequentist
 from refprior.studies.outcomes import Measure, ToyPosterior
 from refprior.studies.quantiles import quantile_measure
-from refprior.studies.rules import DiscoveryTest
+from refprior.studies.rules import DiscoveryTest, withheld
 from refprior.studies.unified import feldman_cousins
 
 Kind: TypeAlias = Literal[
@@ -90,9 +91,9 @@ class Procedure:
         return [end for piece in pieces for end in piece]
 
     def _search(self, test: DiscoveryTest, post: Posterior) -> list[float]:
-        if test.passed(post):
+        if (decision := test.decision(post)).discovery:
             return [1.0, *self._interval(post)]
-        return [0.0, post.model.support[0], post.upper_limit(self.credibility)]
+        return [-withheld(decision), post.model.support[0], post.upper_limit(self.credibility)]
 
     def _frequentist(self, model: Any, data: Floats) -> list[float]:
         if self.kind == "frequentist-search":

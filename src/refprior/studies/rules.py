@@ -12,8 +12,11 @@ from refprior.display.numbers import format_number
 from refprior.engines.protocol import Engine, Loss, Sampling
 from refprior.errors import ComputationError, InputError
 from refprior.inference.decision import (
+    GET_Z_PP,
+    Decision,
     Rule,
     check_rule,
+    decide,
     discovery_threshold,
     intrinsic_z,
     z_pp_of,
@@ -21,6 +24,7 @@ from refprior.inference.decision import (
 from refprior.inference.evidence import brc_of, z_brc_of
 from refprior.inference.intervals import check_credibility
 from refprior.inference.posteriors import Posterior
+from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.studies.ensembles import (
     MOST_TOYS,
@@ -29,6 +33,7 @@ from refprior.studies.ensembles import (
 )
 from refprior.studies.outcomes import ToyPosterior
 from refprior.studies.populations import (
+    Population,
     as_single_bin,
     null_of,
     population_for,
@@ -37,6 +42,14 @@ from refprior.studies.rare import both_sides, rare_probability, rare_quantile
 
 UNREACHABLE = (
     "no strength within the model's range is discovered that often; lower the probability or the threshold"
+)
+UNTESTED = (
+    "the default rule never claims a discovery for this model, because the background-only test Z_PP has no "
+    f"value; {GET_Z_PP}, or ask for the intrinsic rule, which is no 5σ test"
+)
+BOUNDED = (
+    "in many toys with a large excess the background-only fit leans on a declared bound, and no discovery "
+    "may rest on one; widen the ranges of the free parameters"
 )
 _MOST_STEPS = 40
 # Of the ln p at which the calibrated rule's BRC is set: about 0.025 in Z at 5σ.
@@ -63,6 +76,17 @@ class DiscoveryTest:
         check_credibility(self.credibility, "discovery_credibility")
         check_rule(self.rule)
         null_of(self.engine.model)
+
+    def can_claim(self, population: Population, sampling: Sampling) -> bool:
+        """False if the rule needs Z_PP and the model has none. That doesn't depend on the data."""
+        if self.rule != "confirmed" or as_single_bin(self.engine.model):
+            return True
+        engine, toys = self.engine, Toys(self.engine, population, None, sampling)
+
+        def tested(data: Any, sampling: Sampling) -> list[float]:
+            return [z_pp_of(ToyPosterior(engine, data, sampling)) is not None]
+
+        return bool(toys.measure(tested, [(null_of(engine.model), 0)])[0][0])
 
     def prepared(self, observed: Any, sampling: Sampling, executor: Any) -> "DiscoveryTest":
         """The test, ready for use. One run of toys finds the BRC that the calibrated rule needs."""
@@ -95,12 +119,11 @@ class DiscoveryTest:
         """The Z that claims a discovery."""
         return discovery_threshold(self.credibility)
 
-    def z(self, post: Posterior) -> float:
-        """The significance that decides. Z_PP can be costly, so it is left out where Z_BRC has failed."""
+    def decision(self, post: Posterior) -> Decision:
+        """What a search by this rule would decide."""
         if self.rule == "calibrated":
-            return self._calibrated(post)
-        z = intrinsic_z(post, z_brc_of(post, self.loss))
-        return self._confirmed(z, _z_pp(post)) if self.rule == "confirmed" and z > self.threshold else z
+            return decide(post, self.rule, self._calibrated(post), self.threshold)
+        return decide(post, self.rule, intrinsic_z(post, z_brc_of(post, self.loss)), self.threshold)
 
     def _calibrated(self, post: Posterior) -> float:
         if self.critical is not None:
@@ -110,32 +133,26 @@ class DiscoveryTest:
         z = z_pp_of(post)
         return z_brc_of(post, self.loss) if z is None else z
 
-    def _confirmed(self, z: float, z_pp: float) -> float:
-        return z_pp if self.rule == "confirmed" and z_pp < z else z
-
     def passed(self, post: Posterior) -> bool:
         """Whether the rule claims a discovery."""
-        return self.z(post) > self.threshold
+        return self.decision(post).discovery
 
     def margin(self, data: Any, sampling: Sampling) -> list[float]:
-        """By how much a data set's significance exceeds the threshold."""
-        return [self.z(ToyPosterior(self.engine, data, sampling)) - self.threshold]
+        """By how much a data set's significance exceeds the threshold, then 1 if the claim is withheld."""
+        decision = self.decision(ToyPosterior(self.engine, data, sampling))
+        return [decision.z - self.threshold, withheld(decision)]
 
     def each(self, data: Any, sampling: Sampling) -> list[float]:
-        """The significance that decides, then the BRC, Z_BRC and Z_PP."""
+        """The significance that decides, the BRC, Z_BRC and Z_PP, then 1 if the claim is withheld."""
         post = ToyPosterior(self.engine, data, sampling).resolved
-        z_brc, z_pp = z_brc_of(post, self.loss), _z_pp(post)
-        deciding = (
-            self._calibrated(post)
-            if self.rule == "calibrated"
-            else self._confirmed(intrinsic_z(post, z_brc), z_pp)
-        )
-        return [deciding, brc_of(post, self.loss), z_brc, z_pp]
+        decision, z_pp = self.decision(post), z_pp_of(post)
+        figures = brc_of(post, self.loss), z_brc_of(post, self.loss), math.nan if z_pp is None else z_pp
+        return [decision.z, *figures, withheld(decision)]
 
     def note(self) -> str:
         """The rule as a sentence."""
         reads = "the calibrated BRC's Z" if self.rule == "calibrated" else "Z_BRC"
-        reads += " and, where it is defined, Z_PP" * (self.rule == "confirmed")
+        reads += " and Z_PP" * (self.rule == "confirmed")
         if self.rule != "calibrated" and self.engine.prior.name == "user":
             reads += " and, under a user's prior, the likelihood ratio's Z"
         if self.critical is not None:
@@ -143,9 +160,19 @@ class DiscoveryTest:
         return f"A discovery by the {self.rule} rule needs {reads} above {self.threshold:.3g}."
 
 
-def _z_pp(post: Posterior) -> float:
-    z = z_pp_of(post)
-    return math.nan if z is None else z
+def withheld(decision: Decision) -> float:
+    """1 if the significances pass but there is no claim, and otherwise 0."""
+    return float(decision.passes and not decision.discovery)
+
+
+def bounds_notes(flags: Floats) -> list[str]:
+    """What a study says if declared bounds withheld the claim in the toys with these flags set."""
+    count = np.count_nonzero(flags)
+    note = (
+        f"In {count:,} of {flags.size:,} toys the significance passes but there is no claim, because the "
+        "background-only fit leans on a declared bound; widen the ranges of the free parameters."
+    )
+    return [note] if count else []
 
 
 def even_odds(test: DiscoveryTest, toys: Toys) -> float:
@@ -155,9 +182,12 @@ def even_odds(test: DiscoveryTest, toys: Toys) -> float:
     excess = min(test.threshold * toys.width(null), room / 2)
     for step in range(_MOST_STEPS):
         plan = [(null + excess, MOST_TOYS + 16 * step + i) for i in range(12)]
-        z = test.threshold + float(np.median(toys.measure(test.margin, plan)))
+        margins, flags = np.transpose(toys.measure(test.margin, plan))
+        z = test.threshold + float(np.median(margins))
         factor = min(max((test.threshold / max(z, 0.1)) ** 1.5, 0.3), 3.0)
         if abs(math.log(factor)) < 0.1 + 0.02 * step:
+            if 2 * flags.sum() > np.count_nonzero(margins > 0):
+                raise InputError(BOUNDED)
             return min(excess * factor, room)
         if excess == room and factor > 1:
             break

@@ -30,9 +30,10 @@ def search(
     ----------
     rule
         ``"intrinsic"`` is the talk's rule: the intrinsic interval at ``discovery_credibility`` must
-        leave out the null. ``"confirmed"`` also needs the background-only significance Z_PP, where it
-        is defined, to pass the same threshold. ``"calibrated"`` needs only the BRC's background-only
-        p-value to lie below ``1 − discovery_credibility``.
+        leave out the null. ``"confirmed"`` also needs the background-only significance Z_PP to pass
+        the same threshold, and so makes no claim where Z_PP has no value. ``"calibrated"`` needs only the
+        BRC's background-only p-value to lie below ``1 − discovery_credibility``. No rule claims a
+        discovery while the background-only fit leans on a declared bound.
     executor
         Takes the toys of the calibrated rule, as in `expected_limits`.
 
