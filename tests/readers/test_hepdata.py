@@ -96,7 +96,7 @@ def test_a_missing_signal_is_zero_and_says_so(write, mark):
     ("changes", "message"),
     [
         ({"data": (61, "-", 25)}, "Data, value 2: the value is marked as missing"),
-        ({"units": "Events/GeV"}, "is a density"),
+        ({"units": "Events/GeV"}, "may mean a density"),
         ({"units": "fb"}, "cross section"),
         ({"matrix": np.eye(3)}, "as correlations do"),
     ],
@@ -106,7 +106,7 @@ def test_what_is_no_likelihood(write, changes, message):
         check(write("r.yaml", yaml.safe_dump_all(tables(**changes))))
 
 
-@pytest.mark.parametrize("units", ["Events / 10 GeV", "Events in 139 fb$^{-1}$", "per 139/fb"])
+@pytest.mark.parametrize("units", ["Events / bin", "Events in 139 fb$^{-1}$", "per 139/fb"])
 def test_units_that_are_counts(write, units):
     check(write("r.yaml", yaml.safe_dump_all(tables(units=units))))
 

@@ -139,6 +139,15 @@ _TABLES: dict[str, Decorator] = {
     "ignore_columns": _repeated(
         "--ignore-column", "ignore_columns", metavar="NAME", help="Leave a column out."
     ),
+    "components": _repeated(
+        "--component", "components", metavar="NAME", help="A column to add to the background; no others are."
+    ),
+    "events_per": click.option(
+        "--events-per",
+        multiple=True,
+        metavar="[PART=]WIDTH",
+        help="The width that densities are per, or 'bin' if the values are counts.",
+    ),
     "covariance": click.option(
         "--covariance", metavar="FILE", help="The covariance of a table's backgrounds."
     ),
@@ -191,6 +200,6 @@ table_options = bundled(
     "inputs",
     _inputs,
     {name: _MEASUREMENT[name] for name in ("files", "observed", "background")}
-    | {name: _TABLES[name] for name in ("estimate", "columns", "ignore_columns")},
+    | {name: _TABLES[name] for name in ("estimate", "columns", "ignore_columns", "components", "events_per")},
 )
 """The same for regions that have no signal yield."""

@@ -14,12 +14,11 @@ KINDS = dict.fromkeys(("stat", "statistical"), "stat") | dict.fromkeys(("syst", 
 SIDES = dict.fromkeys(("up", "plus", "high", "hi", "+"), "up")
 SIDES |= dict.fromkeys(("down", "minus", "low", "lo", "dn"), "down")
 PERCENT = {"%", "percent", "pct"}
-ERROR_WORDS = ERROR | KINDS.keys() | SIDES.keys() | PERCENT
+ERROR_WORDS = ERROR | KINDS.keys() | SIDES.keys() | PERCENT | {"variance"}
 
 SPREADS = {"var", "variance", "rel", "relative", "delta", "dev", "deviation", "rms", "e", "d", "δ", "σ", "pm"}
-NO_COMPONENT = ERROR_WORDS | SPREADS | {"width", "min", "max", "total", "tot", "sum", "all", "mean", "mode"}
+NO_COMPONENT = ERROR_WORDS | SPREADS | {"width", "min", "max"}
 """With a yield's name, these make neither an error that we can read nor a component to add."""
-NO_COMPONENT |= {"prefit", "postfit", "fit"}
 
 _YIELD = "n?(?:s|sig|sgn|signal|b|bg|bkgd?|bckg|back|background|sm|exp|expected|pred|prediction|mc)"
 _SPREAD = "|".join(sorted({*SPREADS, "sigma", "sd", "std", "sig", "u", "s", "up", "down", "dn"}))
@@ -27,7 +26,7 @@ _SPREAD = "|".join(sorted({*SPREADS, "sigma", "sd", "std", "sig", "u", "s", "up"
 _SHORTHAND = re.compile(
     rf"(?:{_SPREAD}){{1,3}}{_YIELD}|{_YIELD}(?:{_SPREAD}){{1,3}}|n?(?:s|sig)|"
     r"sigma|delta|δ|σ|variance|rms|(?:standard)?deviation|up|down|dn|plus|minus|plusminus|\+|pm|%|"
-    r"cov|covariance|covariancematrix|correlations?|"
+    r"cov|covariance|covariancematrix|correlations?|(?:sum(?:of)?)?(?:w2|(?:weights?|w)(?:sq|squared)|squaredweights)|"
 )
 _ERRORS_IN_FULL = ("error", "err", "uncertainty", "syst", "systematic", "statistical")
 _ERRORS_ABROAD = ("fehler", "unsicherheit", "incertezza", "incertitude", "incertidumbre", "erreur")
@@ -61,7 +60,9 @@ def doubt(key: str, keys: Collection[str], chosen: Collection[str], other_signal
         before, found, after = joined.partition(own.replace("_", ""))
         if found and re.fullmatch(rf"({_SPREAD}){{1,3}}", before + after):
             return "may be the error of the chosen yield"
-    subject = "_".join(word for word in words if not resembles_error(word) and word not in ERROR_WORDS)
+    # A plus inside a name, as in W+jets, is no side of an error.
+    inner = {"+"}.intersection(words[1:-1])
+    subject = "_".join(w for w in words if w in inner or not (resembles_error(w) or w in ERROR_WORDS))
     if subject != key and subject in keys and (other_signal or not _closest(subject, STEMS, 0.75)):
         return ""  # the error of some other column
     if other_signal:

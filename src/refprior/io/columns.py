@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from refprior.errors import InputError
 from refprior.io import column_words as vocabulary
+from refprior.io import processes
 from refprior.io.cells import column_key, find_column
 from refprior.io.column_words import ERROR, ERROR_WORDS, FILLERS, KINDS, PERCENT, SIDES, STEMS
 
@@ -29,12 +30,15 @@ class ErrorColumn:
         ``stat``, ``syst``, or empty for the whole error.
     side
         ``up``, ``down``, or empty for both.
+    squared
+        Whether it holds variances.
     """
 
     name: str
     kind: str
     side: str
     percent: bool
+    squared: bool
 
 
 @dataclass
@@ -55,23 +59,41 @@ class YieldColumns:
 
 @dataclass(frozen=True)
 class Layout:
-    """The use of every column. ``unused`` lists those with numbers that have none."""
+    """The use of every column.
+
+    Attributes
+    ----------
+    backgrounds
+        The candidates for the background, which their numbers have yet to bear out.
+    confirmed
+        Those of them that the user chose.
+    unused
+        The columns with numbers that have no use.
+    """
 
     region: str | None
     observed: str | None
     third_moment: str | None
     signal: YieldColumns | None
     backgrounds: dict[str, YieldColumns]
+    confirmed: set[str]
     unused: list[str]
 
 
 def layout_of(
-    names: Sequence[str], without_numbers: Collection[str], source: str, uses: Mapping[str, str]
+    names: Sequence[str],
+    without_numbers: Collection[str],
+    source: str,
+    uses: Mapping[str, str],
+    components: Sequence[str] = (),
 ) -> Layout:
     """Give each column its use, and refuse any that may be meant for one but has none.
 
-    ``uses`` holds the columns that the user chose, as in ``{"signal": "m500"}``.
+    ``uses`` holds the columns that the user chose, as in ``{"signal": "m500"}``, and ``components`` those
+    that the user wants added. With these, or with a chosen ``background``, no other column is a background.
     """
+    complete = bool(components) or "background" in uses
+    uses = {**uses, **_component_uses(components, uses)}
     by_key = _keyed(names, uses, source)
     region, observed, moment = (
         next((by_key[key] for key in keys if key in by_key), None)
@@ -101,16 +123,46 @@ def layout_of(
             if doubt := vocabulary.doubt(key, by_key.keys(), chosen, other_signal):
                 raise _unclear(source, name, doubt)
             unused.append(name)
-    for (stem, part), columns in yields.items():
-        _check_component(stem, part, yields, source)
+    picked = {name for use, name in by_key.items() if use in uses}
+    confirmed = set()
+    for (stem, part), columns in list(yields.items()):
+        if stem == "background" and (columns.value or columns.count) in picked:
+            confirmed.add(part or stem)
+        else:
+            _check_component(stem, part, columns, source)
         _check_complete(columns, source)
+        if stem == "background" and complete and (part or stem) not in confirmed:
+            unused += yields.pop((stem, part)).names
+    _check_unused(unused, names, [c for c in yields.values() if c.value in picked], source)
     backgrounds = {part or stem: columns for (stem, part), columns in yields.items() if stem == "background"}
     if not backgrounds:
         raise InputError(
-            f"{source}: no column is named background; add one, with 0 where none is expected. "
+            f"{source}: no column is named background; add one, with 0 where none is expected, or choose "
+            "with --column background=NAME or --component NAME. "
             f"The columns are {', '.join(names):.400}"
         )
-    return Layout(region, observed, moment, yields.get(("signal", "")), backgrounds, unused)
+    return Layout(region, observed, moment, yields.get(("signal", "")), backgrounds, confirmed, unused)
+
+
+def _component_uses(components: Sequence[str], uses: Mapping[str, str]) -> dict[str, str]:
+    """Each component under a use that is named after it."""
+    found: dict[str, str] = {}
+    for name in components:
+        if column_key(name) not in map(column_key, [*uses.values(), *found.values()]):
+            words = [w for w in column_key(name).split("_") if w not in {*STEMS, *FILLERS, *ERROR_WORDS}]
+            use = "_".join(["background", *words])
+            found[f"{use}_{len(found) + 1}" if use in {*uses, *found} else use] = name
+    return found
+
+
+def _check_unused(
+    unused: Sequence[str], names: Sequence[str], chosen: Sequence[YieldColumns], source: str
+) -> None:
+    """A column that is named after a chosen yield, and has no error of its own, may be that yield's."""
+    for columns in (columns for columns in chosen if not columns.errors):
+        for name in unused:
+            if processes.extends(name, str(columns.value)) and not vocabulary.error_columns(names)[name]:
+                raise _unclear(source, name, f"may be the error or the variance of {columns.value!r}")
 
 
 def _keyed(names: Sequence[str], uses: Mapping[str, str], source: str) -> dict[str, str]:
@@ -164,20 +216,18 @@ def _assign(columns: YieldColumns, name: str, words: list[str], source: str) -> 
         return
     kinds = {KINDS[word] for word in words if word in KINDS}
     sides = {SIDES[word] for word in words if word in SIDES}
-    if len(sides) > 1 or not (kinds or ERROR.intersection(words)):
+    squared, percent = "variance" in words, not PERCENT.isdisjoint(words)
+    if len(sides) > 1 or not (kinds or squared or ERROR.intersection(words)) or (squared and percent):
         raise _unclear(
             source, name, "may be an error or a varied yield; errors end in _error_up or _error_down"
         )
     kind = kinds.pop() if len(kinds) == 1 else ""
-    columns.errors.append(ErrorColumn(name, kind, "".join(sides), not PERCENT.isdisjoint(words)))
+    columns.errors.append(ErrorColumn(name, kind, "".join(sides), percent, squared))
 
 
-def _check_component(
-    stem: str, component: str, yields: Mapping[tuple[str, str], YieldColumns], source: str
-) -> None:
-    if not component:
+def _check_component(stem: str, component: str, columns: YieldColumns, source: str) -> None:
+    if not component or (stem == "background" and processes.process_of(component)):
         return
-    columns = yields[stem, component]
     name, words = columns.names[0], component.split("_")
     if any(map(vocabulary.resembles_error, words)):
         raise _unclear(
@@ -190,16 +240,6 @@ def _check_component(
             f"{source}: the column {name!r} concerns the signal but is neither signal nor signal_error. "
             f"If it is the yield, give --column {f'signal={name}'!r}; --ignore-column leaves others out"
         )
-    if (stem, "") in yields:
-        raise _unclear(
-            source,
-            name,
-            "stands beside the whole background; give either background and background_error, "
-            "or components such as background_top and background_top_error",
-        )
-    shorter = yields.get((stem, "_".join(words[:-1])))
-    if shorter and len(shorter.names) == len(columns.names) == 1:
-        raise _unclear(source, name, f"may be another component, or the error of {shorter.names[0]!r}")
 
 
 def _check_complete(columns: YieldColumns, source: str) -> None:
@@ -224,5 +264,6 @@ def _check_complete(columns: YieldColumns, source: str) -> None:
 
 def _unclear(source: str, name: str, reason: str) -> InputError:
     return InputError(
-        f"{source}: the column {name!r} {reason}. Rename it, or leave it out with --ignore-column {name!r}"
+        f"{source}: the column {name!r} {reason}. Rename it, give its use with --column USE=NAME, or leave "
+        f"it out with --ignore-column {name!r}"
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from refprior.io.files import PathLike
 from refprior.io.grids import Grid
 from refprior.io.quantities import not_negative, parse_amounts
 from refprior.io.sheets import Sheet, read_sheet
+from refprior.io.sums import added, series
 from refprior.models.correlated import ensemble_model
 from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Floats
@@ -42,6 +44,7 @@ def read_ensemble(path: PathLike) -> TemplateModel:
     if len(sheet) < 2:
         raise InputError(f"{path}: an ensemble needs at least two rows; give one for each prediction")
     yields = {kind: [_amounts(sheet, found[kind][name]) for name in bins] for kind in found if found[kind]}
+    _check_totals(sheet.source, bins, yields["background"])
     labels = None if bins == [""] else [f"bin {name}" if name.isdigit() else name for name in bins]
     model = ensemble_model(
         np.transpose(yields.get("signal", 1.0)), np.transpose(yields["background"]), labels
@@ -92,6 +95,21 @@ def _prediction_columns(sheet: Sheet) -> tuple[dict[str, dict[str, int]], list[s
         else:
             unused.append(header or f"column {column + 1}")
     return found, unused
+
+
+def _check_totals(source: str, bins: Sequence[str], backgrounds: Sequence[Floats]) -> None:
+    """A bin that follows the sum of all others from row to row is their total."""
+    columns = [series(name, values[:1000]) for name, values in zip(bins, backgrounds, strict=True)]
+    total = max(columns, key=lambda column: column.values.sum())
+    rest = [column for column in columns if column is not total]
+    if len(rest) > 1 and total.equals(whole := added(rest)):
+        # Bins that are multiples of one prediction may add up by chance.
+        share = rest[0].values.sum() / max(total.values.sum(), np.finfo(float).tiny)
+        if not rest[0].equals(total._replace(values=total.values * share)):
+            raise InputError(
+                f"{source}: the background of {total.name} equals that of {whole.name:.200}, and a total "
+                "would count its events twice; remove its columns"
+            )
 
 
 def _amounts(sheet: Sheet, column: int) -> Floats:

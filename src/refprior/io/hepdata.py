@@ -11,7 +11,8 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.io import files
 from refprior.io.archives import members
-from refprior.io.cells import column_key, parse_number, parse_numbers, plain_text
+from refprior.io.cells import column_key, is_number, parse_number, parse_numbers, plain_text
+from refprior.io.densities import Bins, bins_of_labels
 from refprior.io.matrices import Matrix, label_of, matrix_of_pairs, matrix_of_rows
 from refprior.io.quantities import Error, Quantity, stacked
 from refprior.numerics.arrays import Floats
@@ -62,6 +63,15 @@ class Variable(NamedTuple):
             for cell in self.cells
         ]
 
+    def bins(self) -> Bins | None:
+        """An independent variable's bins, from edges, ranges in text or evenly spaced centres."""
+        found = bins_of_labels([label.replace("-inf to", "<") for label in self.labels()])
+        if found is None and self.units and all(map(is_number, self.labels())):
+            steps = np.abs(np.diff(self.numbers()))
+            if steps.size and steps[0] > 0 and np.allclose(steps, steps[0]):
+                found = Bins(np.full(len(self.cells), steps[0]))
+        return found and Bins(found.widths, self.units)
+
     def errors(self) -> Floats:
         """The standard deviation that a value's errors make together; one labelled total stands for all."""
         quantities = []
@@ -88,6 +98,11 @@ class Table(NamedTuple):
     def labels(self) -> list[str] | None:
         """The rows' names, from the independent variables."""
         return _labels(self.independent) or None
+
+    def bins(self) -> Bins | None:
+        """The rows' widths, if just one independent variable has them."""
+        found = [bins for variable in self.independent if (bins := variable.bins())]
+        return found[0] if len(found) == 1 else None
 
     def holds_pairs(self) -> bool:
         """Whether it has one value for each pair of bins: the same variables twice, and one dependent."""

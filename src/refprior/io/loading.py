@@ -25,6 +25,8 @@ _USES: dict[str, tuple[str, ...]] = {
     "estimate": ("--estimate", "table"),
     "columns": ("--column", "table", "HEPData record"),
     "ignore_columns": ("--ignore-column", "table"),
+    "components": ("--component", "table", "HEPData record"),
+    "events_per": ("--events-per", "table", "HEPData record"),
     "systematics": ("--systematic", "table"),
     "covariance": ("--covariance", "table"),
     "predictions": ("--predictions", "table"),
@@ -49,6 +51,8 @@ class LoadOptions:
     estimate: Reading | None = None
     columns: Mapping[str, str] | None = None
     ignore_columns: Sequence[str] | None = None
+    components: Sequence[str] | None = None
+    events_per: Any = None
     systematics: Mapping[str, Any] | None = None
     covariance: PathLike | None = None
     predictions: PathLike | None = None
@@ -109,6 +113,10 @@ def load(*sources: Any, **options: Any) -> tuple[Model, Any]:
         The table's own name for a column, as in ``{"signal": "m500"}``.
     ignore_columns : list of str
         Columns to leave out.
+    components : list of str
+        The columns, or a HEPData record's variables, whose sum is the background.
+    events_per : "bin", float or dict
+        The width that densities are per, or "bin" for counts; by part, as in ``{"background": 50}``.
     systematics : dict
         Relative errors common to all bins of a table, as in ``{"lumi": 0.017, "jes": {"signal": 0.03}}``.
     covariance : path
@@ -188,7 +196,7 @@ def read_tables(given: Sequence[Any], options: LoadOptions, use: str = "--each")
     for source in sources:
         if source.kind != "table":
             raise InputError(f"{use} takes the rows of a table, but {source.name} is not a table")
-    options.allow(use, "estimate", "columns", "ignore_columns")
+    options.allow(use, "estimate", "columns", "ignore_columns", "components", "events_per")
     return _tables(sources, options)
 
 
@@ -227,9 +235,14 @@ def _tables(sources: Sequence[Source], options: LoadOptions) -> list[Table]:
     grids = [source.content for source in sources if not isinstance(source.content, Table)]
     if sources and not grids and (options.columns or options.ignore_columns):
         raise InputError("--column and --ignore-column apply to a table in a file; leave them out")
+    if sources and not grids and (options.components or options.events_per):
+        raise InputError("--component and --events-per apply to a table in a file; leave them out")
     ignored, names = as_list(options.ignore_columns), {column_key(n) for grid in grids for n in grid.columns}
     if absent := [name for name in ignored if column_key(str(name)) not in names]:
         raise InputError(f"{sources[0].name}: no column is named {absent[0]!r}, so it cannot be left out")
+    components = [str(name) for name in as_list(options.components)]
+    if grids and (absent := [name for name in components if column_key(name) not in names]):
+        raise InputError(f"{sources[0].name}: no column is named {absent[0]!r}, so it cannot be a component")
     correlated = options.covariance is not None
     if correlated and options.estimate == "mode":
         raise InputError(
@@ -239,7 +252,14 @@ def _tables(sources: Sequence[Source], options: LoadOptions) -> list[Table]:
     return [
         source.content
         if isinstance(source.content, Table)
-        else table_of(source.content.without(ignored), options.columns or {}, estimate, correlated)
+        else table_of(
+            source.content.without(ignored),
+            options.columns or {},
+            estimate,
+            correlated,
+            components,
+            options.events_per,
+        )
         for source in sources
     ]
 
@@ -321,7 +341,8 @@ def _datacards(sources: Sequence[Source], options: LoadOptions) -> list[Measurem
 def _records(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
     from refprior.io.simplified import read_hepdata
 
-    return [read_hepdata(source.name, options.columns, source.content) for source in sources]
+    components = as_list(options.components)
+    return [read_hepdata(s.name, options.columns, s.content, components, options.events_per) for s in sources]
 
 
 def _unbinned(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:

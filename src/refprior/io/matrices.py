@@ -55,6 +55,7 @@ def label_of(cell: str) -> str:
 
 def matrix_of_rows(source: str, values: Floats, labels: Sequence[str] | None) -> Matrix:
     """A matrix in which NaN marks a blank, to be filled from the other triangle."""
+    _check_size(len(values), source)
     values = np.where(np.isnan(values), values.T, values)
     for i, j in np.argwhere(np.isnan(values)):
         pair = f"{labels[i]} and {labels[j]}" if labels else f"row {i + 1}, column {j + 1}"
@@ -97,6 +98,7 @@ def read_matrix(path: PathLike) -> Matrix:
         first, second, cells = ([(*cells, "", "")[column] for _, cells in body] for column in range(3))
         values = parse_numbers(cells, lambda row: f"{source}, line {body[row].line}, column 3", mark)
         return matrix_of_pairs(source, first, second, values)
+    # One row and one column may be labels.
     _check_size(max(width, len(body)) - 1, source)
     shape = f"{source}: {len(body)} rows of {width} cells are no square matrix"
     top = [label_of(cell) for cell in body[0].cells]
@@ -107,6 +109,7 @@ def read_matrix(path: PathLike) -> Matrix:
         if len(top) < len(body) - 1 or not _are_labels(top[len(top) - len(body) + 1 :]):
             raise InputError(f"{shape}, and the first row holds no labels; check for lost rows or columns")
         heading, body = top, body[1:]
+    _check_size(len(body), source)
     left = width - len(body)
     beside = [label_of(cells[0]) for _, cells in body] if left == 1 else None
     if left not in (0, 1) or (beside and not _are_labels(beside)):

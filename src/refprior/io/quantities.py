@@ -62,6 +62,11 @@ class Quantity:
         parts = (np.hypot(up / 2 + down / 2, (up - down) * _SKEW_SPREAD) for up, down in self.errors)
         return functools.reduce(np.hypot, parts, np.zeros(np.size(self.value)))
 
+    def scaled(self, factor: Floats | float) -> "Quantity":
+        """The same with the value and the errors multiplied."""
+        errors = tuple(Error(up * factor, down * factor) for up, down in self.errors)
+        return Quantity(self.value * factor, errors, self.settled)
+
     def moments(self, reading: Reading | None, place: str, ask: bool) -> tuple[float, float]:
         """`bin_moments` for a single yield."""
         means, sds = self.bin_moments(reading, lambda _: place, ask)

@@ -1,5 +1,6 @@
 """The signal points of a table that has a column for each, or of a HEPData record."""
 
+import bisect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from refprior.io.column_words import PERCENT, SPREADS, STEMS, error_columns, res
 from refprior.io.columns import OBSERVED, REGION
 from refprior.io.grids import Grid
 from refprior.io.loading import LoadOptions, as_list
+from refprior.io.processes import extends, means_no_yield
 from refprior.io.sources import Source
 from refprior.models.template.names import fitting, listed, matching
 
@@ -20,7 +22,6 @@ _COORDINATE = re.compile(
     rf"(?<![^\W_])(?:(?P<word>[^\W\d_][^\W_]*?(?<!\d\d))[\s_:=(]+|(?P<joined>[^\W\d_]+?))?"
     rf"(?P<number>{_NUMBER})(?:\s?(?:[kMGT]eV|[nmc]m|[np]s))?(?![^\W_])"
 )
-_NO_YIELD = re.compile(r"(^|_)(acc|acceptance|eff|efficiency|xsec|limit|ul|cls|s95)", re.IGNORECASE)
 
 
 class SignalColumn(NamedTuple):
@@ -50,7 +51,8 @@ def signal_columns(source: Source, options: LoadOptions, patterns: Sequence[str]
     grid = source.content.without(ignored)
     without_numbers = grid.without_numbers()
     errors = error_columns(list(grid.columns))
-    taken = {*map(column_key, uses.values()), *(column_key(e) for own in errors.values() for e in own)}
+    chosen = [*uses.values(), *as_list(options.components)]
+    taken = {*map(column_key, chosen), *(column_key(e) for own in errors.values() for e in own)}
     free = [n for n in grid.columns if n not in without_numbers and column_key(n) not in taken]
     names = [name for name in free if not _is_other_use(name)]
     named = [name for name in names if {"signal", "sig"} & set(column_key(name).split("_"))]
@@ -59,6 +61,7 @@ def signal_columns(source: Source, options: LoadOptions, patterns: Sequence[str]
     wanted = {name for pattern in patterns for name in matching(pattern, names, f"column of {grid.source}")}
     signals = [name for name in names if name in wanted] or named or _family(names, grid.source)
     every = list(dict.fromkeys([*signals, *named]))
+    _check_variances(grid.source, signals, [n for n in every if n not in patterns and not errors[n]])
     if len(signals) > 1:
         _check_common_error(grid, every, errors)
     return [
@@ -77,22 +80,27 @@ def signal_columns(source: Source, options: LoadOptions, patterns: Sequence[str]
 
 def _of_record(source: Source, options: LoadOptions, patterns: Sequence[str]) -> list[SignalColumn]:
     """The variables named as signals, or those that fit the patterns with or without their table's name."""
-    from refprior.io.simplified import signal_variables
+    from refprior.io.records import Record
 
     uses = dict(options.columns or {})
     if "signal" in uses:
         return [SignalColumn(uses["signal"], coordinates(uses["signal"]), options)]
-    found = signal_variables(source.content, uses, source.name)
-    wanted = set() if patterns else {name for name, (_, _, is_named) in found.items() if is_named}
+    record = Record(source.content, uses, as_list(options.components), source.name)
+    found = record.signals()
+    wanted = set() if patterns else {name for name, (_, is_named) in found.items() if is_named}
     for pattern in patterns:
-        short = [name for name, (_, variable, _) in found.items() if fitting(pattern, [variable.name])]
+        short = [name for name, (entry, _) in found.items() if fitting(pattern, [entry.variable.name])]
         wanted.update(short or matching(pattern, list(found), f"variable of {source.name}"))
     if not wanted:
         raise InputError(
             f"{source.name}: no variable of the matrix's size is named as a signal; choose them with "
             f"--signals PATTERN, among: {listed(list(found)) or 'none'}"
         )
-    signals = {name: variable for name, (_, variable, _) in found.items() if name in wanted}
+    signals = {name: entry.variable for name, (entry, _) in found.items() if name in wanted}
+    # Checked once, here, where all the signals are known and none can pass for a background.
+    record.check_background([found[name][0] for name in signals])
+    if not options.components:
+        uses.setdefault("background", record.background()[0].name)
     names = [variable.name for variable in signals.values()]
     names = names if len(set(names)) == len(names) else list(signals)
     qualified = [
@@ -149,7 +157,7 @@ def _is_other_use(name: str) -> bool:
 def _family(names: Sequence[str], source: str) -> list[str]:
     families: dict[str, list[str]] = {}
     for name in names:
-        if coordinates(name) and not _NO_YIELD.search(column_key(name)):
+        if coordinates(name) and not means_no_yield(name):
             families.setdefault(re.sub(_NUMBER, "*", name), []).append(name)
     if len(families) == 1 and len(family := next(iter(families.values()))) > 1:
         return family
@@ -157,6 +165,20 @@ def _family(names: Sequence[str], source: str) -> list[str]:
         f"{source}: it is not clear which columns are signal yields; name them as in signal_500, or choose "
         f"them with --signals PATTERN. The other columns of numbers are: {listed(names) or 'none'}"
     )
+
+
+def _check_variances(source: str, signals: Sequence[str], doubtful: Sequence[str]) -> None:
+    """A column that is named after a signal may be its variance, and no point of its own."""
+    ranked = sorted(signals, key=column_key)
+    for name in doubtful:
+        position = bisect.bisect_left(ranked, column_key(name), key=column_key)
+        for signal in ranked[max(position - 3, 0) : position + 3]:
+            if extends(name, signal):
+                raise InputError(
+                    f"{source}: the column {name!r} may be a signal, or the error or the variance of "
+                    f"{signal!r}. End its name in _error or _variance, name it in full with --signals, or "
+                    "leave it out with --ignore-column"
+                )
 
 
 def _check_common_error(grid: Grid, signals: Sequence[str], errors: dict[str, dict[str, str]]) -> None:

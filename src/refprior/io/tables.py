@@ -1,22 +1,28 @@
 """Counting experiments from tables: one row for each bin or signal region."""
 
+import bisect
+import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.io import quantities
+from refprior.io import densities, processes, quantities, sums
 from refprior.io.cells import Place, column_key, parse_numbers, plain_numbers, plain_text
+from refprior.io.column_words import error_columns
 from refprior.io.columns import ErrorColumn, Layout, YieldColumns, layout_of
+from refprior.io.components import background_columns
 from refprior.io.grids import Grid
 from refprior.io.quantities import Error, Quantity, Reading
+from refprior.io.sums import Series
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
 from refprior.numerics.arrays import Floats
 
+_MOST_SPARE_COLUMNS = 40
 _TOTAL = re.compile(r"\W*(totals?|sum|(grand|sub)[\W_]*total)\W*", re.IGNORECASE)
 _TOTAL_WORDS = {
     "total",
@@ -104,7 +110,14 @@ def joint_model(tables: Sequence[Table]) -> CountingModel:
     return CountingModel(signal, backgrounds, labels)
 
 
-def table_of(grid: Grid, uses: Mapping[str, str], estimate: Reading | None, correlated: bool) -> Table:
+def table_of(
+    grid: Grid,
+    uses: Mapping[str, str],
+    estimate: Reading | None,
+    correlated: bool,
+    components: Sequence[str] = (),
+    events_per: Any = None,
+) -> Table:
     """Read the cells of a table.
 
     Parameters
@@ -116,10 +129,16 @@ def table_of(grid: Grid, uses: Mapping[str, str], estimate: Reading | None, corr
         and a background whose error exceeds its value is refused.
     correlated
         Whether a covariance matrix comes with the table, so that ``third_moment`` has a use.
+    components
+        The columns that the user wants added as the background. Those of other tables are passed over.
+    events_per
+        The width that the values are per, as `densities.unit_widths` takes it.
     """
     if not grid.rows:
         raise InputError(f"{grid.source}: the table has no rows; give one for each bin")
-    layout = layout_of(list(grid.columns), grid.without_numbers(), grid.source, uses)
+    keys = set(map(column_key, grid.columns))
+    components = [name for name in components if column_key(name) in keys]
+    layout = layout_of(list(grid.columns), grid.without_numbers(), grid.source, uses, components)
     labels = None if layout.region is None else _labels(grid, layout.region)
     places = [f"{grid.source}, {row}" for row in grid.rows]
     if labels is not None:
@@ -130,17 +149,27 @@ def table_of(grid: Grid, uses: Mapping[str, str], estimate: Reading | None, corr
     cells = _Cells(grid, places)
     observed = None if layout.observed is None else cells.amounts(layout.observed)
     signal = None if layout.signal is None else cells.yields(layout.signal)
-    backgrounds = {name: cells.yields(columns) for name, columns in layout.backgrounds.items()}
-    table = assemble(
-        grid.source,
-        labels,
-        places,
-        observed,
-        signal,
-        backgrounds,
-        estimate,
-        _layout_notes(layout, correlated),
-    )
+    candidates = {name: cells.yields(columns) for name, columns in layout.backgrounds.items()}
+    spare = cells.spare(layout)
+    bins, edges = densities.bins_of_edges(spare)
+    bins = bins or densities.bins_of_labels(labels)
+    spare = [column for column in spare if column.name not in edges]
+    backgrounds = _backgrounds(grid.source, layout, candidates, spare, observed, signal)
+    notes = _layout_notes(layout, backgrounds, correlated)
+
+    widths = densities.unit_widths(events_per)
+    if correlated and (widths.get("background") or widths.get("covariance")):
+        raise InputError("with --covariance, give the table and the matrix in events, not per bin width")
+    scales = {part: densities.factors(grid.source, bins, widths.get(part)) for part in densities.PARTS}
+    if observed is not None and widths.get("observed"):
+        observed = densities.counts_of(grid.source, observed, scales["observed"])
+    signal = signal and signal.scaled(scales["signal"])
+    backgrounds = {name: yields.scaled(scales["background"]) for name, yields in backgrounds.items()}
+    for doubt in _density_doubts(layout, widths.keys(), bins, observed, signal, backgrounds):
+        raise densities.refusal(grid.source, doubt)
+    notes += densities.conversion_notes(widths)
+
+    table = assemble(grid.source, labels, places, observed, signal, backgrounds, estimate, notes)
     if layout.third_moment is None or not correlated:
         return table
     moments = parse_numbers(
@@ -154,6 +183,14 @@ class Yields(NamedTuple):
 
     quoted: Quantity
     place: Place
+
+    def scaled(self, factor: Floats | float) -> "Yields":
+        """The same, multiplied."""
+        return Yields(self.quoted.scaled(factor), self.place)
+
+    def series(self, name: str) -> Series:
+        """The numbers, to be compared with those of other columns."""
+        return sums.series(name, self.quoted.value, self.quoted.sd)
 
 
 def assemble(
@@ -234,8 +271,28 @@ class _Cells:
                 errors += own
         return Yields(replace(quoted, errors=(*errors, *(Error(**pair) for pair in sides.values()))), place)
 
+    def spare(self, layout: Layout) -> list[Series]:
+        """The unused columns that could be background yields or bin edges."""
+        signal = str(layout.signal and layout.signal.value)
+        errors = error_columns(layout.unused)
+        idle = {name for own in errors.values() for name in own}
+        found: list[Series] = []
+        for name in layout.unused:
+            is_signal = processes.are_alike(name, signal) or "signal" in column_key(name).split("_")
+            if name not in idle and not is_signal and not processes.means_no_yield(name):
+                with contextlib.suppress(InputError):
+                    column = self.yields(YieldColumns(name)).series(name)
+                    sizes = [self.yields(YieldColumns(own)).quoted.value for own in errors[name]]
+                    found.append(column._replace(errors=np.max([column.errors, *sizes], axis=0)))
+            if len(found) == _MOST_SPARE_COLUMNS:
+                break
+        return found
+
     def _errors(self, column: ErrorColumn, values: Floats) -> tuple[Error, ...]:
         cells, place, mark = self.grid.columns[column.name], self.place(column.name), self.grid.decimal_mark
+        if column.squared:
+            sizes = np.sqrt(self.amounts(column.name))
+            return (Error(sizes, sizes),)
         if (plain := plain_numbers(cells, mark)) is not None and not column.percent:
             sizes = quantities.not_negative(abs(plain) if column.side == "down" else plain, place)
             return (Error(sizes, sizes),)
@@ -261,11 +318,51 @@ def _labels(grid: Grid, name: str) -> list[str]:
     return [text or row for text, row in zip(texts, grid.rows, strict=True)]
 
 
-def _layout_notes(layout: Layout, correlated: bool) -> list[str]:
+def _backgrounds(
+    source: str,
+    layout: Layout,
+    candidates: Mapping[str, Yields],
+    spare: Sequence[Series],
+    observed: Floats | None,
+    signal: Yields | None,
+) -> dict[str, Yields]:
+    """The candidates that the numbers or the user bear out."""
+    headers = {part: columns.names[0] for part, columns in layout.backgrounds.items()}
+    columns = {part: candidates[part].series(header) for part, header in headers.items()}
+    confirmed = [headers[part] for part in layout.confirmed]
+    taken = background_columns(
+        source, list(columns.values()), confirmed, spare, observed, signal and signal.series("signal")
+    )
+    return {part: candidates[part] for part in headers if any(columns[part] is own for own in taken)}
+
+
+def _density_doubts(
+    layout: Layout,
+    settled: Collection[str],
+    bins: densities.Bins | None,
+    observed: Floats | None,
+    signal: Yields | None,
+    backgrounds: Mapping[str, Yields],
+) -> Iterator[str]:
+    """``settled`` holds the parts whose unit the user gave."""
+    headers = [("observed", layout.observed), ("signal", layout.signal and layout.signal.value)]
+    for part, name in [*headers, *(("background", layout.backgrounds[own].value) for own in backgrounds)]:
+        if name and part not in settled and (doubt := densities.unit_doubt("", name, bins, part == "signal")):
+            yield f"the column {name!r} {doubt}"
+    if bins and observed is not None and not {"observed", "background"} <= set(settled):
+        whole = sums.added([yields.series(name) for name, yields in backgrounds.items()])
+        shape = None if signal is None else signal.quoted.value
+        yield from densities.number_doubts(sums.series("observed", observed), whole, shape, bins)
+
+
+def _layout_notes(layout: Layout, backgrounds: Collection[str], correlated: bool) -> list[str]:
     notes = []
-    if len(layout.backgrounds) > 1:
-        notes.append(f"The background is the sum of {', '.join(layout.backgrounds)}.")
+    if len(backgrounds) > 1:
+        notes.append(f"The background is the sum of {', '.join(backgrounds)}.")
     idle = [layout.third_moment] if layout.third_moment and not correlated else []
+    idle += [
+        name for part, own in layout.backgrounds.items() if part not in backgrounds for name in own.names
+    ]
     if unused := [*idle, *layout.unused]:
         notes.append(f"Columns not used: {', '.join(unused)}.")
     return notes
@@ -287,6 +384,37 @@ def _check_bins(table: Table) -> None:
         if content in seen:
             raise InputError(f"{table.places[row]}: the row repeats an earlier one; remove or rename it")
         seen.add(content)
+    for row, parts in _summed_rows(table):
+        raise InputError(
+            f"{table.places[row]}: the row is the sum of {parts}, and a total would count its events twice; "
+            "remove it, or put it in a file of its own if it is a bin like the others"
+        )
+
+
+def _summed_rows(table: Table) -> Iterator[tuple[int, str]]:
+    """Rows of any name that are the sum of all others, or of those whose names begin with theirs."""
+    if table.observed is None or table.signal is None or len(table) < 3:
+        return
+    counts, signal = table.observed, table.signal.mean
+    background = np.sum([prior.mean for prior in table.backgrounds.values()], axis=0)
+    groups = [
+        (int(row), np.arange(len(table)) != row) for row in np.flatnonzero(2 * counts == counts.sum())[:2]
+    ]
+    ranked = sorted((label, row) for row, label in enumerate(table.labels or ()))
+    for position, (label, row) in enumerate(ranked):
+        end = bisect.bisect(ranked, (f"{label}\uffff",), position)
+        if end - position > 2 and not label[-1].isdigit():
+            groups.append((row, np.isin(np.arange(len(table)), [r for _, r in ranked[position + 1 : end]])))
+    for row, parts in groups:
+        # In rows that are multiples of one another, one chance sum would make all three.
+        alike = np.allclose(signal[parts] * background[row], background[parts] * signal[row])
+        if counts[row] == counts[parts].sum() > 0 and not alike:
+            slack = [
+                min(sums.rounding(v)[[row, *np.flatnonzero(parts)]].sum(), v[row] / 20)
+                for v in (signal, background)
+            ]
+            if np.all(np.abs([v[row] - v[parts].sum() for v in (signal, background)]) <= slack):
+                yield row, f"{', '.join(map(table.label, np.flatnonzero(parts).tolist())):.200}"
 
 
 def _is_total(label: str, adds_up: bool) -> bool:

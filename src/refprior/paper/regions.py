@@ -147,7 +147,7 @@ def model_independent_table(
     ensemble
         That of the expected limits, as in `expected_limits`.
     **reading
-        ``estimate``, ``columns`` and ``ignore_columns``, as in `load`.
+        ``estimate``, ``columns``, ``ignore_columns``, ``components`` and ``events_per``, as in `load`.
     """
     check_credibility(credibility)
     name, exposure = as_prior(prior).name, None if luminosity is None else parse_luminosity(luminosity)

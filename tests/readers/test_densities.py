@@ -1,0 +1,154 @@
+"""Densities never pass for counts, and the option turns them into counts."""
+
+import numpy as np
+import pytest
+
+import refprior as rp
+from refprior.io.loading import LoadOptions, read_tables
+from refprior.scans.grids import grid_of
+
+EVEN = (200, 250, 300, 350)
+COUNTS = {"Data": [100, 60, 20], "Total background": [100, 60, 20], "Signal": [1, 3, 10]}
+# In bins that are 50, 100 and 500 wide.
+PER_50 = {"Data": [100, 30, 2], "Total background": [100, 30, 2], "Signal": [1, 1.5, 1]}
+PER_1 = {name: [value / 50 for value in values] for name, values in PER_50.items()}
+DENSITIES = [
+    "Events/GeV",
+    "Events / 25 GeV",
+    "Events / bin width",
+    "events per unit mass",
+    "Evts./TeV",
+    "GeV$^{-1}$",
+    "1/GeV",
+    r"$\frac{dN}{dm}$",
+    "Ereignisse pro GeV",
+    "<Events / GeV>",
+    "a.u.",
+    "pb",
+    "$10^3$ events",
+    "Events / 50 GeV / 0.1",
+]
+
+
+def check(loaded):
+    model, observed = loaded
+    signal, background = model.spec.channels[0].samples
+    assert observed.tolist() == COUNTS["Data"]
+    assert signal.nominal == pytest.approx(COUNTS["Signal"])
+    assert background.nominal == pytest.approx(COUNTS["Total background"])
+    slopes = np.array([shift.slopes for shift in background.modifiers])
+    assert np.diag(slopes.T @ slopes) == pytest.approx([25, 16, 4])
+
+
+@pytest.mark.parametrize("units", DENSITIES)
+@pytest.mark.parametrize("part", COUNTS)
+def test_a_unit_must_be_understood(hepdata_record, units, part):
+    path = hepdata_record(COUNTS, EVEN, {part: units})
+    with pytest.raises(rp.InputError, match=f"Yields/{part} is in .*--events-per bin"):
+        rp.load(path)
+    check(rp.load(path, events_per="bin"))
+
+
+@pytest.mark.parametrize(
+    "units", ["Events / 50 GeV", "Events/(0.05 TeV)", r"$\mathrm{Events}/50\,\mathrm{GeV}$"]
+)
+def test_events_per_width_are_counts_only_in_bins_of_that_width(hepdata_record, units):
+    check(rp.load(hepdata_record(COUNTS, EVEN, units)))
+    check(rp.load(hepdata_record(COUNTS, (200, 250, 300, np.inf), units)))
+    with pytest.raises(rp.InputError, match="--events-per WIDTH"):
+        rp.load(hepdata_record(PER_50, units=units))
+
+
+@pytest.mark.parametrize(
+    "words", ["Events / 50 GeV", "dN/dm", "divided by the bin width", "[1/GeV]", "pro GeV"]
+)
+def test_a_density_in_a_name(hepdata_record, words):
+    with pytest.raises(rp.InputError, match="is named as a density"):
+        rp.load(hepdata_record({f"Data {words}" if k == "Data" else k: v for k, v in PER_50.items()}))
+
+
+def test_a_density_in_a_description(hepdata_record):
+    for text in ("Yields, normalised to the bin width.", "The number of events per 50 GeV. Errors are 1/2."):
+        with pytest.raises(rp.InputError, match="description says"):
+            rp.load(hepdata_record(PER_50, description=text))
+    check(rp.load(hepdata_record(COUNTS, EVEN, description=text)))
+    check(rp.load(hepdata_record(COUNTS, description="Events per region with MET > 200 GeV in 139/fb")))
+
+
+@pytest.mark.parametrize(
+    ("yields", "message"),
+    [
+        (PER_1, "whole only if they are events per 1 "),
+        (COUNTS | {"Data": [100.313, 60.717, 20.111]}, "not whole"),
+        (COUNTS | {"Total background": PER_50["Total background"]}, "with the background per 50 "),
+        (COUNTS | {"Total background": PER_1["Total background"]}, "with the background per 1 "),
+        (COUNTS | {"Data": PER_50["Data"]}, "with the observed values per 50 "),
+        (
+            PER_50 | {"Data": [100, {"value": 30, "errors": [{"symerror": 3.9}]}, 2]},
+            "not the error of a count",
+        ),
+    ],
+)
+def test_the_numbers_betray_a_density_without_a_unit(hepdata_record, yields, message):
+    with pytest.raises(rp.InputError, match=message):
+        rp.load(hepdata_record(yields | {"Signal": [5, 1, 0]}))
+
+
+def test_an_excess_that_the_signal_explains_is_no_density(hepdata_record):
+    yields = {"Data": [100, 60, 20], "Total background": [100, 30, 2], "Signal": [0, 3, 2]}
+    assert rp.load(hepdata_record(yields))[1].tolist() == [100, 60, 20]
+
+
+def test_densities_become_counts(hepdata_record):
+    check(
+        rp.load(
+            hepdata_record(PER_50, units="Events / 50 GeV", variances=(25, 4, 0.04)),
+            events_per=[50, "covariance=50"],
+        )
+    )
+    check(rp.load(hepdata_record(PER_1), events_per=["1", "covariance=bin"]))
+    path = hepdata_record(COUNTS | {"Total background": [100, 30, 2]}, variances=(25, 4, 0.04))
+    with pytest.raises(rp.InputError, match="--events-per covariance=bin"):
+        rp.load(path, events_per={"background": 50})
+    cells = [{"value": v, "errors": [{"symerror": e}]} for v, e in ((100, 5), (30, 2), (2, 0.2))]
+    path = hepdata_record(COUNTS | {"Total background": cells}, variances=(25, 4, 0.04))
+    check(rp.load(path, events_per={"background": 50}))
+    (point,) = grid_of([path], events_per=["background=50"]).values()
+    check(point)
+    with pytest.raises(rp.InputError, match="no whole number"):
+        rp.load(hepdata_record(PER_50 | {"Data": [101, 30, 2]}), events_per=[5000, "covariance=bin"])
+    with pytest.raises(rp.InputError, match="both edges of every bin"):
+        rp.load(hepdata_record(PER_50, (200, 250, 350, np.inf)), events_per=[50, "covariance=bin"])
+
+
+@pytest.mark.parametrize("given", ["0", "wide", "data=5", ["5", "6"]])
+def test_a_bad_width(hepdata_record, given):
+    with pytest.raises(rp.InputError, match="--events-per"):
+        rp.load(hepdata_record(COUNTS), events_per=given)
+
+
+@pytest.mark.parametrize(
+    "bins",
+    [
+        {"region": ["200-250", "250–350", "350 to 850 GeV"]},
+        {"from": [200, 250, 350], "until": [250, 350, 850]},
+        {"bin width": [50, 100, 500]},
+    ],
+)
+def test_densities_in_a_table(bins):
+    table = bins | dict(zip(("observed", "background", "signal"), PER_1.values(), strict=True))
+    table["background_error"] = [0.1, 0.04, 0.004]
+    for wrong in (table, table | {"observed": COUNTS["Data"], "signal": [5, 1, 0]}):
+        with pytest.raises(rp.InputError, match="--events-per WIDTH"):
+            rp.load(wrong)
+    model, observed = rp.load(table, events_per=1)
+    assert observed.tolist() == COUNTS["Data"]
+    assert model.means == pytest.approx(np.array([[1, 100], [3, 60], [10, 20]]))
+    assert model.sds[:, 1] == pytest.approx([5, 4, 2])
+    assert read_tables([table], LoadOptions(events_per="bin"))[0].observed.tolist() == PER_1["Data"]
+
+
+def test_a_density_in_a_column_s_name():
+    with pytest.raises(rp.InputError, match="'bkg per GeV' is named as a density"):
+        rp.load({"observed": 3, "bkg per GeV": 2})
+    assert rp.load({"observed": 3.5, "background": 2})[1].tolist() == [3.5]
