@@ -78,3 +78,7 @@ def test_both_ends_of_a_custom_range_count():
     cut = f"{100 * np.exp(-2):.3g}% of its probability lay above"
     for prior in (rp.Gamma(0.5, 0.5), stats.expon(0, 0.5)):
         assert any(cut in note for note in rp.posterior(model, 3, prior).notes)
+
+
+def test_a_prior_that_a_stated_signal_leaves_unused_gets_a_warning(run):
+    assert "--prior has no effect" in run(f"bayes-factor {COUNT} --strength 2 --prior uniform:0,5").stderr

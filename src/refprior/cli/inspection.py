@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from refprior.cli.inputs import Inputs, input_options
-from refprior.cli.options import PICTURE, OutputFile, Settings, refuse_given, shared_options
+from refprior.cli.options import PICTURE, OutputFile, Settings, refuse_given, shared_options, warn_unused
 from refprior.cli.output import emit, show
 from refprior.cli.plotting import look_options
 
@@ -122,6 +122,8 @@ def bayes_factor(inputs: Inputs, settings: Settings, strength: str | None) -> No
     from refprior.io.prior_text import signal_hypothesis
 
     signal = None if strength is None else signal_hypothesis(strength, "--strength")
+    if signal is not None and not isinstance(settings.prior, str):
+        warn_unused(["prior_text"], "the objective factor; give the signal's own prior with --strength")
     emit(factor_of(*inputs.load(), signal, settings.prior, **settings.sampling), settings, inputs.notes())
 
 
