@@ -85,3 +85,8 @@ def test_a_known_signal_keeps_its_likelihood_and_information_at_any_strength():
     strengths = np.array([1e14, 1e30, 1e200])
     assert integral.log_likelihood(strengths) == pytest.approx(-strengths)
     assert integral.log_root_information(strengths) == pytest.approx(-0.5 * np.log(strengths), abs=1e-4)
+
+
+def test_an_event_that_no_background_explains_rules_the_null_out():
+    unbinned = rp.UnbinnedModel(1, 0, WINDOW, PEAK, FALLING)
+    assert rp.posterior(*rp.combine((TEMPLATE, COUNT), (unbinned, [125]))).pdf(0) == 0

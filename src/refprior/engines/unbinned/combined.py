@@ -66,7 +66,11 @@ class CombinedEngine:
             )
             roots = [lambda s, row=row: table(s, row) for row in range(BATCHES + 1)]
         spread = integral.root_distribution if self.prior.name == "method1" else None
-        companion = _Companion(integral.log_likelihood, roots[0], spread)
+        log_likelihood: Curve = integral.log_likelihood
+        if isinstance(integral, Quadrature):
+            unbinned.accuracy = max(3 * unbinned.accuracy, 1e-7)
+            log_likelihood = integral.tabulated_log_likelihood(sum(unbinned.guess), unbinned.accuracy)
+        companion = _Companion(log_likelihood, roots[0], spread)
         binned = self._binned.marginal(self.model.template_counts(observed), sampling, companion)
 
         def change(k: int) -> Curve:
@@ -132,7 +136,11 @@ class _Combined(Marginal):
             self.replicas += [_Combined(binned, unbinned, None, change) for change in changes]
 
     def log_density(self, strengths: Floats) -> Floats:
-        return self._binned.log_density(strengths) + self._change(strengths)
+        logs, possible = np.full(len(strengths), -math.inf), np.ones(len(strengths), bool)
+        # An event that only signal explains outweighs the pole that it gives a reference prior at zero.
+        possible[strengths == 0] = self._unbinned.log_likelihood(strengths[strengths == 0]) > -math.inf
+        logs[possible] = self._binned.log_density(strengths[possible]) + self._change(strengths[possible])
+        return logs
 
     def log_likelihood(self, strengths: Floats) -> Floats:
         return self._binned.log_likelihood(strengths) + self._change(strengths)

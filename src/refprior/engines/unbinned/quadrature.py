@@ -18,8 +18,9 @@ from refprior.engines.unbinned.sums import condense_cells, information_sums, log
 from refprior.errors import ComputationError
 from refprior.models.unbinned.channel import Channel
 from refprior.models.unbinned.layout import Layout
-from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.arrays import Curve, Floats, Integers
 from refprior.numerics.root_mean import Terms, mean_root
+from refprior.numerics.smooth import SmoothCurve
 
 _STRETCH = 3.0
 # By dimension: how well the rule must agree with that of twice the step, which about squares its error.
@@ -60,6 +61,8 @@ class _Yields:
         self._free = np.argsort(alphas)[: np.isfinite(alphas).sum()]
         self._alphas = alphas[self._free]
         self._radial = 0 < len(self._free) == (means > 0).sum()
+        # Its factor exp(−strength × yield) stays outside the rule, whose nodes its rounding could drown.
+        self.known_signal = float(means[0]) if self._observed and 0 not in self._free else 0.0
         self.dimension = len(self._free) - self._radial
         self._shapes, self._counts = events or (np.empty((len(means), 0)), np.empty(0))
         self.count = float(self._counts.sum())
@@ -74,8 +77,6 @@ class _Yields:
         """Rules that between them cover every strength."""
         means = np.tile(self._means, (len(strengths), 1))
         means[:, 0] *= strengths
-        # The known yields' factor stays outside the rule: if large, its rounding would drown the nodes.
-        log_known = -np.delete(means, self._free, axis=1).sum(axis=1) * self._observed
         modes, factors = self._modes(means)
         pending = [(np.arange(len(strengths)), 0.5, 6.0)]
         while pending:
@@ -97,7 +98,7 @@ class _Yields:
             rough = (np.abs(terms @ coarse - totals) > allowed).any(axis=0) & ~short
             if (done := ~short & ~rough).any():
                 volumes = np.log(np.diagonal(factors[rows], axis1=1, axis2=2)).sum(axis=1)
-                likelihood = peaks[:, 0] + np.log(totals[0]) + volumes + log_known[rows]
+                likelihood = peaks[:, 0] + np.log(totals[0]) + volumes
                 yield _Nodes(
                     rows[done], likelihood[done], (weights / totals[0, :, None])[done], information[done]
                 )
@@ -136,7 +137,7 @@ class _Yields:
     def _integrand(self, means: Floats, logs: Floats, informed: bool) -> tuple[Floats, Floats]:
         """ln(prior × likelihood) and the information, at ln(yield / mean) by [strength, node, yield].
 
-        The factor exp(−known yields) is left out.
+        The known yields' factor, exp(−yield), is left out.
         """
         if self._radial:
             # The integral over the common scale is a constant times the integrand's maximum along it.
@@ -189,17 +190,33 @@ class Quadrature(Integral):
         self._channels = [
             _Yields(*row) for row in zip(layout.channels, layout.central_yields, events, strict=True)
         ]
+        self._known_signal = sum(channel.known_signal for channel in self._channels)
         count = sum(channel.count for channel in self._channels)
         shapes = max(channel.tolerance for channel in layout.channels) * 3
         rules = _ACCURACY[max(channel.dimension for channel in self._channels)]
         self.accuracy = max(rules, shapes, 2e-14 * count, _ROOT_ACCURACY * (len(self._channels) > 1))
 
     def log_likelihood(self, strengths: Floats) -> Floats:
-        return self._integrate(strengths, informed=False)[0]
+        return self._integrate(strengths, informed=False)[0] + self._log_known(strengths)
+
+    def tabulated_log_likelihood(self, scale: float, tolerance: float) -> Curve:
+        """`log_likelihood`, for a caller that wants thousands of values, most of them below ``scale``."""
+        table = SmoothCurve(lambda s: self._integrate(s, informed=False)[0], scale, 0.0, tolerance)
+
+        def log_likelihood(strengths: Floats) -> Floats:
+            logs, inside = np.empty(len(strengths)), (strengths > 0) & (strengths < 1e50 * scale)
+            logs[inside] = table(strengths[inside]) + self._log_known(strengths[inside])
+            logs[~inside] = self.log_likelihood(strengths[~inside])
+            return logs
+
+        return log_likelihood
+
+    def _log_known(self, strengths: Floats) -> Floats:
+        return -self._known_signal * np.minimum(strengths, 1e280)
 
     def log_weighted(self, strengths: Floats) -> Floats:
         logs, rules = self._integrate(strengths, informed=True)
-        return logs + self._log_mean_root(rules, len(strengths))
+        return logs + self._log_known(strengths) + self._log_mean_root(rules, len(strengths))
 
     def log_root_information(self, strengths: Floats) -> Floats:
         return self._log_mean_root(self._integrate(strengths, informed=True)[1], len(strengths))
