@@ -79,7 +79,7 @@ def test_a_density_in_a_description(hepdata_record):
     ("yields", "message"),
     [
         (PER_1, "whole only if they are events per 1 "),
-        (COUNTS | {"Data": [100.313, 60.717, 20.111]}, "not whole"),
+        (COUNTS | {"Data": [100.3131, 60.7171, 20.1111]}, "not whole"),
         (COUNTS | {"Total background": PER_50["Total background"]}, "with the background per 50 "),
         (COUNTS | {"Total background": PER_1["Total background"]}, "with the background per 1 "),
         (COUNTS | {"Data": PER_50["Data"]}, "with the observed values per 50 "),
@@ -148,7 +148,16 @@ def test_densities_in_a_table(bins):
     assert read_tables([table], LoadOptions(events_per="bin"))[0].observed.tolist() == PER_1["Data"]
 
 
+def test_rounded_densities_give_back_their_counts():
+    table = {"region": ["0-30", "30-330"], "observed": [1.37, 0.033], "background": [1.4, 0.03], "signal": 1}
+    with pytest.raises(rp.InputError, match="whole only if"):
+        rp.load(table)
+    assert rp.load(table, events_per=1)[1].tolist() == [41, 10]
+
+
 def test_a_density_in_a_column_s_name():
     with pytest.raises(rp.InputError, match="'bkg per GeV' is named as a density"):
         rp.load({"observed": 3, "bkg per GeV": 2})
+    with pytest.raises(rp.InputError, match="is in events/GeV"):
+        rp.load({"observed": 3, "background": 2, "units": "events/GeV"})
     assert rp.load({"observed": 3.5, "background": 2})[1].tolist() == [3.5]

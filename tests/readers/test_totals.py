@@ -61,6 +61,10 @@ def test_a_subtotal_is_not_added():
     with pytest.raises(rp.InputError, match=r"'bkg_top' equals bkg_ttbar \+ bkg_single_top"):
         rp.load(table)
     assert background(table, components=["bkg_top", "bkg_W+jets"]) == (8.4, 0)
+    with pytest.raises(rp.InputError, match="or a part of 'bkg_top'"):
+        rp.load(table, ignore_columns=["bkg_single_top"])
+    with pytest.raises(rp.InputError, match="'bkg_fakes' equals"):
+        rp.load(ROW | {"bkg_W": 4.1, "bkg_QCD": 1.0, "bkg_fakes": 5.1})
 
 
 @pytest.mark.parametrize("name", ["bkg_sumw2", "bkg_quad", "bkg_v", "bkg_sumw_sq"])
@@ -108,6 +112,7 @@ def test_plain_components_are_added(parts):
         {"other_bkg": 20},
         {"bkg_top": 20, "gesamt": 100},
         {"bkg_top": 15, "bkg_fakes": 5, "xyz": 80},
+        {"bkg_top": 10, "abc": 45, "xyz": 45},
         {"bkg_top": 95, "xyz": "5+-1"},
         {"background": 20, "xyz": 80, "total": 100},
         {"background": 20, "fakes": 80},

@@ -74,7 +74,7 @@ def _overlaps(columns: Sequence[Series], confirmed: Collection[str]) -> Iterator
         family = process_of(column.name)
         # What is left over cannot be the sum of all the rest, other than by chance.
         is_all = len(parts) == len(columns) - 1 and len(column.values) < _TELLING_ROWS
-        if parts and not (is_all and family in (MIXED, REMAINDER)):
+        if parts and not (is_all and family == REMAINDER):
             yield f"equals {added(parts).name}, so it may be their total", column.name
     numbered = processes.are_numbered([column.name for column in columns])
     # The smallest first: of a yield and its variance, that is the likelier to be the variance.
@@ -88,7 +88,9 @@ def _overlaps(columns: Sequence[Series], confirmed: Collection[str]) -> Iterator
                 yield f"may be a component, or the variance or the error of {other.name!r}", column.name
             elif not known and not np.any(column.values < other.values / 2):
                 yield f"may be a component, or may include {other.name!r} or replace it", column.name
-            elif start and words[: len(start)] == start and not column.exceeds(other):
+            elif not column.exceeds(other) and (
+                (start and words[: len(start)] == start) or processes.is_part_of(column.name, other.name)
+            ):
                 yield f"may be a component, or a part of {other.name!r}", column.name
 
 

@@ -32,7 +32,7 @@ _NO_COUNTS = re.compile(
     rf"{_EVENTS}\.? ?{_PER}|(?<![a-z])d ?(?:n|σ|sigma) ?(?:/|d)|densit|differential|"
     r"(?<![a-z\d])(?<!\d )[afpn]b(?![a-z])"
 )
-_BARE_ENERGY = re.compile(rf"(?<!\d)(?<!\d ){_ENERGY}")
+_STRAY_UNIT = re.compile(rf"(?<!\d)(?<!\d ){_ENERGY}|(?<![a-z])per(?![a-z])")
 
 
 class Bins(NamedTuple):
@@ -113,10 +113,10 @@ def unit_doubt(units: str, name: str, bins: Bins | None, is_signal: bool, captio
     Units must be understood to pass. A name or a caption holds other things too, and passes unless it
     speaks of a density. A signal's name may hold a mass's unit.
     """
-    unit, own, described = map(_plain, (units, name, "" if units else caption))
+    unit, own, described = map(_plain, (units, name, caption))
     if not _COUNTS.fullmatch(unit) and not _is_own_width(unit, bins):
         return f"is in {units}, which may mean a density or a cross section"
-    for said in (_PER_WIDTH.search(own), _NO_COUNTS.search(own), not is_signal and _BARE_ENERGY.search(own)):
+    for said in (_PER_WIDTH.search(own), _NO_COUNTS.search(own), not is_signal and _STRAY_UNIT.search(own)):
         if said and not _is_own_width(own[said.start() :], bins):
             return "is named as a density or a cross section"
     if (said := _PER_WIDTH.search(described)) and not _is_own_width(described[said.start() :], bins):
@@ -135,7 +135,7 @@ def number_doubts(
     units = dict.fromkeys([*np.unique(bins.widths[closed])[:10].tolist(), 1.0, 10.0, 100.0])
     scales = {unit: np.where(closed, bins.widths / unit, 1.0) for unit in units}
     for unit, scale in scales.items() if not is_whole(counts) else ():
-        if is_whole(counts * scale, np.minimum(observed.slack * scale, 0.05)):
+        if is_whole(counts * scale, observed.slack * scale):
             yield f"the observed values are whole only if they are events per {unit:g} of bin width"
     as_counts = _best_misfit(counts, background, signal)
     for unit, scale in scales.items():

@@ -26,6 +26,12 @@ _FAMILIES = {
     REMAINDER: r"others?|rare|rest|minor|misc|remaining",
 }
 _PROCESSES = {family: re.compile(rf"(?:{names}){_DECAY}*") for family, names in _FAMILIES.items()}
+_GROUPS = {
+    "top": r"tt(bar)?|single_?top",
+    "v_?jets": r"[wz](_?jets)?",
+    "(di|multi)bosons?|vv": r"[wz]{2}",
+    "ewk?|electroweak": r"[wzv]{1,2}(_?jets)?|dibosons?",
+}
 _DETAIL = re.compile(rf"{_DECAY}+|\+|and|single|multi|non|yan|charge|quarks?|leptons?|electrons?|muons?|taus")
 _TOTAL = {"total", "totals", "tot", "sum", "all", "sm", "standard", "model"}
 _IDLE = {*FILLERS, "number", "of", "n", "event", "yields", "predicted", "prediction", "estimate", "estimated"}
@@ -48,6 +54,12 @@ def process_of(name: str) -> str:
     if all(family or _DETAIL.fullmatch(word) for family, word in zip(families, words, strict=True)):
         return next(filter(None, families), "")
     return ""
+
+
+def is_part_of(name: str, group: str) -> bool:
+    """Whether a process is one that the other commonly includes, as ``top`` does ``ttbar``."""
+    own, other = ("_".join(word for word in own_words(text) if word != "+") for text in (name, group))
+    return any(re.fullmatch(whole, other) and re.fullmatch(part, own) for whole, part in _GROUPS.items())
 
 
 def mentions_process(name: str) -> bool:

@@ -243,7 +243,7 @@ def _objections(entry: Entry, rivals: Sequence[Entry], signal: Entry, data: Entr
         elif (beside or not is_plain) and not own.exceeds(column):
             yield f"{column.name} is at least as large in every bin"
         elif sums.removes_excess(data.series(labels).values, own, column):
-            yield f"the data are in excess of it by about {column.name}"
+            yield f"{column.name} would explain an excess of the data over it"
 
 
 def _without_fits(entry: Entry) -> str:

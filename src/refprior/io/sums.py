@@ -10,6 +10,8 @@ from refprior.numerics.arrays import Floats
 # Every subset of this many columns is tried; of more, the largest.
 _MOST_PARTS = 14
 _MOST_DIGITS = 7
+# Three standard deviations, in χ².
+_CLEAR_GAIN = 9
 
 
 class Series(NamedTuple):
@@ -95,14 +97,17 @@ def misfit(observed: Floats, expected: Floats, errors: Floats) -> float:
 
 
 def fits_far_better(new: float, old: float, bins: int) -> bool:
-    """Whether one `misfit` is acceptable, and better than another by three standard deviations."""
-    return new < bins + 3 * np.sqrt(2 * bins) and old - new > 9
+    """Whether one `misfit` is acceptable, and clearly better than another."""
+    return new < bins + 3 * np.sqrt(2 * bins) and old - new > _CLEAR_GAIN
 
 
 def removes_excess(observed: Floats, background: Series, column: Series) -> bool:
-    """Whether a column would explain the data far better, as a further component or as the total."""
-    before = misfit(observed, background.values, background.errors)
-    return any(
-        fits_far_better(misfit(observed, values, background.errors), before, len(observed))
-        for values in (column.values, background.values + column.values)
+    """Whether a column would explain the data far better, as a further component or as the total.
+
+    As a component it need not make the fit good, since others may be missing too.
+    """
+    before, as_total, as_part = (
+        misfit(observed, values, background.errors)
+        for values in (background.values, column.values, background.values + column.values)
     )
+    return before - as_part > _CLEAR_GAIN or fits_far_better(as_total, before, len(observed))

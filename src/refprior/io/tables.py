@@ -110,6 +110,7 @@ def joint_model(tables: Sequence[Table]) -> CountingModel:
     return CountingModel(signal, backgrounds, labels)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def table_of(
     grid: Grid,
     uses: Mapping[str, str],
@@ -165,7 +166,7 @@ def table_of(
         observed = densities.counts_of(grid.source, observed, scales["observed"])
     signal = signal and signal.scaled(scales["signal"])
     backgrounds = {name: yields.scaled(scales["background"]) for name, yields in backgrounds.items()}
-    for doubt in _density_doubts(layout, widths.keys(), bins, observed, signal, backgrounds):
+    for doubt in _density_doubts(grid, layout, widths.keys(), bins, observed, signal, backgrounds):
         raise densities.refusal(grid.source, doubt)
     notes += densities.conversion_notes(widths)
 
@@ -337,6 +338,7 @@ def _backgrounds(
 
 
 def _density_doubts(
+    grid: Grid,
     layout: Layout,
     settled: Collection[str],
     bins: densities.Bins | None,
@@ -349,6 +351,10 @@ def _density_doubts(
     for part, name in [*headers, *(("background", layout.backgrounds[own].value) for own in backgrounds)]:
         if name and part not in settled and (doubt := densities.unit_doubt("", name, bins, part == "signal")):
             yield f"the column {name!r} {doubt}"
+    for name in (name for name in grid.columns if column_key(name) in ("unit", "units") and not settled):
+        for units in dict.fromkeys(str(cell or "") for cell in grid.columns[name]):
+            if doubt := densities.unit_doubt(units, "", bins, is_signal=False):
+                yield f"by its column {name!r}, the table {doubt}"
     if bins and observed is not None and not {"observed", "background"} <= set(settled):
         whole = sums.added([yields.series(name) for name, yields in backgrounds.items()])
         shape = None if signal is None else signal.quoted.value
@@ -368,6 +374,7 @@ def _layout_notes(layout: Layout, backgrounds: Collection[str], correlated: bool
     return notes
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _check_bins(table: Table) -> None:
     if table.signal is None:
         raise InputError(
