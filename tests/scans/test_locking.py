@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from cluster import wait_for
@@ -26,7 +27,7 @@ def pause(*_):
         Path("child").write_text(f"{child}\\n")
         sys.stdin.readline()
 
-rp.scan("table.csv", output="out", workers=1, progress=pause)
+rp.scan("table.csv", output="out", workers=1, progress=pause, points=sys.argv[1:])
 """
 
 
@@ -36,9 +37,11 @@ def table(write):
 
 
 @pytest.fixture
-def first_scan(table, tmp_path):
+def first_scan(table, tmp_path, request):
     child = tmp_path / "child"
-    with subprocess.Popen([sys.executable, "-c", FIRST], stdin=subprocess.PIPE) as scan:
+    with subprocess.Popen(
+        [sys.executable, "-c", FIRST, *getattr(request, "param", ())], stdin=subprocess.PIPE
+    ) as scan:
         wait_for(lambda: scan.poll() is not None or (child.exists() and child.read_text().endswith("\n")))
         yield scan
         os.kill(int(child.read_text()), signal.SIGKILL)
@@ -52,7 +55,7 @@ def test_the_second_scan_is_refused_and_the_first_loses_nothing(first_scan, tabl
     before = contents(tmp_path / "out")
     line = [sys.executable, "-m", "refprior", "scan", table, "--output", tmp_path / "out", "--prior", "flat"]
     second = subprocess.run(line, capture_output=True, text=True, timeout=60)
-    assert second.returncode == 2 and "another scan is writing to" in second.stderr
+    assert second.returncode == 2 and "another scan is writing its results to" in second.stderr
     assert contents(tmp_path / "out") == before
     first_scan.communicate(b"\n")
     assert rp.load_scan("out").as_dict() == rp.scan(table, workers=1).as_dict()
@@ -64,6 +67,24 @@ def test_a_killed_scan_leaves_no_lock(first_scan, table):
     first_scan.kill()
     first_scan.wait()
     assert rp.scan(table, output="out", workers=1).as_dict() == rp.scan(table, workers=1).as_dict()
+    assert [path.name for path in Path("out").glob(".*")] == [".refprior-lock"]
+
+
+@pytest.mark.parametrize("first_scan", [["*100", "*200"]], indirect=True)
+def test_the_jobs_of_an_array_share_a_folder(first_scan, table):
+    for options, conflict in (
+        ({}, "its results"),
+        ({"points": ["*200", "*300"]}, "the point signal_200"),
+        ({"points": ["*300"], "prior": "flat"}, "points with other settings"),
+    ):
+        with pytest.raises(rp.InputError, match=f"another scan is writing {conflict}"):
+            rp.scan(table, output="out", workers=1, **options)
+    line = [sys.executable, "-m", "refprior", "scan", table, "--output", "out", "--point", "*300"]
+    subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
+    first_scan.communicate(b"\n")
+    files = {path: path.stat().st_ino for path in Path("out").glob("points/*")}
+    assert len(rp.scan(table, output="out", workers=1).points) == len(files) == 3
+    assert files == {path: path.stat().st_ino for path in files}
 
 
 def test_a_scan_that_raises_frees_its_folder(table):

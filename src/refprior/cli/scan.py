@@ -179,6 +179,7 @@ def scan(
         settings.progress,
         prior_name(settings),
         redrawn=paper,
+        selected=bool(grid["points"]),
         finish=publish,
     )
     raise_faults(result)

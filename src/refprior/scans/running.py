@@ -19,7 +19,7 @@ from refprior.scans.exclusion import with_exclusion
 from refprior.scans.fingerprints import fingerprint
 from refprior.scans.folder import ScanFolder, as_stored
 from refprior.scans.grids import Grid, grid_of
-from refprior.scans.locking import sole_writer
+from refprior.scans.locking import claimed, taking_turns
 from refprior.scans.points import Point
 from refprior.scans.provenance import package_versions
 from refprior.scans.results import Scan
@@ -96,8 +96,9 @@ def scan(
         prior, credibility, tolerance, seed, bands if expected or blind else None, significance
     )
     elsewhere = look_elsewhere if isinstance(look_elsewhere, Mapping) else {} if look_elsewhere else None
+    points, selected = grid_of(sources, **grid), bool(grid.get("points"))
     result = run_scan(
-        grid_of(sources, **grid), analysis, elsewhere, theory, output, workers, executor, progress
+        points, analysis, elsewhere, theory, output, workers, executor, progress, selected=selected
     )
     if faults := result.faults():
         warnings.warn(f"part of the scan failed: {'; '.join(faults[:3])}", RefpriorWarning, stacklevel=2)
@@ -115,12 +116,13 @@ def run_scan(
     progress: Progress | None = None,
     prior_text: str | None = None,
     redrawn: bool = False,
+    selected: bool = False,
     finish: Callable[[Scan], None] | None = None,
 ) -> Scan:
     """`scan`, of a grid that is already read. What would fail at every point is refused first.
 
-    ``finish`` is called with the result while no other scan can write to ``output``, and ``redrawn`` says
-    that it writes the paper's files there.
+    ``finish`` is called with the result while the scan still holds ``output``, and ``redrawn`` says that it
+    writes the paper's files there. A scan of ``selected`` points may share the folder with scans of others.
     """
     check_credibility(analysis.credibility)
     Sampling(analysis.tolerance, analysis.seed)
@@ -129,7 +131,8 @@ def run_scan(
     if theory is not None:
         check_theory(theory, grid.labels, grid.coordinates)
     settings, versions = analysis.settings(prior_text), package_versions()
-    with contextlib.nullcontext() if output is None else sole_writer(output):
+    part = list(grid) if selected and not redrawn else None
+    with contextlib.nullcontext() if output is None else claimed(output, settings, part):
         folder = None if output is None else ScanFolder(output, {"settings": settings, "versions": versions})
         points, notes = _points(grid, analysis, folder, workers, executor, progress)
         if "x1" in grid.labels:
@@ -145,8 +148,9 @@ def run_scan(
             options = {"prior": analysis.prior, "seed": analysis.seed, **elsewhere}
             finding = _elsewhere(grid, points, options, spreading, folder.earlier if folder else {})
             result = replace(result, findings={**result.findings, "look_elsewhere": finding})
-        if folder:
-            folder.write_scan(result, redrawn)
+        if folder and output is not None:
+            with taking_turns(output):
+                folder.write_scan(result, redrawn)
         if finish:
             finish(result)
     return result
