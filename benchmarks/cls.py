@@ -30,7 +30,6 @@ def gradient_seconds(model, counts):
     import numpy as np
 
     from refprior.engines.sampled.target import Target
-    from refprior.numerics.whitening import Frame
 
     # An orbit through the prior's bulk, as the sampler would follow.
     axes = np.random.default_rng(0).normal(size=(2, len(model.priors))) * np.where(
@@ -38,9 +37,9 @@ def gradient_seconds(model, counts):
     )
     angles = 0.3 * np.arange(2000)
     points = np.column_stack([np.cos(angles), np.sin(angles)]) @ axes
-    size, target = len(model.priors), Target(model, False, counts, 1.0)
-    frame, gradients = Frame(model.start(), np.ones(size), np.empty((0, size)), np.empty(0)), 0 * points
-    return harness.seconds(lambda: target.evaluate(frame, points, gradients)) / len(points)
+    target, gradients = Target(model, False, counts, 1.0), 0 * points
+    points += model.start()
+    return harness.seconds(lambda: target.evaluate(points, gradients)) / len(points)
 
 
 def time_workspace(options, name, files, backends):

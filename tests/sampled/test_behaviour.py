@@ -8,7 +8,6 @@ from scipy import integrate, special, stats
 import refprior as rp
 from refprior.display.report import strict_json
 from refprior.engines.protocol import Sampling
-from refprior.engines.sampled import effort
 from refprior.engines.sampled.background import background_tail
 from refprior.engines.sampled.target import Target
 from refprior.engines.select import engine_for
@@ -92,24 +91,6 @@ def test_both_of_two_separate_modes_count():
         return stats.norm.pdf([1, -1], 0.01) @ (stats.poisson.pmf(20, means) / np.sqrt(means))
 
     assert abs(limit - limit_by_quadrature(density, 60)) < 4 * limit.error
-
-
-def test_chains_that_cannot_move_in_both_modes_raise_an_error(monkeypatch):
-    monkeypatch.setattr(effort, "_LONGEST_UNMIXED", 100)
-
-    def held(k):
-        tightness = Formula("exp", (Formula("*", (2 * (-1) ** k, "t")),))
-        return Sample("b", [100.0], [Scale(Formula("exp", (Formula("*", (f"u{k}", tightness)),)))])
-
-    # Each sign of t holds one of the other parameters tightly, so no step size suits both modes.
-    channels = [
-        Channel("CR", [Sample("b", [1e4], [Scale(Formula("*", ("t", "t")))])]),
-        Channel("SR", [Sample("s", [1.0], signal=True), Sample("b", [10.0], [LogNormal("t", 2, 0.5)])]),
-        *(Channel(f"c{k}", [held(k)]) for k in range(2)),
-    ]
-    priors = {"t": Normal(0.01, 1), **{f"u{k}": Normal() for k in range(2)}}
-    with pytest.raises(rp.ComputationError, match="chains disagree"):
-        rp.posterior(TemplateModel(Spec(channels, priors)), [1e4, 20, 100, 100], tolerance=0.02)
 
 
 def test_a_tiny_sample_with_huge_variations(workspace):

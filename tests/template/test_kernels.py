@@ -32,7 +32,6 @@ from refprior.models.template.spec import (
 )
 from refprior.numerics import lanes
 from refprior.numerics.compiled import kernel
-from refprior.numerics.whitening import Frame
 
 PRIORS = {
     "a": Normal(),
@@ -168,8 +167,7 @@ def plain_yields(spec, values):
 def log_posterior(model, u, counts, strength, flat=False):
     """The density that the sampler follows, and its gradient."""
     gradient = np.zeros((1, len(u)))
-    plain = Frame(np.zeros(len(u)), np.ones(len(u)), np.empty((0, len(u))), np.empty(0))
-    return Target(model, flat, counts, strength).evaluate(plain, u[None], gradient)[0][0], gradient[0]
+    return Target(model, flat, counts, strength).evaluate(u[None], gradient)[0][0], gradient[0]
 
 
 @pytest.mark.parametrize("kinds", [*([kind] for kind in KINDS), KINDS], ids=[*KINDS, "all"])

@@ -1,8 +1,17 @@
-"""Hamiltonian Monte Carlo and mode finding, for a density that is close to a standard normal.
+"""Hamiltonian Monte Carlo for a density that is close to a mixture of normal ones.
 
-``density(arguments, point, gradient, extras)`` is a kernel that returns the log density and fills the
-gradient, and whatever else should be recorded with a draw. Callers wrap these functions in a kernel
-of their own, which fixes ``density`` and lets the machine code be cached.
+Each iteration of a chain makes these moves, each of which leaves the density invariant:
+
+1. A trajectory, in the frame of a nearby component. The normal part of the motion is an exact rotation, and
+   only the remainder is integrated (Shahbaba, Lan, Johnson and Neal, Stat. Comput. 24, 339), so directions
+   that stay normal cost no acceptance.
+2. Slices along given lines (Neal, Ann. Stat. 31, 705), which reach shelves and don't mind walls.
+3. Jumps to the corresponding point of another mode (Pompe, Holmes and Łatuszyński, Ann. Stat. 48, 2930).
+4. Fresh draws from the prior for the discrete coordinates.
+
+``density(arguments, position, gradient, extras)`` is a kernel that returns the log density. It fills the
+gradient unless that is empty, and whatever else should be recorded with a draw. Callers wrap `run_chains`
+in a kernel of their own, which fixes ``density`` and lets the machine code be cached.
 """
 
 import math
@@ -13,6 +22,8 @@ import numpy as np
 
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.compiled import kernel
+from refprior.numerics.mixture import Mixture, component, distances, locate, pick, responsibilities
+from refprior.numerics.whitening import Frame, copy, dot, place, whiten_gradient
 
 Density: TypeAlias = Callable[[Any, Floats, Floats, Floats], float]
 
@@ -28,7 +39,8 @@ _FINER = 4
 _DIVERGENT = 1000.0
 CLIFF = 1e4
 """A fall of the log density that counts as a wall. Densities may leave such terms out of the gradient."""
-_MEMORY = 8
+# In each iteration: the slices and the points tried on each, the jumps, and the discrete draws.
+_SLICES, _SHRINKS, _JUMPS, _REDRAWS = 3, 9, 2, 6
 
 
 class Moves(NamedTuple):
@@ -36,275 +48,372 @@ class Moves(NamedTuple):
 
     Attributes
     ----------
+    metric
+        The frames that trajectories run in.
     step, reach
         The first step size, and the density's largest width, which sets the longest trajectories.
-    hop
-        The way from one mode to another, tried in either direction after each trajectory; or empty.
+    modes
+        The mixture that jumps are proposed from.
     lines
-        Stretches along which to slice-sample, which cross valleys and don't mind walls.
+        Stretches along which to slice-sample.
     discrete
         Coordinates with a standard normal prior in which the rest of the density is a step function.
     """
 
+    metric: Mixture
     step: float
     reach: float
-    hop: Floats
+    modes: Mixture
     lines: Floats
     discrete: Integers
 
 
-class Dice(NamedTuple):
-    """Random numbers by [chain, iteration].
+class Variates(NamedTuple):
+    """The random numbers of a run, by [chain, iteration].
 
     Attributes
     ----------
-    points, uniforms
-        A standard normal for each coordinate, replaced by the draw, and five uniforms.
-    cuts
+    momenta, uniforms
+        For the trajectory: a standard normal for each coordinate, and four uniforms.
+    slices
         For each slice: three uniforms, and one for each point that may be tried.
-    leaps
-        For each attempt: a normal proposal for each discrete coordinate, then the logarithm of a uniform.
+    jumps
+        For each jump: three uniforms.
+    redraws
+        For each attempt: a normal for each discrete coordinate, then the logarithm of a uniform.
     """
 
-    points: Floats
+    momenta: Floats
     uniforms: Floats
-    cuts: Floats
-    leaps: Floats
+    slices: Floats
+    jumps: Floats
+    redraws: Floats
+
+
+def variates_for(moves: Moves, chains: int, length: int, rng: np.random.Generator) -> Variates:
+    """Enough random numbers for chains of this length."""
+    shape, discrete = (chains, length), moves.discrete.size
+    redraws = rng.standard_normal((*shape, _REDRAWS if discrete else 0, discrete + 1))
+    if discrete:
+        redraws[..., -1] = -rng.standard_exponential(redraws.shape[:-1])
+    return Variates(
+        rng.standard_normal((*shape, moves.metric.centres.shape[1])),
+        rng.random((*shape, 4)),
+        rng.random((*shape, min(len(moves.lines), _SLICES), 3 + _SHRINKS)),
+        rng.random((*shape, _JUMPS if moves.modes.weights.size > 1 else 0, 3)),
+        redraws,
+    )
+
+
+class _State(NamedTuple):
+    """A position with what ``density`` gives there. ``value`` has one element."""
+
+    position: Floats
+    gradient: Floats
+    extras: Floats
+    value: Floats
+
+
+class _Scratch(NamedTuple):
+    """Working memory. ``moving`` is zero for the discrete coordinates and one for the rest."""
+
+    trial: _State
+    end: _State
+    point: Floats
+    momentum: Floats
+    force: Floats
+    spare: Floats
+    moving: Floats
+    shares: Floats
 
 
 @kernel(inline=True)
 def run_chains(
     density: Density,
     arguments: Any,
-    plan: Moves,
-    dice: Dice,
-    states: Floats,
+    moves: Moves,
+    variates: Variates,
+    positions: Floats,
     warm_up: int,
     log_densities: Floats,
     extras: Floats,
 ) -> tuple[float, int, int]:
     """Advance chains that share a step size, which adapts during the first ``warm_up`` iterations.
 
-    The normal part of the motion is an exact rotation, and only the remainder is integrated (Shahbaba,
-    Lan, Johnson and Neal's split method), so directions that stay normal cost no acceptance. A trajectory
-    that fails is repeated with finer steps, and then counts only if the coarse one would also fail on the
-    way back, which keeps the chain reversible.
-
-    Parameters
-    ----------
-    states
-        The starting points by [chain, coordinate], replaced by the last. A start of very low density
-        is first drawn in toward the origin.
+    ``positions`` holds the starts by [chain, coordinate], and is left holding the last draws. Every draw
+    replaces its momenta in ``variates``.
 
     Returns
     -------
     The step size, and the numbers of evaluations and of divergent trajectories after warm-up.
     """
-    (step, reach, hop, lines, discrete), (points, uniforms, cuts, leaps) = plan, dice
-    chains, length, size = points.shape
-    gradients, kept = np.empty((chains, size)), np.empty((chains, extras.shape[2]))
-    point, gradient, extra = np.zeros(size), np.empty(size), np.empty(extras.shape[2])
-    values, moves = np.empty(chains), np.ones(size)
-    for j in discrete:
-        moves[j] = 0.0
-    typical = density(arguments, point, gradient, extra) - size
-    least, cliff = typical - 20.0 if warm_up else -np.inf, typical - CLIFF
-    for chain in range(chains):
-        for attempt in range(12):
-            values[chain] = density(arguments, states[chain], gradients[chain], kept[chain])
-            if values[chain] > least:
-                break
-            for j in range(size):
-                states[chain, j] *= 0.6 if attempt < 10 else 0.0
-
-    evaluations = divergences = 0
-    momentum, end, end_gradient, end_extra = (
-        np.empty(size),
-        np.empty(size),
-        np.empty(size),
-        np.empty(extra.size),
+    chains, length, size = variates.momenta.shape
+    gradients, kept, values = (
+        np.empty((chains, size)),
+        np.empty((chains, extras.shape[2])),
+        np.empty((chains, 1)),
     )
+    scratch = _scratch(moves, size, extras.shape[2])
+    for chain in range(chains):
+        state = _State(positions[chain], gradients[chain], kept[chain], values[chain])
+        _start(density, arguments, moves.metric, state, scratch, warm_up > 0)
+    step, evaluations, divergences = moves.step, 0, 0
     for iteration in range(length):
+        warming, settling = iteration < warm_up, 2 * iteration < warm_up
         for chain in range(chains):
-            chance, state = uniforms[chain, iteration], states[chain]
-            # An occasional fine trajectory gets out of corners that are too stiff even for a second try.
-            widest = step / _FINER if chance[0] < 0.04 else step
-            turn = _QUARTER_TURN * (0.7 + (reach - 0.4) * chance[1])
-            coarse = min(math.ceil(turn / widest), _MOST_STEPS)
-            angle = min(turn / coarse, widest)
-            value, log_odds, end_value = 0.0, 0.0, 0.0
-            # The trajectory; if it fails badly, a finer one; then the first as it would be from there.
-            for stage in range(3):
-                if stage < 2:
-                    value = values[chain]
-                    _copy(state, point)
-                    _copy(gradients[chain], gradient)
-                    _copy(points[chain, iteration], momentum)
-                steps = _FINER * coarse if stage == 1 else coarse
-                time = (angle, angle / _FINER, -angle)[stage]
-                change = 0.5 * _dot(momentum, momentum) - value
-                strain = 0.0
-                for index in range(steps):
-                    _kick(momentum, point, gradient, moves, time if index else time / 2)
-                    _rotate(momentum, point, moves, time)
-                    value = density(arguments, point, gradient, extra)
-                    evaluations += iteration >= warm_up
-                    if not value > -np.inf:
-                        # Coast through forbidden ground; only ending there is refused.
-                        value = -np.inf
-                        for j in range(size):
-                            gradient[j] = -point[j]
-                    elif iteration < warm_up and value > cliff:
-                        strain = change + value - 0.5 * _dot(momentum, momentum)
-                _kick(momentum, point, gradient, moves, time / 2)
-                change += value - 0.5 * _dot(momentum, momentum)
-                change = change if change > -np.inf else -np.inf
-                if stage < 2:
-                    end_value = value
-                    _copy(point, end)
-                    _copy(gradient, end_gradient)
-                    _copy(extra, end_extra)
-                if stage == 0:
-                    log_odds = change
-                    if iteration < warm_up:
-                        # Smaller steps are no remedy for a wall that was met in good order.
-                        walled = steps >= _MANY_STEPS and not value > cliff
-                        accepted = math.exp(min(strain if walled else change, 0.0))
-                        gain = 1.2 / math.sqrt(2 + iteration * chains + chain)
-                        step *= math.exp(gain * (accepted - _ACCEPTANCE[int(steps >= 2 * _MANY_STEPS)]))
-                        step = min(max(step, 1e-4), _LARGEST_STEP)
-                    if abs(change) < _FAILED or (change > 0 and iteration < warm_up):
-                        break
-                elif stage == 1:
-                    log_odds = change
-                    divergences += iteration >= warm_up and value > cliff and change < -_DIVERGENT
-                    if iteration < warm_up or not change > math.log(chance[2]):
-                        break
-                elif abs(change) < _FAILED:
-                    log_odds = -np.inf
-            if log_odds > math.log(chance[2]):
-                values[chain] = end_value
-                _copy(end, state)
-                _copy(end_gradient, gradients[chain])
-                _copy(end_extra, kept[chain])
-
-            for attempt in range(cuts.shape[2]):
-                cut = cuts[chain, iteration, attempt]
-                line, level = lines[int(cut[0] * len(lines))], values[chain] + math.log(cut[1])
-                low, high = -cut[2], 1 - cut[2]
-                for shrink in range(3, cut.size):
-                    along = low + cut[shrink] * (high - low)
-                    for j in range(size):
-                        point[j] = state[j] + along * line[j]
-                    evaluations += iteration >= warm_up
-                    if density(arguments, point, gradient[:0], extra) > level:
-                        _copy(point, state)
-                        values[chain] = density(arguments, state, gradients[chain], kept[chain])
-                        break
-                    low, high = (along, high) if along < 0 else (low, along)
-
-            for attempt in range(-1 if hop.size else 0, leaps.shape[2]):
-                _copy(state, point)
-                change = -values[chain]
-                if attempt < 0:
-                    threshold = math.log(chance[3])
-                    for j in range(size):
-                        point[j] += hop[j] if chance[4] < 0.5 else -hop[j]
-                else:
-                    leap = leaps[chain, iteration, attempt]
-                    threshold = leap[-1]
-                    for k in range(discrete.size):
-                        change += 0.5 * (leap[k] ** 2 - point[discrete[k]] ** 2)
-                        point[discrete[k]] = leap[k]
-                value = density(arguments, point, gradient, extra)
-                if change + value > threshold:
-                    values[chain] = value
-                    _copy(point, state)
-                    _copy(gradient, gradients[chain])
-                    _copy(extra, kept[chain])
-            log_densities[chain, iteration] = values[chain]
-            _copy(state, points[chain, iteration])
-            _copy(kept[chain], extras[chain, iteration])
+            state = _State(positions[chain], gradients[chain], kept[chain], values[chain])
+            momentum, uniforms = variates.momenta[chain, iteration], variates.uniforms[chain, iteration]
+            spent, diverged, surplus = _trajectory(
+                density, arguments, moves, step, momentum, uniforms, warming, state, scratch
+            )
+            spent += _slices(
+                density, arguments, moves.lines, variates.slices[chain, iteration], state, scratch
+            )
+            # A chain that left its first mode before settling would say nothing about that mode.
+            jumps = variates.jumps[chain, iteration, : 0 if settling else _JUMPS]
+            spent += _jumps(density, arguments, moves.modes, jumps, state, scratch)
+            _redraws(density, arguments, moves.discrete, variates.redraws[chain, iteration], state, scratch)
+            if warming:
+                # Robbins and Monro's stochastic approximation.
+                step *= math.exp(1.2 * surplus / math.sqrt(2 + iteration * chains + chain))
+                step = min(max(step, 1e-4), _LARGEST_STEP)
+            else:
+                evaluations, divergences = evaluations + spent, divergences + diverged
+            log_densities[chain, iteration] = state.value[0]
+            copy(state.position, momentum)
+            copy(state.extras, extras[chain, iteration])
     return step, evaluations, divergences
 
 
+@kernel
+def _scratch(moves: Moves, size: int, extras: int) -> _Scratch:
+    vectors, recorded, values = np.empty((9, size)), np.empty((2, extras)), np.empty((2, 1))
+    for j in range(size):
+        vectors[8, j] = 1.0
+    for j in moves.discrete:
+        vectors[8, j] = 0.0
+    trial = _State(vectors[0], vectors[1], recorded[0], values[0])
+    end = _State(vectors[2], vectors[3], recorded[1], values[1])
+    shares = np.empty(max(moves.metric.weights.size, moves.modes.weights.size))
+    return _Scratch(trial, end, vectors[4], vectors[5], vectors[6], vectors[7], vectors[8], shares)
+
+
 @kernel(inline=True)
-def climb(density: Density, arguments: Any, point: Floats, extras: Floats, precision: float) -> float:
-    """Move a point uphill by L-BFGS until less than ``precision`` is to gain; return its log density."""
-    size = point.size
-    gradient, trial, new_gradient, direction = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
-    moves, changes = np.empty((_MEMORY, size)), np.empty((_MEMORY, size))
-    value, stored = density(arguments, point, gradient, extras), 0
-    for _ in range(40 if value > -np.inf else 0):
-        _ascent(gradient, moves, changes, stored, direction)
-        slope = _dot(gradient, direction)
-        if not slope > 2 * precision:
+def _start(
+    density: Density, arguments: Any, metric: Mixture, state: _State, scratch: _Scratch, draw_in: bool
+) -> None:
+    """Evaluate a chain's start. If asked, one of very low density is first drawn in toward its mode."""
+    position, least = state.position, -np.inf
+    centre = metric.centres[_choose_frame(metric, position, scratch, 0.5)]
+    for attempt in range(-1 if draw_in else 0, 12):
+        at = centre if attempt < 0 else position
+        state.value[0] = density(arguments, at, state.gradient, state.extras)
+        if attempt < 0:
+            least = state.value[0] - position.size - 20.0
+        elif state.value[0] > least:
             break
-        length, found = min(1.0, 5 * math.sqrt(size / _dot(direction, direction))), -np.inf
-        for _ in range(20):
-            for j in range(size):
-                trial[j] = point[j] + length * direction[j]
-            found = density(arguments, trial, new_gradient, extras)
-            if found > value + 0.01 * length * slope:
+        else:
+            for j in range(position.size):
+                position[j] = centre[j] + (position[j] - centre[j]) * (0.6 if attempt < 10 else 0.0)
+
+
+@kernel(allocates=False)
+def _choose_frame(metric: Mixture, position: Floats, scratch: _Scratch, uniform: float) -> int:
+    """Draw a component, and leave the probability of each in ``scratch.shares``.
+
+    It falls only as a power of the distance, so that a trajectory may end in another component's domain.
+    """
+    shares, total = scratch.shares[: metric.weights.size], 0.0
+    if shares.size == 1:
+        shares[0] = 1.0
+        return 0
+    distances(metric, position, scratch.spare, shares)
+    for k in range(shares.size):
+        shares[k] = math.sqrt(metric.weights[k]) / (1.0 + shares[k]) ** 2
+        total += shares[k]
+    for k in range(shares.size):
+        shares[k] /= total
+    return pick(shares, uniform)
+
+
+@kernel(inline=True)
+def _trajectory(
+    density: Density,
+    arguments: Any,
+    moves: Moves,
+    step: float,
+    momentum: Floats,
+    uniforms: Floats,
+    warming: bool,
+    state: _State,
+    scratch: _Scratch,
+) -> tuple[int, bool, float]:
+    """Returns the evaluations, whether it diverged, and its acceptance less the one aimed at.
+
+    One that fails is repeated with finer steps, and then counts only if the coarse one would also fail on
+    the way back. That is delayed rejection (Modi, Barnett and Carpenter, Bayesian Anal. 19, 815).
+    """
+    k = _choose_frame(moves.metric, state.position, scratch, uniforms[3])
+    frame, chosen_with = component(moves.metric, k), scratch.shares[k]
+    # An occasional fine trajectory gets out of corners that are too stiff even for a second try.
+    widest = step / _FINER if uniforms[0] < 0.04 else step
+    turn = _QUARTER_TURN * (0.7 + (moves.reach - 0.4) * uniforms[1])
+    coarse = min(math.ceil(turn / widest), _MOST_STEPS)
+    angle, threshold = min(turn / coarse, widest), math.log(uniforms[2])
+    cliff = state.value[0] - CLIFF
+    spent, diverged, surplus, log_odds = 0, False, 0.0, 0.0
+    # The trajectory; if it fails badly, a finer one; then the first as it would be from there.
+    for stage in range(3):
+        if stage < 2:
+            _assign(state, scratch.trial)
+            copy(momentum, scratch.momentum)
+            locate(moves.metric, k, state.position, scratch.spare, scratch.point)
+        steps = _FINER * coarse if stage == 1 else coarse
+        time = (angle, angle / _FINER, -angle)[stage]
+        change, before_wall = _leapfrog(density, arguments, frame, time, steps, cliff, scratch)
+        spent, walled = spent + steps, not scratch.trial.value[0] > cliff
+        if stage == 2:
+            log_odds = -np.inf if abs(change) < _FAILED else log_odds
+            break
+        _assign(scratch.trial, scratch.end)
+        _choose_frame(moves.metric, scratch.end.position, scratch, 0.0)
+        log_odds = change + math.log(scratch.shares[k] / chosen_with)
+        if stage == 0:
+            # Smaller steps are no remedy for a wall that was met in good order.
+            accepted = math.exp(min(before_wall if walled and steps >= _MANY_STEPS else change, 0.0))
+            surplus = accepted - _ACCEPTANCE[int(steps >= 2 * _MANY_STEPS)]
+            if abs(change) < _FAILED or (change > 0 and warming):
                 break
-            length *= 0.35
-        if not found > value:
-            break
-        if _dot(gradient, direction) > 1.001 * _dot(new_gradient, direction):
-            for j in range(size):
-                moves[stored % _MEMORY, j] = trial[j] - point[j]
-                changes[stored % _MEMORY, j] = gradient[j] - new_gradient[j]
-            stored += 1
-        gain, value = found - value, found
-        _copy(trial, point)
-        _copy(new_gradient, gradient)
-        if gain < 0.02 * precision:
-            break
-    return value
+        else:
+            diverged = not walled and change < -_DIVERGENT
+            if warming or not log_odds > threshold:
+                break
+    if log_odds > threshold:
+        _assign(scratch.end, state)
+    return spent, diverged, surplus
 
 
-@kernel
-def _ascent(gradient: Floats, moves: Floats, changes: Floats, stored: int, direction: Floats) -> None:
-    """The two-loop recursion."""
-    count = min(stored, _MEMORY)
-    weights = np.empty(_MEMORY)
-    _copy(gradient, direction)
-    for back in range(count):
-        k = (stored - 1 - back) % _MEMORY
-        weights[k] = _dot(moves[k], direction) / _dot(moves[k], changes[k])
-        for j in range(direction.size):
-            direction[j] -= weights[k] * changes[k, j]
-    for back in range(count - 1, -1, -1):
-        k = (stored - 1 - back) % _MEMORY
-        weight = weights[k] - _dot(changes[k], direction) / _dot(moves[k], changes[k])
-        for j in range(direction.size):
-            direction[j] += weight * moves[k, j]
+@kernel(inline=True)
+def _leapfrog(
+    density: Density, arguments: Any, frame: Frame, time: float, steps: int, cliff: float, scratch: _Scratch
+) -> tuple[float, float]:
+    """Move ``scratch.trial``. Returns the fall in energy at the end, and at the last point before a wall."""
+    trial, point, momentum = scratch.trial, scratch.point, scratch.momentum
+    energy, before_wall = 0.5 * dot(momentum, momentum) - trial.value[0], 0.0
+    for index in range(steps):
+        _kick(frame, scratch, time if index else time / 2)
+        _rotate(momentum, point, scratch.moving, time)
+        place(frame, point, trial.position)
+        trial.value[0] = density(arguments, trial.position, trial.gradient, trial.extras)
+        if trial.value[0] > cliff:
+            before_wall = energy + trial.value[0] - 0.5 * dot(momentum, momentum)
+    _kick(frame, scratch, time / 2)
+    change = energy + trial.value[0] - 0.5 * dot(momentum, momentum)
+    return change if change > -np.inf else -np.inf, before_wall
 
 
-@kernel
-def _kick(momentum: Floats, point: Floats, gradient: Floats, moves: Floats, time: float) -> None:
-    for j in range(point.size):
-        momentum[j] += time * moves[j] * (gradient[j] + point[j])
+@kernel(allocates=False)
+def _kick(frame: Frame, scratch: _Scratch, time: float) -> None:
+    """The force that the rotation leaves out. Forbidden ground has none; only ending there is refused."""
+    if scratch.trial.value[0] > -np.inf:
+        whiten_gradient(frame, scratch.trial.gradient, scratch.spare, scratch.force)
+        for j in range(scratch.point.size):
+            scratch.momentum[j] += time * scratch.moving[j] * (scratch.force[j] + scratch.point[j])
 
 
-@kernel
-def _rotate(momentum: Floats, point: Floats, moves: Floats, angle: float) -> None:
+@kernel(allocates=False)
+def _rotate(momentum: Floats, point: Floats, moving: Floats, angle: float) -> None:
     cosine, sine = math.cos(angle) - 1, math.sin(angle)
     for j in range(point.size):
-        place, speed = point[j], momentum[j]
-        point[j] += moves[j] * (cosine * place + sine * speed)
-        momentum[j] += moves[j] * (cosine * speed - sine * place)
+        where, speed = point[j], momentum[j]
+        point[j] += moving[j] * (cosine * where + sine * speed)
+        momentum[j] += moving[j] * (cosine * speed - sine * where)
 
 
-@kernel(reorder=True)
-def _dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for j in range(first.size):
-        total += first[j] * second[j]
-    return total
+@kernel(inline=True)
+def _slices(
+    density: Density, arguments: Any, lines: Floats, variates: Floats, state: _State, scratch: _Scratch
+) -> int:
+    """Slice sampling by shrinkage, each time along a line drawn at random. Returns the evaluations."""
+    trial, spent = scratch.trial, 0
+    for attempt in range(len(variates)):
+        uniforms = variates[attempt]
+        line, level = lines[int(uniforms[0] * len(lines))], state.value[0] + math.log(uniforms[1])
+        low, high = -uniforms[2], 1 - uniforms[2]
+        for shrink in range(3, uniforms.size):
+            along = low + uniforms[shrink] * (high - low)
+            for j in range(line.size):
+                trial.position[j] = state.position[j] + along * line[j]
+            spent += 1
+            if _accepted(density, arguments, trial, level, state):
+                break
+            low, high = (along, high) if along < 0 else (low, along)
+    return spent
+
+
+@kernel(inline=True)
+def _jumps(
+    density: Density, arguments: Any, modes: Mixture, variates: Floats, state: _State, scratch: _Scratch
+) -> int:
+    """Keep the whitened point and change the mode. Returns the evaluations."""
+    spent = 0
+    for attempt in range(len(variates)):
+        log_odds = _propose_jump(modes, state.position, variates[attempt], scratch)
+        if log_odds > -np.inf:
+            spent += 1
+            level = state.value[0] - log_odds + math.log(variates[attempt, 2])
+            _accepted(density, arguments, scratch.trial, level, state)
+    return spent
 
 
 @kernel
-def _copy(source: Floats, target: Floats) -> None:
-    for j in range(source.size):
-        target[j] = source[j]
+def _propose_jump(modes: Mixture, position: Floats, uniforms: Floats, scratch: _Scratch) -> float:
+    """Fill the trial's position, and return the log odds apart from the density's. No jump has none.
+
+    Modes are proposed as the roots of their weights, so that one whose weight is too low is still tried.
+    """
+    shares, total = scratch.shares[: modes.weights.size], 0.0
+    log_odds = responsibilities(modes, position, scratch.spare, shares)
+    old = pick(shares, uniforms[0])
+    for k in range(shares.size):
+        shares[k] = math.sqrt(modes.weights[k])
+        total += shares[k]
+    new = pick(shares, uniforms[1] * total)
+    if new == old:
+        return -np.inf
+    log_odds += math.log(shares[new] / shares[old])
+    locate(modes, old, position, scratch.spare, scratch.point)
+    place(component(modes, new), scratch.point, scratch.trial.position)
+    return log_odds - responsibilities(modes, scratch.trial.position, scratch.spare, shares)
+
+
+@kernel(inline=True)
+def _redraws(
+    density: Density, arguments: Any, discrete: Integers, variates: Floats, state: _State, scratch: _Scratch
+) -> None:
+    position = scratch.trial.position
+    for attempt in range(len(variates)):
+        copy(state.position, position)
+        level = state.value[0] + variates[attempt, -1]
+        for k in range(discrete.size):
+            level += 0.5 * (position[discrete[k]] ** 2 - variates[attempt, k] ** 2)
+            position[discrete[k]] = variates[attempt, k]
+        _accepted(density, arguments, scratch.trial, level, state)
+
+
+@kernel(inline=True)
+def _accepted(density: Density, arguments: Any, trial: _State, level: float, state: _State) -> bool:
+    """Move to the trial's position if the log density there is above the level."""
+    if not density(arguments, trial.position, trial.gradient[:0], trial.extras) > level:
+        return False
+    copy(trial.position, state.position)
+    state.value[0] = density(arguments, state.position, state.gradient, state.extras)
+    return True
+
+
+@kernel(allocates=False)
+def _assign(source: _State, target: _State) -> None:
+    copy(source.position, target.position)
+    copy(source.gradient, target.gradient)
+    copy(source.extras, target.extras)
+    target.value[0] = source.value[0]

@@ -7,6 +7,9 @@ import numpy as np
 from refprior.numerics.arrays import Floats
 from refprior.numerics.compiled import kernel
 
+# Beyond this ratio of curvatures, rounding would leave nothing of a direction's width.
+_STIFFEST = 1e24
+
 
 class Frame(NamedTuple):
     """The map ``x = centre + scale * (z + basis.T @ (shrink * (basis @ z)))``.
@@ -65,10 +68,42 @@ def whiten(centre: Floats, diagonal: Floats, factor: Floats, weakest: float = 0.
     values, basis = values[kept], vectors.T[kept]
     if wide:
         basis = basis @ scaled / np.sqrt(values)[:, None]
-    return Frame(centre, scale, np.ascontiguousarray(basis), (1 + values) ** -0.5 - 1)
+    return Frame(centre, scale, np.ascontiguousarray(basis), (1 + np.minimum(values, _STIFFEST)) ** -0.5 - 1)
 
 
-@kernel(reorder=True)
+@kernel(allocates=False)
+def place(frame: Frame, point: Floats, position: Floats) -> None:
+    """`Frame.place` of one point, for use in kernels."""
+    stretch(frame.basis, frame.shrink, point, position)
+    for j in range(point.size):
+        position[j] = frame.centre[j] + frame.scale[j] * position[j]
+
+
+@kernel(allocates=False)
+def whiten_gradient(frame: Frame, gradient: Floats, scratch: Floats, out: Floats) -> None:
+    """A gradient in the original coordinates, as one in the whitened ones."""
+    for j in range(gradient.size):
+        scratch[j] = frame.scale[j] * gradient[j]
+    stretch(frame.basis, frame.shrink, scratch, out)
+
+
+@kernel(reorder=True, allocates=False)
+def dot(first: Floats, second: Floats) -> float:
+    """The scalar product, without the call to BLAS that would dominate for short vectors."""
+    total = 0.0
+    for j in range(first.size):
+        total += first[j] * second[j]
+    return total
+
+
+@kernel(allocates=False)
+def copy(source: Floats, target: Floats) -> None:
+    """Assign a vector. Numba's slice assignment is slower, and slow to compile."""
+    for j in range(source.size):
+        target[j] = source[j]
+
+
+@kernel(reorder=True, allocates=False)
 def stretch(basis: Floats, shrink: Floats, vector: Floats, out: Floats) -> None:
     """`Frame.stretch` of one vector, for use in kernels."""
     for j in range(vector.size):

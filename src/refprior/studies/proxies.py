@@ -159,7 +159,7 @@ def _information(peak: Peak) -> Floats:
 def _log_means(target: Target, peak: Peak) -> tuple[Floats, Floats]:
     """ln(expected count) at the peak, and a square root of its covariance over the nuisances."""
     size, step = peak.frame.centre.size, 0.01
-    yields = target.evaluate(peak.frame, step * np.eye(size + 1, size, -1))[1]
+    yields = target.evaluate(peak.frame.place(step * np.eye(size + 1, size, -1)))[1]
     bins = target.counts.size
     logs = np.log(np.maximum(target.strength * yields[:, :bins] + yields[:, bins:], 1e-9))
     spread = (logs[1:] - logs[0]) / step

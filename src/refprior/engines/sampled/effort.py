@@ -54,11 +54,11 @@ class Effort:
         self.restarts: set[Rung] = set()
         self.shortfall = 0.0
         wanted = np.maximum(self._for_limit(), self._for_tails() if tails else 0)
-        drops = outline.drops()[survey.below :]
+        drops = outline.rung_drops()
         for index, (rung, noise) in enumerate(zip(rungs, survey.noises, strict=True)):
-            trial = rung.gait.strained and rung.length < _SHORTEST_STRAINED
-            matters = drops[index] < BULK_DROP or rung.outpost is not None
-            if trial if tails else matters and (trial or not self._mixed(rung, noise)):
+            trial = rung.tuning.strained and rung.length < _SHORTEST_STRAINED
+            matters = drops[index] < BULK_DROP and not tails
+            if (trial and (tails or matters)) or (matters and not self._mixed(rung, noise)):
                 wanted[index] = max(wanted[index], 3 * rung.length)
                 self.restarts.add(rung)
             elif wanted[index] > 2.5 * rung.length and 3 * noise.effective < noise.series.size:
@@ -83,9 +83,7 @@ class Effort:
             return wanted
         # A larger tolerance is no remedy for chains that are stuck in different modes.
         pairs = zip(self._rungs, self._survey.noises, strict=True)
-        if self._lengths.max() < 500 or any(
-            r.outpost is not None and not self._mixed(r, n) for r, n in pairs
-        ):
+        if self._lengths.max() < 500 or any(r.multimodal and not self._mixed(r, n) for r, n in pairs):
             return np.minimum(wanted, 1000)
         raise ComputationError(
             f"the sampler did not converge: the limit has a relative error of {variances.sum() ** 0.5:.2g}, "
@@ -114,11 +112,11 @@ class Effort:
         if not rung.points.shape[2]:
             return True
         effective = min(noise.effective, mean_ess(rung.log_densities))
-        if rung.outpost is not None:
-            effective = min(effective, mean_ess(rung.points.astype(float) @ rung.outpost))
+        if rung.multimodal:
+            effective = min(effective, mean_ess(rung.labels))
         draws = rung.log_densities.size
         enough = effective >= max(_FEWEST_EFFECTIVE, min(draws / 20, 100))
-        if enough and rung.divergences < draws / 5 and not rung.neglects_a_mode:
+        if enough and rung.divergences < draws / 5:
             return True
         spent = rung.evaluations * (self._work + 300) > _UNMIXED_WORK
         if rung.length > (_LONGEST_UNMIXED if spent else 5 * _LONGEST_UNMIXED):

@@ -8,6 +8,7 @@ from refprior.engines.sampled.outline import Ending, Outline
 from refprior.engines.sampled.question import Question
 from refprior.engines.sampled.rung import Rung
 from refprior.errors import ImproperPosteriorError
+from refprior.numerics.arrays import Floats
 
 FAR_CUT_OFF = 100
 """A level tail is cut off only if the limit would be the same with the cut at this multiple of it."""
@@ -21,7 +22,8 @@ def last_followed(question: Question, rungs: list[Rung], outline: Outline) -> tu
     """The rung after which, far out in the tail, the chains stall or most draws have no signal."""
     nodes = outline.nodes[-len(rungs) :]
     heights = outline.log_density(nodes)
-    drops = np.maximum.accumulate(np.maximum(heights, -1e300)) - np.maximum(heights, -1e300)
+    heights = np.maximum(heights, -1e300)
+    drops = np.maximum.accumulate(heights) - _filled(rungs, heights)
     for index in np.flatnonzero(drops[:-1] > _FAR_DROP).tolist():
         rung = rungs[index + 1]
         if root := question.root:
@@ -30,9 +32,16 @@ def last_followed(question: Question, rungs: list[Rung], outline: Outline) -> tu
                 return index, "vanishing"
         # A tail that is levelling out is for `valley` to judge.
         falling = drops[index] - drops[index - 1] > 1.5 * (nodes[index] - nodes[index - 1])
-        if rung.gait.step < 0.015 and (root or falling):
+        if rung.tuning.step < 0.015 and (root or falling):
             return index, "lost"
     return None
+
+
+def _filled(rungs: list[Rung], heights: Floats) -> Floats:
+    """The heights, with the valleys between different modes' summits filled: they are no part of a tail."""
+    several = np.array([len(rung.modes.peaks) > 1 for rung in rungs])
+    ahead = np.maximum.accumulate(heights[::-1])[::-1]
+    return np.where(several, np.minimum(ahead, np.maximum.accumulate(heights)), heights)
 
 
 def valley(question: Question, rungs: list[Rung], outline: Outline) -> int | None:

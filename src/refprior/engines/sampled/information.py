@@ -9,12 +9,13 @@ from scipy.special import pdtrik
 from refprior.engines.protocol import Sampling
 from refprior.engines.sampled import kernels
 from refprior.engines.sampled.marginal import SampledPrior
+from refprior.engines.sampled.modes import Modes
 from refprior.engines.sampled.nominal import Nominal
 from refprior.engines.sampled.outline import Outline
 from refprior.engines.sampled.pool import Pool, draw_pool, evidence_target, unmeasured
 from refprior.engines.sampled.question import Companion, root_information
 from refprior.engines.sampled.rung import CHAINS
-from refprior.engines.sampled.target import Gait, Target
+from refprior.engines.sampled.target import Target
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
 from refprior.numerics.diagnostics import mean_ess
@@ -155,24 +156,26 @@ class MarginalInformation:
         mean_squares = means @ weights**2 + ((means - expected.counts) @ weights) ** 2
         controls = ((counts - expected.counts) @ weights) ** 2 - mean_squares.reshape(toys, -1).mean(axis=1)
 
-        trial = expected.sample(Gait(typical.frame), np.zeros((CHAINS, typical.tangent.size)), 30, 50, rng)
+        single = Modes(expected, [typical])
+        trial = expected.sample(single.tuning(), np.tile(typical.frame.centre, (CHAINS, 1)), 30, 50, rng)
         skip = min(math.ceil(1.5 * trial.log_densities.size / mean_ess(trial.log_densities)), 20)
+        guides = [nominal.at(strength, peak)[1] for peak in nominal.modes.weighty]
         squares = np.empty(toys)
         for toy, position in enumerate(pool.positions[::_SPARES]):
             target = nominal.with_counts(counts[toy], strength)
-            peak = target.peak(typical, reuse=True)
+            modes = Modes(target, [target.peak(guide, reuse=True) for guide in guides])
             # The nuisances behind a toy are a draw from its posterior, so chains from them need no warm-up.
             # Two chains give the square of the mean without the bias of squaring one noisy value.
-            run = target.sample(
-                Gait(peak.frame, 0.8 * trial.gait.step),
-                np.tile(peak.frame.locate(position), (2, 1)),
-                0,
-                2 * skip,
-                rng,
-            )
-            step = 1e-5 * min(strength, peak.precision**-0.5 if peak.precision else strength)
-            moved = peak.frame._replace(centre=peak.frame.centre + step * peak.tangent)
-            values = target.at(strength + step).evaluate(moved, run.points[:, skip:].reshape(2 * skip, -1))[0]
+            tuning = modes.tuning()._replace(step=0.8 * trial.tuning.step)
+            run = target.sample(tuning, np.tile(position, (2, 1)), 0, 2 * skip, rng)
+            # The score is taken along the modes' tangents, which leaves its mean and cuts its variance.
+            step = 1e-5 * min(strength, modes.best.precision**-0.5 if modes.best.precision else strength)
+            positions = run.positions[:, skip:].reshape(2 * skip, -1)
+            points, labels, log_volumes = modes.mixture.whiten(positions, rng.random(2 * skip))
+            moved = modes.mixture_at(strength + step)
+            positions = moved.place(points, labels)
+            values = target.at(strength + step).evaluate(positions)[0]
+            values += moved.log_volumes_at(points, positions) - log_volumes
             with np.errstate(invalid="ignore"):
                 scores = (values.reshape(2, -1) - run.log_densities[:, skip:]) / step
             squares[toy] = np.where(np.isfinite(scores), scores, 0.0).mean(axis=1).prod()

@@ -9,7 +9,7 @@ import numpy as np
 from refprior.engines.sampled import kernels
 from refprior.engines.sampled.ladder import Ladder
 from refprior.engines.sampled.rung import CHAINS
-from refprior.engines.sampled.target import Gait, Target
+from refprior.engines.sampled.target import Target, Tuning
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator, ordered_map, serial_blas
 from refprior.numerics.whitening import Frame
@@ -36,12 +36,12 @@ class JointDraws(NamedTuple):
 
 
 class _Place(NamedTuple):
-    """A strength, its frame, and the factors of its acceptance that don't depend on the nuisances."""
+    """A strength, its best mode's frame, its tuning, and the factors that are free of the nuisances."""
 
     score: float
     target: Target
     frame: Frame
-    gait: Gait
+    tuning: Tuning
     log_weight: float
 
 
@@ -75,19 +75,17 @@ class _Walk:
         (first, last), (low, high) = self._cumulative[cell - 1 : cell + 1], self._grid[cell - 1 : cell + 1]
         slope = (high - low) / (last - first)
         strength = math.exp(low + slope * (probability - first))
-        index = float(np.interp(strength, self._strengths, np.arange(self._strengths.size)))
-        below, above = (self._rungs[k].peak.frame.centre for k in (math.floor(index), math.ceil(index)))
-        rung = self._rungs[round(index)]
-        frame = rung.peak.frame._replace(centre=below + index % 1 * (above - below))
-        moving = rung.gait.frame
-        gait = rung.gait._replace(
-            frame=moving._replace(centre=moving.centre + frame.centre - rung.peak.frame.centre)
-        )
+        rung = self._rungs[
+            round(float(np.interp(strength, self._strengths, np.arange(self._strengths.size))))
+        ]
+        modes, metric = rung.modes.mixture_at(min(strength, self._strengths[-1])), rung.tuning.metric
+        metric = metric._replace(centres=metric.centres + modes.centres - rung.mixture.centres)
+        tuning = rung.tuning._replace(modes=modes, metric=metric)
         log_weight = -math.inf
         if self._question.prior.support[0] < strength < self._question.prior.support[1]:
             known = float(np.sum(self._question.known(np.array([strength]))))
-            log_weight = rung.peak.log_volume + math.log(strength * slope) + known
-        return _Place(score, rung.target.at(strength), frame, gait, log_weight)
+            log_weight = math.log(strength * slope) + known
+        return _Place(score, rung.target.at(strength), rung.peak.frame, tuning, log_weight)
 
     def _root(self, place: _Place, yields: Floats) -> float:
         root, strength = self._question.root, place.target.strength
@@ -96,39 +94,31 @@ class _Walk:
     def run(self, length: int, rng: np.random.Generator) -> list[Floats]:
         """One chain's strengths, unconstrained nuisances, yields and controls."""
         place = self._place(rng.standard_normal())
-        state = rng.standard_normal((1, place.frame.centre.size))
-        run = place.target.sample(place.gait, state, 10, 1, rng)
-        position, value, yields = place.gait.frame.place(state), run.log_densities[0, 0], run.yields[0].copy()
-        root, gradient, draws = self._root(place, yields), np.empty(state.shape), []
+        position = place.tuning.modes.place(rng.standard_normal((1, place.frame.centre.size)), rng.random(1))
+        run = place.target.sample(place.tuning, position, 10, 1, rng)
+        value, yields = run.log_densities[0, 0], run.yields[0].copy()
+        root, gradient, draws = self._root(place, yields), np.empty(position.shape), []
         for iteration in range(_WARM_UP + length):
             # The chain at a fixed strength leaves out Method 1's root, so that is accepted separately.
-            state = place.gait.frame.locate(position)
-            run = place.target.sample(place.gait, state, 0, 1, rng)
+            moved = position.copy()
+            run = place.target.sample(place.tuning, moved, 0, 1, rng)
             if (new_root := self._root(place, run.yields[0])) > root * rng.random():
-                position, value, yields, root = (
-                    place.gait.frame.place(state),
-                    run.log_densities[0, 0],
-                    run.yields[0],
-                    new_root,
-                )
+                position, value, yields, root = moved, run.log_densities[0, 0], run.yields[0], new_root
 
-            stride, point = _STRIDES[iteration % len(_STRIDES)], place.frame.locate(position)
+            stride = _STRIDES[iteration % len(_STRIDES)]
             other = self._place(math.sqrt(1 - stride**2) * place.score + stride * rng.standard_normal())
-            (new_value,), new_yields = other.target.evaluate(other.frame, point)
-            gain = new_value + other.log_weight - value - place.log_weight
+            point, label, (log_volume,) = place.tuning.modes.whiten(position, rng.random(1))
+            moved = other.tuning.modes.place(point, label)
+            (new_value,), new_yields = other.target.evaluate(moved)
+            gain = new_value + other.log_weight + other.tuning.modes.log_volumes_at(point, moved)[0]
+            gain -= value + place.log_weight + log_volume
             if (
                 gain > -math.inf
                 and gain + math.log((new_root := self._root(other, new_yields)) / root)
                 > -rng.standard_exponential()
             ):
-                place, position, value, yields, root = (
-                    other,
-                    other.frame.place(point),
-                    new_value,
-                    new_yields,
-                    new_root,
-                )
-            place.target.evaluate(place.frame, point, gradient)
-            control = place.frame.scale * place.frame.stretch(gradient[0]) / root
+                place, position, value, yields, root = other, moved, new_value, new_yields, new_root
+            place.target.evaluate(position, gradient)
+            control = place.frame.solve(gradient[0]) / root
             draws.append((place.target.strength, position[0], yields[0], control))
         return [np.array(part) for part in zip(*draws[_WARM_UP:], strict=True)]

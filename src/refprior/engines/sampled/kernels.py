@@ -1,4 +1,4 @@
-"""The compiled density of the nuisances in whitened coordinates, and the samplers bound to it.
+"""The compiled density of the nuisances, and the sampler and optimiser bound to it.
 
 ``problem`` is the tuple that `Target` builds. ``yields`` holds each bin's signal, then its background.
 """
@@ -11,8 +11,12 @@ import numpy as np
 from refprior.models.template.kernels import backward, forward
 from refprior.numerics.arrays import Floats
 from refprior.numerics.compiled import kernel
-from refprior.numerics.hmc import Dice, Moves, climb, run_chains
-from refprior.numerics.whitening import stretch
+from refprior.numerics.hmc import Moves, Variates, run_chains
+from refprior.numerics.lbfgs import climb
+from refprior.numerics.whitening import Frame, copy
+
+# Where no background is left to fluctuate the best tilt is infinite, and any other still gives a bound.
+_LARGEST_TILT = 40.0
 
 
 @kernel
@@ -24,23 +28,56 @@ def bend(coordinate: float, offset: float) -> tuple[float, float, float]:
     return offset + 2 * math.log(root), 2 * rise / root, 1 - rise - rise / root
 
 
+@kernel(allocates=False)
+def chernoff(means: Floats, weights: Floats, threshold: float, noise: float) -> tuple[float, float]:
+    """Chernoff's bound on P(Σ w N ≥ threshold) for Poisson counts N: the best tilt t ≥ 0, and its logarithm.
+
+    The bound is exp(Σ mean (exp(t w) − 1) − t threshold + t² noise / 2). The last term loosens it, as if
+    normal noise of that variance were added to the sum. The weights are at most one in size.
+    """
+    tilt = 0.0
+    for _ in range(60):
+        total, variance = noise * tilt, noise
+        for i in range(means.size):
+            if weights[i] and means[i] > 0:
+                term = weights[i] * means[i] * math.exp(tilt * weights[i])
+                total, variance = total + term, variance + weights[i] * term
+        step = (threshold - total) / (variance + 1e-300)
+        # Newton's step, shortened upward so that it is exact for one bin.
+        step = min(max(tilt + (math.log1p(step) if step > 0 else step), 0.0), _LARGEST_TILT) - tilt
+        tilt += step
+        if step * step * max(variance, 1.0) < 1e-10:
+            break
+    log_bound = tilt * (0.5 * noise * tilt - threshold)
+    for i in range(means.size):
+        if weights[i] and means[i] > 0:
+            log_bound += means[i] * math.expm1(tilt * weights[i])
+    return tilt, log_bound
+
+
 @kernel
-def _density(problem: Any, point: Floats, gradient: Floats, yields: Floats) -> float:
+def chernoff_rows(means: Floats, weights: Floats, threshold: float, noise: float) -> Floats:
+    """The tilts and the logarithms of the bounds, for rows of means."""
+    found = np.empty((2, len(means)))
+    for row in range(len(means)):
+        found[0, row], found[1, row] = chernoff(means[row], weights, threshold, noise)
+    return found
+
+
+@kernel(allocates=False)
+def _density(problem: Any, position: Floats, gradient: Floats, yields: Floats) -> float:
     """An empty ``gradient`` asks for the value alone."""
-    layout, work, terms, cliff, bends, centre, scale, basis, shrink, scratch = problem
-    size, bins = point.size, terms.shape[1]
-    position, slopes = scratch[:size], scratch[size : 2 * size]
-    turns = scratch[2 * size : 4 * size]
-    by_signal, by_background = scratch[4 * size : 4 * size + bins], scratch[4 * size + bins :]
-    stretch(basis, shrink, point, position)
-    for j in range(size):
-        position[j] = centre[j] + scale[j] * position[j]
+    layout, work, terms, cliff, threshold, noise, bends, scratch = problem
+    size, bins = position.size, terms.shape[1]
+    unbent, turns = scratch[:size], scratch[size : 3 * size]
+    by_signal, by_background = scratch[3 * size : 3 * size + bins], scratch[3 * size + bins :]
+    copy(position, unbent)
     value = 0.0
     for k in range(bends.shape[0]):
         j = int(bends[k, 0])
-        position[j], turns[2 * k], turns[2 * k + 1] = bend(position[j], bends[k, 1])
+        unbent[j], turns[2 * k], turns[2 * k + 1] = bend(position[j], bends[k, 1])
         value += math.log(turns[2 * k])
-    value += forward(layout, position, work, yields[:bins], yields[bins:])
+    value += forward(layout, unbent, work, yields[:bins], yields[bins:])
     for i in range(bins):
         count, exposure, strength = terms[0, i], terms[1, i], terms[2, i]
         mean = strength * yields[i] + yields[bins + i]
@@ -57,41 +94,51 @@ def _density(problem: Any, point: Floats, gradient: Floats, yields: Floats) -> f
             # Chains pass through such a wall under the other forces, but can't stay in it.
             by_background[i] = 0.0
         by_signal[i] = strength * by_background[i]
+    if noise < np.inf:
+        tilt, log_bound = chernoff(yields[bins:], terms[4], threshold, noise)
+        value += log_bound
+        for i in range(bins):
+            by_background[i] += math.expm1(tilt * terms[4, i]) if yields[bins + i] > 0 else 0.0
     if not abs(value) < np.inf:
         return -np.inf
     if gradient.size:
-        backward(layout, work, by_signal, by_background, slopes)
+        backward(layout, work, by_signal, by_background, gradient)
         for k in range(bends.shape[0]):
             j = int(bends[k, 0])
-            slopes[j] = slopes[j] * turns[2 * k] + turns[2 * k + 1]
-        for j in range(size):
-            slopes[j] *= scale[j]
-        stretch(basis, shrink, slopes, gradient)
+            gradient[j] = gradient[j] * turns[2 * k] + turns[2 * k + 1]
     return value
 
 
 @kernel
 def sample(
-    problem: Any, moves: Moves, dice: Dice, states: Floats, warm_up: int, values: Floats, yields: Floats
+    problem: Any,
+    moves: Moves,
+    variates: Variates,
+    positions: Floats,
+    warm_up: int,
+    values: Floats,
+    yields: Floats,
 ) -> tuple[float, int, int]:
     """See `run_chains`."""
-    return run_chains(_density, problem, moves, dice, states, warm_up, values, yields)
+    return run_chains(_density, problem, moves, variates, positions, warm_up, values, yields)
 
 
 @kernel
-def ascend(problem: Any, point: Floats, yields: Floats) -> tuple[float, float]:
-    """Move a point to the mode. Returns the log density before and after, and the yields after."""
-    nothing = np.empty(0)
-    before = _density(problem, point, nothing, yields)
-    climb(_density, problem, point, yields, 0.002)
-    return before, _density(problem, point, nothing, yields)
+def ascend(
+    problem: Any, frame: Frame, points: Floats, iterations: int, known: float, values: Floats, yields: Floats
+) -> None:
+    """`climb` from each row of whitened points. Fills the log densities before and after, and the yields."""
+    for row in range(len(points)):
+        values[0, row], values[1, row] = climb(
+            _density, problem, frame, points[row], yields[row], iterations, known
+        )
 
 
 @kernel
-def evaluate(problem: Any, points: Floats, log_densities: Floats, gradients: Floats, yields: Floats) -> None:
+def evaluate(problem: Any, positions: Floats, values: Floats, gradients: Floats, yields: Floats) -> None:
     """The log density and the yields at each row, and the gradient if there are columns for it."""
-    for row in range(points.shape[0]):
-        log_densities[row] = _density(problem, points[row], gradients[row], yields[row])
+    for row in range(positions.shape[0]):
+        values[row] = _density(problem, positions[row], gradients[row], yields[row])
 
 
 @kernel

@@ -80,6 +80,8 @@ class Ladder:
         raise ComputationError("the sampler did not converge: the posterior's shape kept changing")
 
     def _run(self, lengths: dict[Rung, int], restarts: set[Rung]) -> None:
+        ends = (DOWN,) if self.ending else (DOWN, UP)
+        self._placement.survey_modes(-math.log(_UNCOVERED[self.tails]), self.tails, ends)
         rungs = self.rungs
         wanted = [max(lengths.get(rung, 0), rung.length or self._first_length(rung)) for rung in rungs]
         for index in range(1, len(rungs) - 1):
@@ -109,7 +111,7 @@ class Ladder:
             return 8
         affordable = min(8000 / self._work * min(0.01 / self.question.sampling.tolerance, 1.0), 32)
         # What only slices reach may be rare, and a run that never met it would understate its error.
-        return 2 * max(int(affordable * (1 if rung.gait.lines is None else 3)), 10)
+        return 2 * max(int(affordable * (1 if rung.tuning.lines is None else 3)), 10)
 
     def _report(self, fraction: float) -> None:
         self._progress = fraction
@@ -173,19 +175,19 @@ class Ladder:
         # A signal that is this well known is many standard deviations from vanishing.
         steady = np.log(np.maximum(top.information, 1e-300)).std() < 0.12
         if top.strength < far and not steady and self._placement.far_drop(far) < 11:
-            while self.rungs[UP].strength < far:
+            while self._placement.strength(UP) < far:
                 self._placement.extend(UP, 0.0)
         self._probed = True
-        return self.rungs[UP] is not top
+        return self._placement.strength(UP) > top.strength
 
     def _close(self, index: int, ending: Ending) -> None:
-        del self.rungs[max(index, 1) + 1 :]
+        self._placement.close(max(index, 1))
         self.ending = ending
 
     def _joined(self) -> bool:
         """Add rungs where neighbours overlap too little, or the interpolation is in doubt."""
         survey, outline, tolerance = self.survey, self.outline, self.question.sampling.tolerance
-        drops = outline.drops()[survey.below :]
+        drops = outline.rung_drops()
         drops = np.maximum(drops[1:], drops[:-1])
         doubts = INTERPOLATION_ERROR * np.abs(outline.errors @ outline.curves[0].values)
         allowed = 1.5 * tolerance * np.exp(np.minimum(-0.5 * outline.heights, 50))
@@ -201,7 +203,11 @@ class Ladder:
         # Rungs this close are apart because their shapes differ, which more of them won't mend.
         gaps = np.diff(survey.nodes[survey.below :])
         widths = np.array([rung.strength * math.sqrt(rung.peak.precision) + 1 for rung in self.rungs[1:]])
-        splits = [int(k) for k in np.union1d(rough[rough >= 0], apart) if gaps[k] * widths[k] > 0.2]
+        splits = [
+            int(k)
+            for k in np.union1d(rough[(rough >= 0) & (rough < gaps.size)], apart)
+            if gaps[k] * widths[k] > 0.2
+        ]
         if splits and self._splits < _MOST_SPLITS:
             for index in reversed(splits):
                 self._placement.split(index)
@@ -216,7 +222,7 @@ class Ladder:
 
     def diagnostics(self) -> dict[str, float]:
         """Figures for the rungs of the bulk, pooled after each is standardised."""
-        drops = self.outline.drops()[self.survey.below :]
+        drops = self.outline.rung_drops()
         bulk = [
             noise.series for noise, drop in zip(self.survey.noises, drops, strict=True) if drop < BULK_DROP
         ]

@@ -127,6 +127,6 @@ class SampledMarginal(Marginal):
         excess = np.where(np.isfinite(heights), np.maximum(-heights - _REMOTE_DROP, 0.0), 0.0)
         rungs = self.ladder.rungs
         strained = any(
-            rung.gait.strained for rung, far in zip(rungs, excess[-len(rungs) :], strict=True) if far
+            rung.tuning.strained for rung, far in zip(rungs, excess[-len(rungs) :], strict=True) if far
         )
         return _REMOTE_ERROR * excess * (strained and len(rungs[0].target.model.priors) > 2)

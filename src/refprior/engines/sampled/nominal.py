@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from refprior.engines.sampled.modes import find_modes
 from refprior.engines.sampled.pool import evidence_target
 from refprior.engines.sampled.target import Peak, Target
 from refprior.numerics.arrays import Floats
+from refprior.numerics.parallel import generator
 
 
 class Nominal:
@@ -15,8 +17,8 @@ class Nominal:
 
     Attributes
     ----------
-    evidence, peak
-        That prior, which includes any control channels, and its mode.
+    evidence, modes, peak
+        That prior, which includes any control channels; its modes; and the best of them.
     reach
         One in the bins outside the control channels, and zero in them.
     scale
@@ -25,7 +27,9 @@ class Nominal:
 
     def __init__(self, target: Target) -> None:
         self.evidence = evidence_target(target)
-        self.peak = self.evidence.peak()
+        # The statistic that comes from the mode must not depend on the user's seed.
+        self.modes = find_modes(self.evidence, generator(0))
+        self.peak = self.modes.best
         self.reach = 1.0 * ~target.model.control_bins
         precision = (self.reach * self.peak.signal) ** 2 @ (1 / np.maximum(self.peak.background, 1.0))
         self.scale = 2 / math.sqrt(precision) if precision else 1.0
@@ -44,7 +48,8 @@ class Nominal:
         counts = np.where(self.reach, np.maximum(counts, 0.0), self.evidence.counts)
         return replace(self.evidence, counts=counts, strength=strength, exposure=1.0, reach=self.reach)
 
-    def at(self, strength: float) -> tuple[Target, Peak]:
-        """The posterior for the counts expected at a strength, and its mode."""
-        target = self.with_counts(strength * self.peak.signal + self.peak.background, strength)
-        return target, target.describe(self.peak.frame.centre, 0.0, self.peak.signal, self.peak.background)
+    def at(self, strength: float, peak: Peak | None = None) -> tuple[Target, Peak]:
+        """The posterior, with its mode, for the counts that a mode (or the best) expects at a strength."""
+        peak = peak or self.peak
+        target = self.with_counts(strength * peak.signal + peak.background, strength)
+        return target, target.describe(peak.frame.centre, 0.0, peak.signal, peak.background)

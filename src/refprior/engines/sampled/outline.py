@@ -68,7 +68,7 @@ class Outline:
         below = np.clip((self.limit - grid) / widths + 0.5, 0, 1)
         self.sensitivity = self.masses * (self.masses @ below - below) / density
         self.influence: Floats = self.sensitivity @ self.weights
-        self._grounded = survey.below > 0
+        self._below = survey.below
 
     @staticmethod
     def _curve(stencil: Stencil, values: Floats, grounded: bool, ending: Ending | None) -> LogCurve:
@@ -121,11 +121,20 @@ class Outline:
         return float(self.masses[self.grid < log].sum())
 
     def drops(self) -> Floats:
-        """At each node, the least drop from the peak between its two neighbours."""
+        """At each node, the least drop from the peak between its two neighbours.
+
+        A valley counts as filled, since the weights of the summits on its two sides depend on it.
+        """
         cells = np.clip(np.searchsorted(self.nodes, self.grid) - 1, 0, self.nodes.size - 2)
         highest = np.full(self.nodes.size + 1, -math.inf)
         np.maximum.at(highest, cells + 1, self.heights)
+        highest = np.minimum(np.maximum.accumulate(highest), np.maximum.accumulate(highest[::-1])[::-1])
         return np.asarray(-np.maximum(highest[1:], highest[:-1]))
+
+    def rung_drops(self) -> Floats:
+        """The same at each rung. The lowest stands for the nodes that its draws are reweighted to."""
+        drops = self.drops()
+        return np.append(drops[: self._below + 1].min(), drops[self._below + 1 :])
 
     def drops_per_strength(self, logs: Floats) -> Floats:
         """How far the log density of the strength itself is below its value at the median."""
@@ -136,4 +145,4 @@ class Outline:
     def null_drop(self) -> float:
         """The same at zero strength; zero if the density there is unknown, zero or infinite."""
         drop = float(self.drops_per_strength(self.nodes[:1])[0])
-        return drop if self._grounded and self.curves[0].powers[0] == 0 and drop < 1e100 else 0.0
+        return drop if self._below and self.curves[0].powers[0] == 0 and drop < 1e100 else 0.0

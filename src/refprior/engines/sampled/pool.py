@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from refprior.engines.sampled.modes import Modes, find_modes
 from refprior.engines.sampled.rung import CHAINS
-from refprior.engines.sampled.target import Gait, Peak, Run, Target
+from refprior.engines.sampled.target import Run, Target
 from refprior.errors import ComputationError, InputError
 from refprior.models.template.kernels import jacobian
 from refprior.models.template.spec import Free
@@ -26,40 +27,41 @@ class Pool(NamedTuple):
     yields: Floats
 
 
-def tuned(target: Target, peak: Peak, rng: np.random.Generator) -> tuple[Run, Floats, float]:
+def tuned(modes: Modes, rng: np.random.Generator) -> tuple[Run, Floats, float]:
     """A trial run that has mixed, the chains' last states, and its least effective sample size."""
-    states, gait, length = rng.standard_normal((CHAINS, peak.tangent.size)), Gait(peak.frame), _TRIAL
+    target, states, tuning, length = modes.target, modes.starts(CHAINS, rng), modes.tuning(), _TRIAL
     while True:
-        trial = target.sample(gait, states, length // 2, length, rng)
-        series = [trial.log_densities, *np.moveaxis(trial.yields, 2, 0)[:: 1 + target.counts.size // 20]]
+        trial = target.sample(tuning, states, length // 2, length, rng)
+        positions = np.concatenate(trial.positions)
+        labels = modes.mixture.whiten(positions, rng.random(len(positions)))[1].reshape(CHAINS, -1)
+        series = [
+            labels,
+            trial.log_densities,
+            *np.moveaxis(trial.yields, 2, 0)[:: 1 + target.counts.size // 20],
+        ]
         effective = min(mean_ess(values) if np.ptp(values) else values.size for values in series)
-        if effective > _TRIAL and (length > _TRIAL or not trial.gait.strained):
+        if effective > _TRIAL and (length > _TRIAL or not trial.tuning.strained):
             return trial, states, effective
         if length > 50 * _TRIAL:
             raise ComputationError(
                 "the sampler did not converge: its chains for the toys' nuisances disagree"
             )
-        positions = gait.frame.place(trial.points)
-        gait, length = target.learn(trial.gait, np.concatenate(positions)), 3 * length
-        states = gait.frame.locate(positions[:, -1])
+        tuning, length = target.learn(trial.tuning, positions), 3 * length
+        states = modes.starts(CHAINS, rng, states)
 
 
 def draw_pool(target: Target, size: int, rng: np.random.Generator) -> Pool:
     """Thin the chains by the autocorrelation time that a trial run shows."""
     with serial_blas:
-        trial, states, effective = tuned(target, target.peak(), rng)
-        frame = trial.gait.frame
+        trial, states, effective = tuned(find_modes(target, rng), rng)
         thinning = min(math.ceil(trial.log_densities.size / effective), _WIDEST_THINNING)
         positions: list[Floats] = []
         yields: list[Floats] = []
         block = max(200 // thinning, 1)
         for _ in range(math.ceil(max(size, 1) / (CHAINS * block))):
-            run = target.sample(trial.gait, states, 0, block * thinning, rng)
-            for kept, part in (
-                (positions, frame.place(run.points[:, ::thinning])),
-                (yields, run.yields[:, ::thinning]),
-            ):
-                kept.append(part.swapaxes(0, 1).reshape(CHAINS * block, part.shape[2]).copy())
+            run = target.sample(trial.tuning, states, 0, block * thinning, rng)
+            for kept, part in ((positions, run.positions), (yields, run.yields)):
+                kept.append(part[:, ::thinning].swapaxes(0, 1).reshape(CHAINS * block, part.shape[2]).copy())
     return Pool(np.concatenate(positions)[:size], np.concatenate(yields)[:size])
 
 

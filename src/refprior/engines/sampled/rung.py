@@ -6,22 +6,21 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from refprior.engines.sampled import kernels
-from refprior.engines.sampled.target import Gait, Peak, Target
+from refprior.engines.sampled.modes import Modes
+from refprior.engines.sampled.shelves import Lines
 from refprior.numerics.arrays import Floats
 from refprior.numerics.bridge import Bridge, bridge
 from refprior.numerics.parallel import generator
-from refprior.numerics.whitening import Frame
 
 CHAINS = 4
 # The numbers that one call may hold, which bounds memory however long the run.
 _BLOCK = 1_000_000
-_SLIGHT_SHARE = 0.02
-_FEWEST_MOVES = 20
 # Steps this small are kept so by a wall, which slices cross more cheaply.
 _CRAWL = 0.15
+# The ways in which `Rung._carried` can take draws to another rung.
+_LINKS = 4
 
 
 class Rung:
@@ -31,30 +30,24 @@ class Rung:
     ----------
     stream
         The seed and the key of this rung's random numbers.
-    outpost
-        Another mode. Half the chains start there, so that they disagree unless they can cross.
-    outpost_share
-        Laplace's approximation to the probability of that mode.
-    lines
-        For the chains to slice along if their steps become very small.
-    points
-        The whitened draws by [chain, draw], in single precision.
-    log_densities, information
-        By [chain, draw]. The density is that of the whitened point, so it includes the frame's volume.
+    points, labels
+        The draws by [chain, draw], as `Mixture.whiten` gives them. Points are in single precision.
+    log_densities, log_volumes, information
+        By [chain, draw]. The density is that of the whitened point, so it includes the map's volume.
     """
 
-    def __init__(self, target: Target, peak: Peak, stream: tuple[int, ...]) -> None:
-        self.target, self.peak, self.stream, self.strength = target, peak, stream, target.strength
-        self.gait, self._calls = Gait(peak.frame), 0
+    def __init__(self, modes: Modes, stream: tuple[int, ...], lines: Lines | None = None) -> None:
+        self.target, self.peak, self.mixture = modes.target, modes.best, modes.mixture
+        self.stream, self.strength, self.modes, self._lines = stream, modes.target.strength, modes, lines
+        self.tuning = modes.tuning()._replace(lines=lines.shelves if lines and lines.shelves.size else None)
+        self._calls = 0
         self._links: dict[tuple[int, ...], int] = {}
-        self.outpost: Floats | None = None
-        self.outpost_share, self.lines = 0.0, np.empty((0, 0))
         self._states = np.empty((0, 0))
         self._forget()
 
     def _forget(self) -> None:
         self.points = np.empty((CHAINS, 0, self.peak.frame.centre.size), np.float32)
-        self.log_densities = self.information = np.empty((CHAINS, 0))
+        self.labels = self.log_densities = self.log_volumes = self.information = np.empty((CHAINS, 0))
         self.evaluations = self.divergences = 0
         self._seen: dict[tuple[int, ...], Floats] = {}
 
@@ -75,65 +68,52 @@ class Rung:
         return 1.5 + self.evaluations / self.log_densities.size
 
     @property
-    def moved(self) -> NDArray[np.bool_]:
-        """Whether each draw but a chain's first differs from the one before."""
-        return np.asarray(np.diff(self.log_densities, axis=1) != 0)
-
-    @property
-    def neglects_a_mode(self) -> bool:
-        """Whether one of two modes has far fewer draws than it should, and the chains can't move in it.
-
-        Steps that suit one mode may all fail in the other. Chains that hop there then hop straight back,
-        and agree with each other on the wrong share.
-        """
-        if self.outpost is None:
-            return False
-        there = self.points @ self.outpost > 0.5 * self.outpost @ self.outpost
-        for inside, share in ((there, self.outpost_share), (~there, 1 - self.outpost_share)):
-            stays = inside[:, 1:] & inside[:, :-1]
-            if share > _SLIGHT_SHARE and inside.mean() < share / 2:
-                return bool(self.moved[stays].sum() < max(0.4 * stays.sum(), _FEWEST_MOVES))
-        return False
+    def multimodal(self) -> bool:
+        """Whether the chains have more than one mode to cover."""
+        return self.mixture.weights.size > 1
 
     def run_to(self, length: int, afresh: bool = False) -> None:
         """Lengthen the chains. Draws so few that they were only a trial become warm-up."""
         if length <= self.length:
             return
-        frame, warm_up = self.peak.frame, 0
-        rng = generator(*self.stream, self._calls)
+        warm_up, rng = 0, generator(*self.stream, self._calls)
         self._calls += 1
-        if not self.length:
-            self._states = rng.standard_normal((CHAINS, frame.centre.size))
-            if self.outpost is not None:
-                self._states[CHAINS // 2 :] = self.outpost
         if afresh or length >= 6 * self.length:
             warm_up = min(5 + length // 8, 300)
-            if self.length and (afresh or self.gait.strained):
-                positions = self.gait.frame.place(self._states)
-                self.gait = self.target.learn(self.gait, self.positions(400))
-                self._states = self.gait.frame.locate(positions)
-                if self.gait.step < _CRAWL and self.lines.size:
-                    self.gait = self.gait._replace(lines=self.lines)
+            if self.length and (afresh or self.tuning.strained):
+                self._retune()
+            self._states = self.modes.starts(CHAINS, rng, self._states if self.length else None)
             self._forget()
-        parts = [(self.points, self.log_densities, self.information)]
+        parts = [(self.points, self.labels, self.log_densities, self.log_volumes, self.information)]
         for done in range(self.length, length, self._block):
-            run = self.target.sample(self.gait, self._states, warm_up, min(self._block, length - done), rng)
-            yields = run.yields.reshape(run.log_densities.size, -1).copy()
-            information = kernels.information(yields, self.strength).reshape(CHAINS, -1)
-            points = (
-                run.points if self.gait.frame is frame else frame.locate(self.gait.frame.place(run.points))
+            run = self.target.sample(self.tuning, self._states, warm_up, min(self._block, length - done), rng)
+            shape, count = run.log_densities.shape, run.log_densities.size
+            information = kernels.information(run.yields.reshape(count, -1).copy(), self.strength)
+            positions = run.positions.reshape(count, self.points.shape[2])
+            points, labels, log_volumes = self.mixture.whiten(positions, rng.random(count))
+            columns = labels, run.log_densities.ravel() + log_volumes, log_volumes, information
+            parts.append(
+                (points.astype(np.float32).reshape(run.positions.shape), *np.reshape(columns, (4, *shape)))
             )
-            parts.append((points.astype(np.float32), run.log_densities + self.peak.log_volume, information))
-            self.gait, warm_up = run.gait, 0
+            self.tuning, warm_up = run.tuning, 0
             self.evaluations += run.evaluations
             self.divergences += run.divergences
-        self.points, self.log_densities, self.information = (
+        self.points, self.labels, self.log_densities, self.log_volumes, self.information = (
             np.concatenate(part, axis=1) for part in zip(*parts, strict=True)
         )
 
+    def _retune(self) -> None:
+        self.tuning = self.target.learn(self.tuning, self.positions(400))
+        if self.tuning.step < _CRAWL and self._lines and self._lines.scanned.size:
+            self.tuning = self.tuning._replace(lines=self._lines.scanned)
+
     @property
     def _block(self) -> int:
-        return max(_BLOCK // (CHAINS * (self.points.shape[2] + 2 * self.target.counts.size)), 8)
+        return max(
+            _BLOCK
+            // (CHAINS * (self.points.shape[2] + 2 * self.target.counts.size + self.mixture.weights.size)),
+            8,
+        )
 
     def seen_by(self, other: "Rung") -> Floats:
         """The other rung's log density, and its information, at the points that match this one's draws."""
@@ -142,23 +122,28 @@ class Rung:
         parts = [self._seen.get(key, np.empty((2, CHAINS, 0)))]
         if parts[0].shape[2] == self.length:
             return parts[0]
-        frame, log_volume = self._carried(other, link)
-        for points in self._blocks(parts[0].shape[2]):
-            values, yields = other.target.evaluate(frame, points)
+        for block in self._blocks(parts[0].shape[2]):
+            positions, log_volumes = self._carried(other, link, block)
+            values, yields = other.target.evaluate(positions)
             information = np.where(values > -math.inf, kernels.information(yields, other.strength), 0.0)
-            parts.append(np.array([values + log_volume, information]).reshape(2, CHAINS, -1))
+            parts.append(np.array([values + log_volumes, information]).reshape(2, CHAINS, -1))
         self._seen[key] = np.concatenate(parts, axis=2)
         return self._seen[key]
 
-    def _carried(self, other: "Rung", link: int) -> tuple[Frame, float]:
-        """The map of this rung's whitened draws to the other: its frame, or a plain shift either way."""
-        own, theirs = self.peak, other.peak
+    def _carried(self, other: "Rung", link: int, block: slice) -> tuple[Floats, Floats]:
+        """Some draws as positions of the other rung, and the logarithm of the map's volume.
+
+        Link 0 keeps the whitened point. The others shift the position: with the best mode, along the
+        modes' tangents, or not at all.
+        """
         if link == 0:
-            return theirs.frame, theirs.log_volume
-        shift = 0.5 * (own.tangent + theirs.tangent) * (other.strength - self.strength)
-        return own.frame._replace(
-            centre=theirs.frame.centre if link == 1 else own.frame.centre + shift
-        ), own.log_volume
+            points, labels = self._whitened(block)
+            positions = other.mixture.place(points, labels)
+            return positions, other.mixture.log_volumes_at(points, positions)
+        own, theirs = self.peak, other.peak
+        along = 0.5 * (own.tangent + theirs.tangent) * (other.strength - self.strength)
+        shift = (theirs.frame.centre - own.frame.centre, along, 0.0)[link - 1]
+        return self.mixture.place(*self._whitened(block)) + shift, self.log_volumes[:, block].ravel()
 
     def bridge_to(self, other: "Rung", batches: Any = slice(None), size: int = CHAINS) -> Bridge:
         """The ratio of the other's integral to this one's, from some of ``size`` batches of draws."""
@@ -173,24 +158,24 @@ class Rung:
         if other.stream in self._links:
             return
         overlaps: list[float] = []
-        while len(overlaps) < 3 and not max(overlaps, default=0.0) > 0.7:
+        while len(overlaps) < _LINKS and not max(overlaps, default=0.0) > 0.7:
             self._links[other.stream] = other._links[self.stream] = len(overlaps)
             overlaps.append(np.nan_to_num(self.bridge_to(other).overlap))
         self._links[other.stream] = other._links[self.stream] = int(np.argmax(overlaps))
 
     def yields(self) -> Floats:
         """Each bin's signal and then its background, with one row for each draw, chain after chain."""
-        parts = [self.target.evaluate(self.peak.frame, points)[1] for points in self._blocks(0)]
+        parts = [self.target.evaluate(self.mixture.place(*self._whitened(b)))[1] for b in self._blocks(0)]
         width = parts[0].shape[1]
         return np.concatenate([part.reshape(CHAINS, -1, width) for part in parts], axis=1).reshape(-1, width)
 
     def positions(self, most: int | None = None) -> Floats:
         """The last draws of each chain in the model's unconstrained coordinates, one in each row."""
-        points = self.points[:, -(most or self.length) :].astype(float)
-        return self.peak.frame.place(points.reshape(CHAINS * points.shape[1], -1))
+        return self.mixture.place(*self._whitened(slice(-(most or self.length), None)))
 
-    def _blocks(self, start: int) -> Iterator[Floats]:
-        size = self.points.shape[2]
-        for first in range(start, self.length, self._block):
-            points = self.points[:, first : first + self._block].astype(float)
-            yield points.reshape(CHAINS * points.shape[1], size)
+    def _whitened(self, block: slice) -> tuple[Floats, Floats]:
+        labels = self.labels[:, block].ravel()
+        return self.points[:, block].astype(float).reshape(labels.size, self.points.shape[2]), labels
+
+    def _blocks(self, start: int) -> Iterator[slice]:
+        return (slice(first, first + self._block) for first in range(start, self.length, self._block))

@@ -12,26 +12,29 @@ from refprior.models.template.kernels import jacobian
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.spec import Free
 from refprior.numerics.arrays import Floats
-from refprior.numerics.hmc import CLIFF, Dice, Moves
-from refprior.numerics.whitening import Frame, shifted, whiten
+from refprior.numerics.hmc import CLIFF, Moves, variates_for
+from refprior.numerics.mixture import Mixture, mixture_of
+from refprior.numerics.whitening import Frame, whiten
 
 # A climb that gains less than this started in a frame that was good enough to trust its end.
 _SHORT_CLIMB = 6.0
 # The posterior width of ln k above which a free normalisation counts as weakly held.
 _WEAKLY_HELD = 0.2
-_LEAPS = 6
-_SLICES = 3
-_SHRINKS = 9
+_ITERATIONS = 40
+# How much more than predicted a mode may gain at another strength. More costs only time.
+_GENEROSITY = 1.5
 # The entries of all the Jacobians that are averaged.
 _SURVEYED = 1_000_000
 _LONGEST_REACH = 8.0
 # A direction this much wider than the frame is worth slicing along.
 _WIDE = 1.4
+# A mode with fewer draws than this keeps its frame.
+_FEWEST_TO_LEARN = 20
 
 
 @dataclass(frozen=True)
 class Peak:
-    """The mode of a `Target`, and the normal density that approximates it.
+    """A mode of a `Target`, and the normal density that approximates it.
 
     Attributes
     ----------
@@ -53,18 +56,19 @@ class Peak:
     tangent: Floats
     influence: Floats
 
+    @property
+    def log_mass(self) -> float:
+        """Laplace's approximation to the logarithm of the mode's integral, up to a constant."""
+        return self.log_density + self.log_volume
 
-class Gait(NamedTuple):
-    """How chains move: in which coordinates, by what step, and how far in units of the frame.
 
-    ``hop`` is the way to a second mode, and ``lines`` are stretches to slice-sample along, in the target's
-    coordinates.
-    """
+class Tuning(NamedTuple):
+    """How chains move; see `Moves`. The ``metric`` starts as the normal approximation to the ``modes``."""
 
-    frame: Frame
+    modes: Mixture
+    metric: Mixture
     step: float = 0.8
     reach: float = 1.0
-    hop: Floats | None = None
     lines: Floats | None = None
 
     @property
@@ -74,19 +78,41 @@ class Gait(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Whitened draws by [chain, draw], with each bin's signal and then its background in ``yields``."""
+    """Draws by [chain, draw], with each bin's signal and then its background in ``yields``."""
 
-    points: Floats
+    positions: Floats
     log_densities: Floats
     yields: Floats
-    gait: Gait
+    tuning: Tuning
     evaluations: int
     divergences: int
 
 
+class Summit(NamedTuple):
+    """The strength at which a mode is highest, its gain in log density there, and a generous such gain."""
+
+    strength: float
+    gain: float
+    most: float
+
+
+class TailBound(NamedTuple):
+    """The arguments of `kernels.chernoff` for the backgrounds. Infinite noise makes the bound one."""
+
+    weights: Floats = np.zeros(1)
+    threshold: float = 0.0
+    noise: float = math.inf
+
+    def at(self, means: Floats) -> Floats:
+        """The tilts, and the logarithms of the bound, for rows of backgrounds."""
+        if self.noise == math.inf:
+            return np.zeros((2, len(means)))
+        return kernels.chernoff_rows(np.ascontiguousarray(means), self.weights, self.threshold, self.noise)
+
+
 @dataclass(frozen=True)
 class Target:
-    """The nuisances' prior times ``mean ** counts * exp(-exposure * mean)`` in every bin.
+    """The nuisances' prior times ``mean ** counts * exp(-exposure * mean)`` in every bin, and times ``tail``.
 
     Zero counts and exposure leave a bin out. The signal is absent from the bins outside ``reach``.
     Coordinates are the model's, but for ``bends``: rows of an index and an offset for `kernels.bend`.
@@ -99,6 +125,7 @@ class Target:
     exposure: Floats | float = 1.0
     reach: Floats | float = 1.0
     bends: Floats = field(default_factory=lambda: np.empty((0, 2)))
+    tail: TailBound = field(default_factory=TailBound)
 
     def at(self, strength: float) -> "Target":
         """The same at another strength."""
@@ -126,77 +153,71 @@ class Target:
             positions[..., int(j)] = offset + 2 * np.log(np.logaddexp(0.0, positions[..., int(j)]))
         return self.model.to_natural(positions)
 
-    def _problem(self, frame: Frame, cliff: float = math.inf) -> tuple[Any, ...]:
-        terms = np.empty((4, self.counts.size))
+    def _problem(self, cliff: float = math.inf) -> tuple[Any, ...]:
+        terms, (weights, threshold, noise) = np.empty((5, self.counts.size)), self.tail
         terms[0], terms[1], terms[2] = self.counts, self.exposure, self.strength * self.reach
-        terms[3] = self.model.clipped_bins
-        scratch = np.empty(4 * frame.centre.size + 2 * self.counts.size)
-        return self.model.layout(self.flat), self.model.workspace(), terms, cliff, self.bends, *frame, scratch
+        terms[3], terms[4] = self.model.clipped_bins, weights
+        scratch = np.empty(3 * len(self.model.priors) + 2 * self.counts.size)
+        layout, work = self.model.layout(self.flat), self.model.workspace()
+        return layout, work, terms, cliff, float(threshold), float(noise), self.bends, scratch
 
-    def evaluate(
-        self, frame: Frame, points: Floats, gradients: Floats | None = None
-    ) -> tuple[Floats, Floats]:
-        """The log density, without the frame's volume, and the yields at each row of whitened points."""
-        values, yields = np.empty(len(points)), np.empty((len(points), 2 * self.counts.size))
-        gradients = np.empty((len(points), 0)) if gradients is None else gradients
-        kernels.evaluate(self._problem(frame), np.ascontiguousarray(points, float), values, gradients, yields)
+    def evaluate(self, positions: Floats, gradients: Floats | None = None) -> tuple[Floats, Floats]:
+        """The log density and the yields at each row of coordinates. Fills the gradients if given."""
+        values, yields = np.empty(len(positions)), np.empty((len(positions), 2 * self.counts.size))
+        gradients = np.empty((len(positions), 0)) if gradients is None else gradients
+        kernels.evaluate(self._problem(), np.ascontiguousarray(positions, float), values, gradients, yields)
         return values, yields
 
-    def evaluate_at(self, positions: Floats) -> tuple[Floats, Floats]:
-        """The same at rows of the target's own coordinates."""
-        return self.evaluate(shifted(np.zeros(positions.shape[1])), positions)
-
-    def sample(self, gait: Gait, states: Floats, warm_up: int, draws: int, rng: np.random.Generator) -> Run:
-        """Advance the chains in ``states``, and return the draws that follow the warm-up."""
-        frame = gait.frame
-        shape, discrete = (len(states), warm_up + draws), np.asarray(self.model.discrete, np.int64)
-        points = rng.standard_normal((*shape, frame.centre.size))
-        leaps = rng.standard_normal((*shape, _LEAPS if discrete.size else 0, discrete.size + 1))
-        if discrete.size:
-            leaps[..., -1] = -rng.standard_exponential(leaps.shape[:-1])
+    def sample(
+        self, tuning: Tuning, positions: Floats, warm_up: int, draws: int, rng: np.random.Generator
+    ) -> Run:
+        """Advance the chains in ``positions``, and return the draws that follow the warm-up."""
+        lines = np.empty((0, 0)) if tuning.lines is None else np.ascontiguousarray(tuning.lines)
+        discrete = np.asarray(self.model.discrete, np.int64)
+        moves = Moves(tuning.metric, tuning.step, tuning.reach, tuning.modes, lines, discrete)
+        shape = len(positions), warm_up + draws
+        variates = variates_for(moves, *shape, rng)
         values, yields = np.empty(shape), np.empty((*shape, 2 * self.counts.size))
-        uniforms = rng.random((*shape, 5))
-        hop = np.empty(0) if gait.hop is None else frame.locate(frame.centre + gait.hop)
-        lines = np.empty((0, 0)) if gait.lines is None else frame.locate(frame.centre + gait.lines)
-        cuts = rng.random((*shape, min(len(lines), _SLICES), 3 + _SHRINKS))
-        moves = Moves(gait.step, gait.reach, hop, lines, discrete)
         step, *tally = kernels.sample(
-            self._problem(frame, CLIFF),
-            moves,
-            Dice(points, uniforms, cuts, leaps),
-            states,
-            warm_up,
-            values,
-            yields,
+            self._problem(CLIFF), moves, variates, positions, warm_up, values, yields
         )
-        kept = points[:, warm_up:], values[:, warm_up:], yields[:, warm_up:]
-        return Run(*kept, gait._replace(step=step), *tally)
+        kept = variates.momenta[:, warm_up:], values[:, warm_up:], yields[:, warm_up:]
+        return Run(*kept, tuning._replace(step=step), *tally)
 
-    def learn(self, gait: Gait, positions: Floats) -> Gait:
-        """A gait for a density that bends, from draws of it in rows.
+    def learn(self, tuning: Tuning, positions: Floats) -> Tuning:
+        """The tuning for a density that bends, from draws of it in rows.
 
-        The curvature, averaged over the draws, is stiff in every direction that a ridge turns to. The
+        The curvature, averaged over a mode's draws, is stiff in every direction that a ridge turns to. The
         density is then wider than the frame along the ridge, so the trajectories grow to match.
         """
+        frames, nearest = tuning.metric.frames, tuning.metric.squared_distances(positions).argmin(axis=1)
+        sizes = np.bincount(nearest)
+        for k in np.flatnonzero(sizes >= min(_FEWEST_TO_LEARN, sizes.max())):
+            frames[k] = self._averaged_frame(positions[nearest == k])
+        frame, positions = frames[sizes.argmax()], positions[nearest == sizes.argmax()]
+        points = frame.locate(positions[:: math.ceil(len(positions) / 400)])
+        _, lengths, axes = np.linalg.svd(points, full_matrices=False)
+        widest, lines = lengths[0] / (math.sqrt(len(points)) + math.sqrt(points.shape[1])), tuning.lines
+        if widest > _WIDE and not self.model.discrete.size:
+            ridge = frame.place(7 * widest * axes[:1]) - frame.centre
+            lines = ridge if lines is None else np.vstack((lines, ridge))
+        reach = min(max(1.8 * widest - 1.2, 1.0), _LONGEST_REACH, max(30 * tuning.step, 1.0))
+        metric = mixture_of(frames, np.log(tuning.metric.weights))
+        return Tuning(tuning.modes, metric, 1.5 * tuning.step, float(reach), lines)
+
+    def _averaged_frame(self, positions: Floats) -> Frame:
         count = min(max(_SURVEYED // (self.counts.size * positions.shape[1] + 1), 3), 10)
         chosen = positions[:: math.ceil(len(positions) / count)]
-        yields = self.evaluate_at(chosen)[1]
+        yields = self.evaluate(chosen)[1]
         parts = [self._curvature(x, *y.reshape(2, -1)) for x, y in zip(chosen, yields, strict=True)]
-        factor = np.vstack([slopes * np.sqrt(weights / len(parts))[:, None] for slopes, weights, _ in parts])
+        factor = np.vstack([self._factor(*part[:2], y) for part, y in zip(parts, yields, strict=True)])
         centre = positions.mean(axis=0)
         centre[self.model.discrete] = 0.0
-        frame = whiten(centre, np.mean([part[2] for part in parts], axis=0), factor, weakest=0.15)
-        points = frame.locate(positions[:: math.ceil(len(positions) / 400)])
-        _, sizes, axes = np.linalg.svd(points, full_matrices=False)
-        widest, lines = sizes[0] / (math.sqrt(len(points)) + math.sqrt(centre.size)), gait.lines
-        if widest > _WIDE and not self.model.discrete.size:
-            ridge = frame.place(7 * widest * axes[:1]) - centre
-            lines = ridge if lines is None else np.vstack((lines, ridge))
-        reach = min(max(1.8 * widest - 1.2, 1.0), _LONGEST_REACH, max(30 * gait.step, 1.0))
-        return Gait(frame, 1.5 * gait.step, float(reach), gait.hop, lines)
+        diagonal = np.mean([part[2] for part in parts], axis=0)
+        return whiten(centre, diagonal, factor / math.sqrt(len(parts)), weakest=0.15)
 
     def peak(self, near: Peak | None = None, reuse: bool = False, start: Floats | None = None) -> Peak:
-        """Find the mode, starting from that of a similar target, or from ``start`` in its frame.
+        """Find a mode, starting from that of a similar target, or from ``start`` in its frame.
 
         With ``reuse``, the other's shape is kept if the expected counts are much the same.
         """
@@ -204,12 +225,11 @@ class Target:
         if start is not None:
             frame = frame._replace(centre=start)
         for _ in range(30):
-            point = np.zeros(frame.centre.size)
-            before, value, yields = self.ascend(frame, point)
+            (centre,), ((before,), (value,)), (yields,) = self.ascend(frame, frame.centre[None])
             if value == -math.inf:
                 frame = self._start()
                 continue
-            centre, (signal, background) = frame.place(point), yields.reshape(2, -1)
+            signal, background = yields.reshape(2, -1)
             if reuse and near is not None:
                 old, new = self._means(near.signal, near.background), self._means(signal, background)
                 if (np.abs(new - old) <= 0.3 * np.minimum(new, old) + 0.5).all():
@@ -232,12 +252,30 @@ class Target:
             near.strength * math.log(self.strength / near.strength),
         ]
         centres = frame.centre + np.outer(lengths, near.tangent)
-        return frame._replace(centre=centres[np.argmax(self.evaluate_at(centres)[0])])
+        return frame._replace(centre=centres[np.argmax(self.evaluate(centres)[0])])
 
-    def ascend(self, frame: Frame, point: Floats) -> tuple[float, float, Floats]:
-        """Move a whitened point to a mode. Returns the log density before and after, and the yields."""
-        yields = np.empty(2 * self.counts.size)
-        return *kernels.ascend(self._problem(frame), point, yields), yields
+    def ascend(
+        self, frame: Frame, starts: Floats, iterations: int = _ITERATIONS, known: float = 0.0
+    ) -> tuple[Floats, Floats, Floats]:
+        """Climb from each row. Returns the ends, the log densities before and after, and the yields."""
+        points = np.ascontiguousarray(frame.locate(starts))
+        values, yields = np.empty((2, len(starts))), np.empty((len(starts), 2 * self.counts.size))
+        kernels.ascend(self._problem(), frame, points, iterations, known, values, yields)
+        return frame.place(points), values, yields
+
+    def summit(self, peak: Peak) -> Summit:
+        """One step of Newton's method in the strength, with the nuisances following."""
+        signal = peak.signal * self.reach
+        means = self._means(peak.signal, peak.background)
+        used = (signal != 0) & (means > 0)
+        counts, means = self.counts[used], means[used]
+        score = float(signal[used] @ (counts / means - 1))
+        step = max(score / (peak.precision + 1e-300), -self.strength)
+        gain = step * (score - 0.5 * step * peak.precision)
+        # A parabola understates the deviance of a large excess, and the gain by about as much.
+        deviance = np.sum(means - counts + counts * np.log(np.maximum(counts, 1e-3) / means))
+        understated = deviance / (np.sum((means - counts) ** 2 / (means + counts)) + 1e-9)
+        return Summit(self.strength + step, gain, _GENEROSITY * max(understated, 1.0) * gain)
 
     def deviance(self, peak: Peak) -> float:
         """The most that the log-likelihood could gain on that at the mode."""
@@ -255,7 +293,9 @@ class Target:
         """The expected counts' Jacobian, the curvature in each of them, and the prior's in each nuisance."""
         means = np.maximum(self._means(signal, background), 0.0)
         # Half-way between the curvatures of a bin that moves linearly and one that moves by factors.
-        weights = 0.5 * (self.counts + self.exposure * means) / (means + 0.25 * (self.counts == 0)) ** 2
+        weights = (
+            0.5 * (self.counts + self.exposure * means) / (means + np.where(self.counts, 1e-50, 0.25)) ** 2
+        )
         slopes, curvatures = np.empty((means.size, position.size)), np.empty(position.size)
         model, unbent, rates = self.model, position.copy(), np.ones(position.size)
         for j, offset in self.bends:
@@ -268,16 +308,27 @@ class Target:
             model.free_names and np.abs(self.natural(position)).max() > 1e100
         ):
             raise self._runaway(self.natural(position))
-        return (
-            slopes,
-            weights,
-            np.maximum(curvatures, np.where(measured > 0, np.minimum(0.1, 0.1 * measured), 0.1)),
+        # In a tail that is exponential there is no curvature, yet no great width either. A coordinate on the
+        # whole line may have any unit, so only the data can give it a width.
+        unbounded = np.isinf(model.bounds).all(axis=1) & (measured > 0)
+        return slopes, weights, np.maximum(curvatures, 0.1 * np.where(unbounded, np.minimum(measured, 1), 1))
+
+    def _factor(self, slopes: Floats, weights: Floats, yields: Floats) -> Floats:
+        """A square root of the Gauss–Newton curvature of the counts, and of the tail's bound."""
+        factor = slopes * np.sqrt(weights)[:, None]
+        if self.tail.noise == math.inf:
+            return factor
+        means, (signs, _, noise) = np.maximum(yields[-weights.size :], 0.0), self.tail
+        tilt = self.tail.at(means[None])[0, 0]
+        rates = signs * np.exp(tilt * signs)
+        return np.vstack(
+            (factor, rates @ slopes * (tilt > 0) / math.sqrt(means @ (signs * rates) + noise + 0.25))
         )
 
     def describe(self, centre: Floats, value: float, signal: Floats, background: Floats) -> Peak:
         """The normal approximation about a point with this log density and these yields."""
         slopes, weights, diagonal = self._curvature(centre, signal, background)
-        frame = whiten(centre, diagonal, slopes * np.sqrt(weights)[:, None])
+        frame = whiten(centre, diagonal, self._factor(slopes, weights, background))
         visible = signal * self.reach
         tangent = -frame.solve((weights * visible) @ slopes)
         unexplained = visible + slopes @ tangent
@@ -311,14 +362,13 @@ class Target:
         for j, offset in self.bends:
             root = math.exp(min(0.5 * (start[int(j)] - offset), 50.0))
             start[int(j)] = root + math.log(-math.expm1(-root))
-        plain = shifted(start)
         points = np.zeros((1, start.size))
-        values, yields = self.evaluate(plain, points)
+        values, yields = self.evaluate(start + points)
         if values[0] == -math.inf:
             means = self._means(*yields.reshape(2, -1))
             spreads = np.linspace(0.3, 3, 2000)[:, None]
             points = spreads * np.random.default_rng(0).standard_normal((spreads.size, start.size))
-            values, yields = self.evaluate(plain, points)
+            values, yields = self.evaluate(start + points)
             if values.max() == -math.inf:
                 index = int(np.argmax((means < 0) | ((means == 0) & (self.counts > 0))))
                 raise InputError(

@@ -1,0 +1,187 @@
+"""The modes of the nuisances at one strength, each with Laplace's approximation.
+
+Yields that are linear in the nuisances give one mode. Variations whose up and down sides act alike, and
+large factors, give more. `refprior.numerics.multistart` finds them, and as a `Mixture` they let chains jump
+between them and rungs be compared.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refprior.engines.sampled.target import Peak, Target, Tuning
+from refprior.models.template.spec import Choice, Free
+from refprior.numerics.arrays import Floats
+from refprior.numerics.mixture import Mixture, mixture_of
+from refprior.numerics.multistart import multistart
+
+THOROUGH = 96
+"""Starts in a round, where one search must do. A mode that draws 5% of them is missed once in 140 times."""
+
+# A mode matters unless its log mass is this far below the highest. That leaves a factor of 100 for the
+# error of Laplace's approximation before a mode that is left out could hold a thousandth.
+_NEGLIGIBLE = 12.0
+# Modes that don't matter are followed to other strengths too, up to this many.
+_SPARE = 6
+# A point belongs to a mode if the log density there is less than this above that mode's approximation.
+_EXPLAINED = 2.0
+# A fit from a random start has come home within this squared distance of the best mode.
+_HOME = 1.0
+_ITERATIONS = 100
+# A mode with this share gets a chain of its own, so that chains disagree unless they can cross.
+_OCCUPIED = 0.02
+
+
+class Modes:
+    """The distinct ones among some peaks of a target, in the order given.
+
+    Parameters
+    ----------
+    any_strength
+        Modes also matter if they would at another strength.
+
+    Attributes
+    ----------
+    log_masses
+        Of each peak.
+    best, weighty
+        The peak of greatest mass, and all whose mass is not negligible beside it.
+    matter
+        Whether each peak is weighty or, with ``any_strength``, could be.
+    """
+
+    def __init__(self, target: Target, peaks: Sequence[Peak], any_strength: bool = False) -> None:
+        self.target, self._any_strength = target, any_strength
+        self._keep(_distinct(peaks))
+        if len(self.peaks) > _SPARE:
+            promise = np.where(self.matter, math.inf, self._promises()[1])
+            most = np.count_nonzero(self.matter) + _SPARE
+            self._keep([self.peaks[k] for k in np.sort(np.argsort(-promise)[:most])])
+
+    def _keep(self, peaks: list[Peak]) -> None:
+        self.peaks, self.log_masses = peaks, np.array([peak.log_mass for peak in peaks])
+        self.best = peaks[int(self.log_masses.argmax())]
+        self.matter: NDArray[np.bool_] = self.log_masses > self.best.log_mass - _NEGLIGIBLE
+        self.weighty = [peak for peak, kept in zip(peaks, self.matter, strict=True) if kept]
+        if len(peaks) > 1 and self._any_strength:
+            likely, possible = self._promises()
+            self.matter |= possible > likely.max() - _NEGLIGIBLE
+
+    def _promises(self) -> tuple[Floats, Floats]:
+        """The log mass that each mode would have at its own best strength, and a generous estimate of it."""
+        if not self._any_strength:
+            return self.log_masses, self.log_masses
+        summits = [self.target.summit(peak) for peak in self.peaks]
+        return self.log_masses + [s.gain for s in summits], self.log_masses + [s.most for s in summits]
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        """The normal approximations of the modes that have weight at this strength."""
+        peaks = self.weighty
+        return mixture_of([peak.frame for peak in peaks], np.array([peak.log_mass for peak in peaks]))
+
+    def mixture_at(self, strength: float) -> Mixture:
+        """The same, with each mode moved along its tangent to a nearby strength."""
+        tangents = np.array([peak.tangent for peak in self.weighty])
+        return self.mixture._replace(
+            centres=self.mixture.centres + (strength - self.target.strength) * tangents
+        )
+
+    def tuning(self) -> Tuning:
+        """How chains move before they have learnt better."""
+        return Tuning(self.mixture, self.mixture)
+
+    def starts(self, chains: int, rng: np.random.Generator, old: Floats | None = None) -> Floats:
+        """Positions for chains, shared out among the heaviest modes. ``old`` ones stay if they are there."""
+        mixture = self.mixture
+        order = np.argsort(-mixture.weights)[: max(np.count_nonzero(mixture.weights > _OCCUPIED), 1)]
+        homes = np.resize(order, chains)
+        labels = (np.cumsum(mixture.weights) - 0.5 * mixture.weights)[homes]
+        fresh = mixture.place(rng.standard_normal((chains, mixture.centres.shape[1])), labels)
+        if old is None:
+            return fresh
+        stays = (mixture.squared_distances(old).argmin(axis=1) == homes) | (order.size == 1)
+        return np.where(stays[:, None], old, fresh)
+
+    def carried(self, target: Target, best: Peak | None = None) -> "Modes":
+        """These modes followed to a similar target. ``best`` is where the best one went, if that is known."""
+        peaks = [best if best and peak is self.best else target.peak(peak) for peak in self.peaks]
+        return Modes(target, peaks, self._any_strength)
+
+    def joined(self, peaks: Sequence[Peak]) -> "Modes":
+        """With more peaks, of this target."""
+        return Modes(self.target, [*self.peaks, *peaks], self._any_strength) if peaks else self
+
+    def beyond(self, other: "Modes") -> list[Peak]:
+        """The peaks that the other lacks."""
+        old = set(map(id, other.peaks))
+        return [peak for peak in self.peaks if id(peak) not in old]
+
+    def searched(self, starts: int, rng: np.random.Generator) -> "Modes":
+        """With the modes that fits from random starts find."""
+        modes, model = self, self.target.model
+
+        def fit(rows: Floats) -> Floats | None:
+            nonlocal modes
+            old, modes = modes, modes.joined(modes._new_peaks(rows))
+            fresh = set(map(id, modes.beyond(old)))
+            mattering = [peak for peak, kept in zip(modes.peaks, modes.matter, strict=True) if kept]
+            return _centres(mattering) if any(id(peak) in fresh for peak in mattering) else None
+
+        # In the sampler's coordinates every prior is about a standard normal. A normalisation has no prior
+        # to be drawn from, and follows the others.
+        varied = [
+            not (isinstance(prior, Choice) or (isinstance(prior, Free) and low >= 0))
+            for prior, low in zip(model.priors, model.bounds[:, 0], strict=True)
+        ]
+        known = _centres(self.peaks)[self.matter]
+        multistart(fit, known, np.zeros(len(varied)), np.array(varied, float), starts, rng)
+        return modes
+
+    def _new_peaks(self, starts: Floats) -> list[Peak]:
+        """The peaks that fits from these starts lead to, unless a known mode explains where they end."""
+        target, found = self.target, []
+        ends, (_, values), yields = target.ascend(self.best.frame, starts, _ITERATIONS, _HOME)
+        pending = np.flatnonzero(values > -math.inf)
+        pending = pending[~_explained(self.peaks, ends[pending], values[pending]).any(axis=1)]
+        pending = pending[np.argsort(-values[pending])]
+        while pending.size:
+            first, pending = pending[0], pending[1:]
+            # The climb was in another mode's frame, and may have stopped short.
+            found.append(
+                target.peak(target.describe(ends[first], values[first], *yields[first].reshape(2, -1)))
+            )
+            pending = pending[~_explained(found[-1:], ends[pending], values[pending])[:, 0]]
+        return found
+
+
+def find_modes(target: Target, rng: np.random.Generator) -> Modes:
+    """All the modes of one target."""
+    return Modes(target, [target.peak()]).searched(THOROUGH, rng)
+
+
+def _centres(peaks: Sequence[Peak]) -> Floats:
+    return np.array([peak.frame.centre for peak in peaks])
+
+
+def _explained(peaks: Sequence[Peak], positions: Floats, log_densities: Floats) -> NDArray[np.bool_]:
+    """By [position, peak], whether the peak's normal approximation accounts for the density there."""
+    squares = mixture_of([peak.frame for peak in peaks]).squared_distances(positions)
+    approximations = np.array([peak.log_density for peak in peaks]) - 0.5 * squares
+    return np.asarray(log_densities[:, None] < approximations + _EXPLAINED)
+
+
+def _distinct(peaks: Sequence[Peak]) -> list[Peak]:
+    """Without those that another explains. Of two that explain each other, the first stays."""
+    if len(peaks) == 1:
+        return list(peaks)
+    explained = _explained(peaks, _centres(peaks), np.array([peak.log_density for peak in peaks]))
+    kept = np.zeros(len(peaks), bool)
+    for k in range(len(peaks)):
+        if not (explained[k] & kept).any():
+            kept &= ~explained[:, k]
+            kept[k] = True
+    return [peak for peak, own in zip(peaks, kept, strict=True) if own]

@@ -1,0 +1,67 @@
+"""The search for all the optima that matter, by local fits from random starts.
+
+Each start is a known optimum with a random share of its coordinates drawn again from their priors. Redrawing
+all of them is the plain multistart method. Redrawing a few is basin hopping (Wales and Doye, J. Phys. Chem. A
+101, 5111), which reaches the 2^k optima that k separate coordinates make. The search goes on for as long as
+it finds new optima (compare Boender and Rinnooy Kan, Math. Program. 37, 59).
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from refprior.errors import ComputationError
+from refprior.numerics.arrays import Floats
+
+# If K optima are about equally easy to find, a round of 8 K starts misses a given one less than once in 50.
+_STARTS_PER_OPTIMUM = 8
+# Data that pull a nuisance far make optima out there, so draws are up to this many times too wide.
+_WIDEST = 2.5
+_MOST_OPTIMA = 1500
+
+
+def multistart(
+    fit: Callable[[Floats], Floats | None],
+    optima: Floats,
+    means: Floats,
+    sds: Floats,
+    starts: int,
+    rng: np.random.Generator,
+) -> None:
+    """Fit from rounds of random starts, until one of them finds nothing new.
+
+    Parameters
+    ----------
+    fit
+        Fits from each row and keeps what it finds. If that includes a new optimum that matters, it
+        returns all those that do, in rows; otherwise None.
+    optima
+        Those known so far.
+    means, sds
+        Of the priors. A coordinate whose ``sds`` is zero is never redrawn.
+    starts
+        The size of a round while one optimum is known.
+    """
+    if not sds.any():
+        return
+    while len(optima) <= _MOST_OPTIMA:
+        size = starts + _STARTS_PER_OPTIMUM * (len(optima) - 1)
+        if (found := fit(_random_starts(optima, means, sds, size, rng))) is None:
+            return
+        optima = found
+    raise ComputationError(
+        f"the nuisances have more than {_MOST_OPTIMA:,} modes, which come from variations whose up and down "
+        "sides act alike; symmetrise or freeze some of them"
+    )
+
+
+def _random_starts(optima: Floats, means: Floats, sds: Floats, size: int, rng: np.random.Generator) -> Floats:
+    varied = np.flatnonzero(sds)
+    # Half of the starts redraw every coordinate, and the rest a share that is uniform in its logarithm.
+    shares = np.minimum(varied.size ** rng.uniform(-1, 1, (size, 1)), 1.0)
+    ranks = rng.random((size, varied.size))
+    redrawn = (ranks < shares) | (ranks == ranks.min(axis=1, keepdims=True))
+    scores = rng.standard_normal(ranks.shape) * _WIDEST ** rng.random((size, 1))
+    starts = optima[rng.integers(len(optima), size=size)]
+    starts[:, varied] = np.where(redrawn, means[varied] + sds[varied] * scores, starts[:, varied])
+    return starts
