@@ -65,9 +65,9 @@ class PlainCard:
                 found[name] = stats.gamma(int(words[0]) + 1), 0, np.inf
             elif kind == "gmM":
                 sd = max(float(word) for word in words[: len(self.columns)] if word != "-")
-                found[name] = stats.gamma(sd**-2, scale=sd**2), max(0.01, 1 - 5 * sd), 1 + 5 * sd
+                found[name] = stats.gamma(sd**-2, scale=sd**2), 0, np.inf
             else:
-                found[name] = stats.norm(), *((-4, 4) if kind == "shape" else (-7, 7))
+                found[name] = stats.norm(), -np.inf, np.inf
         return found
 
     def yields(self, values):

@@ -1,7 +1,6 @@
 """The models equal Combine's: as recorded from Combine itself, and as a plain calculation has them."""
 
 import json
-import math
 from pathlib import Path
 
 import numpy as np
@@ -49,11 +48,11 @@ def test_priors_and_ranges(example_folder):
     model, observed = read_datacard(example_folder / "counting.txt")
     priors = model.spec.parameters
     assert observed.tolist() == [7, 21, 4]
-    assert priors["lumi"] == priors["theta7"] == Normal(0, 1, -7, 7)
+    assert priors["lumi"] == priors["theta7"] == Normal(0, 1)
     assert (priors["wide"], priors["box"]) == (Uniform(-1, 1), Uniform(-1, 2))
     assert (priors["side"], priors["empty"]) == (GammaPrior(5, 1), GammaPrior(1, 1))
-    assert priors["cut"] == Normal(0, 1, -1 / 0.3, 7)
-    assert priors["t"] == Normal(1, 0.2, 0.6, 1.8, sd_below=0.1)
+    assert priors["cut"] == Normal(0, 1, -1 / 0.3, 10)
+    assert priors["t"] == Normal(1, 0.2, sd_below=0.1)
     assert (priors["k"], priors["x"], priors["three"]) == (
         Free(2, 0, 10),
         Free(0.5, -1, 1, power=0),
@@ -61,17 +60,14 @@ def test_priors_and_ranges(example_folder):
     )
     assert model.spec.groups["theory"] == ["scale", "wide", "t"]
     shapes = read_datacard(example_folder / "shapes.txt", mass=125)[0].spec.parameters
-    assert (shapes["jes"].high, shapes["log"].high, shapes["maybe"].high) == (4, 7, 7)
+    assert shapes["jes"] == shapes["log"] == shapes["maybe"] == Normal(0, 1)
     assert shapes["flat"] == Uniform(-1, 1)
 
 
 def test_gmM_is_a_gamma_factor_of_mean_one(read):
     model, _ = read("bin a a\nprocess s b\nprocess 0 1\nrate 1 2\neff gmM 0.3 -")
     logs = [model.log_constraints(np.array([x])) for x in (0.7, 1.5, 2.6)]
-    assert logs[0] - logs[1] == pytest.approx(
-        np.subtract(*stats.gamma(1 / 0.09, scale=0.09).logpdf([0.7, 1.5]))
-    )
-    assert logs[2] == -math.inf
+    assert np.diff(logs) == pytest.approx(np.diff(stats.gamma(1 / 0.09, scale=0.09).logpdf([0.7, 1.5, 2.6])))
 
 
 def test_poisson_terms_count_the_effective_events(example_folder):

@@ -58,6 +58,7 @@ def test_tables_are_not_taken_for_cards():
         ("index discrete", "index: discrete profiling"),
         ("x lnN 1.1", "x has 1 entries for 2 columns"),
         ("x lnN 1.1 - 1.2", "x has 3 entries for 2 columns"),
+        ("k param 1 0.3 [0.95, 1.05]", r"Combine ignores it; write \[0.95,1.05\]"),
         ("x lnN 1.1 nan", "not a finite number"),
         ("x lnN 1,1 -", "has a comma"),
         ("x lnN 5% -", "write plain numbers"),
@@ -283,7 +284,7 @@ def test_cards_share_parameters_but_not_channels(tmp_path, example_folder):
         path.write_text(text)
     model, observed = read_datacards(paths)
     assert (model.channel_names, observed.size) == (("ch1_a", "ch2_a", "ch3_a"), 11)
-    assert model.spec.parameters["jes"] == Normal(0, 1, -4, 4)
+    assert model.spec.parameters["jes"] == Normal(0, 1)
     assert (model.spec.parameters["k"].sd, model.spec.parameters["z"]) == (0.2, Fixed(1))
     assert {"prop_binch1_a_bin0", "prop_binch2_a_bin0"} <= set(model.nuisance_names)
     with pytest.raises(InputError, match="given twice"):
@@ -297,8 +298,36 @@ def test_a_renamed_param_keeps_its_uses(read):
     assert counts(model) == pytest.approx(1.5 * 1.3**2 + 2 * 1.3)
 
 
-def test_a_rate_param_is_cut_at_zero(read):
-    assert read(TOP + "k rateParam a b 1 [-5,5]")[0].priors == (Free(1, 0, 5),)
+@pytest.mark.parametrize(
+    ("lines", "prior"),
+    [
+        ("k rateParam a b 1", Free(1, 0, np.inf)),
+        ("k rateParam a b -1", Free(-1, -np.inf, np.inf, power=0)),
+        ("k rateParam a b 1 [-5,5]", Free(1, -5, 5, power=0)),
+        ("k rateParam a b 1 [-inf,inf]", Free(1, -np.inf, np.inf, power=0)),
+        ("k rateParam a b 1\nk param 1 0.5", Normal(1, 0.5)),
+        ("k rateParam a b 1 [0,5]\nk param 1 0.5", Normal(1, 0.5, 0, 5)),
+        ("k rateParam a b 1 [0,5]\nk param 1 0.5 [0.5,2]", Normal(1, 0.5, 0.5, 2)),
+    ],
+)
+def test_a_factor_has_the_range_that_the_card_states(read, lines, prior):
+    assert read(TOP + lines)[0].priors == (prior,)
+
+
+@pytest.mark.parametrize(
+    ("lines", "background"),
+    [
+        # Combine keeps the last extArg, and makes rateParams by bin and process, not line by line.
+        ("q extArg 1 [0,10]\nq extArg 3 [0,10]\nf rateParam a b @0 q", 6),
+        ("z rateParam a b 1\nq rateParam a s 1\nq rateParam a b 3", 6),
+        ("q rateParam a s 1\nq rateParam a b 3", 2),
+        ("q gmN 1 - 2", 4),
+    ],
+)
+def test_a_frozen_parameter_has_the_value_that_combine_starts_from(read, lines, background):
+    by_option = read(TOP + lines)[0].freeze("*")
+    by_edit = read(TOP + lines + "\nnuisance edit freeze q")[0].freeze("*")
+    assert by_option.yields([])[1] == by_edit.yields([])[1] == background
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,7 @@ def test_the_same_model_in_other_forms(read, change):
         ("control.xml", "absent.xml", "files .* are not found"),
         ("control.xml", "top.xml", "starts with <Combination>"),
         (">mu<", ">mu k_top<", "2 parameters of interest"),
+        ('High="4"', 'High="4" Const="True"', 'ROOT ignores or rejects.*<ParamSetting Const="True">k_top<'),
         ('Lumi="1"', 'Lumi="0"', "give a positive one"),
         ("</POI></M", '</POI><ParamSetting Const="True">JES</ParamSetting></M', "none for 'jes'"),
         ("</POI></M", '</POI><ParamSetting Const="True">gamma_free_bin_2</ParamSetting></M', "no bin 2"),
@@ -112,6 +113,11 @@ def test_the_same_model_in_other_forms(read, change):
 def test_a_fault_is_refused_with_its_place(read, old, new, message):
     with pytest.raises(InputError, match=message):
         read(lambda text: text.replace(old, new))
+
+
+def test_a_constant_norm_factor_is_read_where_the_measurement_holds_it_too(read):
+    marked = read(lambda text: text.replace('High="4"', 'High="4" Const="True"'), measurement="scaled")
+    assert differences_from_root(*marked, RECORDED["scaled"], lumi=1.5) < 1e-9
 
 
 def test_another_constraint_is_refused_only_in_its_measurement(read):

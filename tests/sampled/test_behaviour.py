@@ -19,6 +19,7 @@ from refprior.models.template.spec import (
     Choice,
     Ensemble,
     Formula,
+    Free,
     LogNormal,
     Morph,
     Normal,
@@ -51,7 +52,9 @@ def test_published_workspaces(public_data, prior):
     ]
     for folder, name, patch, method1, flat, error in references:
         path = public_data / "pyhf" / folder
-        loaded = rp.load(path / f"{name}.json", patch=patch and path / f"{patch}.json")
+        # This reference gives the prior of a normalisation to factors whose stated range is signed.
+        priors = {"mu_*met": Free(1.0, 0.0, 5.0)} if "2L" in folder and prior == "method1" else None
+        loaded = rp.load(path / f"{name}.json", patch=patch and path / f"{patch}.json", priors=priors)
         limit = rp.posterior(*loaded, prior, tolerance=0.01).upper_limit()
         assert limit.error < 0.0105 * limit
         assert abs(limit - (flat if prior == "flat" else method1)) < 3.5 * math.hypot(limit.error, error)

@@ -76,6 +76,7 @@ def random_sample(rng, name, bins, kind, signal=False):
         "logarithmic": {"modifiers": morphs, "logarithmic": True, "renormalise": signal},
         "curved": {"modifiers": shifts, "curvature": rng.uniform(0, 0.2, bins)},
         "scales": {"modifiers": [Scale("k"), Scale("n"), Scale("held"), Scale(Formula("abs", ("offset",)))]},
+        "signed": {"modifiers": [*morphs, Scale("offset"), BinScale(["c"] * bins)], "nominal": nominal / 4},
         "formulas": {"modifiers": [Scale(Formula("+", (f, 6.0))) for f in formulas]},
         "bin scales": {"modifiers": [BinScale(["g", None, "n"] * (bins // 3)), BinScale(["k"] * bins)]},
         "pooled": {
@@ -88,7 +89,7 @@ def random_sample(rng, name, bins, kind, signal=False):
 
 
 KINDS = ["combine factors", "code 4", "scaled code 4", "morphs", "renormalised", "logarithmic", "curved"]
-KINDS += ["scales", "formulas", "bin scales", "pooled", "ensemble", "negative"]
+KINDS += ["scales", "formulas", "bin scales", "pooled", "ensemble", "negative", "signed"]
 
 
 def random_spec(kinds, seed=0):
@@ -96,7 +97,12 @@ def random_spec(kinds, seed=0):
     channels = []
     for bins in (3, 12):
         samples = [random_sample(rng, f"{k} {n}", bins, k, signal=n == 0) for k in kinds for n in range(3)]
-        channels.append(Channel(f"{bins} bins", [*samples, Sample("large", np.full(bins, 60.0))]))
+        channels.append(
+            Channel(
+                f"{bins} bins",
+                [*samples, Sample("large", np.full(bins, 600.0 if "signed" in kinds else 60.0))],
+            )
+        )
     return Spec(channels, PRIORS)
 
 
@@ -152,8 +158,7 @@ def plain_yields(spec, values):
             if sample.renormalise:
                 cells = np.maximum(cells, 1e-9 * start.sum())
                 cells *= start.sum() / cells.sum()
-            cells = cells * factor * own
-            total[int(not sample.signal)] += np.where(start < 0, cells, np.maximum(cells, 0))
+            total[int(not sample.signal)] += np.where(start < 0, cells, np.maximum(cells, 0)) * factor * own
             for m in sample.modifiers:
                 if isinstance(m, PooledError):
                     key = int(not sample.signal), m.parameters[0]

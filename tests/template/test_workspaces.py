@@ -125,14 +125,13 @@ def test_live_workspace(workspace):
 def test_ranges_of_free_factors(workspace):
     priors = read_histfactory(workspace)[0].spec.parameters
     assert priors["k_top"] == priors["fakes[1]"] == Free(1.0, 0.0, math.inf)
-    # Nothing but its range would bound a factor that scales the signal alone.
-    workspace["channels"][0]["samples"][0]["modifiers"].append(
+    assert priors["stat[0]"].high == priors["closure[0]"].high == math.inf
+    workspace["channels"][0]["samples"][1]["modifiers"].append(
         {"name": "k", "type": "normfactor", "data": None}
     )
     workspace["measurements"][0]["config"]["parameters"].append({"name": "k_top", "bounds": [[-5, 5]]})
-    model, _ = read_histfactory(workspace)
-    assert model.spec.parameters["k"] == Free(1.0, 0.0, 10.0)
-    assert model.bounds[model.nuisance_names.index("k_top")].tolist() == [0, 5]
+    priors = read_histfactory(workspace)[0].spec.parameters
+    assert (priors["k"], priors["k_top"]) == (Free(1.0, 0.0, math.inf), Free(1.0, -5, 5, power=0))
 
 
 def test_choice_of_measurement_and_strength(workspace):
@@ -182,7 +181,7 @@ def test_staterror_on_an_empty_bin(one_channel):
 
 @pytest.mark.parametrize(
     ("kind", "prior"),
-    [("staterror", Normal(1.0, 0.2, 0.0, 10.0)), ("shapesys", GammaPrior(26, 25, 0.0, 10.0))],
+    [("staterror", Normal(1.0, 0.2, 0.0)), ("shapesys", GammaPrior(26, 25))],
 )
 def test_negative_sample_keeps_its_error(one_channel, kind, prior):
     model, counts = read_histfactory(one_channel([450], [1.0], ([500.0],), ([-50.0], ("e", kind, [10.0]))))
@@ -286,6 +285,15 @@ def test_a_width_in_the_measurement_frees_a_bin_without_errors(one_channel):
     document = one_channel([5], [1.0], ([4.0], ("stat", "staterror", [0.0])))
     document["measurements"][0]["config"]["parameters"] = [{"name": "stat", "sigmas": [0.1], "fixed": False}]
     assert_equal_to_pyhf(*read_histfactory(document), document)
+
+
+@pytest.mark.parametrize("kind", ["staterror", "shapesys"])
+def test_a_bin_without_errors_that_is_marked_as_not_fixed_is_free_as_in_pyhf(one_channel, kind):
+    document = one_channel([20, 20], [5.0, 5.0], ([20.0, 20.0], ("e", kind, [2.0, 0.0])))
+    document["measurements"][0]["config"]["parameters"] = [{"name": "e", "fixed": False}]
+    model, counts = read_histfactory(document)
+    assert_equal_to_pyhf(model, counts, document)
+    assert "100%: 'e[1]'" in model.notes[0]
 
 
 def test_settings_under_a_misspelt_name_are_refused(workspace):

@@ -183,6 +183,8 @@ def _agreed(name: str, first: NuisancePrior, second: NuisancePrior, number: int)
     """Two inputs' priors may differ only in their ranges and starting values."""
     if first == second:
         return first
+    if isinstance(first, Free) and isinstance(second, Free):
+        first, second = _in_view_of(first, second), _in_view_of(second, first)
     if isinstance(first, Normal | GammaPrior | Free) and isinstance(second, type(first)):
         common: dict[str, Any] = {"low": max(first.low, second.low), "high": min(first.high, second.high)}
         if isinstance(first, Free):
@@ -196,6 +198,15 @@ def _agreed(name: str, first: NuisancePrior, second: NuisancePrior, number: int)
         f"parameter {name!r} is {second} in input {number} but {first} in an earlier one; {remedy}, "
         "or rename it in one of them if they are different quantities"
     )
+
+
+def _in_view_of(prior: Free, other: Free) -> Free:
+    """A factor without a range takes the other's, and a signed one is a normalisation where that is."""
+    if prior == Free(prior.start) and other.low < 0:
+        return replace(other, start=prior.start)
+    if prior.low < 0 and other.power is None and other != Free(other.start):
+        return replace(prior, power=None)
+    return prior
 
 
 def _renamed(modifier: Modifier, names: Mapping[str, str]) -> Modifier:

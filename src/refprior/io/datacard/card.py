@@ -79,6 +79,8 @@ class Variable:
 
     Attributes
     ----------
+    bounds
+        None if the line states no range.
     widths
         For a param, the standard deviations below and above its value.
     """
@@ -87,7 +89,7 @@ class Variable:
     name: str
     kind: str
     value: float
-    bounds: tuple[float, float] = (-math.inf, math.inf)
+    bounds: tuple[float, float] | None = None
     widths: tuple[float, float] = (math.inf, math.inf)
 
 
@@ -128,6 +130,8 @@ class Card:
         By channel and process, either of which may be ``*``.
     factors
         By column, the names of its rateParams.
+    rate_params
+        By channel and process, in the order that Combine meets them, the free factors declared for them.
     floored
         The processes whose histograms turn out to have negative bins.
     """
@@ -142,6 +146,7 @@ class Card:
     variables: list[Variable] = field(default_factory=list)
     formulas: list[Formula] = field(default_factory=list)
     factors: dict[int, list[str]] = field(default_factory=dict)
+    rate_params: dict[tuple[str, str], list[Variable]] = field(default_factory=dict)
     flat_names: dict[str, Place] = field(default_factory=dict)
     statistics: dict[str, StatisticsRule] = field(default_factory=dict)
     groups: dict[str, dict[str, Place]] = field(default_factory=dict)
@@ -150,9 +155,9 @@ class Card:
     notes: list[str] = field(default_factory=list)
 
     @cached_property
-    def processes(self) -> set[str]:
-        """The names of the processes in any channel."""
-        return {column.process for column in self.columns}
+    def processes(self) -> Collection[str]:
+        """The names of the processes in any channel, in the order of the columns."""
+        return dict.fromkeys(column.process for column in self.columns)
 
     def columns_of(self, channels: Collection[str], processes: Collection[str]) -> list[int]:
         """The positions of these processes in these channels."""

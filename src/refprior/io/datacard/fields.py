@@ -56,10 +56,10 @@ def _moderate(word: str, place: Place) -> float:
     return value
 
 
-def bounds(words: list[str], place: Place) -> tuple[float, float]:
-    """A range written [low,high], or no range if there are no words."""
+def bounds(words: list[str], place: Place) -> tuple[float, float] | None:
+    """A range written [low,high], or None if there are no words."""
     if not words:
-        return -math.inf, math.inf
+        return None
     text = plain_text("".join(words))
     ends = text[1:-1].split(",")
     if text[0] + text[-1] != "[]" or len(ends) != 2:

@@ -9,9 +9,7 @@ from refprior.io.datacard.card import Card, Place, Row, Variable
 from refprior.io.datacard.formulas import Term, operations_in, parse_formula
 from refprior.models.template.spec import Fixed, Free, GammaPrior, Normal, NuisancePrior, Uniform
 
-UNIT_NORMAL = Normal(0.0, 1.0, -7.0, 7.0)
-_SHAPE_NORMAL = Normal(0.0, 1.0, -4.0, 4.0)
-_FREE_KINDS = ("extArg", "rateParam", "flatParam")
+_WHOLE_LINE = (-math.inf, math.inf)
 _MOST_NESTED_FORMULAS = 64
 _MOST_OPERATIONS_IN_ALL = 1_000_000
 
@@ -42,9 +40,10 @@ class Parameters:
         variables = [variable for card in deck for variable in card.variables]
         for variable in (variable for variable in variables if variable.kind == "param"):
             below, above = variable.widths
-            prior = Normal(variable.value, above, *variable.bounds, None if below == above else below)
+            low, high = variable.bounds or _WHOLE_LINE
+            prior = Normal(variable.value, above, low, high, None if below == above else below)
             self._constrain(variable.name, prior, variable.value, variable.place)
-        self._release([variable for variable in variables if variable.kind != "param"])
+        self._release(deck)
         for card in deck:
             for formula in card.formulas:
                 self._define(formula)
@@ -95,31 +94,43 @@ class Parameters:
         self.priors[name], self.starts[name] = prior, start
         self.places.setdefault(name, place)
 
-    def _release(self, variables: list[Variable]) -> None:
-        """Declare the free parameters. One that also has a constraint keeps it, and its range."""
+    def _release(self, deck: Sequence[Card]) -> None:
+        """Declare the free parameters. One that also has a constraint keeps it."""
         first: dict[str, Variable] = {}
+        for variable in _as_combine_makes_them(deck):
+            kept = first.setdefault(variable.name, variable)
+            if kept.bounds != variable.bounds and variable.kind == "extArg":
+                raise kept.place.error(
+                    f"{kept.name} has another value or range at {variable.place}; keep one"
+                )
+            if variable.bounds not in (None, kept.bounds):
+                self.notes.append(
+                    f"{variable.place}: {variable.name} keeps the range of {kept.place}, as in Combine."
+                )
+            elif variable.value != kept.value and variable.name not in self.priors:
+                self.notes.append(
+                    f"{variable.place}: {variable.name} keeps the value of {kept.place}, as in Combine."
+                )
+        variables = [variable for card in deck for variable in card.variables]
         factors = {variable.name for variable in variables if variable.kind == "rateParam"}
-        # Combine makes the kinds in this order, and keeps the first that it makes under a name.
-        for variable in sorted(variables, key=lambda variable: _FREE_KINDS.index(variable.kind)):
-            if variable.name not in self.priors:
-                kept = first.setdefault(variable.name, variable)
-                if kept.bounds != variable.bounds and variable.kind == "extArg":
-                    raise variable.place.error(
-                        f"{variable.name} has another value or range at {kept.place}; keep one"
-                    )
-                if kept.bounds != variable.bounds and math.isfinite(variable.bounds[0]):
-                    self.notes.append(
-                        f"{variable.place}: {variable.name} keeps the range of {kept.place}, as in Combine."
-                    )
+        params = {variable.name for variable in variables if variable.kind == "param"}
         for name, variable in first.items():
-            low, high = variable.bounds
-            if low == high:
-                self.priors[name] = Fixed(variable.value)
-            elif low >= 0 or (name in factors and variable.value >= 0 and high > 0):
-                self.priors[name] = Free(variable.value, max(low, 0.0), high)
-            else:
-                self.priors[name] = Free(variable.value, low, high, power=0.0)
-            self.starts[name], self.places[name] = variable.value, variable.place
+            if (constraint := self.priors.get(name)) is None:
+                self.priors[name] = _free_prior(variable, name in factors)
+                self.starts[name], self.places[name] = variable.value, variable.place
+            elif variable.bounds and name in params and isinstance(constraint, Normal):
+                self._limit(constraint, variable)
+
+    def _limit(self, constraint: Normal, variable: Variable) -> None:
+        """A param line without a range of its own takes that of the line that declares the parameter."""
+        assert variable.bounds
+        (low, high), name = variable.bounds, variable.name
+        if (constraint.low, constraint.high) == _WHOLE_LINE and low < high:
+            self.priors[name] = dataclasses.replace(constraint, low=low, high=high)
+        elif (constraint.low, constraint.high) != variable.bounds:
+            self.notes.append(
+                f"{variable.place}: {name} keeps the range of {self.places[name]}, as in Combine."
+            )
 
     def _define(self, formula: cards.Formula) -> None:
         known = self._formulas.setdefault(formula.name, formula)
@@ -128,26 +139,43 @@ class Parameters:
             raise formula.place.error(f"{formula.name} is defined otherwise at {other}; rename one")
 
 
+def _as_combine_makes_them(deck: Sequence[Card]) -> list[Variable]:
+    """The lines that declare free parameters. Of several for one name, Combine uses the first of these."""
+    variables = [variable for card in deck for variable in card.variables]
+    ordered = [variable for variable in reversed(variables) if variable.kind == "extArg"]
+    for card in deck:
+        # combineCards.py sorts each card's rateParams by bin and process.
+        keys = sorted(card.rate_params, key="AND".join) if len(deck) > 1 else card.rate_params
+        ordered += {id(v): v for key in keys for v in card.rate_params[key]}.values()
+    return ordered + [variable for variable in variables if variable.kind == "flatParam"]
+
+
+def _free_prior(variable: Variable, is_factor: bool) -> NuisancePrior:
+    low, high = variable.bounds or (0.0 if is_factor and variable.value >= 0 else -math.inf, math.inf)
+    return Fixed(variable.value) if low == high else Free.on_range(variable.value, low, high)
+
+
 def _row_prior(row: Row) -> tuple[NuisancePrior, float]:
     sizes = [entry for entry in row.entries.values() if isinstance(entry, float)]
     match row.kind:
-        case "shape":
-            return _SHAPE_NORMAL, 0.0
         case "lnU" | "shapeU" | "shapeU?":
             return Uniform(-1.0, 1.0), 0.0
         case "unif":
             return Uniform(*row.arguments), sum(row.arguments) / 2
         case "trG":
-            low = max([UNIT_NORMAL.low] + [-1 / size for size in sizes if size > 0])
-            high = min([UNIT_NORMAL.high] + [-1 / size for size in sizes if size < 0])
+            low = max([-math.inf] + [-1 / size for size in sizes if size > 0])
+            high = min([math.inf] + [-1 / size for size in sizes if size < 0])
             return Normal(0.0, 1.0, low, high), 0.0
         case "gmN":
-            return GammaPrior(row.arguments[0] + 1, 1.0), row.arguments[0] + 1
+            # Combine starts it at the mean, N + 1, and so holds it there if it is frozen.
+            mean = row.arguments[0] + 1
+            return GammaPrior(mean, 1.0, frozen_at=mean), mean
         case "gmM":
             if min(sizes) != max(sizes):
                 raise row.place.error(
                     f"{row.name} has several sizes, and gmM allows one; write a row for each"
                 )
             width = sizes[0]
-            return GammaPrior(width**-2, width**-2, max(0.01, 1 - 5 * width), 1 + 5 * width, centre=1.0), 1.0
-    return UNIT_NORMAL, 0.0
+            return GammaPrior(width**-2, width**-2, centre=1.0), 1.0
+    # Combine fits it within ±7, or ±4 for a shape, but the card states no such range.
+    return Normal(), 0.0

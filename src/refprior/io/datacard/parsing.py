@@ -25,8 +25,6 @@ _UNSUPPORTED = {
 _SYNONYMS = {
     old + mark: new + mark for old, new in (("shape2", "shape"), ("shapeN2", "shapeN")) for mark in ("", "?")
 }
-# A param without a range is cut at this many standard deviations.
-_PARAM_REACH = 4
 
 
 def is_datacard(text: str) -> bool:
@@ -116,7 +114,7 @@ def _row(card: Card, name: str, kind: str, words: list[str], place: Place) -> Ro
 
 
 def _declare(card: Card, variable: Variable) -> None:
-    low, high = variable.bounds
+    low, high = variable.bounds or (-math.inf, math.inf)
     if not low <= variable.value <= high:
         raise variable.place.error(
             f"{variable.name} is {variable.value:g}, outside its range [{low:g},{high:g}]; change one of them"
@@ -132,10 +130,14 @@ def _param(card: Card, name: str, words: list[str], place: Place) -> None:
     below = -below if len(halves) == 2 else below
     if below <= 0 or above <= 0:
         raise place.error(f"{name} has the width {words[1]}; give a positive number, or -below/+above")
-    bounds = mean - _PARAM_REACH * below, mean + _PARAM_REACH * above
-    if rest := words[2:]:
-        # Free text may follow, but Combine then overlooks a range before it.
-        bounds = fields.bounds(rest, place) if rest[0][0] in "[(0123456789" else bounds
+    # Free text may follow the width.
+    rest = words[2:] if words[2:] and words[2][0] in "[(0123456789" else []
+    bounds = fields.bounds(rest, place)
+    if len(rest) > 1:
+        raise place.error(
+            f"the range of {name} has a space in it, so Combine ignores it; write {''.join(rest)} to keep "
+            "it, or remove it"
+        )
     _declare(card, Variable(place, name, "param", mean, bounds, (below, above)))
 
 
@@ -151,18 +153,21 @@ def _rate_param(card: Card, name: str, words: list[str], place: Place) -> None:
     fields.expect(words, 3, math.inf, form, place)
     channel, process, *definition = words
     _refuse_workspace(name, definition, place)
-    channels, processes = _matches(channel, card.channels), set(_matches(process, card.processes))
+    channels, processes = _matches(channel, card.channels), _matches(process, card.processes)
     if not channels or not processes:
         missing = f"process {process}" if channels else f"bin {channel}"
         raise place.error(f"{name} is for {missing}, which the card does not have; check the spelling")
+    declared = [card.rate_params.setdefault((c, p), []) for p in processes for c in channels]
     if len(definition) == 1 or definition[1].startswith("["):
         bounds = fields.bounds(definition[1:], place)
         _declare(card, Variable(place, name, "rateParam", fields.number(definition[0], place), bounds))
+        for variables in declared:
+            variables.append(card.variables[-1])
     else:
         fields.expect(definition, 2, 2, form, place)
         arguments = tuple(map(_parameter_name, definition[1].split(",")))
         card.formulas.append(Formula(place, name, definition[0], arguments))
-    scaled = card.columns_of(channels, processes)
+    scaled = card.columns_of(channels, set(processes))
     if not scaled:
         card.notes.append(f"{place}: bin {channel} has no process {process}, so this line scales nothing.")
     for column in scaled:

@@ -1,6 +1,5 @@
 """One column of a card as a sample with its modifiers."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -52,7 +51,7 @@ class SampleBuilder:
         if scale < 0:
             # A negative rate subtracts the template, after its bins have been floored.
             self._modifiers.append(Scale(Formula("*", (-1.0, 1.0))))
-        sample = dataclasses.replace(self._morphed(histogram.values, abs(scale)), floor=bool(scale > 0))
+        sample = self._morphed(histogram.values, abs(scale))
         return Template(sample, self._errors(histogram) * scale, self._factor())
 
     def _errors(self, histogram: Histogram) -> Floats:

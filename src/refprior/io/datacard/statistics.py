@@ -7,8 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from refprior.io.datacard.card import StatisticsRule
-from refprior.io.datacard.parameters import UNIT_NORMAL
-from refprior.models.template.spec import BinScale, GammaPrior, Modifier, NuisancePrior, PooledError, Sample
+from refprior.models.template.spec import (
+    BinScale,
+    GammaPrior,
+    Modifier,
+    Normal,
+    NuisancePrior,
+    PooledError,
+    Sample,
+)
 from refprior.numerics.arrays import Floats
 
 
@@ -45,7 +52,7 @@ def with_statistics(
             if poisson[k, i]:
                 poisson_names[i], priors[name] = name, GammaPrior(counts[k, i] + 1, counts[k, i])
             else:
-                normal_names[i], priors[name] = name, UNIT_NORMAL
+                normal_names[i], priors[name] = name, Normal()
         terms: list[Modifier] = [BinScale(poisson_names)] if any(poisson_names) else []
         terms += [PooledError(normal_names, errors[k])] if any(normal_names) else []
         samples.append(dataclasses.replace(sample, modifiers=[*sample.modifiers, *terms]))

@@ -11,8 +11,6 @@ from refprior.models.template.spec import Fixed, Free, GammaPrior, Normal, Nuisa
 
 Family = Literal["normsys or histosys", "normfactor", "lumi", "shapefactor", "staterror", "shapesys"]
 
-# The format's range for factors, where the file gives none.
-_LARGEST_FACTOR = 10.0
 _UNIT_NORMAL = Normal()
 _SETTINGS: dict[Family, tuple[str, ...]] = {
     "normsys or histosys": ("auxdata",),
@@ -53,20 +51,14 @@ class ParameterSet:
         One name, or one for each bin.
     yields, variances
         For staterror and shapesys, the sums over their samples in each bin.
-    scaled
-        For a free factor: for each background yield that it scales, the parameter's position and all
-        the free factors of that sample.
     """
 
     family: Family
     names: list[str]
     yields: list[float] = field(default_factory=list)
     variances: list[float] = field(default_factory=list)
-    scaled: list[tuple[int, set[str]]] = field(default_factory=list)
 
-    def priors(
-        self, settings: dict[str, Any], rule: BinRule | None, fixed_sets: set[str], place: str
-    ) -> dict[str, NuisancePrior]:
+    def priors(self, settings: dict[str, Any], rule: BinRule | None, place: str) -> dict[str, NuisancePrior]:
         """Each parameter's prior, given the measurement's entry for the set."""
         if not settings and self.family == "normsys or histosys":
             return {self.names[0]: _UNIT_NORMAL}
@@ -85,7 +77,6 @@ class ParameterSet:
         if len(ranges) != size:
             raise InputError(f"{place}, bounds has {len(ranges)} values; give {size}, each as [low, high]")
         fixed = typed(settings.get("fixed", False), bool, f"{place}, fixed")
-        measured = {index for index, factors in self.scaled if len(factors - fixed_sets) == 1}
         priors: dict[str, NuisancePrior] = {}
         for index, name in enumerate(self.names):
             own = {key: float(values[index]) for key, values in given.items()}
@@ -93,22 +84,16 @@ class ParameterSet:
             start = own.get("inits", own["auxdata"] if self.family == "lumi" else default)
             start = rule.starts.get(index, start)
             if ranges[index] is None:
-                low, high = self._default_range(index in measured)
+                # A fitting tool's default range is no evidence. Only a factor's sign is known.
+                low, high = -math.inf if self.family == "normsys or histosys" else 0.0, math.inf
             else:
                 low, high = map(float, numbers(ranges[index], 2, f"{place}, bounds"))
             if fixed or index in rule.held:
                 priors[name] = Fixed(start)
             else:
-                # pyhf holds a bin without an error, unless the measurement gives it a width and frees it.
-                freed = "fixed" in settings and bool(own.keys() & {"sigmas", "factors"})
-                priors[name] = self._prior(index, own, rule, freed, start, low, high)
+                # pyhf holds a bin without an error, unless the measurement frees it.
+                priors[name] = self._prior(index, own, rule, "fixed" in settings, start, low, high)
         return priors
-
-    def _default_range(self, measured: bool) -> tuple[float, float]:
-        if self.family == "normsys or histosys":
-            return -math.inf, math.inf
-        # The counts bound a background's only free factor, so an arbitrary range need not.
-        return 0.0, math.inf if measured or self.family == "lumi" else _LARGEST_FACTOR
 
     def _prior(
         self,
@@ -121,7 +106,7 @@ class ParameterSet:
         high: float,
     ) -> NuisancePrior:
         if self.family in ("normfactor", "shapefactor"):
-            return Free(start, low, high)
+            return Free.on_range(start, low, high)
         if self.family in ("normsys or histosys", "lumi"):
             sd = own.get("sigmas", 1.0)
             return Normal(own.get("auxdata", 0.0), sd, low, high) if sd else Fixed(start)

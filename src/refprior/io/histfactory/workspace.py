@@ -3,6 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,17 @@ from refprior.io.histfactory.fields import by_name, member, number, numbers, onl
 from refprior.io.histfactory.parameters import BinRule, Family, ParameterSet
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.names import alternatives, listed
-from refprior.models.template.spec import BinScale, Channel, LogNormal, Modifier, Morph, Sample, Scale, Spec
+from refprior.models.template.spec import (
+    BinScale,
+    Channel,
+    Fixed,
+    LogNormal,
+    Modifier,
+    Morph,
+    Sample,
+    Scale,
+    Spec,
+)
 from refprior.numerics.arrays import Floats
 
 _FAMILIES: dict[str, Family] = {
@@ -29,6 +40,8 @@ _NOTES = {
     "repeated": "A modifier given twice in a sample counts once, with its last values, as in pyhf: {}.",
     "vanishing": "A normsys factor that is not positive is read as 0 from one standard deviation on: {}.",
     "empty": "A relative error has no effect in a bin whose yield is 0: {}.",
+    "signed": "A background whose nominal yields are all 0 is a correction of either sign: {}.",
+    "freed": 'As in pyhf, "fixed": false gives a bin without an error one of 100%: {}.',
     "unused settings": "The measurement has settings for parameters that no sample uses: {}.",
     "unused observations": "These observations belong to no channel and are not used: {}.",
 }
@@ -72,6 +85,7 @@ def build(document: Any, place: str, choices: Choices, patched: bool) -> tuple[T
     read = {
         name: reader.channel(name, channels[name], f"{place}, channel {name!r}") for name in sorted(channels)
     }
+    read = reader.with_signed_corrections(read)
     reader.check_strength(place, required=poi is not None)
     parameters = reader.priors(settings, choices.rules, config_place)
     # Patches remove validation regions by their channels alone.
@@ -119,6 +133,20 @@ class _Reader:
             read.append(self._sample(key, sample, bins, f"{place}, sample {key!r}"))
         return Channel(name, read)
 
+    def with_signed_corrections(self, channels: dict[str, Channel]) -> dict[str, Channel]:
+        """Take the floor from each background whose nominal yields are zero in every channel."""
+        samples = [sample for channel in channels.values() for sample in channel.samples]
+        ordinary = {sample.name for sample in samples if sample.signal or np.any(sample.nominal)}
+        self.found["signed"] += [
+            s.name for s in samples if s.name not in ordinary and any(type(m) is Morph for m in s.modifiers)
+        ]
+        return {
+            name: replace(
+                c, samples=[s if s.name in ordinary else replace(s, floor=False) for s in c.samples]
+            )
+            for name, c in channels.items()
+        }
+
     def check_strength(self, place: str, required: bool) -> None:
         chosen = self.sets.get(self.strength)
         factors = [name for name, each in self.sets.items() if each.family == "normfactor"]
@@ -137,16 +165,18 @@ class _Reader:
     def priors(
         self, settings: dict[str, dict[str, Any]], rules: Mapping[str, BinRule], place: str
     ) -> dict[str, Any]:
-        fixed = {name for name, entry in settings.items() if entry.get("fixed") is True}
         priors: dict[str, Any] = {}
         for name, each in self.sets.items():
             if name != self.strength:
-                own = each.priors(
-                    settings.get(name, {}), rules.get(name), fixed, f"{place}, parameter {name!r}"
-                )
+                own = each.priors(settings.get(name, {}), rules.get(name), f"{place}, parameter {name!r}")
                 if clash := own.keys() & priors.keys():
                     raise InputError(f"{place}: two modifiers make the parameter {clash.pop()!r}; rename one")
                 priors |= own
+                if not settings.get(name, {}).keys() & {"sigmas", "factors"}:
+                    bins = zip(own.items(), each.variances, strict=False)
+                    self.found["freed"] += [
+                        n for (n, p), variance in bins if not variance and type(p) is not Fixed
+                    ]
             if any(
                 variance and not total for total, variance in zip(each.yields, each.variances, strict=True)
             ):
@@ -174,10 +204,6 @@ class _Reader:
             unique[key] = entry.get("data")
         modifiers = [self._modifier(*key, data, nominal, place) for key, data in unique.items()]
         signal = (self.strength, "normfactor") in unique
-        free = {key for key, kind in unique if kind in ("normfactor", "shapefactor")}
-        for each in () if signal else map(self.sets.__getitem__, free):
-            per_bin = each.family == "shapefactor"
-            each.scaled += [(i if per_bin else 0, free) for i, y in enumerate(nominal) if y > 0]
         return Sample(name, nominal, [modifier for modifier in modifiers if modifier is not None], signal)
 
     def _modifier(self, name: str, kind: str, data: Any, nominal: list[float], place: str) -> Modifier | None:

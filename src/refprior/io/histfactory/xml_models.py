@@ -15,8 +15,6 @@ from refprior.io.histfactory.xml_files import Element, read_element, starting_fo
 from refprior.io.histograms import Histogram, RootFiles
 from refprior.numerics.arrays import Floats
 
-_LUMI_REACH = 5
-
 
 def read_xml(path: Path, choices: Choices) -> tuple[dict[str, Any], Choices]:
     """The document of one measurement, and the choices with what JSON can't say added."""
@@ -31,7 +29,8 @@ def read_xml(path: Path, choices: Choices) -> tuple[dict[str, Any], Choices]:
         converter = _Converter(folder, files, measurement)
         for each in inputs:
             converter.add_channel(read_element(folder / each, "Channel"))
-    config = {"poi": _strength(measurement, choices.poi), "parameters": converter.settings()}
+    strength = _strength(measurement, choices.poi)
+    config = {"poi": strength, "parameters": converter.settings(strength)}
     document = {
         "channels": converter.channels,
         "observations": converter.observations,
@@ -68,6 +67,7 @@ class _Converter:
         self.rules: dict[str, BinRule] = {}
         self._folder, self._files, self._measurement = folder, files, measurement
         self._settings: dict[str, dict[str, Any]] = {}
+        self._marked_constant: dict[str, Element] = {}
         self._luminosity = measurement.number("Lumi", "1")
         if self._luminosity <= 0:
             raise InputError(f"{measurement.place} has Lumi={self._luminosity:g}; give a positive one")
@@ -86,7 +86,7 @@ class _Converter:
         self.channels.append({"name": name, "samples": samples})
         self.observations.append({"name": name, "data": counts.tolist()})
 
-    def settings(self) -> list[dict[str, Any]]:
+    def settings(self, strength: str) -> list[dict[str, Any]]:
         """The measurement's parameters, once every channel is added."""
         for term in self._measurement.each("ConstraintTerm"):
             if term.word("Type").lower() != "gaussian":
@@ -98,6 +98,13 @@ class _Converter:
             value = setting.number("Val") if "Val" in setting.attributes else None
             for name in setting.text.split():
                 self._set(name, value, setting.flag("Const"))
+        for name, element in self._marked_constant.items():
+            if name != strength and not self._settings[name].get("fixed"):
+                raise InputError(
+                    f'{element.place} has Const="True", which ROOT ignores or rejects; remove it to leave '
+                    f'{name} free, or add <ParamSetting Const="True">{name}</ParamSetting> to the '
+                    "<Measurement> to hold it"
+                )
         return [{"name": name, **own} for name, own in self._settings.items()]
 
     def _set(self, name: str, value: float | None, fixed: bool) -> None:
@@ -141,8 +148,7 @@ class _Converter:
         # The nominal luminosity scales every sample; its error, only those normalised by theory.
         if sample.flag("NormalizeByTheory", "True"):
             error = self._measurement.number("LumiRelErr", "0.1")
-            bounds = [max(1 - _LUMI_REACH * error, 0.0), 1 + _LUMI_REACH * error]
-            self._settings["lumi"] = {"auxdata": [1.0], "sigmas": [error], "bounds": [bounds]}
+            self._settings["lumi"] = {"auxdata": [1.0], "sigmas": [error]}
             modifiers["lumi", "lumi"] = None
         for element in sample.children:
             if element.tag != "StatError" or element.flag("Activate"):
@@ -175,11 +181,13 @@ class _Converter:
             case "NormFactor":
                 bounds = [element.number("Low"), element.number("High")]
                 self._declare(element, name, {"inits": [element.number("Val")], "bounds": [bounds]})
+                if element.flag("Const"):
+                    self._marked_constant[name] = element
                 return "normfactor", None
             case "ShapeFactor":
                 self.rules[name] = BinRule()
                 starts = {"inits": values().tolist()} if element.attributes.get("HistoName") else {}
-                self._declare(element, name, starts)
+                self._declare(element, name, starts | {"fixed": element.flag("Const")})
                 return "shapefactor", None
             case "ShapeSys":
                 self.rules[name] = BinRule(element.is_poisson("Gaussian"))
@@ -192,6 +200,5 @@ class _Converter:
         return "staterror", self._scaled(values() * nominal.values)
 
     def _declare(self, element: Element, name: str, own: dict[str, Any]) -> None:
-        own |= {"fixed": element.flag("Const")}
         if self._settings.setdefault(name, own) != own:
             raise InputError(f"{element.place} has another value or range elsewhere; make them agree")

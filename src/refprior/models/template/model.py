@@ -18,13 +18,17 @@ from refprior.models.template.kernels import constrain_rows, yield_rows
 from refprior.models.template.layout import Layout, Size, aligned_zeros
 from refprior.models.template.names import fitting, listed, matching
 from refprior.models.template.spec import (
+    BinScale,
     Channel,
     Choice,
     Ensemble,
     Fixed,
     Free,
+    GammaPrior,
     Morph,
+    NuisancePrior,
     PooledError,
+    Scale,
     Shift,
     Spec,
 )
@@ -190,7 +194,7 @@ class TemplateModel:
         for pattern in patterns:
             if isinstance(pattern, str):
                 centres = {
-                    n: _summary(n, self.spec.parameters[n])[0] for n in self.parameters_matching(pattern)
+                    n: frozen_value(n, self.spec.parameters[n]) for n in self.parameters_matching(pattern)
                 }
             else:
                 centres = {n: value for key, value in pattern.items() for n in self.parameters_matching(key)}
@@ -200,7 +204,7 @@ class TemplateModel:
     def with_priors(self, priors: Mapping[str, Any]) -> "TemplateModel":
         """Replace priors, by a `Gamma`, a prior of `spec`, a number, or SciPy's norm, gamma or uniform."""
         changes = {
-            name: nuisance_priors.as_nuisance_prior(prior)
+            name: self._keeping_sign(name, nuisance_priors.as_nuisance_prior(prior))
             for pattern, prior in priors.items()
             for name in self.parameters_matching(pattern)
         }
@@ -253,12 +257,26 @@ class TemplateModel:
         """The coordinates of the central values, moved off any bound."""
         return nuisance_priors.unconstrain(self.layout().priors, self._centres, margin=0.3)
 
+    def _keeping_sign(self, name: str, prior: NuisancePrior) -> NuisancePrior:
+        """A flat prior that states no range covers both signs if the parameter is no plain normalisation."""
+        old = self.spec.parameters[name]
+        centre, low = _summary(name, old)[:2]
+        signed = centre <= 0 if isinstance(old, Fixed) else low < 0 and (isinstance(old, Free) or centre <= 0)
+        return Free.on_range(centre, -math.inf, math.inf) if signed and prior == Free(power=0.0) else prior
+
     def _with(self, **changes: Any) -> "TemplateModel":
         return TemplateModel(replace(self.spec, **changes))
 
     def __repr__(self) -> str:
         sizes = {"channel": len(self.channel_names), "bin": self.bins, "nuisance": len(self.priors)}
         return f"TemplateModel({', '.join(f'{n} {word}' + 's' * (n != 1) for word, n in sizes.items())})"
+
+
+def frozen_value(name: str, prior: NuisancePrior) -> float:
+    """Where a parameter is held if it is frozen without a value."""
+    if isinstance(prior, GammaPrior) and prior.frozen_at is not None:
+        return prior.frozen_at
+    return _summary(name, prior)[0]
 
 
 def _summary(name: str, prior: Any) -> tuple[float, ...]:
@@ -274,8 +292,10 @@ def _reachable(channel: Channel) -> Any:
     """The bins in which some value of the nuisances can give an event."""
     reachable = np.any([np.ravel(sample.nominal) > 0 for sample in channel.samples], axis=0)
     if not reachable.all():
-        for modifier in (modifier for sample in channel.samples for modifier in sample.modifiers):
-            if isinstance(modifier, Morph):
+        for sample, modifier in ((s, modifier) for s in channel.samples for modifier in s.modifiers):
+            if isinstance(modifier, Scale | BinScale):
+                reachable |= np.ravel(sample.nominal) < 0
+            elif isinstance(modifier, Morph):
                 reachable |= np.ravel(modifier.up).astype(bool) | np.ravel(modifier.down).astype(bool)
             elif isinstance(modifier, PooledError | Shift | Ensemble):
                 reachable |= np.reshape(modifier[1], (-1, len(reachable))).astype(bool).any(axis=0)

@@ -4,8 +4,9 @@ A bin expects ``strength * s + b``, where ``s`` sums the signal samples and ``b`
 strength is not a parameter here, so nothing can make the counts non-linear in it.
 
 A sample's yields are built in this order: its `Morph` and `Shift` terms are added to the nominal
-yields (or an `Ensemble` member replaces them), the result is renormalised if asked, multiplied by
-every `Scale`, `LogNormal` and `BinScale`, and floored. `PooledError` terms are added last.
+yields (or an `Ensemble` member replaces them), the result is renormalised if asked, floored, and then
+multiplied by every `Scale`, `LogNormal` and `BinScale`. A `Scale` or `BinScale` that is negative
+subtracts the sample. `PooledError` terms are added last.
 """
 
 import math
@@ -33,6 +34,7 @@ class GammaPrior:
 
     A Poisson constraint with ``n`` subsidiary events has ``shape = n + 1``. ``centre`` is the value
     that stands for the nominal prediction: by default the mode, or the mean where ``shape < 1``.
+    ``frozen_at`` is where freezing holds the parameter, if not at its centre.
     """
 
     shape: float
@@ -40,6 +42,7 @@ class GammaPrior:
     low: float = 0.0
     high: float = math.inf
     centre: float | None = None
+    frozen_at: float | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,11 @@ class Free:
     low: float = 0.0
     high: float = math.inf
     power: float | None = None
+
+    @classmethod
+    def on_range(cls, start: float, low: float, high: float) -> "Free":
+        """A normalisation or, if the range includes negative values, a signed factor that is flat on it."""
+        return cls(start, low, high, 0.0 if low < 0 else None)
 
 
 @dataclass(frozen=True)
@@ -169,7 +177,7 @@ class Sample:
     signal
         The yields are for unit strength, and are multiplied by it.
     floor
-        Keep the yield from going below zero in bins whose nominal yield is not negative.
+        Keep the morphed template from going below zero in bins whose nominal yield is not negative.
     renormalise
         Floor the morphed yields at 1e-9 of the nominal total, then scale them back to that total.
     logarithmic

@@ -240,13 +240,15 @@ def _sum_cells(index: Integers, reals: Floats, work: Floats) -> None:
     for row in range(0, 2 * index[Size.BINS], LANES):
         store(totals, row, spread(0.0))
     for k in range(index[Size.SAMPLES]):
+        # As in ROOT, code 4's polynomial may overshoot to zero but can't change a sample's sign.
+        unscaled[k] = 0.0 if unscaled[k] < 0 else unscaled[k]
         factors[k] = factor = unscaled[k] * slots[samples[4 * k + 3]]
         offset = samples[4 * k + 2] - samples[4 * k]
         for cell in range(samples[4 * k], samples[4 * k + 1]):
-            value = cells[cell] * factor
+            value = (floors[cell] if cells[cell] < floors[cell] else cells[cell]) * factor
             if cell_slots[cell] >= 0:
                 value *= slots[cell_slots[cell]]
-            totals[offset + cell] += floors[cell] if value < floors[cell] else value
+            totals[offset + cell] += value
 
     pools, pool_samples = section(index, index, Whole.POOLS), section(index, index, Whole.POOL_SAMPLES)
     variances, widths = section(reals, index, Real.POOL_VARIANCES), section(work, index, Work.POOL_WIDTHS)
@@ -286,9 +288,10 @@ def _sum_cells_back(index: Integers, reals: Floats, work: Floats) -> None:
     for k in range(index[Size.SAMPLES]):
         factor, d_factor, offset = factors[k], d_factors[k], samples[4 * k + 2] - samples[4 * k]
         for cell in range(samples[4 * k], samples[4 * k + 1]):
-            slot, value = cell_slots[cell], cells[cell]
+            slot, floored = cell_slots[cell], cells[cell] < floors[cell]
             own = slots[slot] if slot >= 0 else 1.0
-            weight = 0.0 if value * factor * own < floors[cell] else d_totals[offset + cell]
+            # A floor is zero, so a floored cell depends on nothing.
+            value, weight = cells[cell], 0.0 if floored else d_totals[offset + cell]
             if slot >= 0:
                 d_slots[slot] += weight * value * factor
             d_factor += weight * own * value
