@@ -1,6 +1,7 @@
 """A prior kept as a table, whose error reaches every result computed with it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -221,6 +222,9 @@ class _TabulatedMarginal(Marginal):
 
     def background_tail(self) -> BackgroundTail | None:
         return self._inner.background_tail()
+
+    def binding_bounds(self) -> Sequence[str]:
+        return self._inner.binding_bounds()
 
     def with_tails(self) -> Marginal:
         inner = self._inner.with_tails()

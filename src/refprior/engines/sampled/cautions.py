@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from refprior.engines.sampled.endings import FAR_CUT_OFF
 from refprior.engines.sampled.ladder import Ladder
-from refprior.models.template.spec import Free, GammaPrior, Normal, NuisancePrior
+from refprior.models.template.model import TemplateModel
+from refprior.models.template.spec import BinScale, Free, GammaPrior, Normal, NuisancePrior, Scale, Uniform
+from refprior.numerics.arrays import Floats
 
 # A posterior leans on a bound if this share of it lies within a quarter of its width from it.
 _LEANING = 0.02
 # A flat density has a width of 0.29 of its range, and k^-1/2 of 0.30.
 _UNCONSTRAINED = 0.24
+# Bounds hold a fit back if ln L gains this much without them.
+_HELD_BACK = 0.01
 
 
 def cautions(ladder: Ladder) -> tuple[str, ...]:
@@ -45,6 +50,50 @@ def cautions(ladder: Ladder) -> tuple[str, ...]:
             "The far tails mix slowly, so a Z may have an error above 0.05; its quoted error says so."
         )
     return tuple(notes)
+
+
+def binding_bounds(model: TemplateModel, counts: Floats) -> tuple[str, ...]:
+    """The declared bounds on which the background-only fit sits, and beyond which it would be better."""
+    from refprior.engines.profile.ensembles import fittable
+    from refprior.engines.profile.fit import Likelihood
+
+    model = fittable(model)
+    widest = _widest_ranges(model)
+    if np.array_equal(widest, model.bounds):
+        return ()
+    held = Likelihood(model, counts).null_fit
+    touched = np.isclose(held.nuisances[:, None], model.bounds, 1e-9, 1e-12) & (widest != model.bounds)
+    if held.value == math.inf or not touched.any():
+        return ()
+    priors = zip(model.nuisance_names, model.priors, held.nuisances, widest.tolist(), strict=True)
+    wider = {name: _on_range(prior, value, *ends) for name, prior, value, ends in priors}
+    released = TemplateModel(replace(model.spec, parameters={**model.spec.parameters, **wider}))
+    fit = Likelihood(released, counts).fit(0.0, held.nuisances)
+    if fit.value > held.value - _HELD_BACK:
+        return ()
+    passed = np.column_stack((fit.nuisances < model.bounds[:, 0], fit.nuisances > model.bounds[:, 1]))
+    named = np.argwhere(touched & passed if (touched & passed).any() else touched)
+    return tuple(f"{model.nuisance_names[j]} at {model.bounds[j, side]:g}" for j, side in named)
+
+
+def _widest_ranges(model: TemplateModel) -> Floats:
+    """Each nuisance's range if none were declared: only a factor that can't be negative ends, at zero."""
+    factors: set[object] = set()
+    for modifier in (m for c in model.spec.channels for sample in c.samples for m in sample.modifiers):
+        if isinstance(modifier, Scale):
+            factors.add(modifier.factor)
+        elif isinstance(modifier, BinScale):
+            factors.update(modifier.parameters)
+    pairs = zip(model.nuisance_names, model.priors, strict=True)
+    positive = np.array([name in factors or isinstance(prior, GammaPrior) for name, prior in pairs], bool)
+    lows = np.where(positive & (model.bounds[:, 0] >= 0), 0.0, -math.inf)
+    return np.column_stack((lows, np.full(len(lows), math.inf)))
+
+
+def _on_range(prior: NuisancePrior, value: float, low: float, high: float) -> NuisancePrior:
+    if isinstance(prior, Free | Uniform):
+        return Free(value, low, high, power=0.0)
+    return replace(prior, low=low, high=high) if isinstance(prior, Normal | GammaPrior) else prior
 
 
 def _bounds(ladder: Ladder) -> list[str]:

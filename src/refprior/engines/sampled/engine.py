@@ -9,6 +9,7 @@ from refprior.engines.protocol import BackgroundTail, Prior, Sampling
 from refprior.engines.sampled.ladder import Ladder
 from refprior.engines.sampled.marginal import SampledMarginal, Shared
 from refprior.engines.sampled.pool import draw_pool, evidence_target
+from refprior.engines.sampled.propriety import Propriety
 from refprior.engines.sampled.question import Companion, Question
 from refprior.engines.sampled.target import Target
 from refprior.models.template.kernels import jacobian
@@ -23,10 +24,13 @@ class SampledEngine:
     def __init__(self, model: TemplateModel, prior: Prior) -> None:
         self.model, self.prior = model, prior
         self._flat, self._sampled = prior.name == "flat", _without_idle(model)
+        self._propriety = Propriety(self._sampled, self._flat)
 
     def target(self, observed: Any) -> Target:
         """The posterior of the nuisances for these counts, with no signal."""
-        return Target(self._sampled, self._flat, np.ascontiguousarray(observed, float))
+        counts = np.ascontiguousarray(observed, float)
+        self._propriety.check(counts, strength_is_held=True)
+        return Target(self._sampled, self._flat, counts)
 
     def marginal(
         self, observed: Floats, sampling: Sampling, companion: Companion | None = None
@@ -35,6 +39,8 @@ class SampledEngine:
         if companion is None:
             self.model.require_signal()
         target = self.target(observed)
+        if companion is None and self.prior.name != "user":
+            self._propriety.check(target.counts, strength_is_held=False)
         question = Question(target, self.prior, sampling, companion, self.prior.log_density)
         prior = None
         if self.prior.name == "method2":

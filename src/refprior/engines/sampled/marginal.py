@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from refprior.engines.protocol import BackgroundTail, Loss, Marginal
-from refprior.engines.sampled.cautions import cautions
+from refprior.engines.sampled.cautions import binding_bounds, cautions
 from refprior.engines.sampled.ladder import Ladder
 from refprior.numerics.arrays import Floats
 from refprior.numerics.log_curve import LogCurve, replica_offsets
@@ -42,6 +42,11 @@ class Shared:
         from refprior.engines.profile.loss import ProfileLoss
 
         return ProfileLoss(self._target.model, self._target.counts)
+
+    @cached_property
+    def bounds(self) -> Sequence[str]:
+        """The declared bounds that hold the background-only fit back."""
+        return binding_bounds(self._target.model, self._target.counts)
 
     @cached_property
     def tail(self) -> BackgroundTail | None:
@@ -77,6 +82,9 @@ class SampledMarginal(Marginal):
 
     def background_tail(self) -> BackgroundTail | None:
         return self._shared.tail
+
+    def binding_bounds(self) -> Sequence[str]:
+        return self._shared.bounds
 
     def with_tails(self) -> "SampledMarginal":
         return self if self.ladder.tails else self._resolved

@@ -164,6 +164,9 @@ class _Combined(Marginal):
         name = f"the product of the p-values of {own.statistic} and of {other.statistic}"
         return BackgroundTail(Estimate(log_p, math.hypot(own.log_p.error, other.log_p.error)), name)
 
+    def binding_bounds(self) -> Sequence[str]:
+        return (*self._unbinned.binding_bounds(), *self._binned.binding_bounds())
+
     def with_tails(self) -> Marginal:
         return self._resolved
 
