@@ -6,6 +6,7 @@ all of them is the plain multistart method. Redrawing a few is basin hopping (Wa
 it finds new optima (compare Boender and Rinnooy Kan, Math. Program. 37, 59).
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -17,6 +18,8 @@ from refprior.numerics.arrays import Floats
 _STARTS_PER_OPTIMUM = 8
 # Data that pull a nuisance far make optima out there, so draws are up to this many times too wide.
 _WIDEST = 2.5
+# A coordinate at the centre of its prior is redrawn as often as one with this pull.
+_UNPULLED = 0.1
 _MOST_OPTIMA = 1500
 
 
@@ -57,11 +60,13 @@ def multistart(
 
 def _random_starts(optima: Floats, means: Floats, sds: Floats, size: int, rng: np.random.Generator) -> Floats:
     varied = np.flatnonzero(sds)
-    # Half of the starts redraw every coordinate, and the rest a share that is uniform in its logarithm.
-    shares = np.minimum(varied.size ** rng.uniform(-1, 1, (size, 1)), 1.0)
-    ranks = rng.random((size, varied.size))
-    redrawn = (ranks < shares) | (ranks == ranks.min(axis=1, keepdims=True))
-    scores = rng.standard_normal(ranks.shape) * _WIDEST ** rng.random((size, 1))
     starts = optima[rng.integers(len(optima), size=size)]
+    # Half of the starts redraw every coordinate, and the rest a number that is uniform in its logarithm.
+    numbers = np.where(rng.random(size) < 0.5, math.inf, (varied.size + 1) ** rng.random(size))
+    # Those that the data pull come first, since only they have anything to gain on another side.
+    pulls = np.minimum(np.abs(starts[:, varied] - means[varied]) / sds[varied], 1.0)
+    ranks = (rng.standard_exponential(pulls.shape) / (pulls + _UNPULLED)).argsort(axis=1).argsort(axis=1)
+    redrawn = ranks + 1 <= numbers[:, None]
+    scores = rng.standard_normal(ranks.shape) * _WIDEST ** rng.random((size, 1))
     starts[:, varied] = np.where(redrawn, means[varied] + sds[varied] * scores, starts[:, varied])
     return starts

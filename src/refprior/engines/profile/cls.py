@@ -12,7 +12,7 @@ import numpy as np
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.profile.ensembles import fittable
-from refprior.engines.profile.fit import Fit, Likelihood, converged
+from refprior.engines.profile.fit import Fit, Likelihood, converged, lowest
 from refprior.errors import ComputationError, InputError
 from refprior.models.combination import as_spec
 from refprior.models.counting import CountingModel
@@ -22,6 +22,8 @@ from refprior.numerics.estimate import Estimate
 from refprior.numerics.roots import bracketed_root
 
 _BANDS = (-2, -1, 0, 1, 2)
+# Random starts in a round at each limit. The minima that one limit finds serve the next.
+_STARTS = 12
 
 
 @dataclass(frozen=True, repr=False)
@@ -124,8 +126,8 @@ class _Statistic:
         # Coming by way of a smaller step keeps to the minimum that the best fit continues into.
         halfway = self._likelihood.fit((self._best.strength + strength) / 2, self.starts[-1]).nuisances
         fits = [self._likelihood.fit(strength, start) for start in (halfway, *self.starts)]
-        fit = min(fits, key=lambda fit: fit.value)
-        if explore and (lower := self._likelihood.explore(fit)) is not fit:
+        fit = lowest(fits)
+        if explore and (lower := self._likelihood.explore(fit, _STARTS)) is not fit:
             self.starts.append(lower.nuisances)
             fit = lower
         return Estimate(

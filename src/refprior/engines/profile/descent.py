@@ -16,7 +16,7 @@ from refprior.models.template.yields import evaluate, pull_back
 from refprior.numerics.arrays import Floats
 from refprior.numerics.compiled import kernel
 from refprior.numerics.lanes import section
-from refprior.numerics.whitening import stretch
+from refprior.numerics.whitening import dot, stretch
 
 STEPS = 120
 NEGLIGIBLE = 1e-8
@@ -93,29 +93,6 @@ def deviance(layout: Layout, objective: Objective, work: Floats, point: Floats, 
         gradient[j] += d_slots[j] * slopes[j]
         check += gradient[j]
     return value if math.isfinite(check) else math.inf
-
-
-@kernel
-def scan(layout: Layout, objective: Objective, work: Floats, point: Floats, jumps: Floats) -> Floats:
-    """The value with one variable j moved to ``jumps[k, j]``, for each k and j; infinite for NaN."""
-    values, gradient = np.empty(jumps.shape), np.empty(len(point))
-    for j in range(len(point)):
-        own = point[j]
-        for k in range(len(jumps)):
-            point[j] = jumps[k, j]
-            values[k, j] = math.inf
-            if not math.isnan(point[j]):
-                values[k, j] = deviance(layout, objective, work, point, gradient)
-        point[j] = own
-    return values
-
-
-@kernel(reorder=True)
-def _dot(left: Floats, right: Floats) -> float:
-    product = 0.0
-    for j in range(len(left)):
-        product += left[j] * right[j]
-    return product
 
 
 @kernel(reorder=True)
@@ -202,7 +179,7 @@ def descend(
             moving[j] = 0.0 if held else 1.0
             direction[j] = -gradient[j] * moving[j]
         for k in range(stored - 1, -1, -1):
-            products[1, k] = _dot(history[2 * k], direction) / products[0, k]
+            products[1, k] = dot(history[2 * k], direction) / products[0, k]
             _add(direction, -products[1, k], history[2 * k + 1])
         for j in range(size):
             outer[j] = scale[j] * direction[j]
@@ -213,10 +190,10 @@ def descend(
         for k in range(stored):
             _add(
                 direction,
-                products[1, k] - _dot(history[2 * k + 1], direction) / products[0, k],
+                products[1, k] - dot(history[2 * k + 1], direction) / products[0, k],
                 history[2 * k],
             )
-        if -_dot(gradient, direction) <= tolerance * (value + NEGLIGIBLE):
+        if -dot(gradient, direction) <= tolerance * (value + NEGLIGIBLE):
             return value, smooth
         reached, full = _line_search(layout, objective, work, value, vectors)
         if not reached < value:
@@ -226,7 +203,7 @@ def descend(
             history[2 * stored, j] = trial[j] - point[j]
             history[2 * stored + 1, j] = (trial_gradient[j] - gradient[j]) * moving[j]
             start[j], point[j], gradient[j] = trial[j], trial[j], trial_gradient[j]
-        value, products[0, stored] = reached, _dot(history[2 * stored], history[2 * stored + 1])
+        value, products[0, stored] = reached, dot(history[2 * stored], history[2 * stored + 1])
         if products[0, stored] > 0:
             stored += 1
     return value, False

@@ -1,21 +1,22 @@
 """Maximum-likelihood fits, with the evidence-based priors read as auxiliary measurements."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from refprior.engines.profile.descent import NEGLIGIBLE, Objective, Term, descend, deviance, scan
+from refprior.engines.profile.descent import NEGLIGIBLE, Objective, Term, descend, deviance
 from refprior.errors import ComputationError, InputError
 from refprior.models.template.kernels import natural_jacobian
 from refprior.models.template.layout import Work
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.spec import GammaPrior, Normal
 from refprior.numerics.arrays import Floats
-from refprior.numerics.parallel import serial_blas
+from refprior.numerics.multistart import multistart
+from refprior.numerics.parallel import generator, serial_blas
 from refprior.numerics.whitening import Frame, whiten
 
 _MOST_RUNS = 40
@@ -23,7 +24,10 @@ _MOST_RUNS = 40
 _REMOTE, _REMOTE_RUNS = 1e9, 3
 # Beyond this many entries in the Jacobian, a new frame costs more than the steps it saves.
 _LARGE = 20_000
-_JUMPS = np.array([[-3.0], [-1.5], [-0.75], [0.75], [1.5], [3.0]])
+# Random starts in a round of the search for lower minima, and the relative precision that ranks their fits.
+_STARTS, _RANKING = 48, 1e-3
+# Minima within the first of these of the lowest keep the search going, if their values differ by the second.
+_RIVAL, _DISTINCT = 2.0, 0.1
 
 
 class Fit(NamedTuple):
@@ -61,6 +65,7 @@ class Likelihood:
         self._logarithmic = self._terms[Term.COUNT] > 0
         self._start = model.central_nuisances() if centres is None else centres
         self._frame: Frame | None = None
+        self._rng = generator(0)
         self.large = model.bins * len(self._start) > _LARGE
         self._tolerance = 2e-6 if rough and self.large else 1e-7
         self._runs = _REMOTE_RUNS if rough and self.counts.max() > _REMOTE else _MOST_RUNS
@@ -83,39 +88,45 @@ class Likelihood:
         # The likelihood may have several minima, so start on both sides.
         fits = [null, self._minimise(0.0, 0.0, math.inf, null.nuisances)]
         fits += [self._minimise(guess, 0.0, math.inf, None)] if guess < math.inf else []
-        best = min(fits, key=lambda fit: fit.value)
+        best = lowest(fits)
         if best.value == math.inf:
             bad = np.flatnonzero((self.counts > 0) & ~(background + np.nan_to_num(guess * signal) > 0))
             raise InputError(
                 f"{self.model.bin_name(bad[0]) if bad.size else 'a bin'} has events but no positive expected "
                 "count near the nominal prediction; check its yields"
             )
-        if best is not null and (other := self.explore(best)) is not best:
-            best = self._minimise(best.strength, 0.0, math.inf, other.nuisances)
-        return converged(best)
+        return converged(self._search(best, 0.0, math.inf, _STARTS))
 
-    def explore(self, fit: Fit, thorough: bool = False) -> Fit:
-        """A lower minimum at the fit's strength if one is found, or else the fit itself.
+    def explore(self, fit: Fit, starts: int = _STARTS) -> Fit:
+        """The lowest minimum at the fit's strength, by `multistart`; the fit itself if that is the one."""
+        return self._search(fit, fit.strength, fit.strength, starts)
 
-        New fits start from the best jumps of one nuisance and, if ``thorough``, from random points.
-        """
-        sds, here = np.nan_to_num(self.model.prior_sds), self._point(fit.strength, fit.nuisances)
-        targets = (self._start + (_JUMPS[1::3] if self.large else _JUMPS) * sds).clip(*self.model.bounds.T)
-        jumps = np.array([self._point(fit.strength, target) for target in targets])
-        jumps[:, :-1][np.abs(targets - fit.nuisances) <= sds] = jumps[:, -1] = math.nan
-        values = scan(self._layout, self._objective(fit.strength, fit.strength), self._work, here, jumps)
-        starts = []
-        for k, j in zip(
-            *np.unravel_index(values.argsort(axis=None)[: 4 if thorough else 2], values.shape), strict=True
-        ):
-            if values[k, j] < (math.inf if thorough else fit.value + 1):
-                starts.append(np.where(np.arange(len(sds)) == j, targets[k], fit.nuisances))
-        if thorough:
-            widths = np.where(sds > 0, sds, 0.5 * np.abs(self._start))
-            draws = widths * np.random.default_rng(0).standard_normal((1 if self.large else 4, len(sds)))
-            starts += [self._start, *(self._start + draws), *(self._start - draws)]
-        lowest = min([fit, *(self.fit(fit.strength, start) for start in starts)], key=lambda fit: fit.value)
-        return lowest if lowest.value < fit.value - fit.error else fit
+    def _search(self, fit: Fit, low: float, high: float, starts: int) -> Fit:
+        rivals = [fit]
+
+        def improve(points: Floats) -> Floats | None:
+            nonlocal fit, rivals
+            known = len(rivals)
+            trials = (self._minimise(fit.strength, low, high, self._nuisances(p), _RANKING) for p in points)
+            for trial in sorted(trials, key=lambda trial: trial.value):
+                if trial.value < fit.value - fit.error - _RANKING:
+                    fit = self._minimise(trial.strength, low, high, trial.nuisances)
+                    rivals.append(fit)
+                elif trial.value < fit.value + _RIVAL and all(
+                    abs(trial.value - rival.value) > _DISTINCT + trial.error for rival in rivals
+                ):
+                    rivals.append(trial)
+            if len(rivals) == known:
+                return None
+            rivals = [rival for rival in rivals if rival.value < fit.value + _RIVAL]
+            return np.array([self._point(rival.strength, rival.nuisances) for rival in rivals])
+
+        # A parameter without a constraint has no prior to be drawn from, and follows the others.
+        sds = np.append(np.nan_to_num(self.model.prior_sds), 0.0)
+        sds[self._logarithmic] = np.maximum(self._terms[Term.COUNT, self._logarithmic], 1.0) ** -0.5
+        here, centre = (self._point(fit.strength, nuisances) for nuisances in (fit.nuisances, self._start))
+        multistart(improve, here[None], centre, sds, starts, self._rng)
+        return fit
 
     def strength_error(self, fit: Fit) -> float:
         """The strength's standard error from the information at a fit."""
@@ -140,7 +151,10 @@ class Likelihood:
         values[logarithmic] = self._terms[Term.CENTRE, logarithmic] * np.exp(point[logarithmic])
         return values[:-1]
 
-    def _minimise(self, strength: float, low: float, high: float, start: Floats | None) -> Fit:
+    def _minimise(
+        self, strength: float, low: float, high: float, start: Floats | None, tolerance: float = 0.0
+    ) -> Fit:
+        tolerance = max(tolerance, self._tolerance)
         objective, gradient = self._objective(low, high), np.empty(len(self._start) + 1)
         for nuisances in self._starts(start):
             point = self._point(strength, nuisances)
@@ -153,14 +167,14 @@ class Likelihood:
         for run in range(self._runs):
             frame = frame or self._whitened(objective, point)
             self._frame = frame if reuse else self._frame
-            reached, smooth = descend(self._layout, objective, self._work, point, *frame[1:], self._tolerance)
+            reached, smooth = descend(self._layout, objective, self._work, point, *frame[1:], tolerance)
             gain, value = value - reached, reached
             same_bounds = np.array_equal(frame.scale == 0, self._held(objective, point))
             gain = 0.0 if smooth and same_bounds else gain
-            if gain <= 10 * self._tolerance * (value + NEGLIGIBLE) and (same_bounds or run > 0):
+            if gain <= 10 * tolerance * (value + NEGLIGIBLE) and (same_bounds or run > 0):
                 break
             frame = frame if reuse and same_bounds and run == 0 else None
-        return Fit(value, 10 * max(gain, self._tolerance * value), float(point[-1]), self._nuisances(point))
+        return Fit(value, 10 * max(gain, tolerance * value), float(point[-1]), self._nuisances(point))
 
     def _starts(self, start: Floats | None) -> Iterator[Floats]:
         yield from () if start is None else (start,)
@@ -196,6 +210,11 @@ class Likelihood:
         # In a large model, applying the weak directions costs more than learning them.
         kept = frame.shrink < (-0.3 if self.large else 0.0)
         return Frame(point, frame.scale * ~held, frame.basis[kept], frame.shrink[kept])
+
+
+def lowest(fits: Iterable[Fit]) -> Fit:
+    """The best of some fits."""
+    return min(fits, key=lambda fit: fit.value)
 
 
 def converged(fit: Fit) -> Fit:

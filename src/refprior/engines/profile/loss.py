@@ -1,12 +1,14 @@
 """The profile loss: half the profile-likelihood ratio on Asimov data, auxiliary measurements included."""
 
+import itertools
 import math
 import threading
 
 import numpy as np
 
+from refprior.engines.profile.continuation import FitTable, is_lower
 from refprior.engines.profile.ensembles import fittable
-from refprior.engines.profile.fit import Fit, Likelihood, converged
+from refprior.engines.profile.fit import Likelihood, converged, lowest
 from refprior.errors import ComputationError
 from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Floats
@@ -17,7 +19,8 @@ _SPACING = 0.5
 _REFINEMENTS = (0, 1.5, 5)
 _WANTED, _TOLERATED = 4e-3, 0.1
 _STENCIL = 6
-_MOST_MINIMA = 4
+# Random starts in a round, at each pair of strengths. What one pair finds serves them all.
+_STARTS = 12
 # Below this a slope is interpolated as it stands, and above it as a logarithm.
 _SMALL_SLOPE = 0.03
 # Where the strengths are equal the divergence vanishes, so its slope is taken this many spacings aside.
@@ -30,8 +33,8 @@ class ProfileLoss:
     The Asimov data have the nuisances at their central values, and free ones at their best fit to
     ``counts``. Fits are made on a lattice that is dense near zero and near the best strength, and grows
     on demand. What is interpolated is the slope √(2 KL) / distance, which is smooth where KL vanishes.
-    Lopsided modifiers give some likelihoods several minima: those found between a few distant strengths
-    are tried at every node.
+    Lopsided modifiers give some likelihoods several minima. They are sought from random starts between a
+    few pairs of strengths, and a `FitTable` spreads them to the rest.
 
     Attributes
     ----------
@@ -53,23 +56,21 @@ class ProfileLoss:
         self._reach = self._best + self._width
         self._least = min(max(first_felt / 4, 1e-4 * self._width), self._reach)
 
-        self._other_minima: list[Floats] = []
-        for far in self._best + self._width * np.array([15.0, 5.0, 2.0]):
-            pairs = (far, 0.0), (0.0, far), (self._best, far), (far, self._best)
-            for strength, proxy in pairs[: 4 if self._best else 2]:
-                asimov = self._asimov(strength)
-                known = self._walk(asimov, np.linspace(strength, proxy, 5)[1:], self._centres)[-1]
-                found = asimov.explore(known, thorough=True)
-                if found.value < (1 - _WANTED) * known.value and len(self._other_minima) < _MOST_MINIMA:
-                    self._other_minima.append(found.nuisances)
-
         around = self._best + self._width * np.array([-2.2, -1.1, -0.3, 0.5, 1.2, 2.0, 3.1])
         probes = np.append(np.array([0.0, 0.04, 0.14]) * self._reach, around[around > 0.2 * self._reach])
         probes = probes[(probes == 0) | (probes > self._best - 4 * self._width)]
         probes = probes[:: 2 if observed.large else 1]
-        direct = np.array([self.fitted(strength, probes) for strength in probes])
+        far = self._best + self._width * np.array([2.0, 5.0, 15.0])
         for self._refinement in _REFINEMENTS:
-            self._rows: list[tuple[list[float], Floats]] = []
+            fits, self._beside = FitTable(self._asimov, self._centres, model.prior_sds), list[float]()
+            for strength in self._strengths(np.arange(self._place(far)[-1] // _SPACING + 1) * _SPACING):
+                fits.add(strength)
+            if self._refinement:
+                fits.adopt(self._fits)
+            else:
+                self._explore(fits, far)
+            self._fits: FitTable = fits
+            direct = np.array([self.fitted(strength, probes) for strength in probes])
             self._table = self._tabulate(0)
             interpolated = self.divergences(probes, probes)[0]
             # A free factor that meets its bound puts a kink in the larger direction, which no result uses.
@@ -82,11 +83,24 @@ class ProfileLoss:
                 "minima; the upper limit and the central and HPD intervals don't need it"
             )
 
+    def _explore(self, fits: FitTable, far: Floats) -> None:
+        # The evidence for a signal rests on the best strength's divergence from zero, so it gets more starts.
+        fits.explore(self._best, 0.0, 4 * _STARTS)
+        for near, other in itertools.product({0.0, self._best}, far):
+            fits.explore(near, other, _STARTS)
+            fits.explore(other, near, _STARTS)
+
     def fitted(self, strength: float, proxies: Floats) -> Floats:
-        """KL(strength ‖ proxy) for each proxy, by a fit of its own."""
-        asimov = self._asimov(strength)
-        walks = (self._walk(asimov, np.linspace(strength, p, 3)[1:], self._centres) for p in proxies)
-        return np.array([converged(walk[-1]).value for walk in walks])
+        """KL(strength ‖ proxy) for each proxy, by fits of its own: by a walk, and from the table's."""
+        asimov, values = self._asimov(strength), []
+        for proxy in proxies:
+            fit = lowest(asimov.fit(proxy, near.nuisances) for near in self._fits.around(strength, proxy))
+            walked = asimov.fit(proxy, asimov.fit((strength + proxy) / 2, self._centres).nuisances)
+            if is_lower(walked, fit):
+                fit = walked
+                self._fits.offer(self._fits.nearest(strength, proxy), fit.nuisances)
+            values.append(converged(fit).value)
+        return np.array(values)
 
     def divergences(self, strengths: Floats, proxies: Floats) -> tuple[Floats, Floats]:
         """KL(strength ‖ proxy) and KL(proxy ‖ strength), each indexed by [strength, proxy]."""
@@ -110,17 +124,17 @@ class ProfileLoss:
 
     def _tabulate(self, size: int) -> tuple[Floats, Floats]:
         """The scaled slopes between the first nodes, and which of them are infinite."""
-        nodes = np.arange(size, dtype=float)
+        fits, nodes = self._fits, np.arange(max(size, len(self._fits.strengths)), dtype=float)
         strengths, aside = (self._strengths((nodes + offset) * _SPACING) for offset in (0.0, _ASIDE))
-        for row, strength in enumerate(strengths):
-            asimov = self._asimov(strength)
-            if row == len(self._rows):
-                below = [fit.value for fit in self._walk(asimov, strengths[:row][::-1], self._centres)]
-                self._rows.append(([*below[::-1], asimov.fit(aside[row]).value], self._centres))
-            values, last = self._rows[row]
-            if above := self._walk(asimov, strengths[len(values) :], last):
-                self._rows[row] = values + [fit.value for fit in above], above[-1].nuisances
-        divergences = np.reshape([values for values, _ in self._rows], (size, size))
+        for strength in strengths[len(fits.strengths) :]:
+            fits.freeze()
+            fits.add(strength)
+        fits.freeze()
+        for row in range(len(self._beside), nodes.size):
+            self._beside.append(fits.likelihoods[row].fit(aside[row]).value)
+        divergences = np.diag(self._beside)
+        for pair, fit in fits.fits.items():
+            divergences[pair] += fit.value
         distances = np.maximum(np.abs(nodes[:, None] - nodes), _ASIDE) * _SPACING
         slopes = np.arcsinh(np.sqrt(2 * divergences) / distances / _SMALL_SLOPE)
         infinite = np.isinf(slopes)
@@ -128,19 +142,6 @@ class ProfileLoss:
             known = ~infinite[row]
             slopes[row] = np.interp(nodes, nodes[known], slopes[row, known]) if known.any() else 0.0
         return slopes, infinite.astype(float)
-
-    def _walk(self, asimov: Likelihood, proxies: Floats, start: Floats) -> list[Fit]:
-        """The fits at these strengths, each starting from the last."""
-        fits: list[Fit] = []
-        for proxy in proxies:
-            fits.append(self._lowest(asimov, proxy, fits[-1].nuisances if fits else start))
-        return fits
-
-    def _lowest(self, asimov: Likelihood, proxy: float, start: Floats) -> Fit:
-        first = asimov.fit(proxy, start)
-        # Any other minimum is far enough away for its constraints alone to cost more than this.
-        others = [asimov.fit(proxy, other) for other in self._other_minima if first.value > 0.1]
-        return min([first, *others], key=lambda fit: fit.value)
 
     def _one_sigma(self, guess: float) -> float:
         """The step up from the best strength that costs a divergence of about 1/2.

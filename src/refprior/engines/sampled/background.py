@@ -72,7 +72,7 @@ class _Tail:
         self._bound = TailBound(signed, float(signed @ counts), 0.0)
         # With this much noise the bound is nearly one at every mode of the prior.
         distances = [self._bound.threshold - signed @ peak.background for peak in nominal.modes.weighty]
-        self._loosest = 4 * max(*distances, 1.0) ** 2
+        self._loosest = 4 * float(np.max(distances, initial=1.0)) ** 2
         self._rng = generator(sampling.seed, 3)
         self._rungs = {math.inf: Rung(nominal.modes, (sampling.seed, 1, 0))}
 

@@ -84,7 +84,9 @@ class Rung:
                 self._retune()
             self._states = self.modes.starts(CHAINS, rng, self._states if self.length else None)
             self._forget()
-        parts = [(self.points, self.labels, self.log_densities, self.log_volumes, self.information)]
+        parts: list[tuple[Any, ...]] = [
+            (self.points, self.labels, self.log_densities, self.log_volumes, self.information)
+        ]
         for done in range(self.length, length, self._block):
             run = self.target.sample(self.tuning, self._states, warm_up, min(self._block, length - done), rng)
             shape, count = run.log_densities.shape, run.log_densities.size
