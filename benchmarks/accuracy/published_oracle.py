@@ -17,7 +17,7 @@ ISLANDS = 32
 QUANTILES = {"95% limit": 0.95, "median": 0.5}
 _STIFF = 20.0
 _LEADING = 6
-_MOST_TEMPERATURES = 200
+_MOST_TEMPERATURES, _MOST_SWEEPS, _MEMORY = 200, 20, 0.5
 # An island has this many coordinates in all, within limits on its particles.
 _COORDINATES, _PARTICLES = 8000, (50, 200)
 # The oracle withholds a figure beyond these.
@@ -120,8 +120,11 @@ class Population:
             result[rows] = method(self.charts[m], points[rows])
         return result
 
-    def move(self, sweeps):
-        """Draw a chart for each particle, then update the pair by Metropolis–Hastings."""
+    def move(self, sweeps, memory=-math.inf):
+        """Draw a chart for each particle, then update the pair by Metropolis–Hastings.
+
+        The sweeps end early once the log weights' correlation with their first values is below ``memory``.
+        """
         rng, count, rows = self.rng, len(self.scores), np.arange(len(self.scores))
         volumes = np.array([chart.log_volume for chart in self.charts])
 
@@ -134,7 +137,10 @@ class Population:
         labels = (chances.cumsum(axis=0)[:-1] < rng.random(count)).sum(axis=0)
         coordinates = self._through(Chart.coordinates, labels, self.scores)
         current = log_ratio(self.excess, log_start, chances, labels, coordinates)
-        for _ in range(sweeps):
+        first = self.excess.copy()
+        for done in range(sweeps):
+            if done > 2 and np.corrcoef(first, self.excess)[0, 1] < memory:
+                break
             jumps = rng.random(count) < (0.2 if len(self.charts) > 1 else 0.0)
             new_labels = np.where(jumps, rng.integers(len(self.charts), size=count), labels)
             steps = np.minimum(self.steps[labels] * np.exp(0.6 * rng.standard_normal(count)), 1) * ~jumps
@@ -153,11 +159,10 @@ class Population:
                 strict=True,
             ):
                 old[kept] = new[kept]
-        self.typical_step = np.minimum(self.steps, 1)[labels].mean()
 
-    def anneal(self, sweeps):
+    def anneal(self):
         """Raise the temperature's inverse to one; False if that can't be done, or the islands disagree."""
-        for self.stages in range(1, _MOST_TEMPERATURES):
+        for _ in range(_MOST_TEMPERATURES):
             excess = self.excess.reshape(ISLANDS, -1)
             if not np.isfinite(excess).any(axis=1).all():
                 return False
@@ -175,7 +180,7 @@ class Population:
             self._temper(1.0 if rise == 1 - self.beta else self.beta + rise)
             if self.beta == 1:
                 return True
-            self.move(sweeps)
+            self.move(_MOST_SWEEPS, _MEMORY)
         return False
 
 
@@ -185,7 +190,7 @@ def annealed(target, effort, rng):
         return None
     particles = math.ceil(effort * np.clip(_COORDINATES / target.size, *_PARTICLES))
     population = Population(target, modes, particles, rng)
-    return population if population.anneal(sweeps=5) else None
+    return population if population.anneal() else None
 
 
 def _jackknife(statistic):
