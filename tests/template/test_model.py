@@ -142,3 +142,35 @@ def test_counting_model_as_template_has_the_same_law(split):
         counting.log_likelihood(counts, 1.5, factors * means)
     )
     np.testing.assert_allclose(model.prior_sds * means, [0.1, 1, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("options", "prior"),
+    [
+        ({"freeze": ["lumi"]}, Fixed(1.0)),
+        ({"freeze": {"lu*": 1.1}}, Fixed(1.1)),
+        ({"priors": {"lumi": stats.norm(1, 0.05)}}, Normal(1.0, 0.05)),
+    ],
+)
+def test_the_options_that_a_conflict_advises_settle_it(workspace, options, prior):
+    held = copy.deepcopy(workspace)
+    held["measurements"][0]["config"]["parameters"][0]["fixed"] = True
+    with pytest.raises(InputError, match=r"--freeze lumi=1\).*--nuisance-prior lumi="):
+        rp.load(held, workspace, freeze="jes")
+    assert rp.load(held, workspace, **options)[0].spec.parameters["lumi"] == prior
+
+
+def test_a_parameter_frozen_at_two_values_needs_one(workspace):
+    held = copy.deepcopy(workspace)
+    held["measurements"][0]["config"]["parameters"][0] |= {"fixed": True, "inits": [1.2]}
+    with pytest.raises(InputError, match=r"--freeze lumi=1\.2"):
+        rp.load(held, workspace, freeze="lumi")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"poi": ["a", "b"]}, {"measurement": ["main"]}, {"priors": ["jes"]}, {"freeze": 1}, {"member": 2}],
+)
+def test_an_option_of_the_wrong_type_is_refused_by_name(workspace, options):
+    with pytest.raises(InputError, match=f"^{next(iter(options))} is .*; give"):
+        rp.load(workspace, **options)

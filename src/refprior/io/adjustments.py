@@ -6,7 +6,7 @@ from typing import Any
 from refprior.errors import InputError
 from refprior.io.cells import parse_number, plain_text
 from refprior.io.prior_text import nuisance_prior
-from refprior.models.combination import as_spec
+from refprior.models.combination import as_spec, combine, disputed
 from refprior.models.correlated import Systematic, with_systematics
 from refprior.models.counting import CountingModel
 from refprior.models.template.model import TemplateModel
@@ -41,11 +41,7 @@ def adjust(
         name: nuisance_prior(prior, f"the prior of {name}") if isinstance(prior, str) else prior
         for name, prior in priors.items()
     }
-    values = (
-        freeze
-        if isinstance(freeze, Mapping)
-        else dict.fromkeys([freeze] if isinstance(freeze, str) else freeze or ())
-    )
+    values = _frozen_values(freeze)
     frozen = _parameters("--freeze", values, template, yields, unbinned)
     if both := frozen & _parameters("--nuisance-prior", priors, template, yields, unbinned):
         raise InputError(
@@ -58,6 +54,38 @@ def adjust(
         )
     )
     return template.with_control_channels(*control_channels) if control_channels else template
+
+
+def reconcile(models: Sequence[Any], freeze: Any, priors: Mapping[str, Any]) -> list[Any]:
+    """The inputs of a combination, made to agree on the shared parameters that `adjust` will change."""
+    templates = [model for model in models if isinstance(model, TemplateModel)]
+    if not (names := disputed([model.spec for model in templates])):
+        return list(models)
+    first = {n: m.spec.parameters[n] for m in reversed(templates) for n in names & m.spec.parameters.keys()}
+
+    def changed(replaced: set[str], frozen: set[str]) -> list[Any]:
+        return [
+            model.with_priors({n: first[n] for n in replaced & model.spec.parameters.keys()}).freeze(
+                *(frozen & model.spec.parameters.keys())
+            )
+            if model in templates
+            else model
+            for model in models
+        ]
+
+    # What a wildcard or a group stands for depends on all the inputs.
+    whole, values = combine(*((model, None) for model in changed(names, set())))[0], _frozen_values(freeze)
+    replaced: set[str] = set()
+    frozen: set[str] = set()
+    for pattern, value in (*values.items(), *priors.items()):
+        (frozen if value is None else replaced).update(names.intersection(whole.parameters_matching(pattern)))
+    return changed(replaced, frozen)
+
+
+def _frozen_values(freeze: Any) -> Mapping[str, Any]:
+    if isinstance(freeze, Mapping):
+        return freeze
+    return dict.fromkeys([freeze] if isinstance(freeze, str) else freeze or ())
 
 
 def _parameters(

@@ -1,8 +1,9 @@
 """One way in for every supported input. Each reader is imported only when its kind of input is given."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,6 +43,18 @@ _USES: dict[str, tuple[str, ...]] = {
     "priors": ("--nuisance-prior", *_BINNED),
     "control_channels": ("--control-channel", *_BINNED),
 }
+# The types that options take, for those whose readers don't check them.
+_FORMS: dict[str, tuple[Any, str]] = {
+    "poi": (str, "one name, since a model has one parameter of interest"),
+    **dict.fromkeys(("patch_name", "measurement", "member"), (str, "one name")),
+    **dict.fromkeys(("columns", "systematics", "keywords", "priors"), (Mapping, "a dictionary by name")),
+    **dict.fromkeys(("covariance", "predictions"), (str | os.PathLike, "the path of one file")),
+    **dict.fromkeys(
+        ("ignore_columns", "components", "freeze", "control_channels"),
+        (Iterable, "a name or a list of names"),
+    ),
+    "mass": (str | Real, "one number"),
+}
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,11 @@ class LoadOptions:
     freeze: Any = None
     priors: Mapping[str, Any] | None = None
     control_channels: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        for name, (kinds, wanted) in _FORMS.items():
+            if _is_set(value := getattr(self, name)) and not isinstance(value, kinds):
+                raise InputError(f"{name} is {value!r}; give {wanted}")
 
     def given(self) -> dict[str, str]:
         """The options that are set, with their names on the command line."""
@@ -177,7 +195,7 @@ def read(given: Sequence[Any], options: LoadOptions) -> Loaded:
     binned = [part for part in parts if hasattr(part[0], "bins")]
     others = [part for part in parts if not hasattr(part[0], "bins")]
     if binned:
-        model, observed = _combined(binned)
+        model, observed = _combined(_reconciled(binned, options))
         unbinned = [name for other, _ in others for name in other.nuisance_names]
         binned = [(adjusted(model, options, _yield_names(tables), unbinned), observed)]
     model, observed = _combined(binned + others)
@@ -357,6 +375,15 @@ _READERS = {
     "HEPData record": _records,
     "unbinned model": _unbinned,
 }
+
+
+def _reconciled(parts: Sequence[Measurement], options: LoadOptions) -> Sequence[Measurement]:
+    if len(parts) == 1 or not (options.freeze or options.priors):
+        return parts
+    from refprior.io.adjustments import reconcile
+
+    models, counts = zip(*parts, strict=True)
+    return list(zip(reconcile(models, options.freeze, options.priors or {}), counts, strict=True))
 
 
 def _combined(parts: Sequence[Measurement]) -> Measurement:

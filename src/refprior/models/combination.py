@@ -130,6 +130,16 @@ def merge_specs(specs: Sequence[Spec]) -> Spec:
     return Spec(list(channels.values()), parameters, groups, notes, local)
 
 
+def disputed(specs: Sequence[Spec]) -> set[str]:
+    """The shared parameters whose priors `merge_specs` can't reconcile."""
+    agreed: dict[str, NuisancePrior | None] = {}
+    for spec in specs:
+        for name in spec.parameters.keys() - _local_names(spec):
+            known = agreed.get(name, spec.parameters[name])
+            agreed[name] = known and _common_prior(known, spec.parameters[name])
+    return {name for name, prior in agreed.items() if prior is None}
+
+
 def _merge_models(models: Sequence[Any]) -> Any:
     if all(isinstance(model, CountingModel) for model in models):
         return _merge_counting(models)
@@ -180,6 +190,17 @@ def _local_names(spec: Spec) -> set[str]:
 
 
 def _agreed(name: str, first: NuisancePrior, second: NuisancePrior, number: int) -> NuisancePrior:
+    if (common := _common_prior(first, second)) is not None:
+        return common
+    value = next((f"{prior.value:g}" for prior in (first, second) if isinstance(prior, Fixed)), "VALUE")
+    raise InputError(
+        f"parameter {name!r} is {second} in input {number} but {first} in an earlier one; freeze it in both "
+        f"at one value (--freeze {name}={value}), give both one prior (--nuisance-prior {name}=...), or "
+        "rename it in one of them if they are different quantities"
+    )
+
+
+def _common_prior(first: NuisancePrior, second: NuisancePrior) -> NuisancePrior | None:
     """Two inputs' priors may differ only in their ranges and starting values."""
     if first == second:
         return first
@@ -191,13 +212,7 @@ def _agreed(name: str, first: NuisancePrior, second: NuisancePrior, number: int)
             common["start"] = first.start
         if common["low"] < common["high"] and replace(first, **common) == replace(second, **common):
             return replace(first, **common)
-    remedy = (
-        "freeze it in both or in neither" if Fixed in (type(first), type(second)) else "give both one prior"
-    )
-    raise InputError(
-        f"parameter {name!r} is {second} in input {number} but {first} in an earlier one; {remedy}, "
-        "or rename it in one of them if they are different quantities"
-    )
+    return None
 
 
 def _in_view_of(prior: Free, other: Free) -> Free:
