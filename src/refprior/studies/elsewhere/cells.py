@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammainc, gammaincc, gammainccinv, gammaincinv, ndtr, ndtri
 
+from refprior.engines.flat_priors import outweighed
 from refprior.models.counting import CountingModel
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.spec import BinScale, Channel, Choice, Free, GammaPrior, Normal, Uniform
@@ -29,7 +30,8 @@ class Nuisance(NamedTuple):
     Attributes
     ----------
     kind
-        "free" has no prior, "flat" one that states only a range, and "discrete" picks an ensemble's member.
+        "free" has no prior, "flat" a flat one that the data far outweigh, and "discrete" picks an
+        ensemble's member.
     """
 
     name: str
@@ -128,8 +130,9 @@ def _counting(model: CountingModel, counts: Floats) -> Cells:
 
 def _template(model: TemplateModel, counts: Floats) -> Cells:
     centres, kinds = model.central_nuisances(), {Free: "free", Choice: "discrete"}
+    wide = outweighed(model)
     nuisances = [
-        Nuisance(name, _curve(prior, centre), kinds.get(type(prior), "smooth"))
+        Nuisance(name, _curve(prior, centre), "flat" if name in wide else kinds.get(type(prior), "smooth"))
         for name, prior, centre in zip(model.nuisance_names, model.priors, centres, strict=True)
     ]
     names, pooled = map(model.bin_name, range(model.bins)), np.zeros(model.bins, bool)

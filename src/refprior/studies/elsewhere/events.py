@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
+from refprior.engines.flat_priors import outweighed
 from refprior.errors import ComputationError
 from refprior.models.unbinned.channel import Bin, Channel
 from refprior.numerics.arrays import Floats
@@ -103,8 +104,9 @@ class EventCells:
             mesh.counts(events.points) if mesh else [events.counts.sum()]
             for mesh, events in zip(self._meshes, model.events(observed), strict=True)
         ]
+        wide = outweighed(model)
         nuisances = [
-            Nuisance(name, functools.partial(_value, prior), "flat" if prior.is_flat else "smooth")
+            Nuisance(name, functools.partial(_value, prior), "flat" if name in wide else "smooth")
             for name, prior in zip(layout.names, layout.priors, strict=True)
         ]
         signal, unpooled = rates(layout.centre, 0)[0], np.zeros(len(self._names), bool)

@@ -24,8 +24,6 @@ _LEVELS, _LEVEL_SHARES = np.array([0.65, 1.0, 1.2]), np.array([0.2, 0.65, 0.15])
 _JUMPING = 0.1
 # In the statistic, a nuisance without a prior has one this many times wider than its own size.
 _UNCONSTRAINED = 100.0
-# A flat prior counts as absent once the data hold this many times its information.
-_MEASURED = 10.0
 # A background runs away beyond this many standard deviations; this share of such draws is too many.
 _RUNAWAY, _OFTEN = 30.0, 0.02
 _MEMBERS = 64
@@ -55,9 +53,7 @@ class WeightedSums:
         self._centre = np.zeros(len(cells.nuisances))
         jumps = np.vstack([cells.varied(self._centre, step) for step in (-4.0, 4.0)])
         background = self._central()
-        self._free = cells.are("free") | cells.are("flat") & (
-            cells.slopes(self._centre) ** 2 @ (1 / (background + 1e-300)) > _MEASURED
-        )
+        self._free = cells.are("free") | cells.are("flat")
         self._drawn = np.flatnonzero(
             ~self._free & (jumps != background).any(axis=1).reshape(2, -1).any(axis=0)
         )
