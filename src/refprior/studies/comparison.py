@@ -129,9 +129,7 @@ def compare(
     def from_toys() -> Estimate:
         post = posteriors.get("method1") or posterior(model, observed, "flat", **sampling)
         limit, toys = toy_cls_limit(post, credibility, executor)
-        notes.append(
-            f"CLs is from {toys:,} a-priori toys, with the ratio of marginal likelihoods as statistic."
-        )
+        notes.append(f"CLs is from {toys}, with the ratio of marginal likelihoods as statistic.")
         return limit
 
     methods: dict[str, Callable[[], Estimate]] = {

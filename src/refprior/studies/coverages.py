@@ -20,7 +20,13 @@ from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.studies.ensembles import Toys, ensemble_for, method_note
 from refprior.studies.outcomes import Goal, Outcomes, format_probability
-from refprior.studies.populations import EnsembleName, Population, population_for, true_strengths
+from refprior.studies.populations import (
+    EnsembleName,
+    Population,
+    for_coverage,
+    population_for,
+    true_strengths,
+)
 from refprior.studies.procedures import NAMES, Kind, Procedure, covers
 from refprior.studies.quantiles import quantile_measure
 from refprior.studies.rules import UNTESTED, DiscoveryTest, bounds_notes, false_discovery_rate
@@ -135,7 +141,8 @@ def coverage(
     """
     procedure = Procedure(kind, credibility, discovery_credibility, interval_credibility, loss, rule)
     engine, sampling = engine_for(model, prior), Sampling(tolerance, seed, workers, progress)
-    population = population_for(engine, observed, ensemble, blind=blind, nuisances=nuisances, seed=seed)
+    given_controls = population_for(engine, observed, ensemble, blind=blind, nuisances=nuisances, seed=seed)
+    population = for_coverage(given_controls, seed)
     test = None
     if kind == "search":
         test = DiscoveryTest(engine, discovery_credibility, loss, rule)
@@ -164,7 +171,7 @@ def coverage(
     if procedure.tests and exact:
         rate = claimed(results.pop())
     elif test and isinstance(data, Toys):
-        rate, note = false_discovery_rate(test, data)
+        rate, note = false_discovery_rate(test, Toys(engine, given_controls, toys, sampling, executor))
         notes.append(f"False-discovery rate: {note}")
         notes += bounds_notes(np.concatenate([outcomes.values[:, 0] < 0 for outcomes in results]))
     if test:

@@ -19,7 +19,7 @@ from refprior.studies.outcomes import Each, Goal, Measure, Outcomes, stack
 from refprior.studies.populations import Population
 
 FEWEST_TOYS, MOST_TOYS = 20, 1_000_000
-_FIRST_CHEAP_TOYS = 8000
+BLOCK = 8000
 _MOST_AUTOMATIC_TOYS = 100_000
 _POOL = 8
 _CHUNK = 2000
@@ -76,16 +76,24 @@ class Toys:
             raise InputError(f"toys is {toys}; give a whole number from {FEWEST_TOYS} to {MOST_TOYS:,}")
         self.engine, self.population, self.sampling, self.executor = engine, population, sampling, executor
         self.fixed_size = None if toys is None else int(toys)
+        self._last_block: dict[tuple[float, int], Floats] = {}
+
+    def block(self, strength: float, number: int) -> Floats:
+        """`BLOCK` data sets of a binned model, by [data set, bin]. Asking again for the last is free."""
+        if (strength, number) not in self._last_block:
+            rng = generator(self.sampling.seed, 5, number)
+            self._last_block = {(strength, number): self.population.counts(strength, BLOCK, rng)}
+        return self._last_block[strength, number]
 
     def simulate(self, strength: float, index: int) -> tuple[Any, Floats]:
         """The data set with this number, and its true nuisances."""
         rng = generator(self.sampling.seed, 1, index)
         nuisances = self.population.draw(strength, rng)
-        return self.population.model.simulate(strength, nuisances, rng), nuisances
+        return self.population.simulate(strength, nuisances, rng), nuisances
 
     def dataset(self, strength: float, index: int) -> Any:
-        """The data set with this number, as the analysis sees it."""
-        return self.population.as_analysed(self.simulate(strength, index)[0])
+        """The data set with this number."""
+        return self.simulate(strength, index)[0]
 
     def measure(self, each: Each, plan: Sequence[tuple[float, int]]) -> list[Sequence[float]]:
         """Measure the data sets with these strengths and numbers."""
@@ -164,7 +172,7 @@ class Toys:
                 results.append(Outcomes(*stack(rows), pool=_POOL))
             return goal.error(strength, results[-1])
 
-        self.grow(add, _FIRST_CHEAP_TOYS if measure.together else goal.first)
+        self.grow(add, BLOCK if measure.together else goal.first)
         return results[-1]
 
     def _stratified(self, strength: float, done: int, size: int) -> list[tuple[float, int]]:

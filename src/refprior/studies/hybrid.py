@@ -21,11 +21,11 @@ _TESTED = np.geomspace(0.4, 2.5, 13)
 _SIMULATED = np.array([0.0, 0.0, 0.5, 1.0])
 
 
-def toy_cls_limit(post: Posterior, confidence: float, executor: Any = None) -> tuple[Estimate, int]:
-    """The CLs limit, to 2%, and the number of toys. One set of toys is reweighted to every strength."""
+def toy_cls_limit(post: Posterior, confidence: float, executor: Any = None) -> tuple[Estimate, str]:
+    """The CLs limit, to 2%, and which toys it is from. One set of toys is reweighted to every strength."""
     null, top = null_of(post.model), post.model.support[1]
-    population = population_for(post.engine, post.observed, "prior", seed=post.sampling.seed)
-    if not population.predictive:
+    population = population_for(post.engine, post.observed, seed=post.sampling.seed)
+    if population.held and not population.predictive:
         raise InputError("CLs from toys needs control channels that hold no signal")
     sampling = Sampling(_TOLERANCE, post.sampling.seed, post.sampling.workers, post.sampling.progress)
     toys, reach = Toys(post.engine, population, None, sampling, executor), post.upper_limit(confidence) - null
@@ -41,15 +41,25 @@ def toy_cls_limit(post: Posterior, confidence: float, executor: Any = None) -> t
 
     observed, rows, limit = np.array(log_ratios(post.observed, post.sampling)), [], Estimate(math.nan)
 
+    conditional: list[Floats] = []
+
+    def conditional_ratios(strength: float, index: int) -> Floats:
+        data, nuisances = toys.simulate(strength, index)
+        logs = np.array([engine.model.log_likelihood(data, other, nuisances) for other in strengths])
+        return np.asarray(logs - logs[0])
+
     def add(done: int, size: int) -> float:
         nonlocal limit
         plan = [(float(simulated[i % simulated.size]), i) for i in range(done, done + size)]
         rows.extend(toys.measure(log_ratios, plan))
-        ratios, number = np.array(rows), np.arange(len(rows))
+        # Post-fit toys don't follow the marginal likelihood, so that at their true nuisances weights them.
+        conditional.extend(conditional_ratios(*toy) for toy in plan if not population.predictive)
+        statistics, number = np.array(rows)[:, simulated.size :], np.arange(len(rows))
+        ratios = np.array(conditional or rows)
         shares = np.bincount(number % simulated.size) / len(rows)
         mixture = logsumexp(ratios[:, : simulated.size], axis=1, b=shares, keepdims=True)
         ratios, seen = ratios[:, simulated.size :], observed[simulated.size :]
-        weights = np.where(ratios <= seen + 1e-7, -mixture, -np.inf)
+        weights = np.where(statistics <= seen + 1e-7, -mixture, -np.inf)
         batch = number // simulated.size % _BATCHES
         value, *replicas = (
             _crossing(tested, ratios[batch != k], weights[batch != k], confidence)
@@ -61,7 +71,7 @@ def toy_cls_limit(post: Posterior, confidence: float, executor: Any = None) -> t
         return limit.error / value if math.isfinite(value) else 2 * _TOLERANCE
 
     toys.grow(add, 400)
-    return limit, len(rows)
+    return limit, f"{len(rows):,} {'post-fit' if population.name == 'postfit' else 'a-priori'} toys"
 
 
 def _crossing(strengths: Floats, log_ratios: Floats, log_weights: Floats, confidence: float) -> float:

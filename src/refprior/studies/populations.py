@@ -1,6 +1,6 @@
 """The experiments that a study repeats: how their nuisances are drawn."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeAlias, get_args
@@ -8,12 +8,14 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from refprior.engines.flat_priors import outweighed
 from refprior.engines.protocol import Engine
 from refprior.errors import InputError
 from refprior.inference.posteriors import checked_strengths
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
 from refprior.models.protocol import Model
+from refprior.models.template.names import listed
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator
 
@@ -21,6 +23,7 @@ EnsembleName: TypeAlias = Literal["prior", "postfit", "fixed"]
 Draw: TypeAlias = Callable[[float, np.random.Generator], Floats]
 
 _POSTERIOR_DRAWS = 8000
+_CENTRAL_DRAWS = 2000
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ class Population:
     single_bin
         A one-bin model whose prior-predictive counts these are, if there is one.
     held
-        The bins that keep their observed counts, and the counts.
+        The control bins, and their observed counts. These are the background's events in every
+        experiment, as the nuisances are drawn given them. A signal's events come on top.
     predictive
         Whether the data sets follow the engine's marginal likelihood at every strength.
     fitted_to
@@ -52,24 +56,51 @@ class Population:
     predictive: bool = False
     fitted_to: Any = None
 
-    def as_analysed(self, simulated: Any) -> Any:
-        """A simulated data set with the control channels' real counts put back."""
-        return simulated if self.held is None else np.where(*self.held, simulated)
+    def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> Any:
+        """One data set."""
+        return self._with_controls(self.model.simulate(strength, nuisances, rng), strength, nuisances, rng)
+
+    def nuisances(self, strength: float, size: int, rng: np.random.Generator) -> Floats:
+        """Many draws, by [draw, nuisance]. No two are copies of one draw from a posterior."""
+        if isinstance(self.draw, _Bank):
+            return self.draw.sample(size, rng)
+        if self.name == "prior" and hasattr(self.model, "draw_many"):
+            return np.asarray(self.model.draw_many(strength, size, rng))
+        return np.array([self.draw(strength, rng) for _ in range(size)])
+
+    def means(self, strength: float, nuisances: Floats) -> Floats:
+        """A binned model's expected counts, with the bins in place of the nuisances on the last axis."""
+        model: Any = self.model
+        if isinstance(model, CountingModel) and nuisances.ndim > 1:
+            return np.array([model.expected_counts(strength, row) for row in nuisances])
+        return np.asarray(np.maximum(model.expected_counts(strength, nuisances), 0.0))
 
     def counts(self, strength: float, size: int, rng: np.random.Generator) -> Floats:
-        """Many data sets of a binned model, as analysed, by [data set, bin]. No two share their nuisances."""
-        model: Any = self.model
-        if isinstance(self.draw, _Bank):
-            nuisances = self.draw.sample(size, rng)
-        elif self.name == "prior" and hasattr(model, "draw_many"):
-            nuisances = model.draw_many(strength, size, rng)
-        else:
-            nuisances = np.array([self.draw(strength, rng) for _ in range(size)])
-        if isinstance(model, CountingModel):
-            means = np.array([model.expected_counts(strength, row) for row in nuisances])
-        else:
-            means = model.expected_counts(strength, nuisances)
-        return np.asarray(self.as_analysed(rng.poisson(np.maximum(means, 0.0))), float)
+        """Many data sets of a binned model, by [data set, bin]."""
+        nuisances = self.nuisances(strength, size, rng)
+        counts = rng.poisson(self.means(strength, nuisances))
+        return np.asarray(self._with_controls(counts, strength, nuisances, rng), float)
+
+    def log_probabilities(self, counts: Floats, strength: float, nuisances: Floats) -> Floats:
+        """Of the bins that aren't held, by [row of counts, row of nuisances]."""
+        from scipy.special import gammaln
+
+        varying = slice(None) if self.held is None else ~self.held[0]
+        counts, means = counts[:, varying], self.means(strength, nuisances)[:, varying]
+        logs = counts @ np.log(np.maximum(means, 1e-300)).T - means.sum(axis=1)
+        return np.asarray(logs - gammaln(counts + 1).sum(axis=1, keepdims=True))
+
+    def _with_controls(self, data: Any, strength: float, nuisances: Floats, rng: np.random.Generator) -> Any:
+        if self.held is None:
+            return data
+        bins, counts = self.held
+        if strength:
+            background = self.means(0.0, nuisances)
+            change = (self.means(strength, nuisances) - background) * bins
+            # A signal that lowers a bin's mean takes each of the background's events with the same chance.
+            loss = np.maximum(-change, 0.0) / np.maximum(background, 1e-300)
+            counts = counts + rng.poisson(np.maximum(change, 0.0)) - rng.binomial(counts.astype(int), loss)
+        return np.where(bins, counts, data)
 
 
 def population_for(
@@ -81,7 +112,10 @@ def population_for(
     nuisances: Mapping[str, float] | None = None,
     seed: int = 0,
 ) -> Population:
-    """The named population; by default the a-priori one where it exists, else the post-fit one."""
+    """The named population; by default the a-priori one where it exists, else the post-fit one.
+
+    A flat prior that the data far outweigh is a fit range, so its parameter counts as free.
+    """
     if name is not None and name not in get_args(EnsembleName):
         raise InputError(f"ensemble is {name!r}; choose 'prior', 'postfit' or 'fixed'")
     if nuisances and name not in (None, "fixed"):
@@ -89,7 +123,8 @@ def population_for(
             f"the {name!r} ensemble draws its own nuisances; choose 'fixed' to give their values"
         )
     if name == "fixed" or nuisances:
-        return _fixed(engine.model, nuisances or {})
+        given = dict(nuisances or {})
+        return _fixed(engine.model, given | _fitted_centres(engine, observed, given, blind, seed))
     if name == "postfit":
         if blind:
             raise InputError("the post-fit ensemble depends on every count; a blind study needs 'prior'")
@@ -98,11 +133,45 @@ def population_for(
     if controls is not None and controls.any():
         return _controlled(engine, observed, controls, seed)
     try:
-        return _prior(engine.model)
+        population = _prior(engine.model)
     except InputError:
         if name == "prior" or blind or observed is None:
             raise
-    return _postfit(engine, observed, seed, " A-priori toys need proper priors or named control channels.")
+        return _postfit(
+            engine, observed, seed, " A-priori toys need proper priors or named control channels."
+        )
+    if not (wide := outweighed(engine.model)):
+        return population
+    if name == "prior" or blind or observed is None:
+        raise _no_prediction(engine.model, wide, postfit=name != "prior" and not blind)
+    reason = (
+        f" The data far outweigh the flat prior on {listed(wide)}, so its range is taken as no prediction."
+    )
+    return _postfit(engine, observed, seed, reason)
+
+
+def _no_prediction(model: Model, names: Sequence[str], postfit: bool = False) -> InputError:
+    remedies = ["give the observed data"] * postfit + ["give it a prior that says what is known of it"]
+    remedies += ["name the control channels that measure it"] * hasattr(model, "control_bins")
+    return InputError(
+        f"{listed(names)}: the data far outweigh this flat prior, so its range is no prediction to draw toys "
+        f"from; {', '.join(remedies)}, or fix its value"
+    )
+
+
+def _fitted_centres(
+    engine: Engine, observed: Any, given: Mapping[str, float], blind: bool, seed: int
+) -> dict[str, float]:
+    """Background-only medians in place of the middles of wide flat ranges, which move as those widen.
+
+    A range that is symmetric about zero is a pull about the nominal prediction, and keeps its middle.
+    """
+    names, centres = engine.model.nuisance_names, engine.model.central_nuisances()
+    wide = [name for name in outweighed(engine.model) if name not in given and centres[names.index(name)]]
+    if not wide:
+        return {}
+    draws = population_for(engine, observed, blind=blind).nuisances(0.0, _CENTRAL_DRAWS, generator(seed, 0))
+    return {name: float(np.median(draws[:, names.index(name)])) for name in wide}
 
 
 def _prior(model: Model) -> Population:
@@ -159,6 +228,11 @@ def _postfit(engine: Engine, observed: Any, seed: int, reason: str = "") -> Popu
 def _controlled(engine: Any, observed: Any, controls: NDArray[np.bool_], seed: int) -> Population:
     if observed is None:
         raise InputError("toys are conditioned on the control channels; give the observed data")
+    # The control channels need only take over from a wide range: they must say more than it does.
+    if (wide := outweighed(engine.model)) and (
+        loose := sorted(set(wide) - set(outweighed(engine.model, 1.0, controls_only=True)))
+    ):
+        raise _no_prediction(engine.model, loose)
     # Nothing past this line can see a signal region's count.
     counts = engine.model.validate(np.where(controls, observed, 0.0))
     description = (
@@ -167,9 +241,35 @@ def _controlled(engine: Any, observed: Any, controls: NDArray[np.bool_], seed: i
     )
     draw = _Bank(partial(engine.control_nuisances, counts), seed)
     contaminated = engine.model.yields(engine.model.central_nuisances())[0][controls].any()
+    description += " An injected signal adds its events to those channels too." * bool(contaminated)
     return Population(
         engine.model, "prior", description, draw, held=(controls, counts), predictive=not contaminated
     )
+
+
+def for_coverage(population: Population, seed: int) -> Population:
+    """The population itself, unless it holds control counts that say something about the strength.
+
+    A region covers on average over those counts, not given them: if they fluctuated down, every limit would
+    be too low. So they are simulated too, and tell only where the free parameters lie.
+    """
+    if population.held is None or population.predictive:
+        return population
+    model: Any = population.model
+    free = [*model.free_names, *outweighed(model)]
+    constrained, columns = model.freeze(*free), [name not in free for name in model.nuisance_names]
+
+    def sample(size: int, rng: np.random.Generator) -> Floats:
+        draws = population.nuisances(0.0, size, rng)
+        draws[:, columns] = constrained.draw_many(0.0, size, rng)
+        return draws
+
+    description = (
+        "A-priori ensemble: each experiment draws its nuisances from their priors, and any free parameters "
+        "from the control channels' background-only posterior; no other counts are used. The control "
+        "channels expect signal, so they are simulated like the others."
+    )
+    return Population(model, "prior", description, _Bank(sample, seed))
 
 
 class _Bank:

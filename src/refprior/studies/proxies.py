@@ -50,8 +50,8 @@ def excess_scores(engine: Engine, strength: float, counts: Floats) -> Floats:
     with serial_blas:
         if not unmeasured(target):
             nominal = Nominal(target)
-            weights = nominal.at(nominal.scale)[1].influence * nominal.reach  # Those of Z_PP's statistic.
-            return np.asarray(counts @ weights)
+            # Z_PP's weights, and in the control bins those with which a signal there raises the background.
+            return np.asarray(counts @ nominal.at(nominal.scale)[1].influence)
         for group in _groups(engine, counts):
             null, signal = (group.log_density(s, group.peak)[0] for s in (1e-4 * strength, strength))
             scores[group.rows] = signal - null

@@ -20,7 +20,7 @@ from refprior.models.custom import CustomModel
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
-from refprior.studies.ensembles import Toys
+from refprior.studies.ensembles import TOY_TOLERANCE, Toys
 from refprior.studies.outcomes import ToyPosterior
 from refprior.studies.populations import null_of
 
@@ -35,6 +35,7 @@ _MIXTURE = np.array([0.0, 1.0, 0.8, 1.2, 0.6, 0.9, 0.35, 1.05])
 _BESIDE_DECOY = np.array([0.0, 1.0, 0.75, 0.45])
 _DECOY_MIXTURE = np.array([1.0, 0.85, 1.15, 0.7, 0.95, 1.05])
 _FIRST_TOYS = 240
+_AIMS, _AIMING_DRAWS = 4, 200
 _FEWEST_EFFECTIVE, _ENOUGH_EFFECTIVE = 10, 25
 # Toys that resemble the outcome are about 10% effective. Far fewer means that its main source is missed.
 _LEAST_EFFICIENCY = 0.015
@@ -81,6 +82,8 @@ class _Mixture(Toys):
         from refprior.studies.decoys import decoy_for
 
         super().__init__(toys.engine, toys.population, toys.fixed_size, toys.sampling, toys.executor)
+        if self.population.held and not self.population.predictive:
+            typical = np.multiply(typical, _held_scale(toys, typical[0])).tolist()
         self._decoy = decoy_for(self.engine, self.population, typical[0])
         marginal = self._decoy.marginal if self._decoy else self.population.predictive
         self.weighting: Weighting = "marginal" if marginal else "conditional"
@@ -102,6 +105,9 @@ class _Mixture(Toys):
 
     def simulate(self, strength: float, index: int) -> tuple[Any, Floats]:
         data, nuisances = super().simulate(strength, index)
+        if self.population.held:
+            # With no signal the control counts are as observed, so toys with any others would weigh nothing.
+            data = np.where(*self.population.held, data)
         if self._decoy and (which := index % self.components - self._strengths.size) >= 0:
             rng = generator(self.sampling.seed, 4, index)
             data = self._decoy.simulate(self._sizes[which], data, nuisances, rng)
@@ -110,11 +116,33 @@ class _Mixture(Toys):
     def conditional_ratios(self, strength: float, index: int) -> Floats:
         """ln of each component's likelihood over that of no signal, at the toy's true nuisances."""
         data, nuisances = self.simulate(strength, index)
-        logs = np.array(
-            [self.engine.model.log_likelihood(data, other, nuisances) for other in self._strengths]
-        )
+        logs = np.array([self._log_likelihood(data, other, nuisances) for other in self._strengths])
         decoyed = self._decoy.conditional_ratios(data, self._sizes, nuisances) if self._decoy else ()
         return np.append(_over_null(logs), decoyed)
+
+    def _log_likelihood(self, data: Any, strength: float, nuisances: Floats) -> float:
+        if self.population.held:
+            return float(self.population.log_probabilities(data[None], strength, nuisances[None])[0, 0])
+        return self.engine.model.log_likelihood(data, strength, nuisances)
+
+
+def _held_scale(toys: Toys, strength: float) -> float:
+    """The multiple of a strength that is fitted as that strength if it leaves the control counts alone.
+
+    A fit takes some of those counts for signal and lowers the background, so it overstates the excess.
+    """
+    population, rough = toys.population, Sampling(TOY_TOLERANCE, toys.sampling.seed, workers=1)
+    assert population.held
+    nuisances = population.nuisances(0.0, _AIMING_DRAWS, generator(rough.seed, 8))
+    scale, misses = 1.0, {}
+    for _ in range(_AIMS):
+        counts = np.where(
+            *population.held, population.means(scale * strength, nuisances).mean(axis=0).round()
+        )
+        ratio = float(np.clip(ToyPosterior(toys.engine, counts, rough).median() / strength, 0.25, 4))
+        misses[scale] = abs(math.log(ratio))
+        scale /= ratio
+    return min(misses, key=misses.__getitem__)
 
 
 def _marginal_ratios(strengths: Floats, decoy: "Decoy | None", sizes: Floats, post: Posterior) -> Floats:

@@ -1,6 +1,6 @@
 """Independent repetitions of a measurement as one measurement."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,18 +29,20 @@ def repeated(engine: Engine, population: Population, times: int) -> tuple[Engine
         signal, *backgrounds = map(Gamma, means, sds)
         joint = engine_for(CountingModel(signal, backgrounds), engine.prior)
     else:
-        joint = _RepeatedEngine(_RepeatedModel(model, times), engine)
+        joint = _RepeatedEngine(_RepeatedModel(model, times, model.simulate), engine)
 
     def draw(strength: float, rng: np.random.Generator) -> Floats:
         return np.concatenate([population.draw(strength, rng) for _ in range(times)])
 
-    return joint, Population(joint.model, population.name, population.description, draw)
+    truth = _RepeatedModel(model, times, population.simulate) if population.held else joint.model
+    return joint, Population(truth, population.name, population.description, draw)
 
 
 @dataclass(frozen=True)
 class _RepeatedModel:
     once: Model
     times: int
+    simulate_once: Callable[[float, Floats, np.random.Generator], Any]
 
     @property
     def support(self) -> tuple[float, float]:
@@ -64,7 +66,7 @@ class _RepeatedModel:
         return np.concatenate([self.once.draw_nuisances(strength, rng) for _ in range(self.times)])
 
     def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> list[Any]:
-        return [self.once.simulate(strength, part, rng) for part in np.split(nuisances, self.times)]
+        return [self.simulate_once(strength, part, rng) for part in np.split(nuisances, self.times)]
 
     def log_likelihood(self, observed: Any, strength: float, nuisances: Floats) -> float:
         parts = zip(observed, np.split(nuisances, self.times), strict=True)

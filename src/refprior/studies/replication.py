@@ -17,7 +17,7 @@ from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
 from refprior.studies.ensembles import ensemble_for, method_note
 from refprior.studies.outcomes import Goal, Outcomes
-from refprior.studies.populations import EnsembleName, population_for, true_strengths
+from refprior.studies.populations import EnsembleName, for_coverage, population_for, true_strengths
 from refprior.studies.quantiles import quantile_measure
 from refprior.studies.repeated import repeated
 
@@ -102,7 +102,7 @@ def replicate(
         raise InputError(f"replications is {replications}; give whole numbers from 1 to {_MOST_REPLICATIONS}")
     truth, times = true_strengths(model, [strength]), tuple(map(int, replications))
     single, sampling = engine_for(model, prior), Sampling(tolerance, seed, workers, progress)
-    once = population_for(single, observed, ensemble, blind=blind, seed=seed)
+    once = for_coverage(population_for(single, observed, ensemble, blind=blind, seed=seed), seed)
 
     def covered(outcomes: Outcomes) -> Estimate:
         return outcomes.probability(outcomes.values[:, 3] >= strength)
