@@ -75,18 +75,20 @@ def test_a_poor_proxy_costs_toys_but_not_honesty(figure):
 
 @pytest.mark.parametrize("prior", ["method1", "flat"])
 def test_bands_of_a_workspace_equal_the_exact_ones(prior):
-    exact = EQUIVALENT if prior == "method1" else rp.CountingModel(1.0, rp.Gamma(20.25, 2.25))
-    found = rp.expected_limits(*controlled(), prior=prior)
+    background = rp.Gamma.from_count(8000 + 0.5 * (prior == "flat"), 0.25)
+    model, observed = controlled()
+    found = rp.expected_limits(model, 100 * observed, prior=prior)
     assert found.toys < 60 and "8,000 toys" in found.notes[1]
-    assert all(map(within, found.limits, rp.expected_limits(exact, prior=prior).limits))
+    exact = rp.expected_limits(rp.CountingModel(1.0, background), prior=prior)
+    assert all(map(within, found.limits, exact.limits))
 
 
 def test_bands_of_two_bins_equal_the_double_sum():
-    model = rp.CountingModel(rp.Gamma([1, 2], [0.1, 0.3]), rp.Gamma([2, 1.5], [0.8, 0.4]))
-    weights = np.outer(*(count_probabilities(model, 0, 11, i) for i in range(2)))
-    limits = [rp.posterior(model, counts).upper_limit() for counts in np.ndindex(11, 11)]
+    model = rp.CountingModel(rp.Gamma([1, 2], [0.1, 0.3]), rp.Gamma([8, 6], [2, 1]))
+    weights = np.outer(*(count_probabilities(model, 0, 23, i) for i in range(2)))
+    limits = [rp.posterior(model, counts).upper_limit() for counts in np.ndindex(23, 23)]
     found = rp.expected_limits(model)
-    assert found.toys < 60
+    assert found.toys < 60 and "8,000 toys" in found.notes[1]
     assert all(map(within, found.limits, weighted_quantiles(limits, weights.ravel(), BANDS)))
 
 

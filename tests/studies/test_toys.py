@@ -218,8 +218,9 @@ def test_bad_input_is_refused(call, message):
 
 def test_a_median_at_a_step_ends_the_run_with_an_error_that_spans_the_step():
     background = stats.gamma.ppf(0.5, 4)  # Half of all experiments see three events or fewer.
-    found = rp.expected_limits(split(one_bin(background, 0, 1, 0), 2), prior="flat")
-    assert found.toys < 20_000
+    # Eight bins have too many data sets to list.
+    found = rp.expected_limits(split(one_bin(background, 0, 1, 0), 8), prior="flat")
+    assert 1000 < found.toys < 20_000
     for count in (3, 4):
         assert within(
             found.median, rp.posterior(one_bin(background, 0, 1, 0), count, "flat").upper_limit(), 2.1

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +16,9 @@ from refprior.inference.intervals import check_credibility
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
 from refprior.studies.ensembles import Toys, ensemble_for, method_note
-from refprior.studies.outcomes import Goal, ToyPosterior
+from refprior.studies.outcomes import Goal, Measure, Quantiles, ToyPosterior
 from refprior.studies.populations import EnsembleName, null_of, population_for
 from refprior.studies.quantiles import quantile_measure
-
-if TYPE_CHECKING:
-    from refprior.studies.guided import GuidedQuantiles
 
 BAND_NAMES = ("−2σ", "−1σ", "median", "+1σ", "+2σ")
 BAND_LEVELS = tuple(NormalDist().cdf(z) for z in range(-2, 3))
@@ -92,12 +89,14 @@ def expected_limits(
     ensemble
         Where each experiment's nuisances come from: their priors (``"prior"``), the
         background-only posterior (``"postfit"``) or their central values (``"fixed"``). The default
-        is ``"prior"``, or ``"postfit"`` for a model with free parameters and no control channels.
+        is ``"prior"``, or ``"postfit"`` for a model with free parameters and no control channels. A
+        parameter whose flat prior the data far outweigh counts as free.
     blind
         Refuse any ensemble that reads a count outside the control channels.
     toys
-        A fixed number of toys. By default one bin is summed exactly, and other models run
-        until the median's relative error is below ``tolerance``.
+        A fixed number of toys. By default one bin is summed exactly, data sets with few events
+        are listed with their probabilities, and other models run until
+        the median's relative error is below ``tolerance``.
     workers, executor
         Toys are shared between this many local processes, or sent to a `concurrent.futures` executor
         or a Dask client. The results are the same either way.
@@ -110,14 +109,9 @@ def expected_limits(
         ensemble_for(engine, population, toys, sampling, executor),
         quantile_measure(engine, [credibility]),
     )
-    costly = toys is None and not measure.together
     used: int | None
-    if isinstance(data, Toys) and costly and (found := _guided(data, credibility)):
-        limits, used = found.values, found.analysed
-        method = (
-            f"From {found.simulated:,} toys, ranked by an approximate limit, and the full analysis of some; "
-            "errors are one standard deviation."
-        )
+    if isinstance(data, Toys) and toys is None and (found := _from_few_analyses(data, measure, credibility)):
+        limits, used, method = found.values, found.analysed, found.method
     else:
         goal = Goal(lambda _, outcomes: outcomes.relative_error(0.5, null), levels=BAND_LEVELS)
         (outcomes,) = data.outcomes(measure, np.array([null]), goal)
@@ -132,7 +126,12 @@ def expected_limits(
     return ExpectedLimits(limits, credibility, population.name, used, notes)
 
 
-def _guided(toys: Toys, credibility: float) -> "GuidedQuantiles | None":
+def _from_few_analyses(toys: Toys, measure: Measure, credibility: float) -> Quantiles | None:
+    """The bands from a list of the common data sets, or from a proxy; None where plain toys serve."""
+    from refprior.studies.enumeration import enumerated_quantiles
+
+    if (found := enumerated_quantiles(toys, measure.each, 0.0, BAND_LEVELS)) or measure.together:
+        return found
     from refprior.studies.guided import guided_quantiles
     from refprior.studies.proxies import limit_proxy
 

@@ -6,7 +6,6 @@ scatter of those ratios gives the correction's error. Everything here is in loga
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -15,14 +14,13 @@ from refprior.errors import RefpriorError
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator, serial_blas
-from refprior.studies.ensembles import TOY_TOLERANCE, Toy, Toys
-from refprior.studies.outcomes import Each, Outcomes
+from refprior.studies.ensembles import BLOCK, TOY_TOLERANCE, Toy, Toys
+from refprior.studies.outcomes import Each, Outcomes, Quantiles
 from refprior.studies.proxies import Proxy
 
 _OUTER_TOLERANCE = 1.5  # For quantiles other than the median, in units of its tolerance.
 _WORST_FLOOR = 3  # Times that: beyond it the correction is given up.
 _ROUGH_OUTER_TOLERANCE, _FIRST_STRATA = 4, 64  # Without the correction.
-_BLOCK = 8000
 _MOST_COUNTS = 30_000_000
 _PILOT_LEVELS = ndtr(np.linspace(-2.2, 2.2, 12))
 # The proxy is also tried on the toys that have these fractions of all more doubtful than they are.
@@ -37,25 +35,20 @@ _SHARED_ERROR = 0.07
 _DEVIATIONS = ndtri((np.arange(9) + 0.5) / 9)
 
 
-@dataclass(frozen=True)
-class GuidedQuantiles:
-    """The quantiles, how many toys were simulated, and how many of those were analysed in full."""
-
-    values: tuple[Estimate, ...]
-    simulated: int
-    analysed: int
-
-
 def guided_quantiles(
     toys: Toys, each: Each, proxy: Proxy, strength: float, levels: Sequence[float]
-) -> GuidedQuantiles | None:
+) -> Quantiles | None:
     """Quantiles of a positive figure to the toys' relative tolerance; None if the proxy tells nothing."""
     pool = _simulated(toys, each, proxy, strength)
     if pool is None or not pool.spread > 0.01:
         return None
     rng = generator(toys.sampling.seed, 6)
     values = _corrected(pool, levels, toys.sampling.tolerance, rng) or _stratified(pool, levels, toys, rng)
-    return GuidedQuantiles(values, pool.size, len(pool.figures))
+    method = (
+        f"From {pool.size:,} toys, ranked by an approximate limit, and the full analysis of some; "
+        "errors are one standard deviation."
+    )
+    return Quantiles(values, len(pool.figures), method)
 
 
 def _corrected(
@@ -119,10 +112,10 @@ class _Pool:
 
 def _simulated(toys: Toys, each: Each, proxy: Proxy, strength: float) -> _Pool | None:
     """Enough data sets that their number adds little to the error."""
-    blocks = math.ceil(1.2 / toys.sampling.tolerance**2 / _BLOCK)
+    blocks = math.ceil(1.2 / toys.sampling.tolerance**2 / BLOCK)
     counts, rough = [], []
     for block in range(blocks):
-        counts.append(toys.population.counts(strength, _BLOCK, generator(toys.sampling.seed, 5, block)))
+        counts.append(toys.block(strength, block))
         if blocks > 1 and blocks * counts[0].size > _MOST_COUNTS:
             return None
         try:

@@ -14,9 +14,6 @@ from refprior.models.protocol import Model
 if TYPE_CHECKING:
     from refprior.studies.expectations import ExpectedLimits
 
-# The median over experiments runs to this many times the tolerance of one limit.
-_MEDIAN_TOLERANCE = 4
-
 
 @dataclass(frozen=True)
 class Limits:
@@ -63,8 +60,9 @@ def limits_of(
     bands = limit = None
     if expected is not None:
         from refprior.studies.expectations import expected_limits
+        from refprior.studies.outcomes import MEDIAN_TOLERANCE
 
-        looser = {**sampling, "tolerance": min(_MEDIAN_TOLERANCE * sampling["tolerance"], 0.5)}
+        looser = {**sampling, "tolerance": min(MEDIAN_TOLERANCE * sampling["tolerance"], 0.5)}
         bands = expected_limits(model, observed, credibility, prior, executor=executor, **(looser | expected))
     if not is_blind(expected):
         limit = limit_of(posterior(model, observed, prior, **sampling), credibility)

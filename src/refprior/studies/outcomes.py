@@ -17,6 +17,9 @@ from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.studies.counts import ACCURACY, NEGLECTED
 
+MEDIAN_TOLERANCE = 4
+"""The median over experiments runs to this many times the tolerance of one limit."""
+
 Each: TypeAlias = Callable[[Any, Sampling], Sequence[float]]
 
 
@@ -164,6 +167,15 @@ class Outcomes:
         among_all = frequency * (1 - frequency)
         among_neighbours = min((np.count_nonzero(event[1:] != event[:-1]) + 2) / (2 * size), among_all)
         return math.sqrt((among_all / self.pool + among_neighbours * (1 - 1 / self.pool)) / size)
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """A figure's quantiles, how many data sets were analysed in full, and a sentence on the method."""
+
+    values: tuple[Estimate, ...]
+    analysed: int
+    method: str
 
 
 @dataclass(frozen=True)
