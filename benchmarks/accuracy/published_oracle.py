@@ -19,7 +19,7 @@ _STIFF = 20.0
 _LEADING = 6
 _MOST_TEMPERATURES, _MOST_SWEEPS, _MEMORY = 200, 20, 0.5
 # An island has this many coordinates in all, within limits on its particles.
-_COORDINATES, _PARTICLES = 8000, (50, 200)
+_COORDINATES, _PARTICLES = 16000, (50, 200)
 # The oracle withholds a figure beyond these.
 _FEWEST_ISLANDS, _ROUGHEST_QUANTILE, _ROUGHEST_LOG, _MOST_DRIFT = 10.0, 0.05, 0.4, 4.0
 
