@@ -65,9 +65,31 @@ def chernoff_rows(means: Floats, weights: Floats, threshold: float, noise: float
 
 
 @kernel(allocates=False)
+def best_multiple(yields: Floats, counts: Floats, strengths: Floats) -> float:
+    """The multiple of each bin's strength that maximises the likelihood, by Newton's method."""
+    multiple, bins = 1.0, counts.size
+    for _ in range(30):
+        expected = gain = curvature = 0.0
+        for i in range(bins):
+            signal = strengths[i] * yields[i]
+            mean = multiple * signal + yields[bins + i]
+            if mean > 0:
+                share = signal / mean
+                expected, gain = expected + signal, gain + counts[i] * share
+                curvature += counts[i] * share * share
+        # Lengthened or shortened so that it is exact for one bin.
+        step = (gain - expected) / (curvature + 1e-300) * (gain / expected if gain * expected > 0 else 1.0)
+        step = min(max(step, -0.999 * multiple), 1e3 * multiple)
+        multiple += step
+        if multiple < 1e-5 or not step * step * (curvature + expected * expected) > 1e-8:
+            break
+    return multiple
+
+
+@kernel(allocates=False)
 def _density(problem: Any, position: Floats, gradient: Floats, yields: Floats) -> float:
     """An empty ``gradient`` asks for the value alone."""
-    layout, work, terms, cliff, threshold, noise, bends, scratch = problem
+    layout, work, terms, cliff, threshold, noise, profiled, bends, scratch = problem
     size, bins = position.size, terms.shape[1]
     unbent, turns = scratch[:size], scratch[size : 3 * size]
     by_signal, by_background = scratch[3 * size : 3 * size + bins], scratch[3 * size + bins :]
@@ -78,8 +100,9 @@ def _density(problem: Any, position: Floats, gradient: Floats, yields: Floats) -
         unbent[j], turns[2 * k], turns[2 * k + 1] = bend(position[j], bends[k, 1])
         value += math.log(turns[2 * k])
     value += forward(layout, unbent, work, yields[:bins], yields[bins:])
+    multiple = best_multiple(yields, terms[0], terms[2]) if profiled else 1.0
     for i in range(bins):
-        count, exposure, strength = terms[0, i], terms[1, i], terms[2, i]
+        count, exposure, strength = terms[0, i], terms[1, i], multiple * terms[2, i]
         mean = strength * yields[i] + yields[bins + i]
         if mean < 0 and terms[3, i]:
             mean = exposure = 0.0

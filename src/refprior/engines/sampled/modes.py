@@ -7,6 +7,7 @@ between them and rungs be compared.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -161,6 +162,23 @@ class Modes:
 def find_modes(target: Target, rng: np.random.Generator) -> Modes:
     """All the modes of one target."""
     return Modes(target, [target.peak()]).searched(THOROUGH, rng)
+
+
+def find_summits(target: Target, near: Peak, rng: np.random.Generator) -> list[Peak]:
+    """The modes in the strength and the nuisances together, if there are several.
+
+    A mode that lies at one strength need be none at another, so no search at fixed strengths would do. Each
+    is given at the strength where the density of ln(strength) should be highest.
+    """
+    profiled = replace(target, profiled=True)
+    start = profiled.describe(near.frame.centre, near.log_density, near.signal, near.background)
+    peaks, summits = Modes(profiled, [profiled.peak(start)]).searched(THOROUGH // 3, rng).weighty, []
+    for peak in peaks if len(peaks) > 1 else ():
+        fixed = target.at(peak.strength).describe(peak.frame.centre, 0.0, peak.signal, peak.background)
+        if fixed.precision > 0:
+            strength = 0.5 * (peak.strength + math.hypot(peak.strength, 2 * fixed.precision**-0.5))
+            summits.append(target.at(strength).peak(fixed))
+    return summits
 
 
 def _centres(peaks: Sequence[Peak]) -> Floats:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from refprior.engines.sampled import kernels
-from refprior.engines.sampled.modes import THOROUGH, Modes
+from refprior.engines.sampled.modes import THOROUGH, Modes, find_summits
 from refprior.engines.sampled.question import Question
 from refprior.engines.sampled.rung import Rung
 from refprior.engines.sampled.shelves import ShelfScan
@@ -67,6 +67,7 @@ class Placement:
         self._sites: list[_Site] = []
         self._steady: dict[Modes, bool] = {}
         self._made = self._searches = 0
+        self._summits: list[_Site] = []
         tolerance = question.sampling.tolerance
         # The spacing, in standard deviations. With no nuisances a rung costs nothing, and is exact.
         self._spacing = min(1.15 * (tolerance / 0.01) ** 0.12, 1.5) if question.target.model.priors else 0.3
@@ -78,6 +79,9 @@ class Placement:
             peak = straight.peak()
             self._cover(straight, peak, drop)
         self._shelves = ShelfScan(straight, peak)
+        if straight.model.has_signal:
+            summits = find_summits(straight, peak, generator(question.sampling.seed, 7, 0))
+            self._summits = [self._site(Modes(straight.at(own.strength), [own])) for own in summits]
 
     @property
     def rungs(self) -> list[Rung]:
@@ -146,11 +150,12 @@ class Placement:
         """Search for modes at every strength, and give a rung to each strength that lacks one.
 
         A mode that is found anywhere is followed along the ladder, and beyond the given ends if it would
-        rise there to within ``drop`` of the peak. For the bulk the searches share one thorough round between
-        them. In the tails the modes change quickly with the strength, and zero needs a round of its own.
+        rise there to within ``drop`` of the peak. For the bulk the searches, with that for summits, share
+        one thorough round. In the tails the modes change quickly with the strength, and zero needs a round of its own.
         """
         while True:
-            share = math.ceil(THOROUGH / (3 if tails else len(self._sites)))
+            self._admit_summits()
+            share = THOROUGH // 3 if tails else math.ceil(2 * THOROUGH / 3 / len(self._sites))
             for index, site in enumerate(self._sites):
                 if site.starts < (starts := 2 * THOROUGH if tails and not index else max(share, 8)):
                     self._search(index, starts)
@@ -169,6 +174,23 @@ class Placement:
         old = self._sites[index].modes
         modes = old.searched(starts, generator(self.question.sampling.seed, 7, self._searches))
         self._sites[index] = replace(self._sites[index], starts=starts)
+        self._spread(index, modes)
+
+    def _admit_summits(self) -> None:
+        """Give each summit that the ladder has reached to the nearest site."""
+        low, high = 0.0 if self._summits and self.near_zero() else self.strength(DOWN), self.strength(UP)
+        reached: dict[int, list[Peak]] = {}
+        for summit in self._summits:
+            if low <= summit.strength <= high:
+                index = int(np.argmin([abs(site.strength - summit.strength) for site in self._sites]))
+                reached.setdefault(index, []).append(summit.modes.best)
+        self._summits = [summit for summit in self._summits if not low <= summit.strength <= high]
+        for index, peaks in reached.items():
+            own = self._sites[index].modes
+            self._spread(index, own.joined([own.target.peak(peak) for peak in peaks]))
+
+    def _spread(self, index: int, modes: Modes) -> None:
+        """Give a site its new modes, and follow them along the ladder for as long as they are new."""
         found = self._update(index, modes)
         for side in (range(index - 1, -1, -1), range(index + 1, len(self._sites))):
             new = found
@@ -195,6 +217,9 @@ class Placement:
         """The nearest strength beyond an end at which a mode may rise to within this drop, and its width."""
         site, found = self._sites[end], []
         least = max(other.height for other in self._sites) - drop
+        for summit in self._summits:
+            if summit.height > least and (summit.strength > site.strength) == (end == UP):
+                found.append((summit.strength, (summit.precision + 1e-300) ** -0.5))
         for peak, height in zip(site.modes.peaks, site.heights, strict=True):
             strength, gain, most = site.modes.target.summit(peak)
             if gain > 0.5 and (strength > site.strength) == (end == UP):
@@ -245,7 +270,7 @@ class Placement:
             steps.append(
                 math.expm1(1.7 * abs(math.log(edge.strength / self.strength(-2 if end == UP else 1))))
             )
-        if len(edge.modes.peaks) > 1 and (summit := self._hidden_summit(end, 30.0)):
+        if (self._summits or len(edge.modes.peaks) > 1) and (summit := self._hidden_summit(end, 30.0)):
             # Another mode's summit is approached in halves, and never stepped over.
             change = max(abs(summit[0] - edge.strength) / 2, self._spacing * summit[1]) / edge.strength
             steps.append(change if end == UP else change / max(1 - change, 1e-9))

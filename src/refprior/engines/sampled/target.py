@@ -116,6 +116,7 @@ class Target:
 
     Zero counts and exposure leave a bin out. The signal is absent from the bins outside ``reach``.
     Coordinates are the model's, but for ``bends``: rows of an index and an offset for `kernels.bend`.
+    If ``profiled``, the strength takes its best value at every point, and ``strength`` is only a guess.
     """
 
     model: TemplateModel
@@ -126,10 +127,11 @@ class Target:
     reach: Floats | float = 1.0
     bends: Floats = field(default_factory=lambda: np.empty((0, 2)))
     tail: TailBound = field(default_factory=TailBound)
+    profiled: bool = False
 
     def at(self, strength: float) -> "Target":
         """The same at another strength."""
-        return replace(self, strength=strength)
+        return replace(self, strength=strength, profiled=False)
 
     def straightened(self, *peaks: Peak) -> "Target":
         """The same, with the free normalisations that any of these modes barely holds moving as their roots.
@@ -159,7 +161,7 @@ class Target:
         terms[3], terms[4] = self.model.clipped_bins, weights
         scratch = np.empty(3 * len(self.model.priors) + 2 * self.counts.size)
         layout, work = self.model.layout(self.flat), self.model.workspace()
-        return layout, work, terms, cliff, float(threshold), float(noise), self.bends, scratch
+        return layout, work, terms, cliff, float(threshold), float(noise), self.profiled, self.bends, scratch
 
     def evaluate(self, positions: Floats, gradients: Floats | None = None) -> tuple[Floats, Floats]:
         """The log density and the yields at each row of coordinates. Fills the gradients if given."""
@@ -327,15 +329,25 @@ class Target:
 
     def describe(self, centre: Floats, value: float, signal: Floats, background: Floats) -> Peak:
         """The normal approximation about a point with this log density and these yields."""
-        slopes, weights, diagonal = self._curvature(centre, signal, background)
-        frame = whiten(centre, diagonal, self._factor(slopes, weights, background))
+        strength = self.strength
+        if self.profiled:
+            strengths = np.full(signal.size, strength) * self.reach
+            strength *= kernels.best_multiple(np.append(signal, background), self.counts, strengths)
+        own = self.at(strength) if self.profiled else self
+        slopes, weights, diagonal = own._curvature(centre, signal, background)
+        factor = self._factor(slopes, weights, background)
+        if self.profiled and strength > 1e-5 * self.strength:
+            # What a change of the strength can make up for doesn't hold the nuisances.
+            along = np.sqrt(weights) * signal * self.reach
+            factor -= np.outer(along, along @ factor / (along @ along + 1e-300))
+        frame = whiten(centre, diagonal, factor)
         visible = signal * self.reach
         tangent = -frame.solve((weights * visible) @ slopes)
         unexplained = visible + slopes @ tangent
         precision = float(weights @ unexplained**2 + diagonal @ tangent**2)
         return Peak(
             frame,
-            self.strength,
+            strength,
             value,
             frame.log_volume,
             signal,

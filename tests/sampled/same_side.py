@@ -1,0 +1,74 @@
+"""Models whose nuisances each have two modes, and their answers by convolution on a grid.
+
+Nuisance j has a control region of its own that expects N (1 + a t + b t²) events, so a count above N has two
+roots. It scales the signal region's background by exp(k t). The logarithm of that background is then a sum of
+independent terms.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import integrate, special, stats
+
+from refprior.models.template.model import TemplateModel
+from refprior.models.template.spec import Channel, Formula, LogNormal, Normal, Sample, Scale, Spec
+
+_STEP = 1e-4
+
+
+class SameSide:
+    def __init__(self, seed, nuisances, events, background=20.0, excess=0.0, effect=0.3):
+        rng = np.random.default_rng(seed)
+        self.events, self.background, self.signal = events, background, background**0.5
+        self.linear, self.square = rng.uniform(-0.04, 0.04, nuisances), rng.uniform(0.05, 0.15, nuisances)
+        self.effects = effect * rng.uniform(0.3, 1, nuisances) / nuisances**0.5
+        truth = rng.uniform(0.4, 1.2, nuisances) * rng.choice([-1, 1], nuisances)
+        self.controls = rng.poisson(events * (1 + self.linear * truth + self.square * truth**2))
+        self.count = rng.poisson(background * np.exp(self.effects @ truth) + excess * self.signal)
+        self.observed = [self.count, *self.controls]
+
+    @property
+    def model(self):
+        names = [f"t{j}" for j in range(self.effects.size)]
+        factors = [LogNormal(t, np.exp(k), np.exp(-k)) for t, k in zip(names, self.effects, strict=True)]
+        channels = [
+            Channel("SR", [Sample("s", [self.signal], signal=True), Sample("b", [self.background], factors)])
+        ]
+        for t, a, b in zip(names, self.linear, self.square, strict=True):
+            parabola = Formula("+", (1.0, Formula("*", (t, Formula("+", (a, Formula("*", (b, t))))))))
+            channels.append(Channel(f"CR {t}", [Sample("b", [self.events], [Scale(parabola)])], control=True))
+        return TemplateModel(Spec(channels, dict.fromkeys(names, Normal())))
+
+    def given_controls(self, j):
+        """A grid of one nuisance, and its probabilities given its control region."""
+        t = np.linspace(-4, 4, 400_001)
+        means = self.events * (1 + self.linear[j] * t + self.square[j] * t * t)
+        return t, special.softmax(special.xlogy(self.controls[j], means) - means - t * t / 2)
+
+    @cached_property
+    def backgrounds(self):
+        """Values of the signal region's background, and their probabilities given the control regions."""
+        total, first = np.ones(1), 0
+        for j, effect in enumerate(self.effects):
+            t, weights = self.given_controls(j)
+            t, weights = t[weights > 1e-200], weights[weights > 1e-200]
+            cells = np.rint(effect * t / _STEP).astype(int)
+            total = np.convolve(total, np.bincount(cells - cells[0], weights))
+            first += cells[0]
+        kept = np.flatnonzero(total)
+        return self.background * np.exp((first + kept) * _STEP), total[kept]
+
+    def likelihood(self, strengths, power=0.0):
+        """The marginal likelihood; with the power -1/2, times Method 1's prior."""
+        values, weights = self.backgrounds
+        rows = (values + self.signal * strength for strength in np.atleast_1d(strengths))
+        return np.array([weights @ (stats.poisson.pmf(self.count, means) * means**power) for means in rows])
+
+    def quantile(self, probability):
+        strengths = np.linspace(0, (self.count + 8 * self.count**0.5 + 10) / self.signal, 1500)
+        masses = integrate.cumulative_simpson(self.likelihood(strengths, -0.5), x=strengths, initial=0)
+        return np.interp(probability * masses[-1], masses, strengths)
+
+    def z_pp(self):
+        values, weights = self.backgrounds
+        return stats.norm.isf(weights @ stats.poisson.sf(self.count - 1, values))
