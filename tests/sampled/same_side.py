@@ -8,7 +8,7 @@ independent terms.
 from functools import cached_property
 
 import numpy as np
-from scipy import integrate, special, stats
+from scipy import interpolate, special, stats
 
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.spec import Channel, Formula, LogNormal, Normal, Sample, Scale, Spec
@@ -65,9 +65,11 @@ class SameSide:
         return np.array([weights @ (stats.poisson.pmf(self.count, means) * means**power) for means in rows])
 
     def quantile(self, probability):
-        strengths = np.linspace(0, (self.count + 8 * self.count**0.5 + 10) / self.signal, 1500)
-        masses = integrate.cumulative_simpson(self.likelihood(strengths, -0.5), x=strengths, initial=0)
-        return np.interp(probability * masses[-1], masses, strengths)
+        values, weights = self.backgrounds
+        top = (self.count + 8 * self.count**0.5 + 10 - values[weights > 1e-12].min()) / self.signal
+        strengths = np.linspace(0, max(top, 8.0), 800)
+        masses = interpolate.CubicSpline(strengths, self.likelihood(strengths, -0.5)).antiderivative()
+        return masses.solve(probability * masses(strengths[-1]), extrapolate=False)[0]
 
     def z_pp(self):
         values, weights = self.backgrounds

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from refprior.numerics.stencil import WIDTH
 # The probability that may lie beyond the rungs, without and with the tails.
 _UNCOVERED = (2e-4, 1e-12)
 _LEAST_OVERLAP = 0.3
+# Two modes reach this when their odds go from 1:3 to 3:1.
+_MOST_TURNOVER = 1.1
 _MOST_ROUNDS = 80
 _MOST_SPLITS = 40
 
@@ -199,7 +202,15 @@ class Ladder:
             suspects = suspects[doubts[suspects] > 3 * noise]
         rough = np.searchsorted(survey.nodes, outline.grid[suspects]) - 1 - survey.below
         needed = _LEAST_OVERLAP / (1 + np.minimum(drops, 40) / 20)
-        apart = np.flatnonzero(~(survey.overlaps > needed) & (self.tails | (drops < 2 * BULK_DROP)))
+        # Where one mode takes over from another the log density has a kink, which interpolation can't see.
+        turnovers = [
+            max(lower.modes.turnover(upper.strength), upper.modes.turnover(lower.strength))
+            for lower, upper in pairwise(self.rungs)
+        ]
+        apart = np.flatnonzero(
+            (~(survey.overlaps > needed) | (np.array(turnovers) > _MOST_TURNOVER))
+            & (self.tails | (drops < 2 * BULK_DROP))
+        )
         # Rungs this close are apart because their shapes differ, which more of them won't mend.
         gaps = np.diff(survey.nodes[survey.below :])
         widths = np.array([rung.strength * math.sqrt(rung.peak.precision) + 1 for rung in self.rungs[1:]])

@@ -91,6 +91,16 @@ class Modes:
             centres=self.mixture.centres + (strength - self.target.strength) * tangents
         )
 
+    def turnover(self, strength: float) -> float:
+        """Jeffreys' divergence between the modes' weights here and, as predicted, at a nearby strength."""
+        if len(self.peaks) == 1:
+            return 0.0
+        step = strength - self.target.strength
+        gains = np.array([step * (self.target.score(p) - 0.5 * step * p.precision) for p in self.peaks])
+        logs = self.log_masses + [[0.0], [1.0]] * gains
+        old, new = np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
+        return float((new - old) @ gains)
+
     def tuning(self) -> Tuning:
         """How chains move before they have learnt better."""
         return Tuning(self.mixture, self.mixture)

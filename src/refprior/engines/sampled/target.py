@@ -265,13 +265,18 @@ class Target:
         kernels.ascend(self._problem(), frame, points, iterations, known, values, yields)
         return frame.place(points), values, yields
 
+    def score(self, peak: Peak) -> float:
+        """The rate at which a mode's log density changes with the strength."""
+        means = self._means(peak.signal, peak.background)
+        return float(
+            (peak.signal * self.reach) @ ((self.counts - means) / np.where(means > 0, means, np.inf))
+        )
+
     def summit(self, peak: Peak) -> Summit:
         """One step of Newton's method in the strength, with the nuisances following."""
-        signal = peak.signal * self.reach
-        means = self._means(peak.signal, peak.background)
-        used = (signal != 0) & (means > 0)
+        means, score = self._means(peak.signal, peak.background), self.score(peak)
+        used = (peak.signal * self.reach != 0) & (means > 0)
         counts, means = self.counts[used], means[used]
-        score = float(signal[used] @ (counts / means - 1))
         step = max(score / (peak.precision + 1e-300), -self.strength)
         gain = step * (score - 0.5 * step * peak.precision)
         # A parabola understates the deviance of a large excess, and the gain by about as much.
