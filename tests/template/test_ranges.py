@@ -143,3 +143,19 @@ def test_no_discovery_rests_on_a_stated_bound():
 def test_a_bound_binds_if_the_background_would_fit_better_beyond_it(write, observed, lines, bounds):
     post = rp.posterior(*rp.load(write("card.txt", card(observed, [30, 20], lines))), tolerance=0.03)
     assert list(post.marginal.binding_bounds()) == bounds
+
+
+def test_a_bound_is_named_under_a_saved_prior_and_beside_events(write):
+    binned = rp.load(write("card.txt", card(90, [30, 20], "k rateParam a b0 1 [0,2]")))
+    rp.save_prior(rp.prior(rp.CountingModel(10, 50)), "prior.json")
+    saved = rp.load_prior("prior.json")
+    assert list(rp.posterior(*binned, prior=saved, tolerance=0.03).marginal.binding_bounds()) == ["k at 2"]
+    events = rp.UnbinnedModel(
+        signal=2.0,
+        background=3.0,
+        window=(0, 10),
+        signal_shape=stats.norm(5, 1),
+        background_shape=stats.uniform(0, 10),
+    )
+    both = rp.combine(binned, (events, [1.0, 5.2, 7.0]))
+    assert list(rp.posterior(*both, tolerance=0.03).marginal.binding_bounds()) == ["k at 2"]

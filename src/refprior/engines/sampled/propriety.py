@@ -5,7 +5,7 @@ Each one found proves that the integral diverges at some strength, zero included
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -47,8 +47,8 @@ class Propriety:
         for line in self._lines:
             if not counts[line.emptied].any() and not (line.with_strength and strength_is_held):
                 raise _refusal(line.names, line.with_strength)
-        for products in self._products:
-            if names := products.escape(counts):
+        for bins, products in self._products:
+            if names := products.escape(counts[bins]):
                 raise _refusal(names, with_strength=False)
 
     @cached_property
@@ -57,12 +57,16 @@ class Propriety:
         return list(_level_lines(self._model, unbounded)) if unbounded else []
 
     @cached_property
-    def _products(self) -> list["_Products"]:
+    def _products(self) -> list[tuple[list[int], "_Products"]]:
         if all(np.isfinite(self._ranges[name]).all() and rate > 0 for name, rate in self._rates.items()):
             return []
         backgrounds, signals = bin_monomials(self._model.spec)
         totals = [background | signal for background, signal in zip(backgrounds, signals, strict=True)]
-        return [_Products(bins, self._rates, self._ranges) for bins in (backgrounds, totals)]
+        return [
+            (bins, _Products([terms[i] for i in bins], self._rates, self._ranges))
+            for terms in (backgrounds, totals)
+            for bins in _linked(terms)
+        ]
 
 
 def _refusal(names: list[str], with_strength: bool) -> ImproperPosteriorError:
@@ -100,7 +104,7 @@ def _level_lines(model: TemplateModel, names: list[str]) -> Iterator[_Line]:
     signal, background = model.yields(point)
     slopes = np.vstack((backgrounds(np.eye(len(names))) - background, signal))
     ends = np.vstack((model.bounds[columns], model.support))
-    sides = [(j, sign) for j, k in np.argwhere(np.isinf(ends[:-1])) for sign in [2 * k - 1]]
+    sides = [(j, 1 if upper else -1) for j, upper in np.argwhere(np.isinf(ends[:-1]))]
     ways = [sign * np.eye(1, len(ends), j)[0] for j, sign in sides]
     if np.isfinite(slopes).all():
         ways += _cancellations(slopes, ends, sides)
@@ -115,7 +119,7 @@ def _level_lines(model: TemplateModel, names: list[str]) -> Iterator[_Line]:
         level = (settled & np.isfinite(farther) & (far >= 0)).all(axis=1)
     for k in np.flatnonzero(level):
         moved = [name for name, step in zip(names, steps[k], strict=False) if step]
-        yield _Line(moved, bool(steps[k, -1]), (far[k] < 1e-3 * near[k]))
+        yield _Line(moved, bool(steps[k, -1]), far[k] < 1e-3 * near[k])
 
 
 def _cancellations(slopes: Floats, ends: Floats, sides: list[tuple[int, int]]) -> list[Floats]:
@@ -140,6 +144,23 @@ def _cancellations(slopes: Floats, ends: Floats, sides: list[tuple[int, int]]) -
     return found
 
 
+def _linked(bins: list[frozenset[Monomial]]) -> Iterator[list[int]]:
+    """The sets of bins that share factors. Each is a problem of its own."""
+    factors = [{name for term in own for name, _ in term.powers} for own in bins]
+    uses = defaultdict(list)
+    for i, names in enumerate(factors):
+        for name in names:
+            uses[name].append(i)
+    while uses:
+        found: set[int] = set()
+        pending = list(uses.pop(next(iter(uses))))
+        while pending:
+            if (i := pending.pop()) not in found:
+                found.add(i)
+                pending += [j for name in factors[i] for j in uses.pop(name, ())]
+        yield sorted(found)
+
+
 class _Products:
     """The ways on which some factors grow while others vanish.
 
@@ -153,7 +174,7 @@ class _Products:
     ) -> None:
         self._bins = bins
         terms = {term for own in bins for term in own}
-        self._names = list(dict.fromkeys(sorted(name for term in terms for name, _ in term.powers)))
+        self._names = sorted({name for term in terms for name, _ in term.powers})
         self._rates = np.array([rates[name] for name in self._names])
         ends = np.reshape([ranges[name] for name in self._names], (-1, 2))
         self._limits = _STEEPEST * np.column_stack((-1.0 * (ends[:, 0] <= 0), np.isinf(ends).any(axis=1)))
