@@ -66,6 +66,12 @@ def outweighed(model: Model, ratio: float = FAR, controls_only: bool = False) ->
     return tuple(model.nuisance_names[k] for k in np.flatnonzero(flat)[chosen])
 
 
+def unmeasured_ranges(model: Model) -> list[str]:
+    """The outweighed nuisances for which the control channels say less than the range does."""
+    wide = outweighed(model)
+    return sorted(set(wide) - set(outweighed(model, 1.0, controls_only=True))) if wide else []
+
+
 def _unmimicked(measurement: _Measurement, place: Floats) -> Floats:
     """The information on the flat priors' nuisances, with the strength and the others profiled."""
     scores = np.nan_to_num(measurement.scores(place), posinf=0, neginf=0).clip(-1e100, 1e100)

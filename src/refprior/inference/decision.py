@@ -21,7 +21,7 @@ Rule: TypeAlias = Literal["confirmed", "intrinsic", "calibrated"]
 
 DISCOVERY_CREDIBILITY = 1 - 2.8e-7
 
-GET_Z_PP = "name the control channels that measure the free parameters, or give them priors"
+GET_Z_PP = "name the control channels that measure the free parameters, or give them informative priors"
 
 
 @dataclass(frozen=True)

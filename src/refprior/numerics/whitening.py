@@ -50,11 +50,6 @@ class Frame(NamedTuple):
         return self.scale * self.stretch(self.stretch(self.scale * vector))
 
 
-def shifted(centre: Floats) -> Frame:
-    """The frame that only moves the origin."""
-    return Frame(centre, np.ones(centre.size), np.empty((0, centre.size)), np.empty(0))
-
-
 def whiten(centre: Floats, diagonal: Floats, factor: Floats, weakest: float = 0.02) -> Frame:
     """The frame of a normal density with precision ``diag(diagonal) + factor.T @ factor``.
 

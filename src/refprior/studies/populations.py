@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from refprior.engines.flat_priors import outweighed
+from refprior.engines.flat_priors import outweighed, unmeasured_ranges
 from refprior.engines.protocol import Engine
 from refprior.errors import InputError
 from refprior.inference.posteriors import checked_strengths
@@ -228,10 +228,7 @@ def _postfit(engine: Engine, observed: Any, seed: int, reason: str = "") -> Popu
 def _controlled(engine: Any, observed: Any, controls: NDArray[np.bool_], seed: int) -> Population:
     if observed is None:
         raise InputError("toys are conditioned on the control channels; give the observed data")
-    # The control channels need only take over from a wide range: they must say more than it does.
-    if (wide := outweighed(engine.model)) and (
-        loose := sorted(set(wide) - set(outweighed(engine.model, 1.0, controls_only=True)))
-    ):
+    if loose := unmeasured_ranges(engine.model):
         raise _no_prediction(engine.model, loose)
     # Nothing past this line can see a signal region's count.
     counts = engine.model.validate(np.where(controls, observed, 0.0))

@@ -13,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import gammainc, gammaincc, gammaln, logsumexp, xlogy
 
+from refprior.engines.flat_priors import unmeasured_ranges
 from refprior.engines.protocol import BackgroundTail, Sampling
 from refprior.engines.sampled.modes import THOROUGH, Modes
 from refprior.engines.sampled.nominal import Nominal
@@ -42,7 +43,8 @@ _PATIENCE = 5
 
 def background_tail(target: Target, sampling: Sampling) -> BackgroundTail | None:
     """The probability, with no signal, of a weighted count at least as large as the one observed."""
-    if unmeasured(target):
+    # A range that the data outweigh is no prediction. With the data near its end, Z would be too large.
+    if unmeasured(target) or unmeasured_ranges(target.model):
         return None
     with serial_blas:
         nominal = Nominal(target)

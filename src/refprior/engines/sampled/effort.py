@@ -24,6 +24,10 @@ _SHORTEST_STRAINED = 60
 _MEMORY = 2e8
 # Evaluations times their size that the far tails may take: a few seconds.
 _TAIL_WORK = 2e9
+# This many times more may be spent while a Z that is not remote has an error above 0.04.
+_PATIENCE = 8
+REMOTE_DROP = 50.0
+"""Beyond this drop (Z = 10) a density far from normal has more modes than the chains can follow."""
 
 
 def tail_error(drops: Floats, tolerance: float) -> Floats:
@@ -57,7 +61,8 @@ class Effort:
         drops = outline.rung_drops()
         for index, (rung, noise) in enumerate(zip(rungs, survey.noises, strict=True)):
             trial = rung.tuning.strained and rung.length < _SHORTEST_STRAINED
-            matters = drops[index] < BULK_DROP and not tails
+            # In the tails it is the share of each mode that decides the density.
+            matters = rung.multimodal and drops[index] < REMOTE_DROP if tails else drops[index] < BULK_DROP
             if (trial and (tails or matters)) or (matters and not self._mixed(rung, noise)):
                 wanted[index] = max(wanted[index], 3 * rung.length)
                 self.restarts.add(rung)
@@ -101,12 +106,13 @@ class Effort:
         functionals = np.eye(survey.nodes.size)[chosen] - outline.masses @ outline.weights
         variances = survey.variances(functionals / tail_error(drops[chosen], tolerance)[:, None])
         self.shortfall = math.sqrt(variances.sum(axis=1).max(initial=0.0))
-        evaluations = max(_TAIL_WORK / (self._work + 300), 1e5) * 0.005 / tolerance
-        longest = np.minimum(evaluations / (CHAINS * self._costs), _MEMORY / (4 * self._size)) / len(
-            self._rungs
-        )
-        # Costs drift, so a chain that is near its limit is left alone.
-        return np.minimum(self._cheapest(variances), np.where(longest < 1.5 * self._lengths, 0, longest))
+        patient = variances[drops[chosen] < REMOTE_DROP].sum(axis=1).max(initial=0.0) > 4
+        work = _TAIL_WORK * (_PATIENCE if patient else 1)
+        evaluations = max(work / (self._work + 300), 1e5) * 0.005 / tolerance
+        wanted = self._cheapest(variances)
+        share = min(evaluations / (CHAINS * self._costs @ wanted), _MEMORY / (4 * self._size * wanted.sum()))
+        # Costs drift, so a chain that is near its share of the effort is left alone.
+        return wanted if share >= 1 else np.where(share * wanted < 1.5 * self._lengths, 0, share * wanted)
 
     def _mixed(self, rung: Rung, noise: Noise) -> bool:
         if not rung.points.shape[2]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from refprior.engines.protocol import BackgroundTail, Loss, Marginal
 from refprior.engines.sampled.cautions import binding_bounds, cautions
+from refprior.engines.sampled.effort import REMOTE_DROP
 from refprior.engines.sampled.ladder import Ladder
 from refprior.numerics.arrays import Floats
 from refprior.numerics.log_curve import LogCurve, replica_offsets
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
     from refprior.engines.profile.loss import ProfileLoss
 
 _MOST_SOURCES = (6, 14)
-# Beyond this drop (Z = 10) a density far from normal has many modes, of which the chains follow one.
-_REMOTE_DROP = 50.0
 _REMOTE_ERROR = 0.1
 
 
@@ -132,7 +131,7 @@ class SampledMarginal(Marginal):
 
     def _remote_error(self, heights: Floats) -> Floats:
         """At each node, the error of the log density from not knowing which mode is the best."""
-        excess = np.where(np.isfinite(heights), np.maximum(-heights - _REMOTE_DROP, 0.0), 0.0)
+        excess = np.where(np.isfinite(heights), np.maximum(-heights - REMOTE_DROP, 0.0), 0.0)
         rungs = self.ladder.rungs
         strained = any(
             rung.tuning.strained for rung, far in zip(rungs, excess[-len(rungs) :], strict=True) if far

@@ -151,7 +151,8 @@ class Placement:
 
         A mode that is found anywhere is followed along the ladder, and beyond the given ends if it would
         rise there to within ``drop`` of the peak. For the bulk the searches, with that for summits, share
-        one thorough round. In the tails the modes change quickly with the strength, and zero needs a round of its own.
+        one thorough round. In the tails the modes change quickly with the strength, and zero needs a round
+        of its own.
         """
         while True:
             self._admit_summits()

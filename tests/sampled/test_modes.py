@@ -1,0 +1,158 @@
+"""Nuisances with several modes, judged by convolution or quadrature and by the quoted errors."""
+
+import math
+
+import numpy as np
+import pytest
+from sampled.same_side import SameSide
+from scipy import special, stats
+
+import refprior as rp
+from refprior.engines.profile.fit import Likelihood
+from refprior.engines.select import engine_for
+from refprior.models.template.model import TemplateModel
+from refprior.models.template.spec import Channel, Formula, LogNormal, Normal, Sample, Scale, Spec
+from refprior.numerics.normal import z_value
+
+CASES = {
+    "one": {"seed": 0, "nuisances": 1, "events": 1e5, "excess": 3},
+    "a million control events": {"seed": 8, "nuisances": 2, "events": 1e6, "effect": 0.5},
+    "sixteen modes": {"seed": 34, "nuisances": 4, "events": 3e3, "background": 6, "excess": 7, "effect": 0.4},
+    "sixty-four modes": {"seed": 12, "nuisances": 6, "events": 2e5},
+    # Each mode fits the signal region at a strength of its own, and is no mode at the others' strengths.
+    "summits": {"seed": 32, "nuisances": 2, "events": 5e3, "background": 4900, "excess": 7, "effect": 0.26},
+    "kinks": {"seed": 116, "nuisances": 2, "events": 6e4, "background": 12e3, "excess": 7, "effect": 0.43},
+}
+
+
+def assert_agrees(sampled, exact, largest_error):
+    assert abs(sampled - exact) < 4 * sampled.error < 4 * largest_error
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_limit_interval_bayes_factor_and_z_pp(name):
+    case = SameSide(**CASES[name])
+    post = rp.posterior(case.model, case.observed)
+    assert_agrees(post.upper_limit(), case.quantile(0.95), 0.0051 * post.upper_limit())
+    assert_agrees(post.interval(0.68, "central")[0], case.quantile(0.16), 0.02 * post.upper_limit())
+    assert_agrees(z_value(post.marginal.background_tail().log_p), case.z_pp(), 0.03)
+    with_signal, without = case.likelihood([1.0, 0.0])
+    factor = rp.bayes_factor(case.model, case.observed, signal=1.0)
+    assert_agrees(factor.log_value, math.log(with_signal / without), 0.06)
+
+
+def test_toys_come_from_every_mode_in_proportion():
+    case = SameSide(seed=3, nuisances=3, events=1e5)
+    draws = engine_for(case.model).control_nuisances(case.observed, 3000, np.random.default_rng(0))
+    for j, column in enumerate(draws.T):
+        t, weights = case.given_controls(j)
+        share = weights[t > -case.linear[j] / (2 * case.square[j])].sum()
+        above = np.count_nonzero(column > -case.linear[j] / (2 * case.square[j]))
+        assert 0.2 < share < 0.8
+        assert stats.binomtest(above, 3000, share).pvalue > 1e-4
+
+
+def test_the_fit_averages_over_the_modes():
+    case = SameSide(seed=0, nuisances=1, events=1e5)
+    t, weights = (values[::20] for values in case.given_controls(0))
+    means = case.background * np.exp(case.effects[0] * t)
+    # Method 1's integral over the strength is an incomplete gamma function.
+    weights = weights * special.gammaincc(case.count + 0.5, means)
+    summary = rp.fit_summary(rp.posterior(case.model, case.observed))
+    assert_agrees(summary.means[0], np.average(t, weights=weights), 0.05)
+
+
+def test_the_lowest_minimum_among_sixty_four():
+    case = SameSide(seed=5, nuisances=6, events=1e5, background=1.0)
+    model = TemplateModel(Spec(case.model.spec.channels[1:], case.model.spec.parameters))
+    least = 0.0
+    for j, count in enumerate(case.controls):
+        t = np.linspace(-3, 3, 600_001)
+        means = case.events * (1 + case.linear[j] * t + case.square[j] * t * t)
+        least += np.min(t * t / 2 + special.kl_div(count, means))
+    assert Likelihood(model, case.controls).null_fit.value == pytest.approx(least, abs=1e-4)
+
+
+def test_modes_whose_shapes_differ_widely():
+    def held(k):
+        tightness = Formula("exp", (Formula("*", (2 * (-1) ** k, "t")),))
+        return Sample("b", [100.0], [Scale(Formula("exp", (Formula("*", (f"u{k}", tightness)),)))])
+
+    # Each sign of t holds one of the other parameters tightly, and the two are mirror images.
+    channels = [
+        Channel("CR", [Sample("b", [1e4], [Scale(Formula("*", ("t", "t")))])]),
+        Channel("SR", [Sample("s", [1.0], signal=True), Sample("b", [10.0], [LogNormal("t", 2, 0.5)])]),
+        *(Channel(f"c{k}", [held(k)]) for k in range(2)),
+    ]
+    priors = {"t": Normal(), **{f"u{k}": Normal() for k in range(2)}}
+    post = rp.posterior(TemplateModel(Spec(channels, priors)), [1e4, 20, 100, 100])
+    above = special.gammaincc(20.5, np.array([20.0, 5.0]) + post.upper_limit()).sum()
+    assert above / special.gammaincc(20.5, np.array([20.0, 5.0])).sum() == pytest.approx(0.05, abs=0.004)
+
+
+def test_a_control_region_with_two_roots_gives_no_discovery(workspace):
+    def jes(hi, lo):
+        return [("jes", "normsys", {"hi": hi, "lo": lo})]
+
+    model, observed = workspace(
+        {
+            "SR": ([2297], {"signal": ([500.0], []), "bkg": ([2000.0], jes(1.27, 0.73))}),
+            "CR": ([103_600], {"bkg": ([1e5], jes(1.08, 1.15))}),
+        }
+    )
+    search = rp.search(model.with_control_channels("CR"), observed)
+    assert not search.discovery
+    assert search.significance.z_pp < 1.5
+    assert_agrees(rp.bayes_factor(model, observed, signal=1.0).log_value, math.log(0.83), 0.05)
+
+
+def test_a_flat_range_that_the_data_outweigh_gives_no_z_pp(write):
+    card = "bin a b\nobservation 135 900\nbin a a b\nprocess s bkg bkg\nprocess 0 1 1\nrate 1 10 100\n"
+    model, observed = rp.load(write("card.txt", card + "norm lnU - 10 10\n"))
+    assert rp.significance(model, observed).z_pp is None
+    # Given the control channel it is nearly the binomial test, whatever the range.
+    z_pp = rp.significance(model.with_control_channels("b"), observed).z_pp
+    assert z_pp == pytest.approx(stats.norm.isf(stats.binom.sf(134, 1035, 1 / 11)), abs=0.1)
+
+
+def test_a_prior_that_ends_below_the_lowest_rung(twins):
+    exact, sampled = (rp.posterior(model, 6, stats.uniform(0, 1e-3)) for model in twins((1, 0.2), (3, 1)))
+    assert sampled.upper_limit() == pytest.approx(exact.upper_limit(), rel=1e-3)
+    assert sampled.marginal.diagnostics["r_hat"] < 1.1
+
+
+def test_the_loss_takes_the_lower_minimum_at_every_pair():
+    # The control region is as nominal at t = 2 as at zero, and nowhere between.
+    parabola = Formula("+", (1.0, Formula("*", (0.1, Formula("*", ("t", Formula("+", ("t", -2.0))))))))
+    channels = [
+        Channel("SR", [Sample("s", [10.0], signal=True), Sample("b", [100.0], [LogNormal("t", 1.25, 0.8)])]),
+        Channel("CR", [Sample("b", [1e5], [Scale(parabola)])]),
+    ]
+    marginal = rp.posterior(TemplateModel(Spec(channels, {"t": Normal()})), [150, 1e5]).marginal
+    strengths, t = np.array([0.0, 0.7, 2.1, 3.3, 5.2, 7.9]), np.linspace(-1, 3, 40_001)
+    true, proxy = np.meshgrid(strengths, strengths, indexing="ij")
+    costs = special.kl_div(10 * true[..., None] + 100, 10 * proxy[..., None] + 100 * 1.25**t)
+    costs += t * t / 2 + special.kl_div(1e5, 1e5 * (1 + 0.1 * t * (t - 2)))
+    assert 5 < np.count_nonzero(t[costs.argmin(axis=2)] > 1) < 15
+    found, least = marginal.divergences(strengths, strengths, "profile")[0], costs.min(axis=2)
+    used = (proxy == 0) | (true == 0) | (least <= least.T)
+    assert marginal.loss_accuracy < 0.03
+    assert (np.abs(found - least) < 2 * marginal.loss_accuracy * (least + 0.2))[used].all()
+
+
+def published(folder, patch, counts, **options):
+    change = [{"op": "replace", "path": f"/observations/{k}/data", "value": [n]} for k, n in counts.items()]
+    return rp.load(folder / "BkgOnly.json", patch=[folder / patch, change], **options)
+
+
+def test_an_excess_in_the_stau_search(public_data):
+    model, observed = published(public_data / "pyhf/atlas_stau", "patch.DS_200_1_Staus.json", {2: 34, 3: 51})
+    # Two independent importance samplers give 12.7 and 13.0. Without the best mode it is 18.
+    assert 12.3 < rp.bayes_factor(model, observed, signal=2.0, prior="flat").log_value < 13.5
+
+
+def test_a_search_answers_when_the_loss_has_several_minima(public_data):
+    folder, counts = public_data / "pyhf/atlas_3L_eRJR", {0: 467, 1: 459, 2: 147, 3: 38}
+    search = rp.search(*published(folder, "patch.ERJR_300p0_100p0.extracted.json", counts), tolerance=0.02)
+    assert not search.discovery
+    assert 2 < search.significance.z_brc < 4.5
