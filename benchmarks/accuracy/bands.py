@@ -1,7 +1,7 @@
 """Expected bands against brute force: python benchmarks/accuracy/bands.py [--first 0 --models 30 --data DIR]
 
 The oracle simulates 40,000 data sets one by one and analyses 500 of them in full, one at random from
-each run of 80. The runs follow the proxy's order, which saves toys but can't bias the result.
+each run of 80. The runs follow the surrogate's order, which saves toys but can't bias the result.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from refprior.engines.select import engine_for
 from refprior.studies.expectations import BAND_LEVELS, BAND_NAMES
 from refprior.studies.outcomes import Outcomes, stack
 from refprior.studies.populations import population_for
-from refprior.studies.proxies import limit_proxy
+from refprior.studies.surrogates import limit_surrogate
 
 TOYS, RUN, SEEDS = 500, 80, 3
 
@@ -85,7 +85,7 @@ def brute_force(model, observed, prior, seed):
     else:
         nuisances = [model.draw_nuisances(0.0, rng) for _ in range(TOYS * RUN)]
     counts = np.array([model.simulate(0.0, row, rng) for row in nuisances])
-    order = np.argsort(limit_proxy(engine, 0.95)(counts).values)
+    order = np.argsort(limit_surrogate(engine, 0.95)(counts).values)
     picks = order[RUN * np.arange(TOYS) + rng.integers(RUN, size=TOYS)]
     rows = [[rp.posterior(model, counts[i], prior, 0.01, int(i), 1).upper_limit()] for i in picks]
     return [Outcomes(*stack(rows), pool=RUN).quantile(level) for level in BAND_LEVELS]

@@ -48,7 +48,7 @@ class Elsewhere(Executor):
 
 
 STUDIES = {
-    "guided bands": lambda **o: rp.expected_limits(*on_off(), **o),
+    "two-phase bands": lambda **o: rp.expected_limits(*on_off(), **o),
     "unbinned bands": lambda **o: rp.expected_limits(PEAK, toys=20, **o),
     "custom bands": lambda **o: rp.expected_limits(CUSTOM, toys=20, **o),
     "significance": lambda **o: rp.expected_significance(TWO_BINS, 5, prior="method2", toys=20, **o),
@@ -64,12 +64,12 @@ def test_a_study_gives_the_same_numbers_on_an_executor(name):
     executor = Elsewhere()
     assert STUDIES[name](executor=executor).as_dict() == STUDIES[name](workers=1).as_dict()
     # The post-fit bank alone would be larger.
-    assert executor.sizes and (name != "guided bands" or max(executor.sizes) < 8 * 8000)
+    assert executor.sizes and (name != "two-phase bands" or max(executor.sizes) < 8 * 8000)
 
 
 def test_threads_give_the_same_numbers():
     with ThreadPoolExecutor(3) as threads:
-        assert STUDIES["guided bands"](executor=threads) == STUDIES["guided bands"](workers=1)
+        assert STUDIES["two-phase bands"](executor=threads) == STUDIES["two-phase bands"](workers=1)
 
 
 @pytest.mark.parametrize("measurement", [on_off, controlled])

@@ -24,7 +24,7 @@ from refprior.studies.outcomes import MEDIAN_TOLERANCE, Each, Quantiles, stack
 
 # The most data sets that are listed. Beyond _SMALL nuisances an analysis is costly, and few must do.
 _MOST_LISTED, _FEW_LISTED, _SMALL = 150, 16, 20
-# The probability that they must carry. Binned models need more, because a proxy can guide their toys.
+# The probability that they must carry. Binned models need more, because a surrogate can rank their toys.
 _BINNED_SHARE, _UNBINNED_SHARE, _AMPLE_SHARE = 0.985, 0.45, 0.997
 _GLANCE, _UNBINNED_SURVEY = 30, 200
 _BINNED_DRAWS, _UNBINNED_DRAWS, _BATCH, _MOST_DOUBLINGS = 4000, 1000, 50, 4

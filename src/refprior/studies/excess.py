@@ -76,7 +76,7 @@ def _shortfall(z: Estimate) -> float:
 
 def _near_the_middle(toys: Toys, each: Each, strength: float) -> Estimate | None:
     """The significance of the toys whose score is the median one; None if it doesn't follow the score."""
-    from refprior.studies.proxies import excess_scores
+    from refprior.studies.surrogates import excess_scores
 
     counts = toys.population.counts(strength, _SIMULATED, generator(toys.sampling.seed, 5, 0))
     scores = excess_scores(toys.engine, strength, counts)

@@ -127,18 +127,18 @@ def expected_limits(
 
 
 def _from_few_analyses(toys: Toys, measure: Measure, credibility: float) -> Quantiles | None:
-    """The bands from a list of the common data sets, or from a proxy; None where plain toys serve."""
+    """The bands from a list of the common data sets, or from a surrogate; None where plain toys serve."""
     from refprior.studies.enumeration import enumerated_quantiles
 
     if (found := enumerated_quantiles(toys, measure.each, 0.0, BAND_LEVELS)) or measure.together:
         return found
-    from refprior.studies.guided import guided_quantiles
-    from refprior.studies.proxies import limit_proxy
+    from refprior.studies.surrogates import limit_surrogate
+    from refprior.studies.two_phase import two_phase_quantiles
 
     engine = toys.engine
 
     def limit(data: Any, sampling: Sampling) -> list[float]:
         return [ToyPosterior(engine, data, sampling).upper_limit(credibility)]
 
-    proxy = limit_proxy(engine, credibility)
-    return proxy and guided_quantiles(toys, limit, proxy, 0.0, BAND_LEVELS)
+    surrogate = limit_surrogate(engine, credibility)
+    return surrogate and two_phase_quantiles(toys, limit, surrogate, 0.0, BAND_LEVELS)

@@ -2,7 +2,7 @@
 
 Toys are simulated at a mixture of strengths, where the outcome is common, and each is weighted by
 p(toy | no signal) / p(toy | mixture). The mixture includes no signal, so weights are bounded. It
-may also include a decoy signal, shaped like the background's own large fluctuations.
+may also include a tilted signal, shaped like the background's own large fluctuations.
 """
 
 import math
@@ -25,15 +25,15 @@ from refprior.studies.outcomes import ToyPosterior
 from refprior.studies.populations import null_of
 
 if TYPE_CHECKING:
-    from refprior.studies.decoys import Decoy
+    from refprior.studies.tilting import TiltedSignal
 
 Weighting: TypeAlias = Literal["marginal", "conditional"]
 
 # Fractions of the way from no signal to the strength at which the outcome has even odds. The small
 # ones catch outcomes that come from an unlucky nuisance rather than from an excess like a signal's.
 _MIXTURE = np.array([0.0, 1.0, 0.8, 1.2, 0.6, 0.9, 0.35, 1.05])
-_BESIDE_DECOY = np.array([0.0, 1.0, 0.75, 0.45])
-_DECOY_MIXTURE = np.array([1.0, 0.85, 1.15, 0.7, 0.95, 1.05])
+_BESIDE_TILTED = np.array([0.0, 1.0, 0.75, 0.45])
+_TILTED_MIXTURE = np.array([1.0, 0.85, 1.15, 0.7, 0.95, 1.05])
 _FIRST_TOYS = 240
 _AIMS, _AIMING_DRAWS = 4, 200
 _FEWEST_EFFECTIVE, _ENOUGH_EFFECTIVE = 10, 25
@@ -76,28 +76,31 @@ class WeightDiagnostics:
 
 
 class _Mixture(Toys):
-    """Toys that take the mixture's components in turn: real strengths, then sizes of the decoy."""
+    """Toys that take the mixture's components in turn: real strengths, then sizes of the tilted signal."""
 
     def __init__(self, toys: Toys, typical: Sequence[float]) -> None:
-        from refprior.studies.decoys import decoy_for
+        from refprior.studies.tilting import tilted_signal_for
 
         super().__init__(toys.engine, toys.population, toys.fixed_size, toys.sampling, toys.executor)
         if self.population.held and not self.population.predictive:
             typical = np.multiply(typical, _held_scale(toys, typical[0])).tolist()
-        self._decoy = decoy_for(self.engine, self.population, typical[0])
-        marginal = self._decoy.marginal if self._decoy else self.population.predictive
+        self._tilted = tilted_signal_for(self.engine, self.population, typical[0])
+        marginal = self._tilted.marginal if self._tilted else self.population.predictive
         self.weighting: Weighting = "marginal" if marginal else "conditional"
-        fractions = _BESIDE_DECOY if self._decoy else _MIXTURE
-        self._sizes: Floats = _DECOY_MIXTURE if self._decoy else np.empty(0)
+        fractions = _BESIDE_TILTED if self._tilted else _MIXTURE
+        self._sizes: Floats = _TILTED_MIXTURE if self._tilted else np.empty(0)
         if marginal and not self.population.predictive:
-            fractions, self._sizes = _MIXTURE[:1], _MIXTURE[1:]  # Only the decoy has the right likelihood.
+            fractions, self._sizes = (
+                _MIXTURE[:1],
+                _MIXTURE[1:],
+            )  # Only the tilted signal has the right likelihood.
         null, (low, high) = null_of(self.engine.model), self.engine.model.support
         strengths = null + np.outer(np.subtract(typical, null), fractions)
         self._strengths = np.clip(
             strengths.ravel(), (low + min(null, *typical)) / 2, (high + max(null, *typical)) / 2
         )
         self.components = self._strengths.size + self._sizes.size
-        self.marginal_ratios = partial(_marginal_ratios, self._strengths, self._decoy, self._sizes)
+        self.marginal_ratios = partial(_marginal_ratios, self._strengths, self._tilted, self._sizes)
 
     def plan(self, index: int) -> tuple[float, int]:
         component = index % self.components
@@ -108,17 +111,17 @@ class _Mixture(Toys):
         if self.population.held:
             # With no signal the control counts are as observed, so toys with any others would weigh nothing.
             data = np.where(*self.population.held, data)
-        if self._decoy and (which := index % self.components - self._strengths.size) >= 0:
+        if self._tilted and (which := index % self.components - self._strengths.size) >= 0:
             rng = generator(self.sampling.seed, 4, index)
-            data = self._decoy.simulate(self._sizes[which], data, nuisances, rng)
+            data = self._tilted.simulate(self._sizes[which], data, nuisances, rng)
         return data, nuisances
 
     def conditional_ratios(self, strength: float, index: int) -> Floats:
         """ln of each component's likelihood over that of no signal, at the toy's true nuisances."""
         data, nuisances = self.simulate(strength, index)
         logs = np.array([self._log_likelihood(data, other, nuisances) for other in self._strengths])
-        decoyed = self._decoy.conditional_ratios(data, self._sizes, nuisances) if self._decoy else ()
-        return np.append(_over_null(logs), decoyed)
+        tilted = self._tilted.conditional_ratios(data, self._sizes, nuisances) if self._tilted else ()
+        return np.append(_over_null(logs), tilted)
 
     def _log_likelihood(self, data: Any, strength: float, nuisances: Floats) -> float:
         if self.population.held:
@@ -145,10 +148,14 @@ def _held_scale(toys: Toys, strength: float) -> float:
     return min(misses, key=misses.__getitem__)
 
 
-def _marginal_ratios(strengths: Floats, decoy: "Decoy | None", sizes: Floats, post: Posterior) -> Floats:
+def _marginal_ratios(
+    strengths: Floats, imitation: "TiltedSignal | None", sizes: Floats, post: Posterior
+) -> Floats:
     """ln of each component's likelihood over that of no signal."""
     ratios = _over_null(post.resolved.marginal.log_likelihood(strengths)) if strengths.size > 1 else [0.0]
-    return np.append(ratios, decoy.marginal_ratios(post.observed, sizes, post.sampling) if decoy else ())
+    return np.append(
+        ratios, imitation.marginal_ratios(post.observed, sizes, post.sampling) if imitation else ()
+    )
 
 
 def _outcome(
@@ -257,7 +264,7 @@ def rare_quantile(
 
 
 def _checked_overlap(log_weights: Floats, hits: Any) -> float:
-    """How far ln weight overlaps between toys with and without the outcome, where there is no decoy.
+    """How far ln weight overlaps between toys with and without the outcome, where there is no tilted signal.
 
     If the outcome follows the likelihood ratio, every toy with it is lighter than every toy without,
     and no heavy one can have been missed. The more they overlap, the more of the probability lies in

@@ -28,7 +28,7 @@ def background_tail(solution: Solution) -> BackgroundTail:
     """
     model, likelihood, observed = solution.model, solution.reference.likelihood, solution.survey.observed
     assert model.null is not None
-    null, best = float(solution.survey.trust.clip(np.array(model.null))), solution.peaks[0].strength
+    null, best = float(solution.survey.reliable.clip(np.array(model.null))), solution.peaks[0].strength
     pair = np.array([_alternative(solution, null, best), null])
     centres = central_rows(model, _inside(solution, pair))
 

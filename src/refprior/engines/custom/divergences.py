@@ -120,7 +120,7 @@ def tabulate(solution: Solution, level: int) -> DivergenceTable:
     nodes = np.array(sorted(trials))
     on_end = model.null is not None and model.null in model.support
     columns = np.append(
-        axis.value(nodes), solution.survey.trust.clip(np.array([model.null] if on_end else [], float))
+        axis.value(nodes), solution.survey.reliable.clip(np.array([model.null] if on_end else [], float))
     )
     rows = [_row(solution, *trials[node], index, columns) for index, node in enumerate(nodes)]
     table = np.maximum(np.stack(rows, axis=1), 0)

@@ -40,7 +40,7 @@ def explore(
     observed: Any,
     axis: Unbounded,
     seed: tuple[float, float],
-    trusted: tuple[float, float],
+    reliable: tuple[float, float],
 ) -> Landscape:
     """Climb in the strength and the nuisances from all over their priors."""
     from scipy.spatial import KDTree
@@ -57,7 +57,7 @@ def explore(
             logs -= ((positions - centre) / width) ** 2 / 2
             positions = np.full(len(rows), centre)
         strengths = axis.value(positions)
-        inside = (trusted[0] < strengths) & (strengths < trusted[1]) & np.isfinite(logs)
+        inside = (reliable[0] < strengths) & (strengths < reliable[1]) & np.isfinite(logs)
         logs[~inside] = -math.inf
         # This weight keeps a peak off an end. On the whole line it would split one that lies near zero.
         logs[inside] += 0.0 if axis.is_whole_line else axis.log_slope(positions[inside]) / 2
@@ -68,7 +68,7 @@ def explore(
     standard = ndtri(uniform_points(1, _SCANNED, size, 0)[0])
     scanned = np.insert(priors.positions(priors.medians) + 1.3 * standard * priors.widths, 0, centre, axis=1)
     # Simulated data show a peak only if they have a clear signal, which may lie to either side.
-    clear = np.clip(axis.value(centre + np.array([-2, 2]) * min(width, 1)), *trusted)
+    clear = np.clip(axis.value(centre + np.array([-2, 2]) * min(width, 1)), *reliable)
     histogram, narrow = scan_nuisances(likelihood, observed, priors, clear) or (None, np.empty((0, size)))
     with np.errstate(all="ignore"):
         depths = objective(np.zeros(1, int), scanned[None])[0]

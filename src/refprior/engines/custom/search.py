@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from refprior.engines.custom.extrapolation import ReliableRange, find_reliable_range
 from refprior.engines.custom.likelihood import Likelihood, central_rows
 from refprior.engines.custom.modes import Landscape, explore
 from refprior.engines.custom.narrow import MOST_CELLS, Line
 from refprior.engines.custom.peaks import Peak, Scan
 from refprior.engines.custom.trials import Section, Stream, numbers_in
-from refprior.engines.custom.trust import Trust, find_trust
 from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel, describe_call
 from refprior.numerics.arrays import Curve, Floats
@@ -32,7 +32,7 @@ class Survey:
 
     likelihood: Likelihood
     observed: Any
-    trust: Trust
+    reliable: ReliableRange
     scan: Scan
     peaks: list[Peak]
     support: tuple[float, float]
@@ -40,7 +40,7 @@ class Survey:
     def log_likelihood(self, strengths: Floats) -> Floats:
         """A failure of the user's function raises near the posterior, and counts as zero far from it."""
         model = self.likelihood.model
-        added, strengths = self.trust.continuation(strengths), self.trust.clip(strengths)
+        added, strengths = self.reliable.continuation(strengths), self.reliable.clip(strengths)
         rows = central_rows(model, strengths)
         logs = self.likelihood(self.observed, strengths, rows, strict=False)
         if (failed := np.isnan(logs)).any():
@@ -53,7 +53,9 @@ class Survey:
     def landscape(self) -> Landscape:
         """The peaks with the nuisances set free."""
         axis = axis_for(self.likelihood.model.support, self.peaks[0])
-        return explore(self.likelihood, self.observed, axis, seeds_on(axis, self.peaks)[0], self.trust.ends)
+        return explore(
+            self.likelihood, self.observed, axis, seeds_on(axis, self.peaks)[0], self.reliable.ends
+        )
 
     def noise(self) -> float:
         """The rounding error of the log-likelihood."""
@@ -75,9 +77,13 @@ def survey(likelihood: Likelihood, observed: Any) -> Survey:
     hints = np.sort(numbers) if numbers.size <= 2000 else np.quantile(numbers, np.linspace(0, 1, 101))
     if numbers.size:
         hints = np.append(hints, [numbers.mean(), (hints[0] + hints[-1]) / 2])
-    trust = find_trust(lenient, model.support, np.concatenate([hints[-2:], model.guess, [model.typical]]))
+    reliable = find_reliable_range(
+        lenient, model.support, np.concatenate([hints[-2:], model.guess, [model.typical]])
+    )
     scan = Scan(
-        lambda x: lenient(trust.clip(x)) + trust.continuation(x), model.support, np.append(hints, model.guess)
+        lambda x: lenient(reliable.clip(x)) + reliable.continuation(x),
+        model.support,
+        np.append(hints, model.guess),
     )
     if not scan.found:
         typical = np.array([model.typical])
@@ -99,7 +105,7 @@ def survey(likelihood: Likelihood, observed: Any) -> Survey:
         )
     known = np.append(numbers if numbers.size <= 2000 else [], model.guess)
     _look_for_narrow_peaks(likelihood, scan, known)
-    found = Survey(likelihood, observed, trust, scan, peaks_of(scan, model), scan.support())
+    found = Survey(likelihood, observed, reliable, scan, peaks_of(scan, model), scan.support())
     failed = scan.points[np.isnan(scan.values)]
     found.log_likelihood(failed[np.argsort(abs(failed - found.peaks[0].strength))])
     return found

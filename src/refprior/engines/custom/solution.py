@@ -188,7 +188,7 @@ class Solution:
         self.peaks = within(peaks, 60)
 
     def _fit_likelihood(self, level: int) -> tuple[Fit, float]:
-        top, trusted = self.peaks[0], self.survey.trust.ends
+        top, reliable = self.peaks[0], self.survey.reliable.ends
         draws = self.conditionals = Conditionals(
             self.survey.likelihood, self.survey.observed, level, self.sampling.seed, self.survey.landscape
         )
@@ -213,7 +213,7 @@ class Solution:
             axis,
             coverage,
             log_mass,
-            lambda u: bool(trusted[0] <= axis.value(u) <= trusted[1]),
+            lambda u: bool(reliable[0] <= axis.value(u) <= reliable[1]),
         )
         # A heavy tail of the strength must not draw attention from the bulk.
         distances = np.min([abs(fit.nodes - centre) for centre, _ in coverage.seeds], axis=0)

@@ -1,4 +1,7 @@
-"""The decoy signal of unbinned data: wider than a real peak, as the background's imitations are."""
+"""Exponential tilting of unbinned backgrounds: the surplus rate is b(x) (exp(slope × purity(x)) − 1).
+
+That is wider than a real peak, as the background's imitations of one are.
+"""
 
 import copy
 from dataclasses import dataclass, replace
@@ -21,7 +24,7 @@ from refprior.numerics.roots import bracketed_root
 
 
 @dataclass(frozen=True)
-class EventDecoy:
+class TiltedEvents:
     """The model with other signal shapes and yields. For conditional weights it has the same nuisances."""
 
     engine: Engine
@@ -47,10 +50,10 @@ def likelihood_ratios(engine: Engine, data: Any, strengths: Floats, sampling: Sa
     return logs[1:] - logs[0] if logs[0] > -np.inf else np.full(strengths.size, np.inf)
 
 
-def event_decoy(
+def tilted_events(
     engine: Engine, model: UnbinnedModel | JointModel, strength: float, marginal: bool
-) -> tuple[EventDecoy, float]:
-    """The decoy that is fitted as this strength, and its divergence from the real signal."""
+) -> tuple[TiltedEvents, float]:
+    """The tilted signal that is fitted as this strength, and its divergence from the real signal."""
     signal, background = model.layout.central_cells * [[strength], [1.0]]
     purity = _purity(signal, background)
 
@@ -60,7 +63,7 @@ def event_decoy(
     slope = bracketed_root(surplus, 0.0, 30.0, 1e-6)
     divergence = kl_div(background * np.exp(slope * purity), signal + background).sum()
     prior = "flat" if engine.prior.name == "flat" and getattr(model, "template", None) else "method1"
-    return EventDecoy(
+    return TiltedEvents(
         engine_for(_widened(model, strength, slope, marginal), prior), strength, marginal
     ), float(divergence)
 
@@ -97,12 +100,14 @@ def _widened(model: Any, strength: float, slope: float, marginal: bool) -> Any:
     shapes = [component.shape for component in channel.components]
     marks = [np.concatenate(axis) for axis in zip(*(shape.marks for shape in shapes), strict=True)]
     scale = events / (strength * channel.central_rates[0].sum())
-    decoy = replace(
+    imitation = replace(
         real,
-        shape=Shape("the decoy", extra, real.shape.names, marks, any(shape.opaque for shape in shapes)),
+        shape=Shape(
+            "the tilted signal", extra, real.shape.names, marks, any(shape.opaque for shape in shapes)
+        ),
         factors=[*real.factors, Factor(lambda values: np.full(len(values), scale), ())],
     )
     other, priors = copy.copy(model), dict(zip(channel.names, channel.priors, strict=True))
-    other.channel = Channel([decoy, *channel.components[1:]], channel.window, priors)
+    other.channel = Channel([imitation, *channel.components[1:]], channel.window, priors)
     other.layout = Layout([other.channel], [channel.names])
     return other

@@ -1,7 +1,11 @@
-"""Quantiles of a costly figure over toys, from a cheap proxy on thousands and the figure itself on dozens.
+"""Quantiles of a costly figure by two-phase (double) sampling.
 
-The proxy's quantile is corrected by the ratio of figure to proxy among the toys that lie near it. The
-scatter of those ratios gives the correction's error. Everything here is in logarithms.
+A cheap surrogate is computed on thousands of toys, and the figure itself on dozens. The surrogate's
+quantile is corrected by the ratio of figure to surrogate among the toys that lie near it, and the
+scatter of those ratios gives the correction's error. Where the two agree poorly, the surrogate only
+defines strata. Everything here is in logarithms.
+
+Neyman, J. Am. Stat. Assoc. 33, 101 (1938); Cochran, Sampling Techniques, 3rd ed. (1977), chapter 12.
 """
 
 import math
@@ -16,17 +20,17 @@ from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator, serial_blas
 from refprior.studies.ensembles import BLOCK, TOY_TOLERANCE, Toy, Toys
 from refprior.studies.outcomes import Each, Outcomes, Quantiles
-from refprior.studies.proxies import Proxy
+from refprior.studies.surrogates import Surrogate
 
 _OUTER_TOLERANCE = 1.5  # For quantiles other than the median, in units of its tolerance.
 _WORST_FLOOR = 3  # Times that: beyond it the correction is given up.
 _ROUGH_OUTER_TOLERANCE, _FIRST_STRATA = 4, 64  # Without the correction.
 _MOST_COUNTS = 30_000_000
 _PILOT_LEVELS = ndtr(np.linspace(-2.2, 2.2, 12))
-# The proxy is also tried on the toys that have these fractions of all more doubtful than they are.
+# The surrogate is also tried on the toys that have these fractions of all more doubtful than they are.
 _PROBED = np.array([0.003, 0.007, 0.015, 0.03])
 _FIRST_NEIGHBOURS, _MOST_NEIGHBOURS = 5, 400
-# The scatter about the proxy, over the proxy's own spread, beyond which the correction isn't local.
+# The scatter about the surrogate, over the surrogate's own spread, beyond which the correction isn't local.
 _WIDEST_SCATTER = 0.35
 # A few neighbours say little about their scatter, so the pilot's counts as this many more.
 _BORROWED = 4
@@ -35,11 +39,11 @@ _SHARED_ERROR = 0.07
 _DEVIATIONS = ndtri((np.arange(9) + 0.5) / 9)
 
 
-def guided_quantiles(
-    toys: Toys, each: Each, proxy: Proxy, strength: float, levels: Sequence[float]
+def two_phase_quantiles(
+    toys: Toys, each: Each, surrogate: Surrogate, strength: float, levels: Sequence[float]
 ) -> Quantiles | None:
-    """Quantiles of a positive figure to the toys' relative tolerance; None if the proxy tells nothing."""
-    pool = _simulated(toys, each, proxy, strength)
+    """Quantiles of a positive figure to the toys' relative tolerance; None if the surrogate tells nothing."""
+    pool = _simulated(toys, each, surrogate, strength)
     if pool is None or not pool.spread > 0.01:
         return None
     rng = generator(toys.sampling.seed, 6)
@@ -54,7 +58,7 @@ def guided_quantiles(
 def _corrected(
     pool: "_Pool", levels: Sequence[float], tolerance: float, rng: np.random.Generator
 ) -> tuple[Estimate, ...] | None:
-    """None if the figure follows the proxy too loosely for the tolerance."""
+    """None if the figure follows the surrogate too loosely for the tolerance."""
     pilot = _Pilot(pool)
     if pilot.scatter > _WIDEST_SCATTER * pool.spread:
         return None
@@ -71,7 +75,7 @@ def _corrected(
 def _stratified(
     pool: "_Pool", levels: Sequence[float], toys: Toys, rng: np.random.Generator
 ) -> tuple[Estimate, ...]:
-    """One toy at random from each run of like proxies, which is unbiased however poor they are."""
+    """One toy at random from each run of like surrogates, which is unbiased however poor they are."""
     figures: list[float] = []
     found: list[Estimate] = []
 
@@ -88,15 +92,15 @@ def _stratified(
 
 
 class _Pool:
-    """Data sets in the order of their proxies, and the figures of those analysed so far."""
+    """Data sets in the order of their surrogates, and the figures of those analysed so far."""
 
     def __init__(
-        self, toys: Toys, each: Each, strength: float, counts: Floats, proxies: Floats, doubts: Floats
+        self, toys: Toys, each: Each, strength: float, counts: Floats, surrogates: Floats, doubts: Floats
     ) -> None:
-        self._toys, self._each, self._strength, self.size = toys, each, strength, proxies.size
-        order = np.argsort(proxies, kind="stable")
-        self._counts, self.proxies, self.doubts = counts[order], proxies[order], doubts[order]
-        self.spread = float(np.ptp(np.quantile(proxies, ndtr([-1, 1])))) / 2
+        self._toys, self._each, self._strength, self.size = toys, each, strength, surrogates.size
+        order = np.argsort(surrogates, kind="stable")
+        self._counts, self.surrogates, self.doubts = counts[order], surrogates[order], doubts[order]
+        self.spread = float(np.ptp(np.quantile(surrogates, ndtr([-1, 1])))) / 2
         self.tolerance = min(2 * toys.sampling.tolerance, TOY_TOLERANCE)
         self.figures: dict[int, float] = {}
 
@@ -110,7 +114,7 @@ class _Pool:
         return np.array([self.figures[int(rank)] for rank in ranks])
 
 
-def _simulated(toys: Toys, each: Each, proxy: Proxy, strength: float) -> _Pool | None:
+def _simulated(toys: Toys, each: Each, surrogate: Surrogate, strength: float) -> _Pool | None:
     """Enough data sets that their number adds little to the error."""
     blocks = math.ceil(1.2 / toys.sampling.tolerance**2 / BLOCK)
     counts, rough = [], []
@@ -120,9 +124,9 @@ def _simulated(toys: Toys, each: Each, proxy: Proxy, strength: float) -> _Pool |
             return None
         try:
             with serial_blas, np.errstate(all="ignore"):
-                rough.append(proxy(counts[-1]))
+                rough.append(surrogate(counts[-1]))
         except (RefpriorError, np.linalg.LinAlgError):
-            return None  # The proxy visits strengths that no toy may need. A real fault will recur.
+            return None  # The surrogate visits strengths that no toy may need. A real fault will recur.
     values, doubts = np.concatenate(rough, axis=1)
     if not (np.isfinite(values) & (values > 0)).all():
         return None
@@ -130,21 +134,21 @@ def _simulated(toys: Toys, each: Each, proxy: Proxy, strength: float) -> _Pool |
 
 
 class _Pilot:
-    """How the figure follows the proxy over its whole range.
+    """How the figure follows the surrogate over its whole range.
 
     Attributes
     ----------
     slips
-        For each toy, how far beyond the usual scatter its proxy may be off.
+        For each toy, how far beyond the usual scatter its surrogate may be off.
     """
 
     def __init__(self, pool: _Pool) -> None:
         ranks = (pool.size * _PILOT_LEVELS).astype(int)
         by_doubt, places = np.argsort(-pool.doubts, kind="stable"), (pool.size * _PROBED).astype(int)
         chosen = np.append(ranks, by_doubt[places])
-        offsets = pool.analyse(chosen) - pool.proxies[chosen]
-        self._ends = pool.proxies[ranks[[0, -1]]]
-        powers = np.vander(self._scaled(pool.proxies[chosen]), 3)
+        offsets = pool.analyse(chosen) - pool.surrogates[chosen]
+        self._ends = pool.surrogates[ranks[[0, -1]]]
+        powers = np.vander(self._scaled(pool.surrogates[chosen]), 3)
         self._trend = np.linalg.lstsq(powers[: ranks.size], offsets[: ranks.size], rcond=None)[0]
         usual, probed = np.split(offsets - powers @ self._trend, [ranks.size])
         self.scatter = float(np.linalg.norm(usual)) / math.sqrt(ranks.size - 3)
@@ -152,12 +156,12 @@ class _Pilot:
         self.slips = np.empty(pool.size)
         self.slips[by_doubt] = np.interp(np.arange(pool.size), [*places, 2 * places[-1]], [*slips, 0.0])
 
-    def _scaled(self, proxies: Floats) -> Floats:
-        return np.asarray(np.interp(proxies, self._ends, [-1, 1]))
+    def _scaled(self, surrogates: Floats) -> Floats:
+        return np.asarray(np.interp(surrogates, self._ends, [-1, 1]))
 
-    def slope(self, proxy: float) -> float:
-        """Of the figure against the proxy."""
-        bend = np.polyval(np.polyder(self._trend), self._scaled(np.array(proxy))) * 2 / np.ptp(self._ends)
+    def slope(self, surrogate: float) -> float:
+        """Of the figure against the surrogate."""
+        bend = np.polyval(np.polyder(self._trend), self._scaled(np.array(surrogate))) * 2 / np.ptp(self._ends)
         return min(max(1 + float(bend), 0.5), 2.0)
 
 
@@ -166,12 +170,12 @@ class _Band:
 
     def __init__(self, pool: _Pool, pilot: _Pilot, level: float, rng: np.random.Generator) -> None:
         self._pool, self._scatter, self.level = pool, pilot.scatter, level
-        centre = Outcomes(pool.proxies[:, None], np.zeros((pool.size, 1))).quantile(level)
+        centre = Outcomes(pool.surrogates[:, None], np.zeros((pool.size, 1))).quantile(level)
         slope = pilot.slope(centre)
-        self._proxies, self._own_error = slope * (pool.proxies - centre), slope * centre.error
-        self._slip = max(abs(self._quantile(self._proxies + sign * pilot.slips)) for sign in (-1, 1))
+        self._surrogates, self._own_error = slope * (pool.surrogates - centre), slope * centre.error
+        self._slip = max(abs(self._quantile(self._surrogates + sign * pilot.slips)) for sign in (-1, 1))
         # Only toys within their scatter of the quantile can end up on its other side.
-        near = np.abs(self._proxies) <= 1.5 * math.hypot(pilot.scatter, self._own_error)
+        near = np.abs(self._surrogates) <= 1.5 * math.hypot(pilot.scatter, self._own_error)
         near[int(level * pool.size) - 10 :][:20] = True
         self._near = rng.permutation(np.flatnonzero(near))[:_MOST_NEIGHBOURS]
         self.ranks = self._near[:_FIRST_NEIGHBOURS]
@@ -181,12 +185,12 @@ class _Band:
 
     def _found(self) -> tuple[float, float, float]:
         """The quantile, the error that more toys would reduce, and the error that they would not."""
-        offsets = self._pool.analyse(self.ranks) - self._proxies[self.ranks]
+        offsets = self._pool.analyse(self.ranks) - self._surrogates[self.ranks]
         squares = offsets.var() * offsets.size + _BORROWED * self._scatter**2
         variance = squares / (offsets.size - 1 + _BORROWED)
         # The scatter widens the distribution. Part of it is only the toys' own noise, and it may change
         # along the distribution, so the whole of that effect counts as an error too.
-        widening = self._quantile(self._proxies[:, None] + math.sqrt(variance) * _DEVIATIONS)
+        widening = self._quantile(self._surrogates[:, None] + math.sqrt(variance) * _DEVIATIONS)
         floor = math.hypot(
             widening, 0.5 * variance / self._pool.spread, self._slip, _SHARED_ERROR * self._pool.tolerance
         )

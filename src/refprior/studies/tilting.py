@@ -1,8 +1,11 @@
-"""The likeliest way for the background to imitate a signal.
+"""Exponential tilting of the background, as a proposal for importance sampling of false excesses.
 
 The BRC follows the fitted strength, and a fit weighs the bins differently from a likelihood ratio.
 With few events, most false excesses therefore don't have the signal's shape, and toys with a real
-signal would miss them. The decoy is a made-up signal that has their shape.
+signal would miss them. Weighting background-only data by exp(slope × fitted strength) turns a bin's
+mean b into b exp(slope × w), where w is its weight in the fit. The tilted signal is that surplus over b.
+
+Siegmund, Ann. Statist. 4, 673 (1976).
 """
 
 from dataclasses import dataclass, replace
@@ -22,14 +25,14 @@ from refprior.models.unbinned.model import UnbinnedModel
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator
 from refprior.numerics.roots import bracketed_root
-from refprior.studies.event_decoys import event_decoy, likelihood_ratios
+from refprior.studies.event_tilting import likelihood_ratios, tilted_events
 from refprior.studies.populations import Population
 
 _DRAWS = 2000
 _SAME_SHAPE = 0.1  # A divergence below which the real signal serves as well.
 
 
-class Decoy(Protocol):
+class TiltedSignal(Protocol):
     """A made-up signal, whose size is 1 where it is fitted as the strength that it imitates."""
 
     @property
@@ -40,28 +43,28 @@ class Decoy(Protocol):
         """ln p(data | size) / p(data | 0)."""
 
     def simulate(self, size: float, background: Any, nuisances: Floats, rng: np.random.Generator) -> Any:
-        """A data set with the decoy, given a background-only one with the same nuisances."""
+        """A data set with the tilted signal, given a background-only one with the same nuisances."""
 
     def conditional_ratios(self, data: Any, sizes: Floats, nuisances: Floats) -> Floats:
         """ln p(data | size, nuisances) / p(data | 0, nuisances)."""
 
 
-def decoy_for(engine: Engine, population: Population, strength: float) -> Decoy | None:
-    """The decoy that is fitted as this strength; None where the real signal has to serve."""
+def tilted_signal_for(engine: Engine, population: Population, strength: float) -> TiltedSignal | None:
+    """The tilted signal that is fitted as this strength; None where the real signal has to serve."""
     model = engine.model
-    found: tuple[Decoy, float] | None = None
+    found: tuple[TiltedSignal, float] | None = None
     if isinstance(model, UnbinnedModel | JointModel):
-        found = event_decoy(engine, model, strength, population.predictive)
+        found = tilted_events(engine, model, strength, population.predictive)
     elif isinstance(model, CountingModel | TemplateModel):
-        found = _binned_decoy(engine, model, population, strength)
+        found = _tilted_counts(engine, model, population, strength)
     if found is None:
         return None
-    decoy, divergence = found
-    return decoy if divergence > _SAME_SHAPE or decoy.marginal > population.predictive else None
+    imitation, divergence = found
+    return imitation if divergence > _SAME_SHAPE or imitation.marginal > population.predictive else None
 
 
 @dataclass(frozen=True)
-class _BinnedDecoy:
+class _TiltedCounts:
     """Extra events in each bin.
 
     Attributes
@@ -92,10 +95,10 @@ class _BinnedDecoy:
         return np.asarray((xlog1py(data, extra / background) - extra).sum(axis=1))
 
 
-def _binned_decoy(
+def _tilted_counts(
     engine: Engine, model: CountingModel | TemplateModel, population: Population, strength: float
-) -> tuple[Decoy, float] | None:
-    """The decoy, and its divergence from the real signal."""
+) -> tuple[TiltedSignal, float] | None:
+    """The tilted signal, and its divergence from the real signal."""
     signal, background, signal_covariance, covariance = _moments(model, population, strength)
     varying = (background > 0) & (True if population.held is None else ~population.held[0])
     signal, background = signal * varying, np.where(varying, background, 1.0)
@@ -109,7 +112,7 @@ def _binned_decoy(
             np.diag(variance) + (signal_covariance + covariance) * np.outer(varying, varying), signal
         )
     weights /= np.abs(weights).max()
-    # A decoy leaves control channels and earlier data alone, so its likelihood can be conditioned on them.
+    # Control channels and earlier data are not tilted, so the likelihood can be conditioned on them.
     marginal = population.predictive or (isinstance(model, TemplateModel) and population.name != "fixed")
     covariance = covariance * marginal
 
@@ -137,8 +140,8 @@ def _binned_decoy(
     shapes = 1 / np.clip(0.03 + widening / np.maximum(means, 1e-100) ** 2, 0.03, 0.5)
     earlier = population.fitted_to if marginal and population.name == "postfit" else np.empty(0)
     other = engine_for(_with_signal(model, means, shapes, engine.prior.name == "flat", earlier.size > 0))
-    decoy = _BinnedDecoy(other, model, means, shapes, marginal, earlier)
-    return decoy, float(kl_div(background + means, variance).sum())
+    imitation = _TiltedCounts(other, model, means, shapes, marginal, earlier)
+    return imitation, float(kl_div(background + means, variance).sum())
 
 
 def _moments(
@@ -172,7 +175,7 @@ def _with_signal(
 ) -> CountingModel | TemplateModel:
     if isinstance(model, CountingModel):
         return CountingModel(Gamma(means, means / np.sqrt(shapes)), model.backgrounds)
-    names = [f"\0decoy {i}" if mean else None for i, mean in enumerate(means)]
+    names = [f"\0tilted {i}" if mean else None for i, mean in enumerate(means)]
     parameters = {
         name: replace(prior, power=0.0) if flat and isinstance(prior, Free) and prior.power is None else prior
         for name, prior in model.spec.parameters.items()
@@ -182,7 +185,7 @@ def _with_signal(
             channel,
             samples=[
                 *(sample for sample in channel.samples if not sample.signal),
-                Sample("\0decoy", means[bins], [BinScale(names[bins])], signal=True),
+                Sample("\0tilted", means[bins], [BinScale(names[bins])], signal=True),
             ],
         )
         for channel, bins in zip(model.spec.channels, model.channel_slices, strict=True)

@@ -1,4 +1,4 @@
-"""Bands and expected significances from a cheap proxy, against exact sums and known distributions."""
+"""Bands and expected significances from a cheap surrogate, against exact sums and known distributions."""
 
 import math
 
@@ -13,10 +13,10 @@ from refprior.engines.protocol import Sampling
 from refprior.engines.select import engine_for
 from refprior.studies.ensembles import Toys
 from refprior.studies.excess import expected_excess
-from refprior.studies.guided import guided_quantiles
 from refprior.studies.outcomes import Outcomes
 from refprior.studies.populations import population_for
-from refprior.studies.proxies import Rough
+from refprior.studies.surrogates import Rough
+from refprior.studies.two_phase import two_phase_quantiles
 
 # Two independent counts so large that each is a normal score.
 SCORES = rp.CountingModel([1, 1], [1e8, 1e8])
@@ -26,38 +26,38 @@ def scores(counts):
     return (np.transpose(counts) - 1e8) / 1e4
 
 
-def guided(figure, seed, doubts=lambda x, y: 0 * x):
-    """The proxy is exp(0.4 x), and the figure a function of x and y."""
+def two_phase(figure, seed, doubts=lambda x, y: 0 * x):
+    """The surrogate is exp(0.4 x), and the figure a function of x and y."""
     engine = engine_for(SCORES)
     toys = Toys(engine, population_for(engine), None, Sampling(0.02, seed, workers=1))
 
-    def proxy(counts):
+    def surrogate(counts):
         return Rough(np.exp(0.4 * scores(counts)[0]), doubts(*scores(counts)))
 
-    return guided_quantiles(toys, lambda data, _: [math.exp(figure(*scores(data)))], proxy, 0.0, BANDS)
+    return two_phase_quantiles(toys, lambda data, _: [math.exp(figure(*scores(data)))], surrogate, 0.0, BANDS)
 
 
 def true_bands(figure):
     return np.exp(np.quantile(figure(*np.random.default_rng(0).standard_normal((2, 2_000_000))), BANDS))
 
 
-def test_a_biased_bent_and_noisy_proxy_gives_honest_errors():
+def test_a_biased_bent_and_noisy_surrogate_gives_honest_errors():
     def figure(x, y):
         return 0.3 + 0.45 * x + 0.02 * x**2 + (0.04 + 0.01 * x) * y
 
     truth = true_bands(figure)
-    found = [guided(figure, seed) for seed in range(12)]
+    found = [two_phase(figure, seed) for seed in range(12)]
     pulls = np.array([[(v - t) / v.error for v, t in zip(f.values, truth, strict=True)] for f in found])
     assert 0.6 < pulls.std() < 1.3 and (np.abs(pulls.mean(axis=0)) < 1).all()
     assert all(f.values[2].error <= 0.02 * f.values[2] and f.analysed < 150 for f in found)
 
 
-def test_rare_failures_of_the_proxy_enter_the_error():
+def test_rare_failures_of_the_surrogate_enter_the_error():
     def figure(x, y):
         return 0.4 * x - 0.45 * (y > 2.2)
 
-    lowest = guided(figure, 0, doubts=lambda x, y: y).values[0]
-    assert lowest.error > 2 * guided(lambda x, y: 0.4 * x, 0).values[0].error
+    lowest = two_phase(figure, 0, doubts=lambda x, y: y).values[0]
+    assert lowest.error > 2 * two_phase(lambda x, y: 0.4 * x, 0).values[0].error
     assert within(lowest, true_bands(figure)[0])
 
 
@@ -66,8 +66,8 @@ def test_rare_failures_of_the_proxy_enter_the_error():
     [lambda x, y: 0.3 * x + 0.3 * y, lambda x, y: 0.3 * y, lambda x, y: 0.4 * x - 1.5 * (y > 2.2)],
     ids=["loose", "unrelated", "rarely far off"],
 )
-def test_a_poor_proxy_costs_toys_but_not_honesty(figure):
-    truth, found = true_bands(figure), [guided(figure, seed, doubts=lambda x, y: y) for seed in range(8)]
+def test_a_poor_surrogate_costs_toys_but_not_honesty(figure):
+    truth, found = true_bands(figure), [two_phase(figure, seed, doubts=lambda x, y: y) for seed in range(8)]
     pulls = np.array([[(v - t) / v.error for v, t in zip(f.values, truth, strict=True)] for f in found])
     assert pulls.std() < 1.3 and (np.abs(pulls.mean(axis=0)) < 1.2).all()
     assert all(f.values[2].error <= 0.02 * f.values[2] and f.analysed > 80 for f in found)

@@ -1,4 +1,7 @@
-"""Rough results for thousands of binned data sets at once. They choose which toys to analyse in full."""
+"""Surrogates: approximate results for thousands of binned data sets, by Laplace's method.
+
+They only choose which toys to analyse in full. Tierney and Kadane, J. Am. Stat. Assoc. 81, 82 (1986).
+"""
 
 import math
 from collections.abc import Callable
@@ -31,10 +34,10 @@ class Rough(NamedTuple):
     doubts: Floats
 
 
-Proxy: TypeAlias = Callable[[Floats], Rough]
+Surrogate: TypeAlias = Callable[[Floats], Rough]
 
 
-def limit_proxy(engine: Engine, credibility: float) -> Proxy | None:
+def limit_surrogate(engine: Engine, credibility: float) -> Surrogate | None:
     """The function from counts, by [data set, bin], to rough limits; None for models without bins."""
     if isinstance(engine, SampledEngine):
         return partial(_expanded_limits, engine, credibility)

@@ -1,7 +1,7 @@
-"""How far toward the ends of its support a user's log-density can be believed.
+"""Power-law extrapolation of a user's log-density beyond the range where it is numerically reliable.
 
 Formulas that subtract large terms turn to noise at extreme parameters, SciPy's among them, and the
-noise can tower over the true peak.
+noise can tower over the true peak. Third differences over tiny steps detect it.
 """
 
 import math
@@ -18,7 +18,7 @@ _STRIDES = 1e-3 * np.arange(12)
 
 
 @dataclass(frozen=True)
-class Trust:
+class ReliableRange:
     """A range of strengths, and the slopes on an axis with which power laws continue the function."""
 
     axis: Unbounded
@@ -38,7 +38,7 @@ class Trust:
         return added
 
 
-def find_trust(function: Curve, support: tuple[float, float], starts: Floats) -> Trust:
+def find_reliable_range(function: Curve, support: tuple[float, float], starts: Floats) -> ReliableRange:
     """Walk outward from the best of some plausible strengths, until the function turns to noise."""
     starts = starts[(starts > support[0]) & (starts < support[1])]
     heights = np.nan_to_num(function(starts), nan=-np.inf, neginf=-np.inf)
@@ -68,4 +68,4 @@ def find_trust(function: Curve, support: tuple[float, float], starts: Floats) ->
                         slope if direction * slope < -0.05 else 0.0,
                     )
                     break
-    return Trust(axis, (ends[0], ends[1]), (slopes[0], slopes[1]))
+    return ReliableRange(axis, (ends[0], ends[1]), (slopes[0], slopes[1]))
