@@ -14,8 +14,9 @@ import numpy as np
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
 
-# If K optima are about equally easy to find, a round of 8 K starts misses a given one less than once in 50.
-_STARTS_PER_OPTIMUM = 8
+# Each further optimum adds this share to a round. Searches of 96 starts in all thus get 8 for each optimum,
+# and miss one of several that are about equally easy to find less than once in a thousand.
+_PER_OPTIMUM = 1 / 12
 # Data that pull a nuisance far make optima out there, so draws are up to this many times too wide.
 _WIDEST = 2.5
 # A coordinate at the centre of its prior is redrawn as often as one with this pull.
@@ -48,7 +49,7 @@ def multistart(
     if not sds.any():
         return
     while len(optima) <= _MOST_OPTIMA:
-        size = starts + _STARTS_PER_OPTIMUM * (len(optima) - 1)
+        size = math.ceil(starts * (1 + _PER_OPTIMUM * (len(optima) - 1)))
         if (found := fit(_random_starts(optima, means, sds, size, rng))) is None:
             return
         optima = found

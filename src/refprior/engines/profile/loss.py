@@ -16,8 +16,10 @@ from refprior.numerics.parallel import serial_blas
 from refprior.numerics.tables import interpolation_matrix
 
 _SPACING = 0.5
-_REFINEMENTS = (0, 1.5, 5)
 _WANTED, _TOLERATED = 4e-3, 0.1
+# Each lattice has about twice the nodes of the last, and is accepted at this accuracy. The finest ones are for
+# the kinks where one minimum takes over from another, and are too dear to chase a small error.
+_REFINEMENTS = {0: _WANTED, 1.5: _WANTED, 5: 0.03, 12: 0.08, 25: _TOLERATED}
 _STENCIL = 6
 # Random starts in a round, at each pair of strengths. What one pair finds serves them all.
 _STARTS = 12
@@ -61,7 +63,7 @@ class ProfileLoss:
         probes = probes[(probes == 0) | (probes > self._best - 4 * self._width)]
         probes = probes[:: 2 if observed.large else 1]
         far = self._best + self._width * np.array([2.0, 5.0, 15.0])
-        for self._refinement in _REFINEMENTS:
+        for self._refinement, enough in _REFINEMENTS.items():
             fits, self._beside = FitTable(self._asimov, self._centres, model.prior_sds), list[float]()
             for strength in self._strengths(np.arange(self._place(far)[-1] // _SPACING + 1) * _SPACING):
                 fits.add(strength)
@@ -75,7 +77,7 @@ class ProfileLoss:
             interpolated = self.divergences(probes, probes)[0]
             # A free factor that meets its bound puts a kink in the larger direction, which no result uses.
             self.accuracy = _largest_miss(_used(interpolated, probes), _used(direct, probes))
-            if self.accuracy <= _WANTED * (3 if observed.large else 1):
+            if self.accuracy <= max(enough, 3 * _WANTED * observed.large):
                 break
         if not self.accuracy <= _TOLERATED:
             raise ComputationError(

@@ -61,9 +61,10 @@ def valley(question: Question, rungs: list[Rung], outline: Outline) -> int | Non
     if nodes[-1] < cut_off:
         return None
     between = outline.masses[(outline.grid > nodes[lowest]) & (outline.grid < cut_off)].sum()
-    # A tail that levels out slowly has its lowest rung far beyond the cut-off, and must be negligible too.
-    level = np.interp(nodes[lowest], outline.grid, outline.masses / np.gradient(outline.grid))
-    between = max(between, level * math.log(FAR_CUT_OFF))
+    if nodes[lowest] > cut_off:
+        # A tail that is still falling at the cut-off must be negligible over as large a factor again.
+        level = np.interp(nodes[lowest], outline.grid, outline.masses / np.gradient(outline.grid))
+        between = level * math.log(FAR_CUT_OFF)
     if between > _NEGLIGIBLE * kept[-1] or heights[lowest] > heights[falls[0]] - 5:
         raise improper(question)
     return lowest

@@ -32,6 +32,8 @@ _EXPLAINED = 2.0
 # A fit from a random start has come home within this squared distance of the best mode.
 _HOME = 1.0
 _ITERATIONS = 100
+# A fit has ended once a further climb gains less than this. One that never does has found no mode.
+_SETTLED, _MOST_CLIMBS = 0.01, 20
 # A mode with this share gets a chain of its own, so that chains disagree unless they can cross.
 _OCCUPIED = 0.02
 
@@ -154,19 +156,24 @@ class Modes:
 
     def _new_peaks(self, starts: Floats) -> list[Peak]:
         """The peaks that fits from these starts lead to, unless a known mode explains where they end."""
-        target, found = self.target, []
+        target, known = self.target, list(self.peaks)
         ends, (_, values), yields = target.ascend(self.best.frame, starts, _ITERATIONS, _HOME)
         pending = np.flatnonzero(values > -math.inf)
         pending = pending[~_explained(self.peaks, ends[pending], values[pending]).any(axis=1)]
         pending = pending[np.argsort(-values[pending])]
         while pending.size:
             first, pending = pending[0], pending[1:]
-            # The climb was in another mode's frame, and may have stopped short.
-            found.append(
-                target.peak(target.describe(ends[first], values[first], *yields[first].reshape(2, -1)))
-            )
-            pending = pending[~_explained(found[-1:], ends[pending], values[pending])[:, 0]]
-        return found
+            peak = target.describe(ends[first], values[first], *yields[first].reshape(2, -1))
+            # The climb was in another mode's frame, and on a curved ridge it stops short even in its own.
+            for _ in range(_MOST_CLIMBS):
+                before, peak = peak.log_density, target.peak(peak)
+                if _explained(known, peak.frame.centre[None], np.array([peak.log_density])).any():
+                    break
+                if peak.log_density < before + _SETTLED:
+                    known.append(peak)
+                    pending = pending[~_explained([peak], ends[pending], values[pending])[:, 0]]
+                    break
+        return known[len(self.peaks) :]
 
 
 def find_modes(target: Target, rng: np.random.Generator) -> Modes:
