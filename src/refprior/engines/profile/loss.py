@@ -17,7 +17,7 @@ from refprior.numerics.tables import interpolation_matrix
 
 _SPACING = 0.5
 _WANTED, _TOLERATED = 4e-3, 0.1
-# Each lattice has about twice the nodes of the last, and is accepted at this accuracy. The finest ones are for
+# Each lattice has about twice the nodes of the last, and is accepted at this accuracy. The finest are for
 # the kinks where one minimum takes over from another, and are too dear to chase a small error.
 _REFINEMENTS = {0: _WANTED, 1.5: _WANTED, 5: 0.03, 12: 0.08, 25: _TOLERATED}
 _STENCIL = 6

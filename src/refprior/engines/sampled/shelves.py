@@ -92,5 +92,8 @@ class ShelfScan:
         steepening = np.minimum.accumulate(np.diff(gains, prepend=0.0), axis=2).cumsum(axis=2)
         lengths = np.linalg.norm(frame.locate(frame.centre + lines), axis=1)
         distances = lengths[:, None, None] * np.abs(_OFFSETS)
-        excess = (np.exp(gains) - np.exp(steepening) * (distances < _FAR)) * (distances > _NEAR)
+        # A skewed prior's long tail leads to a factor of zero, on the way to which the yields hardly change.
+        skewed = ~(lines * (self._normal | self._free)).any(axis=1)
+        reached = (distances < _FAR) | skewed[:, None, None]
+        excess = (np.exp(gains) - np.exp(steepening) * reached) * (distances > _NEAR)
         return np.asarray(excess.sum(axis=(1, 2)) * lengths * _SPACING / math.sqrt(2 * math.pi))
