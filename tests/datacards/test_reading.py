@@ -12,7 +12,8 @@ import refprior as rp
 from refprior.errors import InputError
 from refprior.io.datacard import is_datacard, read_datacard, read_datacards
 from refprior.io.datacard.card import Place
-from refprior.io.datacard.formulas import evaluate, parse_formula
+from refprior.io.datacard.parameters import read_formula
+from refprior.models.formulas import evaluate
 from refprior.models.template.spec import Fixed, Free, Normal
 
 TOP = "bin a\nobservation 3\nbin a a\nprocess s b\nprocess 0 1\nrate 1 2\n"
@@ -98,7 +99,7 @@ def test_tables_are_not_taken_for_cards():
         ("q extArg 1\nk rateParam a b @0+@1 q", "@1 is not among the arguments"),
         ("q extArg 1\nk rateParam a b @0^(1/2) q", "ROOT rounds 1 / 2"),
         ("q extArg 1\nk rateParam a b (@0>1) q", "@0 > 1 is not supported"),
-        ("q extArg 1\nk rateParam a b erf(@0) q", "erf of 1 arguments"),
+        ("q extArg 1\nk rateParam a b Landau(@0) q", "Landau of 1 arguments"),
         ("q extArg 1\nk rateParam a b (@0 q", "can't be parsed"),
         ("q extArg 1\nk rateParam a b open('x').read() q", "not supported"),
         ("q extArg 1\nk rateParam a b " + "@0+" * 3000 + "1 q", "deep"),
@@ -344,7 +345,7 @@ def test_a_frozen_parameter_has_the_value_that_combine_starts_from(read, lines, 
     ],
 )
 def test_formulas(text, value):
-    term = parse_formula(text, [("a", "a"), ("b", "b")], Place("card", 1))
+    term = read_formula(text, [("a", "a"), ("b", "b")], Place("card", 1))
     assert evaluate(term, {"a": 3.0, "b": 2.0}) == pytest.approx(value)
 
 
@@ -367,7 +368,7 @@ PIECES = [*"@01x[]()+-*/^,.e_'−", "@0", "@1", "**", "pow(", "exp(", "TMath::",
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_any_formula_is_read_or_refused(text):
     try:
-        term = parse_formula(text, [("a", "a"), ("b", "b")], Place("card", 1))
+        term = read_formula(text, [("a", "a"), ("b", "b")], Place("card", 1))
     except InputError as error:
         assert str(error).startswith("card, line 1: ")
     else:

@@ -49,6 +49,7 @@ PRIORS = {
 }
 OPERATIONS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "pow": np.power}
 OPERATIONS |= {"min": min, "max": max, "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "abs": abs}
+OPERATIONS |= {name: getattr(math, name) for name in ("erf", "erfc", "sin", "cos", "atan", "tanh")}
 
 
 def random_sample(rng, name, bins, kind, signal=False):
@@ -282,7 +283,7 @@ def test_negative_total_has_zero_density_unless_clipped():
         ([Shift("a", [1.0, math.nan])], "yields of 'a' must be finite"),
         ([LogNormal("a", -1.0, 1.0)], "'a' has the factors -1"),
         ([BinScale(["g"])], "one for each"),
-        ([Scale(Formula("sin", ("a",)))], "can't apply 'sin'"),
+        ([Scale(Formula("sine", ("a",)))], "can't apply 'sine'"),
         ([PooledError(["x", "x"], [1.0, 1.0])], "not linear in the strength"),
         ([Ensemble("a", [[1.0, 2.0]])], "must pick one"),
     ],

@@ -7,11 +7,11 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.io.datacard.card import Card, Row
-from refprior.io.datacard.formulas import names_in
 from refprior.io.datacard.parameters import Parameters
 from refprior.io.datacard.samples import SampleBuilder
 from refprior.io.datacard.shapes import ShapeFiles
 from refprior.io.datacard.statistics import Template, with_statistics
+from refprior.models.formulas import names_in
 from refprior.models.template.spec import BinScale, Channel, PooledError, Scale, Spec
 from refprior.numerics.arrays import Floats
 
@@ -119,7 +119,7 @@ def _names_used(channels: Sequence[Channel]) -> set[str | None]:
     used: set[str | None] = set()
     for modifier in (m for channel in channels for sample in channel.samples for m in sample.modifiers):
         if isinstance(modifier, Scale):
-            used |= names_in(modifier.factor)
+            used.update(names_in(modifier.factor))
         elif isinstance(modifier, BinScale | PooledError):
             used.update(modifier.parameters)
         else:

@@ -4,14 +4,25 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
+from refprior.errors import InputError
+from refprior.io.cells import plain_text
 from refprior.io.datacard import card as cards
 from refprior.io.datacard.card import Card, Place, Row, Variable
-from refprior.io.datacard.formulas import Term, operations_in, parse_formula
+from refprior.models.formulas import Term, operations_in, parse_formula
 from refprior.models.template.spec import Fixed, Free, GammaPrior, Normal, NuisancePrior, Uniform
 
 _WHOLE_LINE = (-math.inf, math.inf)
 _MOST_NESTED_FORMULAS = 64
 _MOST_OPERATIONS_IN_ALL = 1_000_000
+
+
+def read_formula(text: str, arguments: Sequence[tuple[str, Term]], place: Place) -> Term:
+    """A rateParam's formula. ``arguments`` pairs each name, in order, with what it stands for."""
+    terms = dict(arguments) | {f"@{index}": term for index, (_, term) in enumerate(arguments)}
+    try:
+        return parse_formula(plain_text(text).strip("'\""), terms, cpp=True)
+    except InputError as error:
+        raise place.error(str(error)) from None
 
 
 class Parameters:
@@ -74,7 +85,7 @@ class Parameters:
                     "break the chain"
                 )
             arguments = [(given, self.term(given, formula.place, depth + 1)) for given in formula.arguments]
-            self._terms[name] = parse_formula(formula.text, arguments, formula.place)
+            self._terms[name] = read_formula(formula.text, arguments, formula.place)
         self._operations += operations_in(self._terms[name])
         if self._operations > _MOST_OPERATIONS_IN_ALL:
             raise place.error(

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from refprior.io.datacard.card import LINEAR, SHAPES, Card, Entry, Row
-from refprior.io.datacard.formulas import evaluate
 from refprior.io.datacard.parameters import Parameters
 from refprior.io.datacard.shapes import ShapeFiles
 from refprior.io.datacard.statistics import Template
 from refprior.io.histograms import Histogram
+from refprior.models.formulas import evaluate
 from refprior.models.template.spec import Fixed, Formula, LogNormal, Modifier, Morph, Sample, Scale, Shift
 from refprior.numerics.arrays import Floats
 
@@ -195,7 +195,7 @@ class SampleBuilder:
         product = 1.0
         for modifier in self._modifiers:
             if isinstance(modifier, Scale):
-                product *= evaluate(modifier.factor, self._parameters.starts)
+                product *= float(evaluate(modifier.factor, self._parameters.starts))
         if not math.isfinite(product):
             raise self._card.rate_place.error(
                 f"the rateParams of {self._column} have no finite value at the starting values; change those"

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refprior.errors import InputError
-from refprior.models.template.layout import OPERATIONS, Real, Reshape, Size, Whole, Work, pack, padded
+from refprior.models.formulas import ARITIES
+from refprior.models.template.layout import Real, Reshape, Size, Whole, Work, pack, padded
 from refprior.models.template.spec import (
     BinScale,
     Channel,
@@ -72,11 +73,10 @@ class _Slots:
             term = prior.value
         if not isinstance(term, Formula):
             return self.constants.setdefault(float(term), self.nuisances + len(self.constants))
-        operation = OPERATIONS.index(term.operation) if term.operation in OPERATIONS else -1
-        if operation < 0 or len(term.arguments) != (2 if operation < OPERATIONS.index("exp") else 1):
+        if ARITIES.get(term.operation) != len(term.arguments):
             raise InputError(f"a formula can't apply {term.operation!r} to {len(term.arguments)} arguments")
         left, right, *_ = *map(self.of, term.arguments), self.one
-        return self._step(operation, left, right)
+        return self._step(list(ARITIES).index(term.operation), left, right)
 
     def product(self, slots: Sequence[int]) -> int:
         factors = sorted(slot for slot in slots if slot != self.one) or [self.one]

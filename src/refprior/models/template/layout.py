@@ -138,7 +138,6 @@ class Map(IntEnum):
     DISCRETE = auto()
 
 
-OPERATIONS = ("*", "+", "-", "/", "pow", "min", "max", "exp", "log", "sqrt", "abs")
 _HEADER = max(Work) + 1
 
 

@@ -16,6 +16,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from numpy.typing import ArrayLike
 
+from refprior.models.formulas import Formula as Formula
+
 
 @dataclass(frozen=True)
 class Normal:
@@ -87,15 +89,6 @@ class Choice:
 
 
 NuisancePrior: TypeAlias = Normal | GammaPrior | Uniform | Free | Fixed | Choice
-
-Operation: TypeAlias = Literal["+", "-", "*", "/", "pow", "min", "max", "exp", "log", "sqrt", "abs"]
-
-
-class Formula(NamedTuple):
-    """An operation on one or two arguments, each a parameter's name, a number or a formula."""
-
-    operation: Operation
-    arguments: tuple["Formula | str | float", ...]
 
 
 class Scale(NamedTuple):

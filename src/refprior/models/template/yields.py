@@ -33,7 +33,7 @@ def pull_back(layout: Layout, work: Floats) -> None:
 
 @kernel
 def _step(operation: int, left: float, right: float) -> tuple[float, float, float]:
-    """One of `OPERATIONS`, and its derivatives with respect to both arguments."""
+    """An operation, numbered as in `formulas.ARITIES`, and its derivatives by both arguments."""
     if operation == 0:
         return left * right, right, left
     if operation == 1:
@@ -53,7 +53,19 @@ def _step(operation: int, left: float, right: float) -> tuple[float, float, floa
         return math.log(left), 1.0 / left, 0.0
     if operation == 9:
         return math.sqrt(left), 0.5 / math.sqrt(left), 0.0
-    return abs(left), math.copysign(1.0, left), 0.0
+    if operation == 10:
+        return abs(left), math.copysign(1.0, left), 0.0
+    if operation <= 12:
+        slope = 2.0 / math.sqrt(math.pi) * math.exp(-left * left)
+        return (math.erf(left), slope, 0.0) if operation == 11 else (math.erfc(left), -slope, 0.0)
+    if operation == 13:
+        return math.sin(left), math.cos(left), 0.0
+    if operation == 14:
+        return math.cos(left), -math.sin(left), 0.0
+    if operation == 15:
+        return math.atan(left), 1.0 / (1.0 + left * left), 0.0
+    value = math.tanh(left)
+    return value, 1.0 - value * value, 0.0
 
 
 @kernel(allocates=False)
