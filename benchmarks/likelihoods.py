@@ -13,17 +13,9 @@ import numpy as np
 
 import refprior as rp
 from refprior.io.histfactory.reader import read_histfactory
+from refprior.models.priors import GammaPrior, Normal
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import (
-    BinScale,
-    Channel,
-    GammaPrior,
-    LogNormal,
-    Morph,
-    Normal,
-    Sample,
-    Spec,
-)
+from refprior.models.template.spec import BinScale, Channel, LogNormal, Morph, Sample, Spec
 
 # The workspace and its patch, and the target.
 WORKSPACES = {

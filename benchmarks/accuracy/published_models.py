@@ -10,12 +10,12 @@ import numpy as np
 from published_target import Priors
 
 import refprior as rp
+from refprior.models.priors import Normal
 from refprior.models.template.spec import (
     BinScale,
     Channel,
     LogNormal,
     Morph,
-    Normal,
     PooledError,
     Sample,
     Shift,

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from scipy import special
 
-from refprior.models.template.spec import Free, GammaPrior, Normal, Uniform
+from refprior.models.priors import Free, GammaPrior, Normal, Uniform
 
 _REACH, _SPACING = 12.0, 0.02
 _SCORES = np.linspace(-_REACH, _REACH, round(2 * _REACH / _SPACING) + 1)

@@ -21,6 +21,7 @@ from .inference.posteriors import posterior as posterior
 from .io.loading import load as load
 from .io.priors import load_prior as load_prior
 from .io.priors import save_prior as save_prior
+from .models import priors as priors
 from .models.combination import combine as combine
 from .models.correlated import Systematic as Systematic
 from .models.correlated import ensemble_model as ensemble_model

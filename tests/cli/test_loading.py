@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import refprior as rp
-from refprior.models.template import spec
+from refprior.models.priors import Normal, Uniform
 
 TABLE = {"region": ["SR", "CR"], "observed": [4, 20], "background": ["3+-1", "18+-2"], "signal": [2, 0]}
 
@@ -65,7 +65,7 @@ def test_priors_are_replaced_and_parameters_frozen(write, card):
     path = write("card.txt", card)
     assert rp.load(path, freeze="lu*")[0].nuisance_names == ("rate_error",)
     model, _ = rp.load(path, priors={"lumi": "normal:-0.5+-2", "rate_error": "uniform:-1,1"})
-    assert model.priors == (spec.Normal(-0.5, 2), spec.Uniform(-1, 1))
+    assert model.priors == (Normal(-0.5, 2), Uniform(-1, 1))
 
 
 def test_a_covariance_matrix_makes_a_simplified_likelihood(write):

@@ -10,7 +10,7 @@ from datacards.oracle import PlainCard
 from scipy import stats
 
 from refprior.io.datacard import read_datacard, read_datacards
-from refprior.models.template.spec import Fixed, Free, GammaPrior, Normal, Uniform
+from refprior.models.priors import Fixed, Free, GammaPrior, Normal, Uniform
 
 RECORDED = json.loads(Path(__file__).with_name("combine_counts.json").read_text())
 

@@ -14,7 +14,7 @@ from refprior.io.datacard import is_datacard, read_datacard, read_datacards
 from refprior.io.datacard.card import Place
 from refprior.io.datacard.parameters import read_formula
 from refprior.models.formulas import evaluate
-from refprior.models.template.spec import Fixed, Free, Normal
+from refprior.models.priors import Fixed, Free, Normal
 
 TOP = "bin a\nobservation 3\nbin a a\nprocess s b\nprocess 0 1\nrate 1 2\n"
 BINNED = (

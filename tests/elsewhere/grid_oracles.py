@@ -6,8 +6,9 @@ import numpy as np
 from scipy import integrate, special, stats
 
 import refprior as rp
+from refprior.models.priors import Free, Normal
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import Channel, Free, LogNormal, Normal, Sample, Scale, Spec
+from refprior.models.template.spec import Channel, LogNormal, Sample, Scale, Spec
 from refprior.studies.elsewhere.sharing import shared_grid
 from refprior.studies.elsewhere.sums import WeightedSums
 

@@ -10,7 +10,8 @@ from elsewhere import grid_oracles as oracles
 from scipy import stats
 
 import refprior as rp
-from refprior.models.template.spec import Choice, Ensemble, GammaPrior, LogNormal, Normal, Scale, Uniform
+from refprior.models.priors import Choice, GammaPrior, Normal, Uniform
+from refprior.models.template.spec import Ensemble, LogNormal, Scale
 
 
 def p_values(grid, **options):

@@ -10,7 +10,8 @@ from scipy import stats
 
 import refprior as rp
 from refprior.cli import main
-from refprior.models.template.spec import LogNormal, Normal
+from refprior.models.priors import Normal
+from refprior.models.template.spec import LogNormal
 
 ERROR = LogNormal("t", 1.2, 1 / 1.2)
 

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import refprior as rp
+from refprior.models.priors import Free, GammaPrior, Normal, Uniform
 from refprior.models.template import spec
 from refprior.scans.description import model_summary, nuisance_priors
 
@@ -33,14 +34,14 @@ def test_counting():
 @pytest.mark.parametrize(
     ("prior", "flat", "words"),
     [
-        (spec.Normal(1, 0.1), False, ("normal", "1 ± 0.1")),
-        (spec.Normal(1, 0.1, 0, 2, 0.2), False, ("normal", "1 +0.1 −0.2, from 0 to 2")),
-        (spec.GammaPrior(25, 25), False, ("gamma", "1 ± 0.2")),
-        (spec.GammaPrior(25, 25, high=3), False, ("gamma", "1 ± 0.2, from 0 to 3")),
-        (spec.Uniform(0.5, 2), False, ("uniform", "from 0.5 to 2")),
-        (spec.Free(low=-5, high=10), False, ("free", "1/√k, from 0 to 10")),
-        (spec.Free(), True, ("free", "flat, from 0 to ∞")),
-        (spec.Free(power=-1.0), True, ("free", "k^-1, from 0 to ∞")),
+        (Normal(1, 0.1), False, ("normal", "1 ± 0.1")),
+        (Normal(1, 0.1, 0, 2, 0.2), False, ("normal", "1 +0.1 −0.2, from 0 to 2")),
+        (GammaPrior(25, 25), False, ("gamma", "1 ± 0.2")),
+        (GammaPrior(25, 25, high=3), False, ("gamma", "1 ± 0.2, from 0 to 3")),
+        (Uniform(0.5, 2), False, ("uniform", "from 0.5 to 2")),
+        (Free(low=-5, high=10), False, ("free", "1/√k, from 0 to 10")),
+        (Free(), True, ("free", "flat, from 0 to ∞")),
+        (Free(power=-1.0), True, ("free", "k^-1, from 0 to ∞")),
     ],
 )
 def test_binned(prior, flat, words):
@@ -63,11 +64,11 @@ def test_unbinned_with_a_workspace():
         nuisances=nuisances,
         scales={"background": list(nuisances)},
     )
-    words = described(rp.JointModel([part, template(spec.Uniform(1, 2))]))
+    words = described(rp.JointModel([part, template(Uniform(1, 2))]))
     assert words["a"] == ("normal", "1 ± 0.1")
     assert words["b"] == ("log-normal", "median 1, width of the logarithm 0.2")
     assert words["c"] == ("uniform", "from 1 to 3")
-    assert words["d"][1].startswith(f"median {math.log(2):.6g}")
+    assert words["d"][1] == "1 ± 1"
     assert words["k"] == ("uniform", "from 1 to 2")
     assert ("gamma", "1 ± 0.1") in words.values()
 
@@ -81,5 +82,5 @@ def test_custom():
     )
     words = described(model)
     assert words["a"] == ("gamma", "2 ± 0.5")
-    assert words["b"][0] == "normal" and words["b"][1].startswith("median 3, central 68% from 2.00")
+    assert words["b"][0] == "normal" and words["b"][1] == "3 ± 1"
     assert words["c"] == ("user-defined", "depends on the strength")

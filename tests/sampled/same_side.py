@@ -10,8 +10,9 @@ from functools import cached_property
 import numpy as np
 from scipy import interpolate, special, stats
 
+from refprior.models.priors import Normal
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import Channel, Formula, LogNormal, Normal, Sample, Scale, Spec
+from refprior.models.template.spec import Channel, Formula, LogNormal, Sample, Scale, Spec
 
 _STEP = 1e-4
 

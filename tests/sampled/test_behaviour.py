@@ -13,16 +13,14 @@ from refprior.engines.sampled.target import Target
 from refprior.engines.select import engine_for
 from refprior.inference.fit import fit_summary
 from refprior.inference.summaries import Summaries
+from refprior.models.priors import Choice, Free, Normal
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.spec import (
     Channel,
-    Choice,
     Ensemble,
     Formula,
-    Free,
     LogNormal,
     Morph,
-    Normal,
     Sample,
     Scale,
     Shift,

@@ -10,8 +10,9 @@ from scipy import special, stats
 import refprior as rp
 from refprior.engines.profile.fit import Likelihood
 from refprior.engines.select import engine_for
+from refprior.models.priors import Normal
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import Channel, Formula, LogNormal, Normal, Sample, Scale, Spec
+from refprior.models.template.spec import Channel, Formula, LogNormal, Sample, Scale, Spec
 from refprior.numerics.normal import z_value
 
 CASES = {

@@ -9,7 +9,8 @@ from studies.test_correlated import EQUIVALENT
 import refprior as rp
 from refprior.engines.protocol import Sampling
 from refprior.engines.select import engine_for
-from refprior.models.template.spec import Channel, Free, LogNormal, Normal, Sample, Scale, Spec
+from refprior.models.priors import Free, Normal
+from refprior.models.template.spec import Channel, LogNormal, Sample, Scale, Spec
 from refprior.studies.ensembles import Toys
 from refprior.studies.excess import expected_excess
 from refprior.studies.populations import for_coverage, population_for

@@ -11,7 +11,8 @@ from studies.test_correlated import on_off
 import refprior as rp
 from refprior.engines.flat_priors import outweighed
 from refprior.engines.select import engine_for
-from refprior.models.template.spec import Channel, LogNormal, Normal, Sample, Spec, Uniform
+from refprior.models.priors import Normal, Uniform
+from refprior.models.template.spec import Channel, LogNormal, Sample, Spec
 from refprior.studies.hybrid import toy_cls_limit
 from refprior.studies.populations import population_for
 

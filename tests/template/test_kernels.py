@@ -9,26 +9,21 @@ from scipy import integrate, stats
 
 from refprior.engines.sampled.target import Target
 from refprior.errors import InputError
+from refprior.models.priors import Choice, Fixed, Free, GammaPrior, Normal, Uniform
 from refprior.models.template import kernels
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.spec import (
     BinScale,
     Channel,
-    Choice,
     Ensemble,
-    Fixed,
     Formula,
-    Free,
-    GammaPrior,
     LogNormal,
     Morph,
-    Normal,
     PooledError,
     Sample,
     Scale,
     Shift,
     Spec,
-    Uniform,
 )
 from refprior.numerics import lanes
 from refprior.numerics.compiled import kernel
@@ -259,7 +254,9 @@ def test_split_normal_draws_and_density_agree():
     above = np.mean([model.draw_nuisances(0.0, rng)[0] > 1 for _ in range(400)])
     assert above == pytest.approx(0.75, abs=4 * math.sqrt(0.75 * 0.25 / 400))
     for x in (0.0, 4.0):
-        assert model.log_constraints(np.array([x])) == pytest.approx(-0.5)
+        assert model.log_constraints(np.array([x])) == pytest.approx(
+            model.log_constraints(model.central_nuisances()) - 0.5
+        )
         assert log_posterior(model, model.to_unconstrained([x]), np.ones(1), 0.0)[0] == pytest.approx(-0.5)
 
 

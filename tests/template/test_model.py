@@ -11,7 +11,7 @@ import refprior as rp
 from refprior.errors import InputError
 from refprior.io.histfactory.reader import read_histfactory
 from refprior.models.combination import as_spec
-from refprior.models.template.spec import Fixed, Free, GammaPrior, Normal, Uniform
+from refprior.models.priors import Fixed, Free, GammaPrior, Normal, Uniform
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_replaced_priors(model, given, prior):
 
 
 def test_unsupported_prior_is_refused(model):
-    with pytest.raises(InputError, match="can't be a nuisance's prior"):
+    with pytest.raises(InputError, match="can't be the prior"):
         model.with_priors({"k_top": stats.cauchy()})
 
 

@@ -15,19 +15,8 @@ from refprior.engines.profile.loss import ProfileLoss
 from refprior.errors import ComputationError, InputError
 from refprior.io.histfactory.reader import read_histfactory
 from refprior.models.combination import as_spec
-from refprior.models.template.spec import (
-    Channel,
-    Choice,
-    Ensemble,
-    Free,
-    LogNormal,
-    Normal,
-    Sample,
-    Scale,
-    Shift,
-    Spec,
-    Uniform,
-)
+from refprior.models.priors import Choice, Free, Normal, Uniform
+from refprior.models.template.spec import Channel, Ensemble, LogNormal, Sample, Scale, Shift, Spec
 
 
 def one_bin(*backgrounds, signal=(), **priors):

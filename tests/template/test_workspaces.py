@@ -12,7 +12,7 @@ from scipy import integrate, stats
 import refprior as rp
 from refprior.errors import InputError
 from refprior.io.histfactory.reader import read_histfactory
-from refprior.models.template.spec import Fixed, Free, GammaPrior, Normal
+from refprior.models.priors import Fixed, Free, GammaPrior, Normal
 
 SBOTTOM = "atlas_sbottom_regionA"
 PUBLISHED = [

@@ -7,7 +7,8 @@ from unbinned import oracles
 from unbinned.oracles import WINDOW
 
 import refprior as rp
-from refprior.models.unbinned.priors import GammaPrior
+from refprior.models.priors import GammaPrior
+from refprior.models.unbinned.coordinates import coordinate_of
 
 PEAK, FALLING = stats.norm(125, 2), stats.expon(0, 40)
 MASS = {"mass": stats.norm(125, 1)}
@@ -196,7 +197,7 @@ def test_a_spike_that_only_an_event_reveals_is_refused():
 
 @pytest.mark.parametrize("shape", [0.1, 0.5, 30, 1e7])
 def test_many_gamma_draws_have_their_deviates_probabilities(shape):
-    deviates, prior = np.linspace(-7, 7, 1001), GammaPrior(shape, shape)
-    values, gamma = prior.at(prior.natural(deviates)), stats.gamma(shape)
+    deviates, prior = np.linspace(-7, 7, 1001), coordinate_of(GammaPrior(shape, 1.0))
+    values, gamma = prior.at_deviates(deviates), stats.gamma(shape)
     tails = np.where(deviates < 0, gamma.cdf(values), gamma.sf(values))
     assert -stats.norm.ppf(tails) == pytest.approx(np.abs(deviates), abs=1e-6 if shape < 1e5 else 0.01)

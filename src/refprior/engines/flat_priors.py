@@ -115,7 +115,7 @@ def _stepped_deviates(flat: Mask, place: Floats) -> Floats:
 
 
 def _template(model: Any, controls_only: bool) -> _Measurement:
-    from refprior.models.template.spec import Uniform
+    from refprior.models.priors import Uniform
 
     flat = np.array([isinstance(prior, Uniform) for prior in model.priors], bool)
     free = np.isnan(model.prior_sds)

@@ -44,7 +44,7 @@ def as_prior(prior: PriorLike) -> Prior:
     if isinstance(prior, str) and prior in ("method1", "method2", "flat"):
         return Prior(cast(Any, prior))
     if isinstance(prior, Gamma) or hasattr(prior, "ppf"):
-        from refprior.models.custom_nuisances import as_distribution
+        from refprior.models.priors import as_distribution
 
         prior = as_distribution(prior, "prior")
     if hasattr(prior, "logpdf"):

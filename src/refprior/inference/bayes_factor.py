@@ -14,8 +14,8 @@ from refprior.engines.select import PriorLike
 from refprior.errors import ComputationError, InputError
 from refprior.inference.expected_posterior import log_objective_factor
 from refprior.inference.posteriors import PRIOR_TITLES, Posterior, posterior, tested_null
-from refprior.models.custom_nuisances import as_distribution
 from refprior.models.gamma import Gamma
+from refprior.models.priors import as_distribution
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.density import Density, overlap

@@ -260,7 +260,7 @@ def _unbinned(posterior: Posterior, size: int) -> _Fit:
     bins = spectra(layout, model.channel_names, data, values)
     columns = strengths, values, bins.signal, bins.background, 0 * values
     joint = JointDraws(*(column.reshape(CHAINS, size // CHAINS, *column.shape[1:]) for column in columns))
-    moments = [prior.moments() for prior in layout.priors]
+    moments = [(math.nan, math.nan) if prior.is_flat else prior.moments() for prior in layout.priors]
     return _Fit(joint, _figures(joint), layout.names, moments, bins.names, bins.counts, np.True_)
 
 

@@ -14,6 +14,7 @@ from refprior.io.files import is_present
 from refprior.io.quantities import parse_quantity
 from refprior.io.sheets import read_sheet
 from refprior.models.gamma import Gamma
+from refprior.models.priors import Free, Normal, Uniform
 from refprior.numerics.arrays import Floats
 
 _FORMS = "method1, method2, flat, gamma:MEAN+-SD, normal:MEAN+-SD, lognormal:MEAN+-SD, exponential:MEAN, "
@@ -66,21 +67,19 @@ def signal_hypothesis(text: str, place: str) -> Any:
 
 
 def nuisance_prior(text: str, place: str) -> Any:
-    """The prior of a template model's parameter."""
-    from refprior.models.template import spec
-
+    """The prior of a nuisance."""
     name, _, arguments = text.partition(":")
     match name.strip().lower():
         case "gamma":
             return Gamma(*_moments(arguments, place))
         case "normal":
-            return spec.Normal(*_moments(arguments, place, signed=True))
+            return Normal(*_moments(arguments, place, signed=True))
         case "uniform":
-            return spec.Uniform(*_range(arguments, place))
+            return Uniform(*_range(arguments, place))
         case "flat" if not arguments:
-            return spec.Free(power=0.0)
+            return Free(power=0.0)
         case "power":
-            return spec.Free(power=parse_number(arguments, place))
+            return Free(power=parse_number(arguments, place))
     raise InputError(
         f"{place}: {text!r} is not known; choose gamma:MEAN+-SD, normal:MEAN+-SD, uniform:LOW,HIGH, flat "
         "or power:EXPONENT"

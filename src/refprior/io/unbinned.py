@@ -19,7 +19,6 @@ from refprior.models.gamma import Gamma
 from refprior.models.unbinned import shapes
 from refprior.models.unbinned.joint import JointModel
 from refprior.models.unbinned.model import UnbinnedModel
-from refprior.models.unbinned.priors import Normal, Uniform
 from refprior.numerics.arrays import Floats
 
 MOST_CATEGORIES = 5000
@@ -277,7 +276,4 @@ def _prior(value: Any, place: str) -> Any:
                 "write normal:MEAN+-SD, gamma:MEAN+-SD or uniform:LOW,HIGH"
             )
         return parse_number(value, place)
-    prior = nuisance_prior(text, place)
-    if kind == "uniform":
-        return Uniform(prior.low, prior.high)
-    return Normal(prior.mean, prior.sd) if kind == "normal" else prior
+    return nuisance_prior(text, place)

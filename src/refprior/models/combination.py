@@ -9,16 +9,12 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
+from refprior.models.priors import Fixed, Free, GammaPrior, Normal, NuisancePrior
 from refprior.models.template.spec import (
     BinScale,
     Channel,
-    Fixed,
     Formula,
-    Free,
-    GammaPrior,
     Modifier,
-    Normal,
-    NuisancePrior,
     PooledError,
     Sample,
     Scale,

@@ -12,18 +12,9 @@ from refprior.errors import InputError
 from refprior.models.combination import as_spec
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import place
+from refprior.models.priors import Choice, Normal
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import (
-    Channel,
-    Choice,
-    Ensemble,
-    LogNormal,
-    Morph,
-    Normal,
-    Sample,
-    Shift,
-    Spec,
-)
+from refprior.models.template.spec import Channel, Ensemble, LogNormal, Morph, Sample, Shift, Spec
 from refprior.numerics.arrays import Floats
 
 

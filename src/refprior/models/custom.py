@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.models.custom_nuisances import NuisancePriors
+from refprior.models.custom_coordinates import NuisancePriors
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
 

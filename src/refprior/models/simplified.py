@@ -13,8 +13,9 @@ from refprior.models.combination import as_spec
 from refprior.models.correlated import finite_array
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import as_amounts
+from refprior.models.priors import Normal
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import Normal, Sample, Shift
+from refprior.models.template.spec import Sample, Shift
 from refprior.numerics.arrays import Floats
 
 # How far a correlation may be off through the rounding of a published matrix.

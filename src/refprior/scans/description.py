@@ -1,10 +1,11 @@
 """What a model is made of, in words and in a form that a scan can store."""
 
-import math
 from collections import Counter
 from typing import Any, NamedTuple
 
 from refprior.models.counting import CountingModel
+from refprior.models.priors import Free, as_nuisance_prior
+from refprior.models.priors.base import moments_in_words
 from refprior.models.protocol import Model
 
 
@@ -29,15 +30,13 @@ def nuisance_priors(model: Any, flat: bool = False) -> list[NuisanceDescription]
     kind = _kind(model)
     if isinstance(model, CountingModel):
         yields = zip(model.central_nuisances(), model.sds[model.sds > 0], strict=True)
-        words = [("gamma", _moments(*pair)) for pair in yields]
-    elif kind == "TemplateModel":
-        words = [_binned(*pair, flat) for pair in zip(model.priors, model.bounds, strict=True)]
-    elif kind == "CustomModel":
-        words = [_distribution(prior) for prior in model.priors.values()]
+        words = [("gamma", moments_in_words(*pair)) for pair in yields]
     else:
-        words = [_unbinned(prior) for prior in model.layout.priors]
-        if (template := getattr(model, "template", None)) is not None:
-            words += [prior[1:] for prior in nuisance_priors(template, flat)]
+        if kind in ("TemplateModel", "CustomModel"):
+            priors = model.priors if kind == "TemplateModel" else model.priors.values()
+        else:
+            priors = model.layout.priors + getattr(getattr(model, "template", None), "priors", ())
+        words = [_in_words(*pair, flat) for pair in zip(model.nuisance_names, priors, strict=True)]
     return [NuisanceDescription(name, *pair) for name, pair in zip(model.nuisance_names, words, strict=True)]
 
 
@@ -45,59 +44,8 @@ def _kind(model: Model) -> str:
     return next(kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("refprior."))
 
 
-def _moments(mean: float, sd: float) -> str:
-    return f"{mean:.6g} ± {sd:.4g}"
-
-
-def _range(low: float, high: float) -> str:
-    return f"from {low:g} to {high:g}".replace("inf", "∞")
-
-
-def _binned(prior: Any, bounds: tuple[float, float], flat: bool) -> tuple[str, str]:
-    from refprior.models.template import spec
-
-    low, high = map(float, bounds)
-    cut = f", {_range(low, high)}"
-    match prior:
-        case spec.Normal(mean, sd, sd_below=below):
-            text = _moments(mean, sd) if below is None else f"{mean:.6g} +{sd:.4g} −{below:.4g}"
-            return "normal", text + cut * (low > -math.inf or high < math.inf)
-        case spec.GammaPrior(shape, rate):
-            return "gamma", _moments(shape / rate, math.sqrt(shape) / rate) + cut * (
-                low > 0 or high < math.inf
-            )
-        case spec.Free(power=power):
-            power = power if power is not None else 0 if flat else -0.5
-            return "free", {0: "flat", -0.5: "1/√k"}.get(power, f"k^{power:g}") + cut
-        case spec.Choice(size):
-            return "discrete", f"one of {size} equally likely predictions"
-    return "uniform", _range(low, high)
-
-
-def _unbinned(prior: Any) -> tuple[str, str]:
-    from refprior.models.unbinned import priors
-
-    match prior:
-        case priors.Normal(mean, sd):
-            return "normal", _moments(mean, sd)
-        case priors.GammaPrior(mean, shape):
-            return "gamma", _moments(mean, mean / math.sqrt(shape))
-        case priors.LogNormal(median, spread):
-            return "log-normal", f"median {median:.6g}, width of the logarithm {spread:.4g}"
-        case priors.Uniform(low, high):
-            return "uniform", _range(low, high)
-    return _distribution(prior.distribution)
-
-
-def _distribution(prior: Any) -> tuple[str, str]:
-    from refprior.models.gamma import Gamma
-    from refprior.models.unbinned.priors import quantile_functions
-
-    if isinstance(prior, Gamma):
-        return "gamma", _moments(prior.mean.item(), prior.sd.item())
-    if not (hasattr(prior, "ppf") or hasattr(prior, "icdf")):
+def _in_words(name: str, given: Any, flat: bool) -> tuple[str, str]:
+    if callable(given) and not hasattr(given, "logpdf"):
         return "user-defined", "depends on the strength"
-    low, median, high = (float(quantile_functions(prior)[0](level)) for level in (0.16, 0.5, 0.84))
-    family = getattr(getattr(prior, "dist", None), "name", "user-defined")
-    family = {"norm": "normal", "lognorm": "log-normal"}.get(family, family)
-    return family, f"median {median:.6g}, central 68% from {low:.6g} to {high:.6g}"
+    prior = as_nuisance_prior(given, name)
+    return (prior.under(flat) if isinstance(prior, Free) else prior).describe()

@@ -18,8 +18,9 @@ from refprior.engines.protocol import Engine, Sampling
 from refprior.engines.select import engine_for
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
+from refprior.models.priors import Free, GammaPrior
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import BinScale, Free, GammaPrior, Sample
+from refprior.models.template.spec import BinScale, Sample
 from refprior.models.unbinned.joint import JointModel
 from refprior.models.unbinned.model import UnbinnedModel
 from refprior.numerics.arrays import Floats

@@ -13,7 +13,7 @@ import numpy as np
 from refprior.engines.custom.likelihood import Likelihood
 from refprior.engines.custom.trials import Stream
 from refprior.errors import ComputationError
-from refprior.models.custom_nuisances import NuisancePriors
+from refprior.models.custom_coordinates import NuisancePriors
 from refprior.numerics.arrays import Floats
 from refprior.numerics.importance import Histogram
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from refprior.models.priors import Choice, Fixed, Normal
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import Choice, Ensemble, Fixed, Normal, Sample, Shift
+from refprior.models.template.spec import Ensemble, Sample, Shift
 
 
 def fittable(model: TemplateModel) -> TemplateModel:

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from refprior.engines.profile.descent import NEGLIGIBLE, Objective, Term, descend, deviance
 from refprior.errors import ComputationError, InputError
+from refprior.models.priors import GammaPrior, Normal
 from refprior.models.template.kernels import natural_jacobian
 from refprior.models.template.layout import Work
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import GammaPrior, Normal
 from refprior.numerics.arrays import Floats
 from refprior.numerics.multistart import multistart
 from refprior.numerics.parallel import generator, serial_blas

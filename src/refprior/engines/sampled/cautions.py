@@ -8,8 +8,9 @@ import numpy as np
 
 from refprior.engines.sampled.endings import FAR_CUT_OFF
 from refprior.engines.sampled.ladder import Ladder
+from refprior.models.priors import Free, GammaPrior, Normal, NuisancePrior, Uniform
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import BinScale, Free, GammaPrior, Normal, NuisancePrior, Scale, Uniform
+from refprior.models.template.spec import BinScale, Scale
 from refprior.numerics.arrays import Floats
 
 # A posterior leans on a bound if this share of it lies within a quarter of its width from it.
@@ -27,7 +28,7 @@ def cautions(ladder: Ladder) -> tuple[str, ...]:
     groups: dict[str, list[str]] = {}
     for name, prior, (low, high) in zip(model.nuisance_names, model.priors, model.bounds, strict=True):
         if isinstance(prior, Free):
-            power = prior.power if prior.power is not None else 0 if target.flat else -0.5
+            power = prior.exponent(target.flat)
             form = {0: "a flat prior", -0.5: "the prior 1/√k"}.get(power, f"the prior k^{power:g}")
             groups.setdefault(f"{form} from {low:g} to {high:g}".replace("inf", "∞"), []).append(name)
     if groups:

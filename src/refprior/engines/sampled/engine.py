@@ -12,9 +12,9 @@ from refprior.engines.sampled.pool import draw_pool, evidence_target
 from refprior.engines.sampled.propriety import Propriety
 from refprior.engines.sampled.question import Companion, Question
 from refprior.engines.sampled.target import Target
+from refprior.models.priors import Free, Uniform
 from refprior.models.template.kernels import jacobian
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import Free, Uniform
 from refprior.numerics.arrays import Floats
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.engines.sampled.target import Peak, Target, Tuning
-from refprior.models.template.spec import Choice, Free
+from refprior.models.priors import Choice, Free
 from refprior.numerics.arrays import Floats
 from refprior.numerics.mixture import Mixture, mixture_of
 from refprior.numerics.multistart import multistart

@@ -10,8 +10,8 @@ from refprior.engines.sampled.modes import Modes, find_modes
 from refprior.engines.sampled.rung import CHAINS
 from refprior.engines.sampled.target import Run, Target
 from refprior.errors import ComputationError, InputError
+from refprior.models.priors import Free
 from refprior.models.template.kernels import jacobian
-from refprior.models.template.spec import Free
 from refprior.numerics.arrays import Floats
 from refprior.numerics.diagnostics import mean_ess
 from refprior.numerics.parallel import serial_blas

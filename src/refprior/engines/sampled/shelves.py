@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from refprior.engines.sampled.target import Peak, Target
-from refprior.models.template.spec import Choice, Free, Normal
+from refprior.models.priors import Choice, Free, Normal
 from refprior.numerics.arrays import Floats
 
 # The rest is in widths of the prior. A nuisance's effect is judged for linearity this far out.

@@ -8,9 +8,9 @@ import numpy as np
 
 from refprior.engines.sampled import kernels
 from refprior.errors import ImproperPosteriorError, InputError
+from refprior.models.priors import Free
 from refprior.models.template.kernels import jacobian
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import Free
 from refprior.numerics.arrays import Floats
 from refprior.numerics.hmc import CLIFF, Moves, variates_for
 from refprior.numerics.mixture import Mixture, mixture_of

@@ -18,8 +18,8 @@ from refprior.engines.unbinned.sampled import quasi_random
 from refprior.engines.unbinned.sums import condense_cells
 from refprior.errors import ComputationError
 from refprior.models.unbinned.channel import Events
+from refprior.models.unbinned.coordinates import Coordinate
 from refprior.models.unbinned.layout import Layout
-from refprior.models.unbinned.priors import NuisancePrior
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
@@ -33,10 +33,10 @@ _SADDLE_POINT = 200.0
 class Statistic:
     """The statistic of one model, on cells fine enough that gathering events in them loses nothing."""
 
-    def __init__(self, layout: Layout, fitted: Mapping[int, NuisancePrior]) -> None:
+    def __init__(self, layout: Layout, fitted: Mapping[int, Coordinate]) -> None:
         from scipy.special import ndtri
 
-        layout = layout.with_priors(fitted)
+        layout = layout.with_coordinates(fitted)
         strength = sensitivity(condense_cells(layout.central_cells), 4.5)
         for _ in range(3):
             cells = sum(channel.cells * 2**channel.window.dimensions for channel in layout.channels)
@@ -126,8 +126,7 @@ class Statistic:
     def _backgrounds(self, deviates: Floats) -> Floats:
         values = np.repeat(self._layout.centre, len(deviates), axis=0)
         for column, row in zip(self._free, deviates.T, strict=True):
-            prior = self._layout.priors[column]
-            values[:, column] = prior.at(prior.natural(row))
+            values[:, column] = self._layout.coordinates[column].at_deviates(row)
         return np.nan_to_num(self._layout.cell_rates(values)[1])
 
     def _saddle(self, observed: float) -> tuple[Floats, Floats, float]:

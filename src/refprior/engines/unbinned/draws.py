@@ -15,9 +15,10 @@ from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.engines.unbinned.proposal import find_peaks
 from refprior.engines.unbinned.sampled import Pool
 from refprior.errors import ComputationError
+from refprior.models.priors import GammaPrior
 from refprior.models.unbinned.channel import Events
+from refprior.models.unbinned.coordinates import Logarithmic
 from refprior.models.unbinned.layout import LaidOutModel
-from refprior.models.unbinned.priors import GammaPrior
 from refprior.numerics.arrays import Curve, Floats, Integers
 from refprior.numerics.lagrange import interpolate
 from refprior.numerics.parallel import generator, serial_blas
@@ -33,8 +34,8 @@ class _Scale:
 
     def __init__(self, shape: float, log_prior: Curve | None) -> None:
         self._log_prior, self._deviates = log_prior, _DEVIATES if shape < math.inf else np.zeros(1)
-        prior = GammaPrior(1.0, shape)
-        self.values = prior.at(prior.natural(_DEVIATES)) if shape < math.inf else np.ones(1)
+        factor = Logarithmic(GammaPrior(shape, shape))
+        self.values = factor.at_deviates(_DEVIATES) if shape < math.inf else np.ones(1)
 
     def log_weights(self, products: Floats) -> Floats:
         """The prior density of ln(strength × G) and G, by [product, value of G]."""

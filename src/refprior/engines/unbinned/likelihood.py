@@ -76,7 +76,7 @@ class EventLikelihood:
                 [deviates, rng.standard_normal((len(deviates), len(self._idle))).clip(-4.9, 4.9)]
             )
         for column, row in zip(columns, deviates.T, strict=True):
-            values[:, column] = layout.priors[column].at(layout.priors[column].natural(row))
+            values[:, column] = layout.coordinates[column].at_deviates(row)
         if len(self._scales) > 1:
             scaled, shapes = list(self._scales), np.array(list(self._scales.values()))
             values[:, scaled] /= (values[:, scaled] / layout.centre[:, scaled] @ (shapes / shapes.sum()))[

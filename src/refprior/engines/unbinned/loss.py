@@ -10,8 +10,8 @@ import numpy as np
 from refprior.engines.unbinned.fisher import central_information, conditional_divergences, sensitivity
 from refprior.engines.unbinned.profiling import Profiler
 from refprior.engines.unbinned.sums import condense_cells
+from refprior.models.unbinned.coordinates import Coordinate
 from refprior.models.unbinned.layout import Layout
-from refprior.models.unbinned.priors import NuisancePrior
 from refprior.numerics.arrays import Floats
 
 _MOST_FREE = 40
@@ -31,9 +31,9 @@ class Divergences:
         Priors that take the place of flat ones, and are centred on the best fit.
     """
 
-    def __init__(self, layout: Layout, reach: float, fitted: Mapping[int, NuisancePrior]) -> None:
-        self._rough = layout.rough.with_priors(fitted) if layout.names else layout
-        layout = layout.with_priors(fitted)
+    def __init__(self, layout: Layout, reach: float, fitted: Mapping[int, Coordinate]) -> None:
+        self._rough = layout.rough.with_coordinates(fitted) if layout.names else layout
+        layout = layout.with_coordinates(fitted)
         self._layout, self._reach = layout, reach
         self._cells = condense_cells(layout.central_cells)
         self._offset = 0.03 * sensitivity(self._cells, 1.0)

@@ -4,8 +4,8 @@ import numpy as np
 
 from refprior.engines.unbinned.fisher import linearised
 from refprior.errors import ComputationError
+from refprior.models.unbinned.coordinates import Fitted
 from refprior.models.unbinned.layout import Layout
-from refprior.models.unbinned.priors import Fitted
 from refprior.numerics.arrays import Floats
 
 _GAUSS_NEWTON_STEPS = 6
@@ -50,8 +50,8 @@ class Profiler:
         for channel, columns in zip(layout.channels, layout.columns, strict=True):
             for own in {*channel.factor_columns, *channel.probes}:
                 if (column := int(columns[own])) in self._free:
-                    prior, deviates = layout.priors[column], channel.probes.get(own, _STEPS)
-                    places = deviates - prior.centre if isinstance(prior, Fitted) else prior.natural(deviates)
+                    axis, deviates = layout.coordinates[column], channel.probes.get(own, _STEPS)
+                    places = deviates - axis.centre if isinstance(axis, Fitted) else axis.natural(deviates)
                     lines[column] = max(lines.get(column, _STEPS), np.union1d(places, _STEPS), key=len)
         return lines
 
@@ -64,7 +64,7 @@ class Profiler:
             for column, places in lines.items():
                 # No place can win whose penalty alone exceeds the minimum.
                 places = np.union1d(
-                    places[self._layout.priors[column].penalty(places)[0] < value], point[column]
+                    places[self._layout.coordinates[column].penalty(places)[0] < value], point[column]
                 )
                 scans.append(np.tile(point, (len(places), 1)))
                 scans[-1][:, column] = places

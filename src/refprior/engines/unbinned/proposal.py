@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from refprior.engines.unbinned.likelihood import EventLikelihood
-from refprior.models.unbinned.priors import Fitted, NuisancePrior
+from refprior.models.unbinned.coordinates import Coordinate, Fitted
 from refprior.numerics.arrays import Floats
 
 _TRIALS = np.array([2.0, 1.0, 0.5, 0.2, 0.05, 0.01, 0.001])
@@ -179,7 +179,7 @@ def _scans(likelihood: EventLikelihood, centre: Floats) -> tuple[list[Floats], l
     return scans, sorted(wide)
 
 
-def fitted_priors(likelihood: EventLikelihood, with_signal: bool) -> dict[int, NuisancePrior]:
+def fitted_priors(likelihood: EventLikelihood, with_signal: bool) -> dict[int, Coordinate]:
     """For each flat prior that the events improve on, by position, a normal one at the best fit.
 
     With a signal it keeps the prior's width, and so leaves the nuisance free. Without, it is the posterior.

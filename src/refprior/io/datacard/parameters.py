@@ -9,7 +9,7 @@ from refprior.io.cells import plain_text
 from refprior.io.datacard import card as cards
 from refprior.io.datacard.card import Card, Place, Row, Variable
 from refprior.models.formulas import Term, operations_in, parse_formula
-from refprior.models.template.spec import Fixed, Free, GammaPrior, Normal, NuisancePrior, Uniform
+from refprior.models.priors import Fixed, Free, GammaPrior, Normal, NuisancePrior, Uniform
 
 _WHOLE_LINE = (-math.inf, math.inf)
 _MOST_NESTED_FORMULAS = 64

@@ -11,7 +11,8 @@ from refprior.io.datacard.shapes import ShapeFiles
 from refprior.io.datacard.statistics import Template
 from refprior.io.histograms import Histogram
 from refprior.models.formulas import evaluate
-from refprior.models.template.spec import Fixed, Formula, LogNormal, Modifier, Morph, Sample, Scale, Shift
+from refprior.models.priors import Fixed
+from refprior.models.template.spec import Formula, LogNormal, Modifier, Morph, Sample, Scale, Shift
 from refprior.numerics.arrays import Floats
 
 # Combine drops a shape's effect on the total below this size.

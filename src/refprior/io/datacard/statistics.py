@@ -7,15 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from refprior.io.datacard.card import StatisticsRule
-from refprior.models.template.spec import (
-    BinScale,
-    GammaPrior,
-    Modifier,
-    Normal,
-    NuisancePrior,
-    PooledError,
-    Sample,
-)
+from refprior.models.priors import GammaPrior, Normal, NuisancePrior
+from refprior.models.template.spec import BinScale, Modifier, PooledError, Sample
 from refprior.numerics.arrays import Floats
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from refprior.errors import InputError
 from refprior.io.histfactory.fields import numbers, only_keys, typed
-from refprior.models.template.spec import Fixed, Free, GammaPrior, Normal, NuisancePrior
+from refprior.models.priors import Fixed, Free, GammaPrior, Normal, NuisancePrior
 
 Family = Literal["normsys or histosys", "normfactor", "lumi", "shapefactor", "staterror", "shapesys"]
 

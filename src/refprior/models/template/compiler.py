@@ -11,13 +11,12 @@ from numpy.typing import ArrayLike
 
 from refprior.errors import InputError
 from refprior.models.formulas import ARITIES
+from refprior.models.priors import Choice, Fixed
 from refprior.models.template.layout import Real, Reshape, Size, Whole, Work, pack, padded
 from refprior.models.template.spec import (
     BinScale,
     Channel,
-    Choice,
     Ensemble,
-    Fixed,
     Formula,
     LogNormal,
     Modifier,

@@ -12,26 +12,13 @@ from numpy.typing import ArrayLike
 
 from refprior.errors import InputError
 from refprior.models.gamma import as_amounts
-from refprior.models.template import priors as nuisance_priors
+from refprior.models.priors import Choice, Fixed, Free, NuisancePrior, as_nuisance_prior
 from refprior.models.template.compiler import channel_size, compile_spec
+from refprior.models.template.coordinates import coordinate_table, unconstrain
 from refprior.models.template.kernels import constrain_rows, yield_rows
 from refprior.models.template.layout import Layout, Size, aligned_zeros
 from refprior.models.template.names import fitting, listed, matching
-from refprior.models.template.spec import (
-    BinScale,
-    Channel,
-    Choice,
-    Ensemble,
-    Fixed,
-    Free,
-    GammaPrior,
-    Morph,
-    NuisancePrior,
-    PooledError,
-    Scale,
-    Shift,
-    Spec,
-)
+from refprior.models.template.spec import BinScale, Channel, Ensemble, Morph, PooledError, Scale, Shift, Spec
 from refprior.numerics.arrays import Floats
 
 
@@ -73,20 +60,19 @@ class TemplateModel:
         self.control_bins = np.repeat([channel.control for channel in spec.channels], sizes)
         self.clipped_bins = np.repeat([channel.clip for channel in spec.channels], sizes)
 
+        for name, prior in spec.parameters.items():
+            prior.check(f"parameter {name!r}")
         varied = {name: prior for name, prior in spec.parameters.items() if not isinstance(prior, Fixed)}
         self.nuisance_names, self.priors = tuple(varied), tuple(varied.values())
         self.free_names = tuple(name for name, prior in varied.items() if isinstance(prior, Free))
         self.discrete = np.flatnonzero([isinstance(prior, Choice) for prior in self.priors])
-        summaries = np.reshape([_summary(name, prior) for name, prior in spec.parameters.items()], (-1, 5))
-        summaries = summaries[[name in varied for name in spec.parameters]]
-        self._centres, self.bounds = summaries[:, 0], summaries[:, 1:3]
-        self.prior_means, self.prior_sds = summaries[:, 3], summaries[:, 4]
+        self._centres = np.array([prior.nominal for prior in self.priors], float)
+        self.bounds = np.array([prior.support() for prior in self.priors], float).reshape(-1, 2)
+        moments = np.array([prior.moments() for prior in self.priors], float).reshape(-1, 2)
+        self.prior_means, self.prior_sds = moments.T
 
         index, reals = compile_spec(spec, self.nuisance_names)
-        self._layouts = [
-            Layout(index, reals, nuisance_priors.coordinate_table(self.priors, flat))
-            for flat in (False, True)
-        ]
+        self._layouts = [Layout(index, reals, coordinate_table(self.priors, flat)) for flat in (False, True)]
         self.has_signal = any(s.signal and np.any(s.nominal) for c in spec.channels for s in c.samples)
         self._reachable = np.concatenate([_reachable(channel) for channel in spec.channels])
 
@@ -143,7 +129,7 @@ class TemplateModel:
             )
         nuisances, pending = np.empty((size, len(self.priors))), np.arange(size)
         for _ in range(1000):
-            columns = [nuisance_priors.draw(prior, pending.size, rng) for prior in self.priors]
+            columns = [prior.draw(pending.size, rng) for prior in self.priors]
             nuisances[pending] = np.reshape(columns, (len(columns), pending.size)).T
             negative = ~(self.expected_counts(strength, nuisances[pending]) >= 0)
             if not (pending := pending[negative.any(axis=1)]).size:
@@ -186,25 +172,24 @@ class TemplateModel:
         """The logarithm of the evidence-based priors, up to a constant."""
         if ((nuisances < self.bounds[:, 0]) | (nuisances > self.bounds[:, 1])).any():
             return -math.inf
-        return sum(map(nuisance_priors.log_density, self.priors, map(float, nuisances)))
+        pairs = zip(self.priors, nuisances, strict=True)
+        return sum(float(prior.logpdf(value)) for prior, value in pairs if prior.is_proper)
 
     def freeze(self, *patterns: str | Mapping[str, float]) -> "TemplateModel":
         """Hold parameters at their central values, or at those in a dictionary."""
         changes: dict[str, Fixed] = {}
         for pattern in patterns:
             if isinstance(pattern, str):
-                centres = {
-                    n: frozen_value(n, self.spec.parameters[n]) for n in self.parameters_matching(pattern)
-                }
+                centres = {n: self.spec.parameters[n].frozen_value for n in self.parameters_matching(pattern)}
             else:
                 centres = {n: value for key, value in pattern.items() for n in self.parameters_matching(key)}
             changes |= {name: Fixed(float(value)) for name, value in centres.items()}
         return self._with(parameters={**self.spec.parameters, **changes})
 
     def with_priors(self, priors: Mapping[str, Any]) -> "TemplateModel":
-        """Replace priors, by a `Gamma`, a prior of `spec`, a number, or SciPy's norm, gamma or uniform."""
+        """Replace priors, by a `Gamma`, one of `refprior.priors`, a number or a SciPy distribution."""
         changes = {
-            name: self._keeping_sign(name, nuisance_priors.as_nuisance_prior(prior))
+            name: self._keeping_sign(name, as_nuisance_prior(prior, f"the prior of {name!r}"))
             for pattern, prior in priors.items()
             for name in self.parameters_matching(pattern)
         }
@@ -251,16 +236,16 @@ class TemplateModel:
 
     def to_unconstrained(self, nuisances: ArrayLike) -> Floats:
         """The inverse of `to_natural`."""
-        return nuisance_priors.unconstrain(self.layout().priors, np.asarray(nuisances, float))
+        return unconstrain(self.layout().priors, np.asarray(nuisances, float))
 
     def start(self) -> Floats:
         """The coordinates of the central values, moved off any bound."""
-        return nuisance_priors.unconstrain(self.layout().priors, self._centres, margin=0.3)
+        return unconstrain(self.layout().priors, self._centres, margin=0.3)
 
     def _keeping_sign(self, name: str, prior: NuisancePrior) -> NuisancePrior:
         """A flat prior that states no range covers both signs if the parameter is no plain normalisation."""
         old = self.spec.parameters[name]
-        centre, low = _summary(name, old)[:2]
+        centre, low = old.nominal, old.support()[0]
         signed = centre <= 0 if isinstance(old, Fixed) else low < 0 and (isinstance(old, Free) or centre <= 0)
         return Free.on_range(centre, -math.inf, math.inf) if signed and prior == Free(power=0.0) else prior
 
@@ -270,22 +255,6 @@ class TemplateModel:
     def __repr__(self) -> str:
         sizes = {"channel": len(self.channel_names), "bin": self.bins, "nuisance": len(self.priors)}
         return f"TemplateModel({', '.join(f'{n} {word}' + 's' * (n != 1) for word, n in sizes.items())})"
-
-
-def frozen_value(name: str, prior: NuisancePrior) -> float:
-    """Where a parameter is held if it is frozen without a value."""
-    if isinstance(prior, GammaPrior) and prior.frozen_at is not None:
-        return prior.frozen_at
-    return _summary(name, prior)[0]
-
-
-def _summary(name: str, prior: Any) -> tuple[float, ...]:
-    if isinstance(prior, Fixed) and math.isfinite(prior.value):
-        return (prior.value,) * 4 + (0.0,)
-    try:
-        return nuisance_priors.summarise(prior)
-    except InputError as error:
-        raise InputError(f"parameter {name!r}: {error}") from None
 
 
 def _reachable(channel: Channel) -> Any:

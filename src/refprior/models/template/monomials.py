@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refprior.models.template.spec import BinScale, Fixed, Formula, Free, Morph, Sample, Scale, Spec
+from refprior.models.priors import Fixed, Free
+from refprior.models.template.spec import BinScale, Formula, Morph, Sample, Scale, Spec
 
 
 class Monomial(NamedTuple):

@@ -7,9 +7,10 @@ A sample's yields are built in this order: its `Morph` and `Shift` terms are add
 yields (or an `Ensemble` member replaces them), the result is renormalised if asked, floored, and then
 multiplied by every `Scale`, `LogNormal` and `BinScale`. A `Scale` or `BinScale` that is negative
 subtracts the sample. `PooledError` terms are added last.
+
+The parameters' priors are those of `refprior.models.priors`. The `LogNormal` here is a modifier.
 """
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
@@ -17,78 +18,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from numpy.typing import ArrayLike
 
 from refprior.models.formulas import Formula as Formula
-
-
-@dataclass(frozen=True)
-class Normal:
-    """A normal prior, cut to a range. With ``sd_below`` it has that width below ``mean``."""
-
-    mean: float = 0.0
-    sd: float = 1.0
-    low: float = -math.inf
-    high: float = math.inf
-    sd_below: float | None = None
-
-
-@dataclass(frozen=True)
-class GammaPrior:
-    """The density ``x**(shape - 1) * exp(-rate * x)``, cut to a range.
-
-    A Poisson constraint with ``n`` subsidiary events has ``shape = n + 1``. ``centre`` is the value
-    that stands for the nominal prediction: by default the mode, or the mean where ``shape < 1``.
-    ``frozen_at`` is where freezing holds the parameter, if not at its centre.
-    """
-
-    shape: float
-    rate: float
-    low: float = 0.0
-    high: float = math.inf
-    centre: float | None = None
-    frozen_at: float | None = field(default=None, compare=False, repr=False)
-
-
-@dataclass(frozen=True)
-class Uniform:
-    """A proper flat prior that is part of the evidence, on a finite range."""
-
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
-class Free:
-    """A parameter that only the data constrain, with prior ``x**power`` on a range.
-
-    By default it is a normalisation: the range is cut at zero, and the power is −1/2 under the
-    reference priors and 0 under the flat one. With ``power=0`` the range may include negative values.
-    """
-
-    start: float = 1.0
-    low: float = 0.0
-    high: float = math.inf
-    power: float | None = None
-
-    @classmethod
-    def on_range(cls, start: float, low: float, high: float) -> "Free":
-        """A normalisation or, if the range includes negative values, a signed factor that is flat on it."""
-        return cls(start, low, high, 0.0 if low < 0 else None)
-
-
-@dataclass(frozen=True)
-class Fixed:
-    """A parameter held at a value."""
-
-    value: float
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The index of one of ``size`` equally likely members of an `Ensemble`."""
-
-    size: int
-
-
-NuisancePrior: TypeAlias = Normal | GammaPrior | Uniform | Free | Fixed | Choice
+from refprior.models.priors import NuisancePrior
 
 
 class Scale(NamedTuple):

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import ComputationError, InputError
+from refprior.models.priors import GammaPrior, NuisancePrior
 from refprior.models.unbinned.caches import Uncached
+from refprior.models.unbinned.coordinates import Coordinate, coordinate_of
 from refprior.models.unbinned.densities import Shape
 from refprior.models.unbinned.functions import describe
-from refprior.models.unbinned.priors import GammaPrior, NuisancePrior
 from refprior.models.unbinned.window import ORDER, Integrands, Rule, Window
 from refprior.numerics.arrays import Floats
 
@@ -70,6 +71,7 @@ class Channel(Uncached):
     ) -> None:
         self.components, self.window = tuple(components), window
         self.names, self.priors = tuple(priors), tuple(priors.values())
+        self.coordinates = tuple(map(coordinate_of, self.priors))
         self.centre = self.values_at(np.zeros((1, len(priors))))
         self.shape_columns = [self.columns(c.shape.names) for c in components]
         own = [c.amount for c in components if isinstance(c.amount, str)]
@@ -93,7 +95,7 @@ class Channel(Uncached):
 
     def values_at(self, natural: Floats) -> Floats:
         """The nuisances at natural coordinates."""
-        return np.array([p.at(z) for p, z in zip(self.priors, natural.T, strict=True)]).T.reshape(
+        return np.array([c.at(z) for c, z in zip(self.coordinates, natural.T, strict=True)]).T.reshape(
             natural.shape
         )
 
@@ -172,10 +174,10 @@ class Channel(Uncached):
         first, *others = (panels.ravel() for panels in self.rule.panels)
         return self._on(Rule.over(self.window, 1, [np.append(first, edges), *others]))
 
-    def with_priors(self, priors: Sequence[NuisancePrior]) -> "Channel":
-        """This channel, on the same rule, with narrower or shifted priors."""
+    def with_coordinates(self, coordinates: Sequence[Coordinate]) -> "Channel":
+        """This channel, on the same rule, with narrower or shifted coordinates."""
         other = self._on(self.rule)
-        other.priors = tuple(priors)
+        other.coordinates = tuple(coordinates)
         other.centre = other.values_at(np.zeros_like(self.centre))
         return other
 
@@ -280,7 +282,7 @@ class Channel(Uncached):
 
     def _varied(self, column: int, deviates: Floats) -> Floats:
         values = np.repeat(self.centre, len(deviates), axis=0)
-        values[:, column] = self.priors[column].at(self.priors[column].natural(deviates))
+        values[:, column] = self.coordinates[column].at_deviates(deviates)
         return values
 
     @functools.cached_property

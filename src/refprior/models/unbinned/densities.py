@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.models.priors import Fixed, NuisancePrior, as_nuisance_prior
+from refprior.models.priors.distribution import quantile_functions
+from refprior.models.unbinned.coordinates import central_value
 from refprior.models.unbinned.functions import UserFunction, split_arguments
-from refprior.models.unbinned.priors import NuisancePrior, as_prior, quantile_functions
 from refprior.models.unbinned.shapes import StandardShape
 from refprior.models.unbinned.window import Window
 from refprior.numerics.arrays import Floats
@@ -24,7 +26,9 @@ class Scope:
     def __init__(self, declared: Mapping[str, Any]) -> None:
         if not isinstance(declared, Mapping):
             raise InputError(f"nuisances is {declared!r:.80}; give a dictionary of priors by name")
-        self.declared = {str(name): as_prior(value, f"nuisance {name!r}") for name, value in declared.items()}
+        self.declared = {
+            str(name): as_nuisance_prior(value, f"nuisance {name!r}") for name, value in declared.items()
+        }
         self.used: dict[str, NuisancePrior] = {}
 
     def resolve(self, value: Any, label: str) -> str | float:
@@ -35,16 +39,18 @@ class Scope:
                 f"{label} refers to {value!r}; give it a prior among the nuisances ({known:.200})"
             )
         name, prior = (
-            (value, self.declared[value]) if isinstance(value, str) else (label, as_prior(value, label))
+            (value, self.declared[value])
+            if isinstance(value, str)
+            else (label, as_nuisance_prior(value, label))
         )
-        if isinstance(prior, float):
-            return prior
+        if isinstance(prior, Fixed):
+            return float(prior.value)
         self.used[name] = prior
         return name
 
     def centre(self, names: Sequence[str]) -> Floats:
         """The central values of some nuisances."""
-        return np.array([self.used[name].at(np.zeros(1))[0] for name in names])
+        return np.array([central_value(self.used[name]) for name in names])
 
     def bind(self, function: Any, names: Sequence[str], label: str) -> tuple[UserFunction, tuple[str, ...]]:
         """A function with its known arguments filled in, and the nuisances that remain."""
@@ -90,7 +96,7 @@ def dimensions_of(shape: Any, scope: Scope) -> int | None:
         return int(getattr(shape, "dim", getattr(shape, "d", 1)))
     coordinates, names = split_arguments(shape, scope.declared)
     if callable(shape) and not coordinates:
-        centre = {name: _central(scope.declared[name]) for name in names}
+        centre = {name: central_value(scope.declared[name]) for name in names}
         return dimensions_of(_distribution(shape(**centre), "a shape without coordinates"), scope)
     return None
 
@@ -113,10 +119,6 @@ def as_shape(shape: Any, label: str, scope: Scope, window: Window) -> Shape:
         f"{label} is {shape!r:.80}; give a continuous SciPy distribution, a function, a histogram "
         "or one of refprior.shapes"
     )
-
-
-def _central(prior: NuisancePrior | float) -> float:
-    return prior if isinstance(prior, float) else float(prior.at(np.zeros(1))[0])
 
 
 def _distribution(value: Any, label: str) -> Any:
@@ -185,7 +187,7 @@ def _exact_mass(
     factory: Any, names: Sequence[str], label: str, scope: Scope, ranges: Floats
 ) -> Callable[[Floats], Floats] | None:
     """From the distribution's own tails, which also serves when a nuisance moves a sharp edge."""
-    if not hasattr(factory(**{name: _central(scope.declared[name]) for name in names}), "sf"):
+    if not hasattr(factory(**{name: central_value(scope.declared[name]) for name in names}), "sf"):
         return None
 
     def between(low: Floats, high: Floats, **values: Floats) -> Any:

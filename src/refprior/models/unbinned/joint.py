@@ -7,10 +7,10 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.models.counting import CountingModel
+from refprior.models.priors import GammaPrior
 from refprior.models.unbinned.channel import Bin, Channel, Events
 from refprior.models.unbinned.layout import LaidOutModel, Layout
 from refprior.models.unbinned.model import UnbinnedModel
-from refprior.models.unbinned.priors import GammaPrior
 from refprior.numerics.arrays import Floats
 
 
@@ -177,5 +177,5 @@ def _bin(model: CountingModel, index: int) -> Bin:
         name = f"{component}[{model.bin_name(index)}]"
         amounts[component] = name if sd > 0 else float(mean)
         if sd > 0:
-            priors[name] = GammaPrior(float(mean), float(mean / sd) ** 2)
+            priors[name] = GammaPrior.from_moments(float(mean), float(sd))
     return Bin(amounts, priors)

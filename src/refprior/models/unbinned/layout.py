@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.models.priors import NuisancePrior
 from refprior.models.unbinned.caches import Uncached
 from refprior.models.unbinned.channel import Channel, Events
-from refprior.models.unbinned.priors import NuisancePrior
+from refprior.models.unbinned.coordinates import Coordinate
 from refprior.numerics.arrays import Floats
 
 
@@ -26,7 +27,9 @@ class Layout(Uncached):
 
     def __init__(self, channels: Sequence[Channel], names: Sequence[Sequence[str]]) -> None:
         priors: dict[str, NuisancePrior] = {}
+        coordinates: dict[str, Coordinate] = {}
         for channel, own in zip(channels, names, strict=True):
+            coordinates.update(zip(own, channel.coordinates, strict=True))
             for name, prior in zip(own, channel.priors, strict=True):
                 if priors.setdefault(name, prior) != prior:
                     raise InputError(
@@ -35,6 +38,7 @@ class Layout(Uncached):
                     )
         position = {name: k for k, name in enumerate(priors)}
         self.channels, self.names, self.priors = tuple(channels), tuple(priors), tuple(priors.values())
+        self.coordinates = tuple(coordinates.values())
         self.columns = [np.array([position[name] for name in own], np.int64) for own in names]
         self.centre = self.values_at(np.zeros((1, len(priors))))
         self.is_fixed = all(channel.is_fixed for channel in channels)
@@ -53,12 +57,12 @@ class Layout(Uncached):
 
     def natural(self, deviates: Floats) -> Floats:
         """Natural coordinates from standard normal deviates, both by [draw, nuisance]."""
-        columns = [prior.natural(u) for prior, u in zip(self.priors, deviates.T, strict=True)]
+        columns = [own.natural(u) for own, u in zip(self.coordinates, deviates.T, strict=True)]
         return np.array(columns).T.reshape(deviates.shape)
 
     def values_at(self, natural: Floats) -> Floats:
         """The nuisances at natural coordinates."""
-        columns = [prior.at(z) for prior, z in zip(self.priors, natural.T, strict=True)]
+        columns = [own.at(z) for own, z in zip(self.coordinates, natural.T, strict=True)]
         return np.array(columns).T.reshape(natural.shape)
 
     def with_channels(self, channels: Sequence[Channel]) -> "Layout":
@@ -67,11 +71,11 @@ class Layout(Uncached):
         other.channels = tuple(channels)
         return other
 
-    def with_priors(self, changed: Mapping[int, NuisancePrior]) -> "Layout":
-        """This layout with some priors, given by position, narrowed or shifted."""
-        priors = [changed.get(k, prior) for k, prior in enumerate(self.priors)]
+    def with_coordinates(self, changed: Mapping[int, Coordinate]) -> "Layout":
+        """This layout with some coordinates, given by position, narrowed or shifted."""
+        coordinates = [changed.get(k, own) for k, own in enumerate(self.coordinates)]
         pairs = zip(self.channels, self.columns, strict=True)
-        channels = [channel.with_priors([priors[k] for k in own]) for channel, own in pairs]
+        channels = [channel.with_coordinates([coordinates[k] for k in own]) for channel, own in pairs]
         return Layout(channels, [[self.names[k] for k in own] for own in self.columns])
 
     @functools.cached_property
@@ -85,8 +89,8 @@ class Layout(Uncached):
         return np.vstack(self.cell_rates(self.centre))
 
     def penalty(self, natural: Floats) -> Floats:
-        """`NuisancePrior.penalty` by [derivative, draw, nuisance]."""
-        terms = [prior.penalty(z) for prior, z in zip(self.priors, natural.T, strict=True)]
+        """`Coordinate.penalty` by [derivative, draw, nuisance]."""
+        terms = [own.penalty(z) for own, z in zip(self.coordinates, natural.T, strict=True)]
         return np.array(terms).reshape(-1, 3, len(natural)).transpose(1, 2, 0)
 
     def cell_rates(self, values: Floats) -> tuple[Floats, Floats]:

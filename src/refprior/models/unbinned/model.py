@@ -7,11 +7,11 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.models.gamma import Gamma
+from refprior.models.priors import Fixed, NuisancePrior
 from refprior.models.unbinned.channel import Channel, Component, Events, Factor
 from refprior.models.unbinned.densities import Scope, as_shape, dimensions_of
 from refprior.models.unbinned.functions import split_arguments
 from refprior.models.unbinned.layout import LaidOutModel, Layout
-from refprior.models.unbinned.priors import NuisancePrior
 from refprior.models.unbinned.window import Window
 from refprior.numerics.arrays import Floats
 
@@ -82,7 +82,7 @@ class UnbinnedModel(LaidOutModel):
             components.append(Component(name, own, as_shape(shape, label, scope, self.window), factors))
         self.shared_names = frozenset(scope.declared)
         if unused := [
-            n for n, p in scope.declared.items() if n not in scope.used and not isinstance(p, float)
+            n for n, p in scope.declared.items() if n not in scope.used and not isinstance(p, Fixed)
         ]:
             raise InputError(
                 f"no shape or yield uses the nuisance {unused[0]!r}; check its name or remove it"

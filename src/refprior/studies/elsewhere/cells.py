@@ -5,16 +5,16 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammainc, gammaincc, gammainccinv, gammaincinv, ndtr, ndtri
 
 from refprior.engines.flat_priors import outweighed
 from refprior.models.counting import CountingModel
+from refprior.models.priors import Choice, Free, GammaPrior, NuisancePrior
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import BinScale, Channel, Choice, Free, GammaPrior, Normal, Uniform
+from refprior.models.template.spec import BinScale, Channel
 from refprior.numerics.arrays import Curve, Floats
 
 FARTHEST = 37.0
@@ -113,7 +113,7 @@ def _counting(model: CountingModel, counts: Floats) -> Cells:
     uncertain = sds > 1e-8 * means
     known, bins = (means * ~uncertain).sum(axis=1), np.nonzero(uncertain)[0]
     nuisances = [
-        Nuisance(names[i], _curve(GammaPrior((mean / sd) ** 2, mean / sd**2), mean))
+        Nuisance(names[i], _curve(GammaPrior.from_moments(mean, sd), mean))
         for i, mean, sd in zip(bins, means[uncertain], sds[uncertain], strict=True)
     ]
 
@@ -160,51 +160,18 @@ def _numbered(names: Iterable[str]) -> list[str]:
     return distinct
 
 
-def _curve(prior: Any, centre: float) -> Curve:
+def _curve(prior: NuisancePrior, centre: float) -> Curve:
     match prior:
         case Free(_, low, high, power) if low >= 0 or power != 0:
             return lambda u: np.clip((centre or 1.0) * np.exp(np.minimum(u, 100.0)), low, high)
         case Free(_, low, high):
             return lambda u: np.clip(centre + max(abs(centre), 1.0) * u, low, high)
-        case Choice(size):
-            return lambda u: np.minimum(np.floor(size * ndtr(u)), size - 1)
-        case Uniform(low, high):
-            return lambda u: low + (high - low) * ndtr(u)
-        case Normal(mean, sd, low, high, None) if min(mean - low, high - mean) > FARTHEST * sd:
-            return lambda u: mean + sd * u
-        case Normal():
-            return lambda u: np.interp(u, _NODES, _normal_quantiles(prior))
-    shape, rate = prior.shape, prior.rate
-    cut = max(prior.low, 0.0) * rate, prior.high * rate
-    return lambda u: np.exp(np.interp(u, _NODES, _log_gamma_quantiles(shape, *cut))) / rate
+        case GammaPrior():
+            return lambda u: np.exp(np.interp(u, _NODES, _log_quantiles(prior)))
+    return prior.at_deviates
 
 
 @functools.lru_cache(maxsize=4096)
-def _normal_quantiles(prior: Normal) -> Floats:
-    """At `_NODES`. The distribution function is inverted from each end, so that both tails are exact."""
-
-    def from_below(low: float, high: float, below: float, above: float) -> Floats:
-        def mass(x: float) -> float:
-            return float(below * ndtr(min(x, 0) / below) + above * (ndtr(max(x, 0) / above) - 0.5))
-
-        masses = mass(low) + (mass(high) - mass(low)) * ndtr(_NODES)
-        upper = above * ndtri(np.clip((masses - below / 2) / above + 0.5, 0.5, 1))
-        return np.asarray(np.where(masses < below / 2, below * ndtri(np.minimum(masses / below, 0.5)), upper))
-
-    low, high, widths = (
-        prior.low - prior.mean,
-        prior.high - prior.mean,
-        (prior.sd_below or prior.sd, prior.sd),
-    )
-    sides = from_below(low, high, *widths), -from_below(-high, -low, *widths[::-1])[::-1]
-    upper = _NODES > 0 if low < 0 < high else np.full(len(_NODES), low >= 0)
-    return np.asarray(prior.mean + np.where(upper, sides[1], sides[0]).clip(low, high))
-
-
-@functools.lru_cache(maxsize=4096)
-def _log_gamma_quantiles(shape: float, low: float, high: float) -> Floats:
-    """At `_NODES`, for unit rate."""
-    below, above = gammainc(shape, [low, high]), gammaincc(shape, [high, low])
-    lower = gammaincinv(shape, below[0] + (below[1] - below[0]) * ndtr(_NODES[_NODES < 0]))
-    upper = gammainccinv(shape, above[0] + (above[1] - above[0]) * ndtr(-_NODES[_NODES >= 0]))
-    return np.asarray(np.log(np.append(lower, upper).clip(max(low, 1e-300), high)))
+def _log_quantiles(prior: GammaPrior) -> Floats:
+    """At `_NODES`, since SciPy's inverse is too slow for toys."""
+    return np.log(prior.at_deviates(_NODES))

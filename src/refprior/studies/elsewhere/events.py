@@ -106,18 +106,14 @@ class EventCells:
         ]
         wide = outweighed(model)
         nuisances = [
-            Nuisance(name, functools.partial(_value, prior), "flat" if name in wide else "smooth")
-            for name, prior in zip(layout.names, layout.priors, strict=True)
+            Nuisance(name, own.at_deviates, "flat" if name in wide else "smooth")
+            for name, own in zip(layout.names, layout.coordinates, strict=True)
         ]
         signal, unpooled = rates(layout.centre, 0)[0], np.zeros(len(self._names), bool)
         cells = Cells(self._names, np.concatenate(counts), signal, nuisances, lambda v: rates(v, 1), unpooled)
         if getattr(model, "template", None) is None:
             return cells
         return joined(cells, binned_cells(model.template, model.template_counts(observed)))
-
-
-def _value(prior: Any, deviates: Floats) -> Floats:
-    return np.asarray(prior.at(prior.natural(deviates)))
 
 
 def _signal_edges(channel: Channel) -> list[Floats]:

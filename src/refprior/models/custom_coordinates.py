@@ -1,4 +1,4 @@
-"""The evidence-based priors on a user's nuisance parameters."""
+"""The priors of a custom model's nuisances together, in the coordinates that its engine uses."""
 
 import functools
 import math
@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from refprior.errors import InputError
-from refprior.models.gamma import Gamma
+from refprior.models.priors import as_distribution
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.batch_newton import minimise
@@ -91,28 +90,6 @@ class NuisancePriors:
         return np.asarray(found.points[0])
 
 
-def as_distribution(prior: Any, name: str) -> Any:
-    """A continuous distribution with ``logpdf``, ``ppf`` and ``support``."""
-    if isinstance(prior, Gamma):
-        if prior.mean.size != 1 or not prior.sd.all():
-            raise InputError(f"{name} is {prior!r}; give one mean and a standard deviation above 0")
-        return _GammaDistribution(prior.mean.item(), prior.sd.item())
-    if hasattr(prior, "icdf") and not hasattr(prior, "ppf"):
-        prior = _Renamed(prior)
-    if not all(hasattr(prior, method) for method in ("logpdf", "ppf", "support")):
-        raise InputError(
-            f"{name} is {prior!r}; give a refprior.Gamma or a continuous distribution "
-            "such as scipy.stats.norm(0, 1)"
-        )
-    try:
-        low, high = prior.support()
-    except TypeError:
-        low = high = math.nan
-    if np.ndim(low) or not low < high:
-        raise InputError(f"{name} has missing or invalid parameters; give one distribution of one variable")
-    return prior
-
-
 @dataclass(frozen=True)
 class _Softplus:
     """A coordinate that is linear well above ``scale``, and logarithmic below it."""
@@ -128,38 +105,6 @@ class _Softplus:
 
     def log_slope(self, positions: Floats) -> Floats:
         return np.asarray(math.log(self.scale) - np.logaddexp(0, -positions))
-
-
-class _Renamed:
-    """SciPy's newer distributions call the quantile function ``icdf``."""
-
-    def __init__(self, distribution: Any) -> None:
-        self.logpdf, self.ppf, self.support = distribution.logpdf, distribution.icdf, distribution.support
-
-
-class _GammaDistribution:
-    def __init__(self, mean: float, sd: float) -> None:
-        self._shape, self._mean = (mean / sd) ** 2, mean
-
-    def support(self) -> tuple[float, float]:
-        return 0.0, math.inf
-
-    def logpdf(self, values: Floats) -> Floats:
-        shape, ratios = self._shape, values / self._mean
-        constant = shape * (math.log(shape) - 1) - math.lgamma(shape) - math.log(self._mean)
-        return np.asarray((shape - 1) * np.log(ratios) - shape * (ratios - 1) + constant)
-
-    def cdf(self, values: Floats) -> Floats:
-        from scipy.special import gammainc
-
-        return np.asarray(gammainc(self._shape, np.maximum(values, 0) * self._shape / self._mean))
-
-    def ppf(self, probabilities: Floats) -> Floats:
-        from scipy.special import gammaincinv
-
-        return np.asarray(
-            np.maximum(gammaincinv(self._shape, probabilities) * self._mean / self._shape, 1e-300)
-        )
 
 
 def _by_column(functions: list[Any], array: Floats) -> Floats:

@@ -1,0 +1,61 @@
+"""The unconstrained coordinates in which the kernels move each kind of nuisance; see `Column`."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from refprior.errors import InputError
+from refprior.models.priors import Choice, Free, GammaPrior, Normal, NuisancePrior, Uniform
+from refprior.models.template.layout import Column, Map
+from refprior.numerics.arrays import Floats
+
+
+def coordinate_table(priors: Sequence[NuisancePrior], flat: bool) -> Floats:
+    """The rows of `Layout.priors`. The coordinates themselves don't depend on ``flat``."""
+    return np.array([_coordinate(prior, flat) for prior in priors], float).reshape(-1, len(Column))
+
+
+def _coordinate(prior: NuisancePrior, flat: bool) -> tuple[float, ...]:
+    (low, high), (origin, unit) = prior.support(), prior.moments()
+    kind, first, second, softness = Map.LINEAR, 0.0, 0.0, 1.0
+    match prior:
+        case Normal():
+            first, second = (unit / prior.sd) ** 2, (unit / (prior.sd_below or prior.sd)) ** 2
+        case GammaPrior(shape, rate):
+            kind, unit = Map.LOGARITHMIC, max(shape**-0.5, 1 / shape)
+            origin, first = (origin, shape) if origin <= high else (high, rate * high)
+            second = shape - first
+        case Uniform():
+            softness = math.inf
+        case Free() if low >= 0:
+            kind, origin, unit, softness = Map.LOGARITHMIC, 1.0, 1.0, 0.5
+            second = 1 + prior.exponent(flat)
+        case Free():
+            origin, unit = prior.nominal, min(max(abs(prior.nominal), 1.0), (high - low) / 4)
+        case Choice(size):
+            return Map.DISCRETE, -math.inf, math.inf, 1.0, 0.0, size, 1.0, 1.0
+        case _:
+            raise InputError(f"{prior} can't be the prior of a binned model's nuisance")
+    if kind == Map.LINEAR:
+        low, high = (low - origin) / unit, (high - origin) / unit
+    else:
+        low, high = math.log(low / origin) / unit if low else -math.inf, math.log(high / origin) / unit
+    softness = min(softness, (high - low) / 2)
+    return kind, low + softness, high - softness, softness, origin, unit, first, second
+
+
+def unconstrain(table: Floats, nuisances: Floats, margin: float = 1e-15) -> Floats:
+    """The coordinates of these nuisances, kept ``margin`` times the softness away from any bound."""
+    kind, low, high, softness, origin, unit = table[:, : Column.FIRST].T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logarithms = np.log(np.where(nuisances > 0, nuisances / origin, margin))
+        v = np.where(kind == Map.LOGARITHMIC, logarithms, nuisances - origin) / unit
+    inner = np.clip(v, low, np.maximum(low, high))
+    remaining = np.maximum(1 - np.abs(v - inner) / softness, margin)
+    u: Floats = inner + np.sign(v - inner) * softness * (np.sqrt(1 - 2 * np.log(remaining)) - 1)
+    if (discrete := kind == Map.DISCRETE).any():
+        from scipy.special import ndtri
+
+        u[..., discrete] = ndtri((nuisances[..., discrete] + 0.5) / unit[discrete])
+    return u
