@@ -102,12 +102,19 @@ class Likelihood:
         return self._search(fit, fit.strength, fit.strength, starts)
 
     def _search(self, fit: Fit, low: float, high: float, starts: int) -> Fit:
+        if fit.value == math.inf:
+            return fit
         rivals = [fit]
 
         def improve(points: Floats) -> Floats | None:
             nonlocal fit, rivals
             known = len(rivals)
-            trials = (self._minimise(fit.strength, low, high, self._nuisances(p), _RANKING) for p in points)
+            points[:, -1], trials = fit.strength, []
+            for point in points.clip(*objective.terms[:2]):
+                # Most starts lead back to a known minimum, and need no frame of their own to get there.
+                value = descend(self._layout, objective, self._work, point, *frame[1:], _RANKING)[0]
+                if value < fit.value - _RANKING or min(abs(value - r.value) for r in rivals) > _DISTINCT / 2:
+                    trials.append(self._minimise(point[-1], low, high, self._nuisances(point), _RANKING))
             for trial in sorted(trials, key=lambda trial: trial.value):
                 if trial.value < fit.value - fit.error - _RANKING:
                     fit = self._minimise(trial.strength, low, high, trial.nuisances)
@@ -125,6 +132,8 @@ class Likelihood:
         sds = np.append(np.nan_to_num(self.model.prior_sds), 0.0)
         sds[self._logarithmic] = np.maximum(self._terms[Term.COUNT, self._logarithmic], 1.0) ** -0.5
         here, centre = (self._point(fit.strength, nuisances) for nuisances in (fit.nuisances, self._start))
+        objective = self._objective(low, high)
+        frame = self._whitened(objective, here, np.equal(*objective.terms[:2]))
         multistart(improve, here[None], centre, sds, starts, self._rng)
         return fit
 
@@ -189,9 +198,10 @@ class Likelihood:
         deviance(self._layout, objective, self._work, point, gradient)
         return np.asarray(point == np.where(gradient > 0, low, high))
 
-    def _whitened(self, objective: Objective, point: Floats) -> Frame:
-        """The Gauss–Newton frame of the variables that no bound holds."""
+    def _whitened(self, objective: Objective, point: Floats, fixed: NDArray[np.bool_] | None = None) -> Frame:
+        """The Gauss–Newton frame of the variables that aren't ``fixed``; by default, held by a bound."""
         held, index, work, terms = self._held(objective, point), self._layout.index, self._work, self._terms
+        held = held if fixed is None else fixed
         signal, background = work[index[Work.TOTALS] :][: 2 * self.model.bins].reshape(2, -1)
         jacobian = np.empty((self.model.bins, len(point)))
         natural_jacobian(self._layout, work, point[-1], jacobian)
