@@ -237,7 +237,7 @@ class _Fit(NamedTuple):
 
 def _binned(posterior: Posterior, draws: int) -> _Fit:
     ladder = _ladder_of(posterior)
-    model, counts = ladder.question.target.model, ladder.question.target.counts
+    model, counts = ladder.problem.target.model, ladder.problem.target.counts
     moments = list(zip(model.prior_means, model.prior_sds, strict=True))
     bins = [model.bin_name(index) for index in range(len(counts))]
     return _Fit(
@@ -291,7 +291,7 @@ def _converged_draws(ladder: "Ladder", draws: int) -> tuple["JointDraws", dict[s
     from refprior.engines.sampled.joint import joint_draws
     from refprior.engines.sampled.rung import CHAINS
 
-    names = ("the strength", *ladder.question.target.model.nuisance_names)
+    names = ("the strength", *ladder.problem.target.model.nuisance_names)
     for factor in (1, 4, 16):
         joint = joint_draws(ladder, factor * _BATCHES * math.ceil(draws / (CHAINS * _BATCHES)))
         r_hats = [diagnostics.r_hat(values) for values in _series(joint)]

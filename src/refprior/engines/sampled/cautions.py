@@ -23,7 +23,7 @@ _HELD_BACK = 0.01
 
 def cautions(ladder: Ladder) -> tuple[str, ...]:
     """The model's own notes, the priors that were chosen for it, and whatever the result depends on."""
-    target = ladder.question.target
+    target = ladder.problem.target
     model, notes = target.model, list(target.model.notes)
     groups: dict[str, list[str]] = {}
     for name, prior, (low, high) in zip(model.nuisance_names, model.priors, model.bounds, strict=True):
@@ -98,10 +98,10 @@ def _on_range(prior: NuisancePrior, value: float, low: float, high: float) -> Nu
 
 
 def _bounds(ladder: Ladder) -> list[str]:
-    model, outline = ladder.question.target.model, ladder.outline
+    model, posterior = ladder.problem.target.model, ladder.posterior
     edges = np.log([rung.strength for rung in ladder.rungs])
     shares = np.bincount(
-        np.searchsorted(0.5 * (edges[1:] + edges[:-1]), outline.grid), outline.masses, edges.size
+        np.searchsorted(0.5 * (edges[1:] + edges[:-1]), posterior.grid), posterior.masses, edges.size
     )
     parts = [
         (rung.positions(100), share)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from refprior.engines.sampled.outline import Ending, Outline
-from refprior.engines.sampled.question import Question
+from refprior.engines.sampled.grid_posterior import Ending, GridPosterior
+from refprior.engines.sampled.problem import Problem
 from refprior.engines.sampled.rung import Rung
 from refprior.errors import ImproperPosteriorError
 from refprior.numerics.arrays import Floats
@@ -18,15 +18,15 @@ _FAR_DROP = 7.0
 _NEGLIGIBLE = 1e-3
 
 
-def last_followed(question: Question, rungs: list[Rung], outline: Outline) -> tuple[int, Ending] | None:
+def last_followed(problem: Problem, rungs: list[Rung], posterior: GridPosterior) -> tuple[int, Ending] | None:
     """The rung after which, far out in the tail, the chains stall or most draws have no signal."""
-    nodes = outline.nodes[-len(rungs) :]
-    heights = outline.log_density(nodes)
+    nodes = posterior.nodes[-len(rungs) :]
+    heights = posterior.log_density(nodes)
     heights = np.maximum(heights, -1e300)
     drops = np.maximum.accumulate(heights) - _filled(rungs, heights)
     for index in np.flatnonzero(drops[:-1] > _FAR_DROP).tolist():
         rung = rungs[index + 1]
-        if root := question.root:
+        if root := problem.root:
             weights = root(rung.strength, rung.information.ravel())
             if weights.max() < 1e-90 or weights.mean() ** 2 < 0.2 * np.mean(weights**2):
                 return index, "vanishing"
@@ -44,35 +44,35 @@ def _filled(rungs: list[Rung], heights: Floats) -> Floats:
     return np.where(several, np.minimum(ahead, np.maximum.accumulate(heights)), heights)
 
 
-def valley(question: Question, rungs: list[Rung], outline: Outline) -> int | None:
+def valley(problem: Problem, rungs: list[Rung], posterior: GridPosterior) -> int | None:
     """The lowest rung before a tail that has stopped falling; raises if that tail would move the limit."""
-    nodes = outline.nodes[-len(rungs) :]
-    heights = outline.log_density(nodes)
+    nodes = posterior.nodes[-len(rungs) :]
+    heights = posterior.log_density(nodes)
     if not np.isfinite(heights).all() or heights[-1] - heights[-2] < -0.02 * (nodes[-1] - nodes[-2]):
         return None
     falls = np.flatnonzero(np.diff(heights) < 0)
     if not falls.size:
-        if nodes[-1] - nodes[0] > math.log(1e8) and not question.companion:
-            raise improper(question)
+        if nodes[-1] - nodes[0] > math.log(1e8) and not problem.companion:
+            raise improper(problem)
         return None
     lowest = int(falls[0] + np.argmin(heights[falls[0] :]))
-    kept = np.cumsum(outline.masses[outline.grid <= nodes[lowest]])
-    cut_off = math.log(FAR_CUT_OFF) + outline.grid[np.searchsorted(kept, 0.95 * kept[-1])]
+    kept = np.cumsum(posterior.masses[posterior.grid <= nodes[lowest]])
+    cut_off = math.log(FAR_CUT_OFF) + posterior.grid[np.searchsorted(kept, 0.95 * kept[-1])]
     if nodes[-1] < cut_off:
         return None
-    between = outline.masses[(outline.grid > nodes[lowest]) & (outline.grid < cut_off)].sum()
+    between = posterior.masses[(posterior.grid > nodes[lowest]) & (posterior.grid < cut_off)].sum()
     if nodes[lowest] > cut_off:
         # A tail that is still falling at the cut-off must be negligible over as large a factor again.
-        level = np.interp(nodes[lowest], outline.grid, outline.masses / np.gradient(outline.grid))
+        level = np.interp(nodes[lowest], posterior.grid, posterior.masses / np.gradient(posterior.grid))
         between = level * math.log(FAR_CUT_OFF)
     if between > _NEGLIGIBLE * kept[-1] or heights[lowest] > heights[falls[0]] - 5:
-        raise improper(question)
+        raise improper(problem)
     return lowest
 
 
-def improper(question: Question) -> ImproperPosteriorError:
+def improper(problem: Problem) -> ImproperPosteriorError:
     """The refusal of a tail that never falls."""
-    remedy = "a proper prior" if question.root else "the Method 1 reference prior"
+    remedy = "a proper prior" if problem.root else "the Method 1 reference prior"
     return ImproperPosteriorError(
         "the posterior is improper: the signal can vanish within its uncertainties, so the limit would "
         f"depend on where the strength is cut off; use {remedy}"

@@ -9,8 +9,8 @@ from refprior.engines.protocol import BackgroundTail, Prior, Sampling
 from refprior.engines.sampled.ladder import Ladder
 from refprior.engines.sampled.marginal import SampledMarginal, Shared
 from refprior.engines.sampled.pool import draw_pool, evidence_target
+from refprior.engines.sampled.problem import Companion, Problem
 from refprior.engines.sampled.propriety import Propriety
-from refprior.engines.sampled.question import Companion, Question
 from refprior.engines.sampled.target import Target
 from refprior.models.priors import Free, Uniform
 from refprior.models.template.kernels import jacobian
@@ -41,17 +41,17 @@ class SampledEngine:
         target = self.target(observed)
         if companion is None and self.prior.name != "user":
             self._propriety.check(target.counts, strength_is_held=False)
-        question = Question(target, self.prior, sampling, companion, self.prior.log_density)
+        problem = Problem(target, self.prior, sampling, companion, self.prior.log_density)
         prior = None
         if self.prior.name == "method2":
             from refprior.engines.sampled.information import MarginalInformation
 
             information = MarginalInformation(target, sampling, companion)
-            ladder = Ladder(replace(question, log_prior=information.approximate))
-            prior = information.prior_for(ladder.outline)
-            ladder = ladder.continued(replace(question, log_prior=prior.curve), tails=False)
+            ladder = Ladder(replace(problem, log_prior=information.approximate))
+            prior = information.prior_for(ladder.posterior)
+            ladder = ladder.continued(replace(problem, log_prior=prior.curve), tails=False)
         else:
-            ladder = Ladder(question)
+            ladder = Ladder(problem)
 
         def tail() -> BackgroundTail | None:
             from refprior.engines.sampled.background import background_tail

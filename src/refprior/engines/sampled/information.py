@@ -8,12 +8,12 @@ from scipy.special import pdtrik
 
 from refprior.engines.protocol import Sampling
 from refprior.engines.sampled import kernels
+from refprior.engines.sampled.grid_posterior import GridPosterior
 from refprior.engines.sampled.marginal import SampledPrior
 from refprior.engines.sampled.modes import Modes
 from refprior.engines.sampled.nominal import Nominal
-from refprior.engines.sampled.outline import Outline
 from refprior.engines.sampled.pool import Pool, draw_pool, evidence_target, unmeasured
-from refprior.engines.sampled.question import Companion, root_information
+from refprior.engines.sampled.problem import Companion, root_information
 from refprior.engines.sampled.rung import CHAINS
 from refprior.engines.sampled.target import Target
 from refprior.errors import ComputationError
@@ -76,13 +76,13 @@ class MarginalInformation:
         curve = LogCurve.through(self._stencil, 0.5 * np.log(np.maximum(information + self._other, 1e-200)))
         return replace(curve, powers=(curve.powers[0] if curve.powers[0] < -0.01 else 0.0, curve.powers[1]))
 
-    def prior_for(self, outline: Outline) -> SampledPrior:
+    def prior_for(self, posterior: GridPosterior) -> SampledPrior:
         """The prior, simulated until it adds 0.7 of the tolerance to the error of this posterior's limit."""
         nodes = self._stencil.nodes
         sensitivity = (
-            outline.sensitivity @ self._stencil.weights(np.clip(outline.grid, nodes[0], nodes[-1]))[0]
+            posterior.sensitivity @ self._stencil.weights(np.clip(posterior.grid, nodes[0], nodes[-1]))[0]
         )
-        return self._simulate(outline.quantile(0.02), outline.quantile(0.995), sensitivity)
+        return self._simulate(posterior.quantile(0.02), posterior.quantile(0.995), sensitivity)
 
     def log_prior(self, strengths: Floats) -> tuple[Floats, Floats]:
         """The logarithm of the prior and its error, simulated over a factor of 20 each way from the scale."""

@@ -47,7 +47,7 @@ class _Place(NamedTuple):
 
 def joint_draws(ladder: Ladder, length: int) -> JointDraws:
     """Alternate moves of the nuisances with moves of the strength that carry them along."""
-    sampling, progress = ladder.question.sampling, ladder.question.sampling.progress
+    sampling, progress = ladder.problem.sampling, ladder.problem.sampling.progress
     walk = _Walk(ladder)
     with serial_blas:
         chains = ordered_map(
@@ -63,9 +63,9 @@ def joint_draws(ladder: Ladder, length: int) -> JointDraws:
 
 class _Walk:
     def __init__(self, ladder: Ladder) -> None:
-        self._question, self._rungs = ladder.question, ladder.rungs
+        self._problem, self._rungs = ladder.problem, ladder.rungs
         self._strengths = np.array([rung.strength for rung in ladder.rungs])
-        masses, self._grid = ladder.outline.masses, ladder.outline.grid
+        masses, self._grid = ladder.posterior.masses, ladder.posterior.grid
         self._cumulative = np.concatenate(([0.0], np.cumsum(masses[1:] + masses[:-1])))
         self._cumulative /= self._cumulative[-1]
 
@@ -82,13 +82,13 @@ class _Walk:
         metric = metric._replace(centres=metric.centres + modes.centres - rung.mixture.centres)
         tuning = rung.tuning._replace(modes=modes, metric=metric)
         log_weight = -math.inf
-        if self._question.prior.support[0] < strength < self._question.prior.support[1]:
-            known = float(np.sum(self._question.known(np.array([strength]))))
+        if self._problem.prior.support[0] < strength < self._problem.prior.support[1]:
+            known = float(np.sum(self._problem.known(np.array([strength]))))
             log_weight = math.log(strength * slope) + known
         return _Place(score, rung.target.at(strength), rung.peak.frame, tuning, log_weight)
 
     def _root(self, place: _Place, yields: Floats) -> float:
-        root, strength = self._question.root, place.target.strength
+        root, strength = self._problem.root, place.target.strength
         return float(root(strength, kernels.information(yields, strength))[0]) if root else 1.0
 
     def run(self, length: int, rng: np.random.Generator) -> list[Floats]:

@@ -1,6 +1,6 @@
 """The compiled density of the nuisances, and the sampler and optimiser bound to it.
 
-``problem`` is the tuple that `Target` builds. ``yields`` holds each bin's signal, then its background.
+``arguments`` is the tuple that `Target` builds. ``yields`` holds each bin's signal, then its background.
 """
 
 import math
@@ -87,9 +87,9 @@ def best_multiple(yields: Floats, counts: Floats, strengths: Floats) -> float:
 
 
 @kernel(allocates=False)
-def _density(problem: Any, position: Floats, gradient: Floats, yields: Floats) -> float:
+def _density(arguments: Any, position: Floats, gradient: Floats, yields: Floats) -> float:
     """An empty ``gradient`` asks for the value alone."""
-    layout, work, terms, cliff, threshold, noise, profiled, bends, scratch = problem
+    layout, work, terms, cliff, threshold, noise, profiled, bends, scratch = arguments
     size, bins = position.size, terms.shape[1]
     unbent, turns = scratch[:size], scratch[size : 3 * size]
     by_signal, by_background = scratch[3 * size : 3 * size + bins], scratch[3 * size + bins :]
@@ -134,7 +134,7 @@ def _density(problem: Any, position: Floats, gradient: Floats, yields: Floats) -
 
 @kernel
 def sample(
-    problem: Any,
+    arguments: Any,
     moves: Moves,
     variates: Variates,
     positions: Floats,
@@ -143,25 +143,31 @@ def sample(
     yields: Floats,
 ) -> tuple[float, int, int]:
     """See `run_chains`."""
-    return run_chains(_density, problem, moves, variates, positions, warm_up, values, yields)
+    return run_chains(_density, arguments, moves, variates, positions, warm_up, values, yields)
 
 
 @kernel
 def ascend(
-    problem: Any, frame: Frame, points: Floats, iterations: int, known: float, values: Floats, yields: Floats
+    arguments: Any,
+    frame: Frame,
+    points: Floats,
+    iterations: int,
+    known: float,
+    values: Floats,
+    yields: Floats,
 ) -> None:
     """`climb` from each row of whitened points. Fills the log densities before and after, and the yields."""
     for row in range(len(points)):
         values[0, row], values[1, row] = climb(
-            _density, problem, frame, points[row], yields[row], iterations, known
+            _density, arguments, frame, points[row], yields[row], iterations, known
         )
 
 
 @kernel
-def evaluate(problem: Any, positions: Floats, values: Floats, gradients: Floats, yields: Floats) -> None:
+def evaluate(arguments: Any, positions: Floats, values: Floats, gradients: Floats, yields: Floats) -> None:
     """The log density and the yields at each row, and the gradient if there are columns for it."""
     for row in range(positions.shape[0]):
-        values[row] = _density(problem, positions[row], gradients[row], yields[row])
+        values[row] = _density(arguments, positions[row], gradients[row], yields[row])
 
 
 @kernel

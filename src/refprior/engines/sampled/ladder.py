@@ -1,4 +1,9 @@
-"""Runs a ladder until the posterior is covered, smooth and as precise as was asked."""
+"""The marginal posterior of the strength σ, from a ladder of fixed values σ_k, its rungs.
+
+Chains sample the nuisances φ at each rung, and bridge sampling gives the ratios Z(σ_k+1) / Z(σ_k) of
+Z(σ) = ∫ p(data | σ, φ) π(φ) dφ. Chaining the ratios is the discrete form of path sampling (Gelman and Meng,
+Stat. Sci. 13, 163). Rungs and draws are added until the posterior is covered, smooth and precise enough.
+"""
 
 import copy
 import math
@@ -6,13 +11,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from refprior.engines.sampled.effort import BULK_DROP, Effort, tail_error
+from refprior.engines.sampled.allocation import BULK_DROP, Allocation, tail_error
+from refprior.engines.sampled.bridging import Bridges
 from refprior.engines.sampled.endings import FAR_CUT_OFF, improper, last_followed, valley
-from refprior.engines.sampled.outline import Ending, Outline
+from refprior.engines.sampled.grid_posterior import Ending, GridPosterior
 from refprior.engines.sampled.placement import DOWN, UP, Placement
-from refprior.engines.sampled.question import Question
+from refprior.engines.sampled.problem import Problem
 from refprior.engines.sampled.rung import Rung
-from refprior.engines.sampled.survey import Survey
 from refprior.errors import ComputationError
 from refprior.numerics import diagnostics
 from refprior.numerics.log_curve import INTERPOLATION_ERROR
@@ -29,7 +34,7 @@ _MOST_SPLITS = 40
 
 
 class Ladder:
-    """The rungs of one posterior, with their latest `Survey` and `Outline`.
+    """The rungs of one posterior, with their latest `Bridges` and `GridPosterior`.
 
     Attributes
     ----------
@@ -41,17 +46,17 @@ class Ladder:
         The error in the far tails over the error that was aimed at.
     """
 
-    survey: Survey
-    outline: Outline
+    bridges: Bridges
+    posterior: GridPosterior
 
-    def __init__(self, question: Question) -> None:
-        self.question = question
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
         self.tails = self._probed = False
         self.ending: Ending | None = None
         self.shortfall, self._splits, self._progress = 0.0, 0, 0.0
-        self._work = question.target.model.workspace().size
+        self._work = problem.target.model.workspace().size
         with serial_blas:
-            self._placement = Placement(question, -math.log(_UNCOVERED[0]) - 1.5)
+            self._placement = Placement(problem, -math.log(_UNCOVERED[0]) - 1.5)
             self._settle()
 
     @property
@@ -59,10 +64,10 @@ class Ladder:
         """In ascending order."""
         return self._placement.rungs
 
-    def continued(self, question: Question, tails: bool) -> "Ladder":
+    def continued(self, problem: Problem, tails: bool) -> "Ladder":
         """A copy that has run on, for the tails or for another prior on the strength."""
         other = copy.copy(self)
-        other._placement, other.question, other.tails = self._placement.copy(), question, tails
+        other._placement, other.problem, other.tails = self._placement.copy(), problem, tails
         other._splits, other._progress = 0, 0.0
         with serial_blas:
             other._settle()
@@ -71,20 +76,20 @@ class Ladder:
     def _settle(self) -> None:
         self._run({}, set())
         for _ in range(_MOST_ROUNDS):
-            if not (self._survey() and self._followed() and self._covered() and self._joined()):
+            if not (self._bridge() and self._followed() and self._covered() and self._joined()):
                 self._run({}, set())
                 continue
-            effort = Effort(self.question, self.rungs, self.survey, self.outline, self.tails)
-            if not effort.lengths:
-                self.shortfall = effort.shortfall
+            allocation = Allocation(self.problem, self.rungs, self.bridges, self.posterior, self.tails)
+            if not allocation.lengths:
+                self.shortfall = allocation.shortfall
                 self._report(1.0)
                 return
-            self._run(effort.lengths, effort.restarts)
+            self._run(allocation.lengths, allocation.restarts)
         raise ComputationError("the sampler did not converge: the posterior's shape kept changing")
 
     def _run(self, lengths: dict[Rung, int], restarts: set[Rung]) -> None:
         ends = (DOWN,) if self.ending else (DOWN, UP)
-        self._placement.survey_modes(-math.log(_UNCOVERED[self.tails]), self.tails, ends)
+        self._placement.search_modes(-math.log(_UNCOVERED[self.tails]), self.tails, ends)
         rungs = self.rungs
         wanted = [max(lengths.get(rung, 0), rung.length or self._first_length(rung)) for rung in rungs]
         for index in range(1, len(rungs) - 1):
@@ -104,7 +109,7 @@ class Ladder:
         ordered_map(
             advance,
             np.argsort(-added, kind="stable").tolist(),
-            self.question.sampling.workers if added.sum() * self._work > 3e5 else 1,
+            self.problem.sampling.workers if added.sum() * self._work > 3e5 else 1,
             lambda done: self._report(before + (1 - before) * share * done),
         )
 
@@ -112,69 +117,71 @@ class Ladder:
         """Small models afford longer chains for about what Python itself costs."""
         if not rung.target.model.priors:
             return 8
-        affordable = min(8000 / self._work * min(0.01 / self.question.sampling.tolerance, 1.0), 32)
+        affordable = min(8000 / self._work * min(0.01 / self.problem.sampling.tolerance, 1.0), 32)
         # What only slices reach may be rare, and a run that never met it would understate its error.
         return 2 * max(int(affordable * (1 if rung.tuning.lines is None else 3)), 10)
 
     def _report(self, fraction: float) -> None:
         self._progress = fraction
-        if progress := self.question.sampling.progress:
+        if progress := self.problem.sampling.progress:
             progress("Resolving the tails" if self.tails else "Sampling", fraction)
 
-    def _survey(self) -> bool:
+    def _bridge(self) -> bool:
         placement = self._placement
         stuck = not placement.can_extend(DOWN)
-        descend = stuck or (self.survey.below > 0 if self.tails else False) or placement.near_zero()
-        self.survey = Survey(self.rungs, self.question.root, descend, force=stuck)
-        if self.survey.nodes.size < WIDTH:
+        descend = stuck or (self.bridges.below > 0 if self.tails else False) or placement.near_zero()
+        self.bridges = Bridges(self.rungs, self.problem.root, descend, force=stuck)
+        if self.bridges.nodes.size < WIDTH:
             placement.extend(DOWN, 0.0)
             return False
-        self.outline = Outline(self.question, self.survey, self.ending)
-        self.survey.cross_check(self.outline.influence)
+        self.posterior = GridPosterior(self.problem, self.bridges, self.ending)
+        self.bridges.cross_check(self.posterior.influence)
         return True
 
     def _followed(self) -> bool:
         """End the ladder where its upper tail can't be followed, or has stopped falling."""
-        question = self.question
-        if last := last_followed(question, self.rungs, self.outline):
+        problem = self.problem
+        if last := last_followed(problem, self.rungs, self.posterior):
             self._close(*last)
             return False
         # Other priors may well be rising still, until the bulk is covered.
-        may_level = question.prior.name == "flat" or (self.tails and not question.root)
-        if may_level and not self.ending and (lowest := valley(question, self.rungs, self.outline)):
+        may_level = problem.prior.name == "flat" or (self.tails and not problem.root)
+        if may_level and not self.ending and (lowest := valley(problem, self.rungs, self.posterior)):
             self._close(lowest, "level")
             return False
         return True
 
     def _covered(self) -> bool:
         """Extend the ladder where too much lies beyond it."""
-        placement, survey, outline = self._placement, self.survey, self.outline
+        placement, bridges, posterior = self._placement, self.bridges, self.posterior
         allowed = _UNCOVERED[self.tails]
         covered = True
-        below = outline.mass_below(survey.nodes[0])
-        if not survey.below and (self.tails or below > allowed):
+        below = posterior.mass_below(bridges.nodes[0])
+        if not bridges.below and (self.tails or below > allowed):
             placement.extend(
                 DOWN, math.inf if self.tails else placement.drop(DOWN) + math.log(below / allowed)
             )
             covered = False
         if self.ending:
             return covered
-        excess = math.log(max(outline.mass_above(survey.nodes[-1]), 1e-300) / allowed)
+        excess = math.log(max(posterior.mass_above(bridges.nodes[-1]), 1e-300) / allowed)
         if self.tails and placement.can_extend(UP):
             # The regions that just hold zero end about where the density is as low again.
-            excess = max(excess, 1.3 * outline.null_drop() - outline.drops_per_strength(survey.nodes[-1:])[0])
+            excess = max(
+                excess, 1.3 * posterior.null_drop() - posterior.drops_per_strength(bridges.nodes[-1:])[0]
+            )
         if excess > 0 and placement.can_extend(UP):
             placement.extend(UP, placement.drop(UP) + excess + 1, most=3)
             return False
-        if excess > 0 and outline.log_density(survey.nodes[-1] + np.arange(2.0)) @ [-1, 1] > -0.02:
-            raise improper(self.question)
+        if excess > 0 and posterior.log_density(bridges.nodes[-1] + np.arange(2.0)) @ [-1, 1] > -0.02:
+            raise improper(self.problem)
         return covered and not self._look_far()
 
     def _look_far(self) -> bool:
         """Under a flat prior, follow the tail to the far cut-off if it might not fall all the way."""
-        if self.question.prior.name != "flat" or self._probed:
+        if self.problem.prior.name != "flat" or self._probed:
             return False
-        far, top = FAR_CUT_OFF * math.exp(self.outline.limit), self.rungs[UP]
+        far, top = FAR_CUT_OFF * math.exp(self.posterior.limit), self.rungs[UP]
         # A signal that is this well known is many standard deviations from vanishing.
         steady = np.log(np.maximum(top.information, 1e-300)).std() < 0.12
         if top.strength < far and not steady and self._placement.far_drop(far) < 11:
@@ -189,18 +196,18 @@ class Ladder:
 
     def _joined(self) -> bool:
         """Add rungs where neighbours overlap too little, or the interpolation is in doubt."""
-        survey, outline, tolerance = self.survey, self.outline, self.question.sampling.tolerance
-        drops = outline.rung_drops()
+        bridges, posterior, tolerance = self.bridges, self.posterior, self.problem.sampling.tolerance
+        drops = posterior.rung_drops()
         drops = np.maximum(drops[1:], drops[:-1])
-        doubts = INTERPOLATION_ERROR * np.abs(outline.errors @ outline.curves[0].values)
-        allowed = 1.5 * tolerance * np.exp(np.minimum(-0.5 * outline.heights, 50))
+        doubts = INTERPOLATION_ERROR * np.abs(posterior.errors @ posterior.curves[0].values)
+        allowed = 1.5 * tolerance * np.exp(np.minimum(-0.5 * posterior.heights, 50))
         if self.tails:
-            allowed = np.minimum(allowed, tail_error(-outline.heights, tolerance))
+            allowed = np.minimum(allowed, tail_error(-posterior.heights, tolerance))
         suspects = np.flatnonzero(doubts > allowed)
         if suspects.size:
-            noise = INTERPOLATION_ERROR * np.sqrt(survey.variances(outline.errors[suspects]).sum(axis=1))
+            noise = INTERPOLATION_ERROR * np.sqrt(bridges.variances(posterior.errors[suspects]).sum(axis=1))
             suspects = suspects[doubts[suspects] > 3 * noise]
-        rough = np.searchsorted(survey.nodes, outline.grid[suspects]) - 1 - survey.below
+        rough = np.searchsorted(bridges.nodes, posterior.grid[suspects]) - 1 - bridges.below
         needed = _LEAST_OVERLAP / (1 + np.minimum(drops, 40) / 20)
         # Where one mode takes over from another the log density has a kink, which interpolation can't see.
         turnovers = [
@@ -208,11 +215,11 @@ class Ladder:
             for lower, upper in pairwise(self.rungs)
         ]
         apart = np.flatnonzero(
-            (~(survey.overlaps > needed) | (np.array(turnovers) > _MOST_TURNOVER))
+            (~(bridges.overlaps > needed) | (np.array(turnovers) > _MOST_TURNOVER))
             & (self.tails | (drops < 2 * BULK_DROP))
         )
         # Rungs this close are apart because their shapes differ, which more of them won't mend.
-        gaps = np.diff(survey.nodes[survey.below :])
+        gaps = np.diff(bridges.nodes[bridges.below :])
         widths = np.array([rung.strength * math.sqrt(rung.peak.precision) + 1 for rung in self.rungs[1:]])
         splits = [
             int(k)
@@ -224,20 +231,20 @@ class Ladder:
                 self._placement.split(index)
             self._splits += len(splits)
             return False
-        for index in np.flatnonzero(~(survey.overlaps > 0.01)).tolist():
-            node = survey.nodes[survey.below + index]
-            if node > outline.limit and outline.mass_above(node) < 5 * _UNCOVERED[0]:
+        for index in np.flatnonzero(~(bridges.overlaps > 0.01)).tolist():
+            node = bridges.nodes[bridges.below + index]
+            if node > posterior.limit and posterior.mass_above(node) < 5 * _UNCOVERED[0]:
                 self._close(index, "lost")
                 return False
         return True
 
     def diagnostics(self) -> dict[str, float]:
         """Figures for the rungs of the bulk, pooled after each is standardised."""
-        drops = self.outline.rung_drops()
+        drops = self.posterior.rung_drops()
         bulk = [
-            noise.series for noise, drop in zip(self.survey.noises, drops, strict=True) if drop < BULK_DROP
+            noise.series for noise, drop in zip(self.bridges.noises, drops, strict=True) if drop < BULK_DROP
         ]
-        if not self.question.target.model.priors:
+        if not self.problem.target.model.priors:
             return {}
         scores = [(series - series.mean()) / max(series.std(), 1e-12) for series in bulk]
         halves = [np.split(series, 2, axis=1) for series in scores]

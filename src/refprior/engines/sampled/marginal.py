@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from refprior.engines.protocol import BackgroundTail, Loss, Marginal
+from refprior.engines.sampled.allocation import REMOTE_DROP
 from refprior.engines.sampled.cautions import binding_bounds, cautions
-from refprior.engines.sampled.effort import REMOTE_DROP
 from refprior.engines.sampled.ladder import Ladder
 from refprior.numerics.arrays import Floats
 from refprior.numerics.log_curve import LogCurve, replica_offsets
@@ -33,7 +33,7 @@ class Shared:
     """What a marginal, its replicas and its resolved form have in common; computed when first needed."""
 
     def __init__(self, ladder: Ladder, tail: Callable[[], BackgroundTail | None]) -> None:
-        self._target, self._tail = ladder.question.target, tail
+        self._target, self._tail = ladder.problem.target, tail
 
     @cached_property
     def loss(self) -> "ProfileLoss":
@@ -61,20 +61,20 @@ class SampledMarginal(Marginal):
 
     def __init__(self, ladder: Ladder, shared: Shared, prior: SampledPrior | None = None) -> None:
         self.ladder, self._shared, self._prior = ladder, shared, prior
-        outline = ladder.outline
-        self._curves, self._log_prior = outline.curves, ladder.question.log_prior
-        low, middle, high = (math.exp(outline.quantile(p)) for p in (0.16, 0.5, 0.84))
+        posterior = ladder.posterior
+        self._curves, self._log_prior = posterior.curves, ladder.problem.log_prior
+        low, middle, high = (math.exp(posterior.quantile(p)) for p in (0.16, 0.5, 0.84))
         self.guess = middle, min(0.5 * (high - low), middle)
         self.smallest_tail = 0.0 if ladder.tails else 9e-4
-        far = outline.log_density(outline.nodes[-1] + np.array([30.0, 31.0]))
+        far = posterior.log_density(posterior.nodes[-1] + np.array([30.0, 31.0]))
         self.tail_index = 1 + float(far[0] - far[1]) if np.isfinite(far).all() else math.inf
 
     def log_density(self, strengths: Floats) -> Floats:
         log_prior = self._log_prior(strengths) if self._log_prior else 0.0
-        return self._curves[0](strengths) + self.ladder.question.other_likelihood(strengths) + log_prior
+        return self._curves[0](strengths) + self.ladder.problem.other_likelihood(strengths) + log_prior
 
     def log_likelihood(self, strengths: Floats) -> Floats:
-        return self._curves[-1](strengths) + self.ladder.question.other_likelihood(strengths)
+        return self._curves[-1](strengths) + self.ladder.problem.other_likelihood(strengths)
 
     def divergences(self, strengths: Floats, proxies: Floats, loss: Loss) -> tuple[Floats, Floats]:
         return self._shared.loss.divergences(strengths, proxies)
@@ -91,7 +91,7 @@ class SampledMarginal(Marginal):
     @cached_property
     def _resolved(self) -> "SampledMarginal":
         return SampledMarginal(
-            self.ladder.continued(self.ladder.question, tails=True), self._shared, self._prior
+            self.ladder.continued(self.ladder.problem, tails=True), self._shared, self._prior
         )
 
     @property
@@ -108,12 +108,12 @@ class SampledMarginal(Marginal):
 
     @cached_property
     def replicas(self) -> Sequence["SampledMarginal"]:  # type: ignore[override]
-        survey, outline, tails = self.ladder.survey, self.ladder.outline, self.ladder.tails
-        heights = outline.log_density(survey.nodes) - outline.peak
+        bridges, posterior, tails = self.ladder.bridges, self.ladder.posterior, self.ladder.tails
+        heights = posterior.log_density(bridges.nodes) - posterior.peak
         importance = np.maximum(np.exp(0.25 * heights), 0.5 if tails else 0.05)
-        importance[: survey.below] /= math.sqrt(max(survey.below, 1))
+        importance[: bridges.below] /= math.sqrt(max(bridges.below, 1))
         importance[0] = max(importance[0], 0.5)
-        sources = survey.sources(int(np.argmin(outline.drops())), importance, _MOST_SOURCES[tails])
+        sources = bridges.sources(int(np.argmin(posterior.drops())), importance, _MOST_SOURCES[tails])
         remote = self._remote_error(heights)
         replicas = []
         for offsets in replica_offsets(1 + len(sources) + (len(self._prior.sources) if self._prior else 0)):

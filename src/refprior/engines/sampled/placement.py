@@ -1,4 +1,9 @@
-"""Where the rungs go, judged from modes alone, before anything is sampled."""
+"""Where the rungs go, judged before anything is sampled.
+
+Laplace's approximation at each mode (Tierney and Kadane, J. Am. Stat. Assoc. 81, 82) gives the marginal
+density roughly, and the Fisher information its width. A summit is a mode in the strength and the nuisances
+together, and a drop is how far the log density lies below its highest value.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,7 +13,7 @@ import numpy as np
 
 from refprior.engines.sampled import kernels
 from refprior.engines.sampled.modes import THOROUGH, Modes, find_summits
-from refprior.engines.sampled.question import Question
+from refprior.engines.sampled.problem import Problem
 from refprior.engines.sampled.rung import Rung
 from refprior.engines.sampled.shelves import ShelfScan
 from refprior.engines.sampled.target import Peak, Target
@@ -60,19 +65,19 @@ class _Site:
 
 
 class Placement:
-    """The strengths of one ladder, in ascending order. `survey_modes` gives each of them its rung."""
+    """The strengths of one ladder, in ascending order. `search_modes` gives each of them its rung."""
 
-    def __init__(self, question: Question, drop: float) -> None:
-        self.question = question
+    def __init__(self, problem: Problem, drop: float) -> None:
+        self.problem = problem
         self._sites: list[_Site] = []
         self._steady: dict[Modes, bool] = {}
         self._made = self._searches = 0
         self._summits: list[_Site] = []
-        tolerance = question.sampling.tolerance
+        tolerance = problem.sampling.tolerance
         # The spacing, in standard deviations. With no nuisances a rung costs nothing, and is exact.
-        self._spacing = min(1.15 * (tolerance / 0.01) ** 0.12, 1.5) if question.target.model.priors else 0.3
+        self._spacing = min(1.15 * (tolerance / 0.01) ** 0.12, 1.5) if problem.target.model.priors else 0.3
         self._origin, peak = self._find_bulk()
-        plain = question.target.at(self._origin)
+        plain = problem.target.at(self._origin)
         self._cover(plain, peak, drop)
         bulk = (site.modes.best for k, site in enumerate(self._sites) if self.drop(k) < 4)
         if (straight := plain.straightened(*bulk)) is not plain:
@@ -80,12 +85,12 @@ class Placement:
             self._cover(straight, peak, drop)
         self._shelves = ShelfScan(straight, peak)
         if straight.model.has_signal:
-            summits = find_summits(straight, peak, generator(question.sampling.seed, 7, 0))
+            summits = find_summits(straight, peak, generator(problem.sampling.seed, 7, 0))
             self._summits = [self._site(Modes(straight.at(own.strength), [own])) for own in summits]
 
     @property
     def rungs(self) -> list[Rung]:
-        """As of the last `survey_modes`."""
+        """As of the last `search_modes`."""
         return [site.rung for site in self._sites if site.rung]
 
     def strength(self, end: int) -> float:
@@ -110,7 +115,7 @@ class Placement:
 
     def _find_bulk(self) -> tuple[float, Peak]:
         """Newton's method for the mode of the profile likelihood times the strength."""
-        target = self.question.target
+        target = self.problem.target
         model, counts = target.model, target.counts
         signal, background = model.yields(model.to_natural(model.start()))
         variances = np.maximum(np.maximum(background, counts), 1.0)
@@ -132,13 +137,13 @@ class Placement:
     def _site(self, modes: Modes, starts: int = 0) -> _Site:
         strength = modes.target.strength
         heights = modes.log_masses + math.log(strength) + self._other_likelihood(strength)
-        if root := self.question.root:
+        if root := self.problem.root:
             yields = np.array([np.concatenate((peak.signal, peak.background)) for peak in modes.peaks])
             heights += np.log(root(strength, kernels.information(yields, strength)))
         return _Site(modes, np.maximum(heights, -1e300), starts)
 
     def _other_likelihood(self, strength: float) -> float:
-        companion = self.question.companion
+        companion = self.problem.companion
         return float(companion.log_likelihood(np.array([strength]))[0]) if companion else 0.0
 
     def _add(self, modes: Modes) -> None:
@@ -146,7 +151,7 @@ class Placement:
             raise ComputationError("the sampler could not follow the posterior over its range of strengths")
         self._sites = sorted([*self._sites, self._site(modes)], key=lambda site: site.strength)
 
-    def survey_modes(self, drop: float, tails: bool, ends: tuple[int, ...]) -> None:
+    def search_modes(self, drop: float, tails: bool, ends: tuple[int, ...]) -> None:
         """Search for modes at every strength, and give a rung to each strength that lacks one.
 
         A mode that is found anywhere is followed along the ladder, and beyond the given ends if it would
@@ -173,7 +178,7 @@ class Placement:
     def _search(self, index: int, starts: int) -> None:
         self._searches += 1
         old = self._sites[index].modes
-        modes = old.searched(starts, generator(self.question.sampling.seed, 7, self._searches))
+        modes = old.searched(starts, generator(self.problem.sampling.seed, 7, self._searches))
         self._sites[index] = replace(self._sites[index], starts=starts)
         self._spread(index, modes)
 
@@ -209,7 +214,7 @@ class Placement:
         return new
 
     def _rung(self, site: _Site, drop: float) -> Rung:
-        sampling, self._made = self.question.sampling, self._made + 1
+        sampling, self._made = self.problem.sampling, self._made + 1
         negligible = 0.6 * sampling.tolerance * math.exp(min(drop / 2, 1.0))
         lines = self._shelves.lines(site.modes.target, site.modes.best, negligible)
         return Rung(site.modes, (sampling.seed, 0, self._made), lines)

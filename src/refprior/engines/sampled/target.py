@@ -24,7 +24,7 @@ _ITERATIONS = 40
 # How much more than predicted a mode may gain at another strength. More costs only time.
 _GENEROSITY = 1.5
 # The entries of all the Jacobians that are averaged.
-_SURVEYED = 1_000_000
+_AVERAGED = 1_000_000
 _LONGEST_REACH = 8.0
 # A direction this much wider than the frame is worth slicing along.
 _WIDE = 1.4
@@ -155,7 +155,7 @@ class Target:
             positions[..., int(j)] = offset + 2 * np.log(np.logaddexp(0.0, positions[..., int(j)]))
         return self.model.to_natural(positions)
 
-    def _problem(self, cliff: float = math.inf) -> tuple[Any, ...]:
+    def _arguments(self, cliff: float = math.inf) -> tuple[Any, ...]:
         terms, (weights, threshold, noise) = np.empty((5, self.counts.size)), self.tail
         terms[0], terms[1], terms[2] = self.counts, self.exposure, self.strength * self.reach
         terms[3], terms[4] = self.model.clipped_bins, weights
@@ -167,7 +167,7 @@ class Target:
         """The log density and the yields at each row of coordinates. Fills the gradients if given."""
         values, yields = np.empty(len(positions)), np.empty((len(positions), 2 * self.counts.size))
         gradients = np.empty((len(positions), 0)) if gradients is None else gradients
-        kernels.evaluate(self._problem(), np.ascontiguousarray(positions, float), values, gradients, yields)
+        kernels.evaluate(self._arguments(), np.ascontiguousarray(positions, float), values, gradients, yields)
         return values, yields
 
     def sample(
@@ -181,7 +181,7 @@ class Target:
         variates = variates_for(moves, *shape, rng)
         values, yields = np.empty(shape), np.empty((*shape, 2 * self.counts.size))
         step, *tally = kernels.sample(
-            self._problem(CLIFF), moves, variates, positions, warm_up, values, yields
+            self._arguments(CLIFF), moves, variates, positions, warm_up, values, yields
         )
         kept = variates.momenta[:, warm_up:], values[:, warm_up:], yields[:, warm_up:]
         return Run(*kept, tuning._replace(step=step), *tally)
@@ -208,7 +208,7 @@ class Target:
         return Tuning(tuning.modes, metric, 1.5 * tuning.step, float(reach), lines)
 
     def _averaged_frame(self, positions: Floats) -> Frame:
-        count = min(max(_SURVEYED // (self.counts.size * positions.shape[1] + 1), 3), 10)
+        count = min(max(_AVERAGED // (self.counts.size * positions.shape[1] + 1), 3), 10)
         chosen = positions[:: math.ceil(len(positions) / count)]
         yields = self.evaluate(chosen)[1]
         parts = [self._curvature(x, *y.reshape(2, -1)) for x, y in zip(chosen, yields, strict=True)]
@@ -262,7 +262,7 @@ class Target:
         """Climb from each row. Returns the ends, the log densities before and after, and the yields."""
         points = np.ascontiguousarray(frame.locate(starts))
         values, yields = np.empty((2, len(starts))), np.empty((len(starts), 2 * self.counts.size))
-        kernels.ascend(self._problem(), frame, points, iterations, known, values, yields)
+        kernels.ascend(self._arguments(), frame, points, iterations, known, values, yields)
         return frame.place(points), values, yields
 
     def score(self, peak: Peak) -> float:

@@ -1,4 +1,8 @@
-"""The marginal density at the rungs of a ladder, and its sampling error, from their draws."""
+"""The marginal density at the rungs of a ladder, by bridge sampling (Meng and Wong, Stat. Sin. 6, 831).
+
+The error comes from the delta method: each ratio is a mean of its draws' influences, whose variance is
+divided by their effective number.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -29,7 +33,7 @@ class Noise(NamedTuple):
     Attributes
     ----------
     steps
-        The steps that its draws affect, as indices into the flattened `Survey.steps`.
+        The steps that its draws affect, as indices into the flattened `Bridges.steps`.
     covariance
         Its contribution to their covariance.
     by_chain
@@ -47,7 +51,7 @@ class Noise(NamedTuple):
     effective: float
 
 
-class Survey:
+class Bridges:
     """Joins neighbouring rungs by bridge sampling, and reweights the lowest one down to zero strength.
 
     Attributes

@@ -1,13 +1,17 @@
-"""How long the chains at each rung must run."""
+"""How long the chains at each rung must run, by Neyman allocation (J. R. Stat. Soc. 97, 558).
+
+For a given error the cost is least with n_k ∝ s_k / √c_k draws at rung k, where s_k is the spread of one
+draw's influence on the result and c_k its cost.
+"""
 
 import math
 
 import numpy as np
 
-from refprior.engines.sampled.outline import Outline
-from refprior.engines.sampled.question import Question
+from refprior.engines.sampled.bridging import Bridges, Noise
+from refprior.engines.sampled.grid_posterior import GridPosterior
+from refprior.engines.sampled.problem import Problem
 from refprior.engines.sampled.rung import CHAINS, Rung
-from refprior.engines.sampled.survey import Noise, Survey
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
 from refprior.numerics.diagnostics import mean_ess
@@ -36,7 +40,7 @@ def tail_error(drops: Floats, tolerance: float) -> Floats:
     return 0.02 * z * np.maximum(z / 8, 1) * math.sqrt(tolerance / 0.005)
 
 
-class Effort:
+class Allocation:
     """The next round of sampling: for rungs that haven't mixed, and wherever it cuts the error most cheaply.
 
     Attributes
@@ -49,17 +53,19 @@ class Effort:
         The error in the far tails over the error that was aimed at.
     """
 
-    def __init__(self, question: Question, rungs: list[Rung], survey: Survey, outline: Outline, tails: bool):
-        self._question, self._rungs, self._survey, self._outline = question, rungs, survey, outline
+    def __init__(
+        self, problem: Problem, rungs: list[Rung], bridges: Bridges, posterior: GridPosterior, tails: bool
+    ):
+        self._problem, self._rungs, self._bridges, self._posterior = problem, rungs, bridges, posterior
         self._lengths = lengths = np.array([rung.length for rung in rungs], float)
         self._costs = np.array([rung.cost for rung in rungs])
-        self._size = CHAINS * (len(question.target.model.priors) + 20)
-        self._work = question.target.model.workspace().size
+        self._size = CHAINS * (len(problem.target.model.priors) + 20)
+        self._work = problem.target.model.workspace().size
         self.restarts: set[Rung] = set()
         self.shortfall = 0.0
         wanted = np.maximum(self._for_limit(), self._for_tails() if tails else 0)
-        drops = outline.rung_drops()
-        for index, (rung, noise) in enumerate(zip(rungs, survey.noises, strict=True)):
+        drops = posterior.rung_drops()
+        for index, (rung, noise) in enumerate(zip(rungs, bridges.noises, strict=True)):
             trial = rung.tuning.strained and rung.length < _SHORTEST_STRAINED
             # In the tails it is the share of each mode that decides the density.
             matters = rung.multimodal and drops[index] < REMOTE_DROP if tails else drops[index] < BULK_DROP
@@ -79,15 +85,15 @@ class Effort:
         return np.asarray(np.maximum(best.max(axis=0, initial=0.0), self._lengths))
 
     def _for_limit(self) -> Floats:
-        tolerance = self._question.sampling.tolerance
+        tolerance = self._problem.sampling.tolerance
         # The rest is left to the interpolation, and to the simulation of Method 2's prior.
-        share = 0.68 if self._question.prior.name == "method2" else 0.95
-        variances = self._survey.variances(self._outline.influence[None])
+        share = 0.68 if self._problem.prior.name == "method2" else 0.95
+        variances = self._bridges.variances(self._posterior.influence[None])
         wanted = self._cheapest(variances / (share * tolerance) ** 2)
         if wanted.sum() * self._size <= _MEMORY:
             return wanted
         # A larger tolerance is no remedy for chains that are stuck in different modes.
-        pairs = zip(self._rungs, self._survey.noises, strict=True)
+        pairs = zip(self._rungs, self._bridges.noises, strict=True)
         if self._lengths.max() < 500 or any(r.multimodal and not self._mixed(r, n) for r, n in pairs):
             return np.minimum(wanted, 1000)
         raise ComputationError(
@@ -98,13 +104,13 @@ class Effort:
 
     def _for_tails(self) -> Floats:
         """For the density at every node that can decide a significance, as far as a fixed effort allows."""
-        survey, outline, tolerance = self._survey, self._outline, self._question.sampling.tolerance
-        drops = outline.drops_per_strength(survey.nodes)
-        chosen = np.arange(survey.nodes.size) >= survey.below
+        bridges, posterior, tolerance = self._bridges, self._posterior, self._problem.sampling.tolerance
+        drops = posterior.drops_per_strength(bridges.nodes)
+        chosen = np.arange(bridges.nodes.size) >= bridges.below
         chosen[0] = True
-        chosen &= (outline.drops() < max(21, outline.null_drop())) | (survey.nodes < outline.limit)
-        functionals = np.eye(survey.nodes.size)[chosen] - outline.masses @ outline.weights
-        variances = survey.variances(functionals / tail_error(drops[chosen], tolerance)[:, None])
+        chosen &= (posterior.drops() < max(21, posterior.null_drop())) | (bridges.nodes < posterior.limit)
+        functionals = np.eye(bridges.nodes.size)[chosen] - posterior.masses @ posterior.weights
+        variances = bridges.variances(functionals / tail_error(drops[chosen], tolerance)[:, None])
         self.shortfall = math.sqrt(variances.sum(axis=1).max(initial=0.0))
         patient = variances[drops[chosen] < REMOTE_DROP].sum(axis=1).max(initial=0.0) > 4
         work = _TAIL_WORK * (_PATIENCE if patient else 1)

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from refprior.engines.protocol import Prior, Sampling
-from refprior.engines.sampled.survey import Root
+from refprior.engines.sampled.bridging import Root
 from refprior.engines.sampled.target import Target
 from refprior.numerics.arrays import Curve, Floats
 
@@ -22,7 +22,7 @@ class Companion(Protocol):
 
 
 @dataclass(frozen=True)
-class Question:
+class Problem:
     """One posterior.
 
     Attributes

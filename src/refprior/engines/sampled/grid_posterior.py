@@ -1,4 +1,4 @@
-"""The posterior that a survey implies, on a grid fine enough to steer the sampling."""
+"""The posterior that the bridges imply, on a grid fine enough to steer the sampling."""
 
 import math
 from dataclasses import replace
@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from refprior.engines.sampled.question import Question
-from refprior.engines.sampled.survey import Survey
+from refprior.engines.sampled.bridging import Bridges
+from refprior.engines.sampled.problem import Problem
 from refprior.errors import InputError
 from refprior.numerics.arrays import Floats
 from refprior.numerics.log_curve import LogCurve
@@ -28,7 +28,7 @@ _POWERS: dict[Ending | None, tuple[float, float]] = {
 }
 
 
-class Outline:
+class GridPosterior:
     """Everything is in y = ln(strength).
 
     Attributes
@@ -43,14 +43,14 @@ class Outline:
         The change of ln(95% limit) with the log density at each point of the grid, and at each node.
     """
 
-    def __init__(self, question: Question, survey: Survey, ending: Ending | None) -> None:
-        self._question, self.nodes = question, survey.nodes
-        stencil = Stencil(survey.nodes)
-        self.curves = [self._curve(stencil, values, survey.below > 0, ending) for values in survey.values()]
-        nodes = survey.nodes
+    def __init__(self, problem: Problem, bridges: Bridges, ending: Ending | None) -> None:
+        self._problem, self.nodes = problem, bridges.nodes
+        stencil = Stencil(bridges.nodes)
+        self.curves = [self._curve(stencil, values, bridges.below > 0, ending) for values in bridges.values()]
+        nodes = bridges.nodes
         grid = (nodes[:-1, None] + np.diff(nodes)[:, None] * _DIVISIONS).ravel()
         grid = np.concatenate((nodes[0] - _BEYOND[::-1], grid, nodes[-1:], nodes[-1] + _BEYOND))
-        if question.prior.name == "user" or question.companion:
+        if problem.prior.name == "user" or problem.companion:
             grid = self._sharpened(grid)
         self.grid, heights = grid, self.log_density(grid)
         if heights.max() == -math.inf:
@@ -68,7 +68,7 @@ class Outline:
         below = np.clip((self.limit - grid) / widths + 0.5, 0, 1)
         self.sensitivity = self.masses * (self.masses @ below - below) / density
         self.influence: Floats = self.sensitivity @ self.weights
-        self._below = survey.below
+        self._below = bridges.below
 
     @staticmethod
     def _curve(stencil: Stencil, values: Floats, grounded: bool, ending: Ending | None) -> LogCurve:
@@ -86,18 +86,18 @@ class Outline:
 
     def log_density(self, logs: Floats) -> Floats:
         """The log density of y, up to a constant."""
-        strengths, (low, high) = np.exp(logs), self._question.prior.support
+        strengths, (low, high) = np.exp(logs), self._problem.prior.support
         inside = (strengths > low) & (strengths < high)
         heights = np.full(logs.size, -math.inf)
         if inside.any():
-            heights[inside] = (self.curves[0].of_logs(logs) + logs)[inside] + self._question.known(
+            heights[inside] = (self.curves[0].of_logs(logs) + logs)[inside] + self._problem.known(
                 strengths[inside]
             )
         return heights
 
     def _sharpened(self, grid: Floats) -> Floats:
         """Other factors may be narrow, or far from the likelihood."""
-        ends = [math.log(end) for end in self._question.prior.support if 0 < end < math.inf]
+        ends = [math.log(end) for end in self._problem.prior.support if 0 < end < math.inf]
         grid = np.union1d(grid, np.linspace(grid[0], grid[-1], 2000))
         grid = np.union1d(grid, [end + offset for end in ends for offset in (-1e-9, 1e-9)])
         for _ in range(3):
