@@ -231,11 +231,11 @@ class Case:
             head, law = f"{head} {events}", Law("gamma", events + 1, events)
         else:
             law = {
-                "lnN": Law("normal", low=-7, high=7),
-                "shape": Law("normal", low=-4, high=4),
+                "lnN": Law("normal"),
+                "shape": Law("normal"),
                 "lnU": Law("uniform"),
-                "gmM": Law("gamma", size**-2, size**-2, max(1 - 5 * size, 0.01), 1 + 5 * size),
-                "trG": Law("normal", low=max(-7, -1 / size), high=7),
+                "gmM": Law("gamma", size**-2, size**-2),
+                "trG": Law("normal", low=-1 / size),
             }[kind]
         for process in chosen:
             self.laws[name] = law
