@@ -81,6 +81,11 @@ class RootFiles(contextlib.ExitStack):
             self._found["zoomed"][name] = None
         return histogram
 
+    def edges(self, path: Path, name: str) -> Floats:
+        """The edges of a one-dimensional histogram that `find` has found."""
+        with _reading(path):
+            return np.asarray(self._key(path, name).get().axis().edges(), float)
+
     def _key(self, path: Path, name: str) -> Any:
         folder, _, leaf = "/".join(filter(None, name.split("/"))).rpartition("/")
         if path not in self._files:

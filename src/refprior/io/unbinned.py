@@ -1,4 +1,4 @@
-"""Unbinned models in TOML: standard shapes, their priors, and the files that hold the events."""
+"""Unbinned models in TOML: standard shapes, their priors, and the files that hold the events or counts."""
 
 import difflib
 import inspect
@@ -15,6 +15,7 @@ from refprior.io.events import EventFiles
 from refprior.io.files import PathLike, read_toml
 from refprior.io.prior_text import nuisance_prior
 from refprior.io.quantities import parse_quantity
+from refprior.io.spectra import Spectrum, from_rows, read_histogram
 from refprior.models.gamma import Gamma
 from refprior.models.unbinned import shapes
 from refprior.models.unbinned.joint import JointModel
@@ -22,17 +23,22 @@ from refprior.models.unbinned.model import UnbinnedModel
 from refprior.numerics.arrays import Floats
 
 MOST_CATEGORIES = 5000
-_CATEGORY_KEYS = ("window", "events", "signal", "background", "backgrounds")
+_CATEGORY_KEYS = ("window", "bins", "events", "counts", "signal", "background", "backgrounds")
 _EVENT_KEYS = ("file", "column", "branch", "tree", "where", "values")
+_COUNT_KEYS = ("file", "column", "low", "high", "histogram", "where", "values")
 _SHAPE_KEYS = {
     **{name: tuple(inspect.signature(getattr(shapes, name)).parameters) for name in shapes.__all__},
+    "formula": ("formula", "parameters"),
     "histogram": ("contents", "edges"),
 }
-_TABLES_OF_NAMES = ("nuisances", "categories", "backgrounds", "where")
+_NOT_WHOLE = (
+    "Some counts are not whole numbers. They are taken as Poisson counts, which weights and rates are not."
+)
+_TABLES_OF_NAMES = ("nuisances", "categories", "backgrounds", "where", "parameters")
 
 
 def read_unbinned(path: PathLike) -> tuple[UnbinnedModel | JointModel, Any]:
-    """The model in a TOML file, and its events inside the window; None if it names no events."""
+    """The model in a TOML file, and its events or counts inside the window; None if it names no data."""
     document = read_toml(path)
     with _at(str(path), ", "):
         document = _respelt(document)
@@ -97,6 +103,33 @@ def _texts(value: Any, place: str) -> list[str]:
     return _listed(value)
 
 
+def _text(value: Any, place: str) -> str:
+    return _texts(None if value is None else [value], place)[0]
+
+
+def _where(table: Mapping[str, Any], place: str) -> Mapping[str, Any]:
+    where = _table(table.get("where", {}), f"{place}.where")
+    if bad := [name for name, value in where.items() if not isinstance(value, str | int | float)]:
+        raise InputError(f"{place}.where.{bad[0]}: give the one text or number that the column must hold")
+    return where
+
+
+def _bins(given: Any, counts: Spectrum | None) -> Any:
+    """The bins that the file states, or else those that come with the counts."""
+    if isinstance(given, list):
+        return _numbers(given, "bins")
+    if given is not None:
+        number = parse_number(given, "bins")
+        return int(number) if number.is_integer() else number
+    if counts is not None and counts.edges is None:
+        raise InputError("counts are given without bins; give their edges, as in bins = [100, 110, 130, 160]")
+    return None if counts is None else counts.edges
+
+
+def _number(model: UnbinnedModel, observed: Floats) -> int:
+    return int(model.events(observed)[0].counts.sum())
+
+
 def _numbers(value: Any, place: str) -> Any:
     return (
         [_numbers(item, place) for item in value] if isinstance(value, list) else parse_number(value, place)
@@ -114,16 +147,18 @@ class _Reader:
         self.used: set[str] = set()
         self._own: set[str] = set()
         self._read = self._inside = self._in_other_units = 0
+        self._has_events = False
+        self._count_notes: list[str] = []
 
     def notes(self) -> list[str]:
-        """What became of the events."""
+        """What became of the data."""
         if self._in_other_units and not self._inside:
             raise InputError(
                 "events: none lies inside the window, but some would if 1000 times larger or smaller; "
                 "give the model in the events' unit, or write values = [] if there really are none"
             )
         counted = f"Events read: {self._read}. Inside the window, and so used: {self._inside}."
-        return [counted, *self._files.unselected()]
+        return [*[counted] * self._has_events, *self._files.unselected(), *dict.fromkeys(self._count_notes)]
 
     def categories(self, document: Mapping[str, Any]) -> tuple[JointModel, list[Floats] | None]:
         """Every category, each with the top level's settings as its defaults."""
@@ -137,8 +172,8 @@ class _Reader:
             table = _merged(document, own)
             with _at(f"category {name}", ", "):
                 parts[name], data[name] = self.category(table)
-            if data[name] is not None and "values" not in table["events"]:
-                source = repr((sorted(table["events"].items()), str(parts[name].window)))
+            if "file" in (given := table.get("events", table.get("counts", {}))):
+                source = repr((sorted(given.items()), [axis.tolist() for axis in parts[name].window.ranges]))
                 if (other := sources.setdefault(source, name)) != name:
                     raise InputError(
                         f"categories {other} and {name}: both read the same events, which would count them "
@@ -153,7 +188,7 @@ class _Reader:
         ]
 
     def category(self, table: Mapping[str, Any]) -> tuple[UnbinnedModel, Floats | None]:
-        """One window's model and events."""
+        """One window's model and data."""
         if "window" not in table:
             raise InputError("window: it is missing; give its ends, as in window = [100, 160]")
         if "background" in table and "backgrounds" in table:
@@ -164,6 +199,9 @@ class _Reader:
         signal, signal_shape, signal_scale = self._component(table.get("signal"), "signal")
         backgrounds = {n: self._component((given or table).get(n), place) for n, place in places.items()}
         self.used |= self._own
+        if "events" in table and "counts" in table:
+            raise InputError("events and counts are both given; keep one")
+        counts = self._counts(_table(table["counts"], "counts")) if "counts" in table else None
         with _at("the model"):
             model = UnbinnedModel(
                 signal,
@@ -173,16 +211,48 @@ class _Reader:
                 {name: parts[1] for name, parts in backgrounds.items()},
                 nuisances={name: prior for name, prior in self.nuisances.items() if name in self._own},
                 scales={"signal": signal_scale, **{name: parts[2] for name, parts in backgrounds.items()}},
+                bins=_bins(table.get("bins"), counts),
             )
+        if counts is not None:
+            with _at("counts"):
+                observed = model.validate(counts.inside(model.window))
+            if (observed % 1).any():
+                self._count_notes.append(_NOT_WHOLE)
+            return model, observed
         if "events" not in table:
             return model, None
         events = self._events(_table(table["events"], "events"))
         with _at("events"):
             inside = model.select(events)
-        self._read, self._inside = self._read + len(events), self._inside + len(inside)
+        self._has_events = True
+        self._read, self._inside = self._read + len(events), self._inside + _number(model, inside)
         if not self._inside:
-            self._in_other_units += sum(len(model.select(np.multiply(events, k))) for k in (1e-3, 1e3))
+            self._in_other_units += sum(
+                _number(model, model.select(np.multiply(events, k))) for k in (1e-3, 1e3)
+            )
         return model, inside
+
+    def _counts(self, table: Mapping[str, Any]) -> Spectrum:
+        _check_keys(table, _COUNT_KEYS, "counts")
+        if "values" in table:
+            if len(table) > 1:
+                raise InputError(
+                    "counts: values are given together with a file's settings; keep one or the other"
+                )
+            return Spectrum(np.array([parse_number(n, "counts.values") for n in _listed(table["values"])]))
+        path = self._folder / _text(table.get("file"), "counts.file")
+        if "histogram" in table or path.suffix.lower() == ".root":
+            _check_keys(table, ("file", "histogram"), "counts")
+            name = _text(table.get("histogram"), "counts.histogram")
+            with _at("counts"):
+                spectrum, notes = read_histogram(path, name)
+            self._count_notes += notes
+            return spectrum
+        keys = ("column", "low", "high") if "low" in table or "high" in table else ("column",)
+        columns, where = [_text(table.get(key), f"counts.{key}") for key in keys], _where(table, "counts")
+        with _at("counts"):
+            rows = self._files.read(path, columns, None, where)
+            return from_rows(rows, path)
 
     def _events(self, table: Mapping[str, Any]) -> Any:
         _check_keys(table, _EVENT_KEYS, "events")
@@ -198,10 +268,8 @@ class _Reader:
         paths = [self._folder / name for name in _texts(table.get("file"), "events.file")]
         if len({path.resolve() for path in paths}) < len(paths):
             raise InputError("events.file: a file is given twice, which would count its events twice")
-        tree = _texts([table["tree"]], "events.tree")[0] if "tree" in table else None
-        where = _table(table.get("where", {}), "events.where")
-        if bad := [name for name, value in where.items() if not isinstance(value, str | int | float)]:
-            raise InputError(f"events.where.{bad[0]}: give the one text or number that the column must hold")
+        tree = _text(table["tree"], "events.tree") if "tree" in table else None
+        where = _where(table, "events")
         with _at("events"):
             return np.vstack([self._files.read(path, columns, tree, where) for path in paths])
 
@@ -235,14 +303,33 @@ class _Reader:
             fault = "it is missing" if kind is None else f"{kind!r:.60} is not known"
             raise InputError(f"{place}.shape: {fault}; choose one of {', '.join(_SHAPE_KEYS)}")
         names = _SHAPE_KEYS[kind]
+        if kind == "formula":
+            return self._formula(table, place, beside)
         _check_keys(table, ("shape", *names, *beside), place)
         if kind == "histogram":
             return tuple(_numbers(_listed(table.get(key)), f"{place}.{key}") for key in names)
         maker = getattr(shapes, kind)
-        if kind == "bernstein":
+        if names == ("coefficients",):
             with _at(place):
                 return maker([self._parameter(c, "coefficients") for c in _listed(table.get("coefficients"))])
         return maker(*(self._parameter(table.get(name), f"{place}.{name}") for name in names))
+
+    def _formula(self, table: Mapping[str, Any], place: str, beside: tuple[str, ...]) -> Any:
+        text = plain_text(_text(table.get("formula"), f"{place}.formula"))
+        with _at(f"{place}.formula"):
+            names = shapes.formula(text).parameters
+        if misplaced := [name for name in names if column_key(name) in table.keys() - {"shape", *beside}]:
+            raise InputError(f"{place}: give the formula's {misplaced[0]} as parameters.{misplaced[0]}")
+        _check_keys(table, ("shape", *_SHAPE_KEYS["formula"], *beside), place)
+        given = _table(table.get("parameters", {}), f"{place}.parameters")
+        _check_keys(given, names, f"{place}.parameters")
+        if missing := [name for name in names if name not in given and name not in self.nuisances]:
+            raise InputError(
+                f"{place}.formula: {missing[0]} has no value; give it a number or a prior as "
+                f"parameters.{missing[0]}, or under [nuisances]"
+            )
+        parameters = {n: self._parameter(given.get(n, n), f"{place}.parameters.{n}") for n in names}
+        return shapes.formula(text, **parameters)
 
     def _parameter(self, value: Any, place: str) -> Any:
         if isinstance(value, str) and value in self.nuisances:
@@ -255,7 +342,9 @@ class _Reader:
 
 def _merged(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """Tables merge key by key; but a new shape drops the default's parameters, and values drop its file."""
-    dropped: Collection[str] = _EVENT_KEYS if isinstance(own.get("values"), list) else ()
+    dropped: Collection[str] = (*_EVENT_KEYS, *_COUNT_KEYS) if isinstance(own.get("values"), list) else ()
+    if "formula" in own and own["formula"] != defaults.get("formula"):
+        dropped = ("parameters",)
     if "shape" in own and own["shape"] != defaults.get("shape"):
         dropped = _SHAPE_KEYS.get(str(defaults.get("shape")), ())
     kept = {key: value for key, value in defaults.items() if key not in dropped}

@@ -14,7 +14,7 @@ from refprior.engines.protocol import Engine, Sampling
 from refprior.engines.select import engine_for
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
-from refprior.models.unbinned.channel import Channel, Factor
+from refprior.models.unbinned.channel import Factor
 from refprior.models.unbinned.densities import Shape
 from refprior.models.unbinned.joint import JointModel
 from refprior.models.unbinned.layout import Layout
@@ -97,17 +97,14 @@ def _widened(model: Any, strength: float, slope: float, marginal: bool) -> Any:
     events = float(extra(None, channel.centre[:, channel.shape_columns[0]]).sum())
     if not events:
         return model
-    shapes = [component.shape for component in channel.components]
-    marks = [np.concatenate(axis) for axis in zip(*(shape.marks for shape in shapes), strict=True)]
+    opaque = any(component.shape.opaque for component in channel.components)
     scale = events / (strength * channel.central_rates[0].sum())
     imitation = replace(
         real,
-        shape=Shape(
-            "the tilted signal", extra, real.shape.names, marks, any(shape.opaque for shape in shapes)
-        ),
+        shape=Shape("the tilted signal", extra, real.shape.names, channel.marks, opaque),
         factors=[*real.factors, Factor(lambda values: np.full(len(values), scale), ())],
     )
     other, priors = copy.copy(model), dict(zip(channel.names, channel.priors, strict=True))
-    other.channel = Channel([imitation, *channel.components[1:]], channel.window, priors)
+    other.channel = type(channel)([imitation, *channel.components[1:]], channel.window, priors)
     other.layout = Layout([other.channel], [channel.names])
     return other

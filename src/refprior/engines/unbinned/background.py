@@ -14,7 +14,7 @@ import numpy as np
 
 from refprior.engines.protocol import BackgroundTail
 from refprior.engines.unbinned.fisher import linearised, sensitivity
-from refprior.engines.unbinned.sampled import quasi_random
+from refprior.engines.unbinned.sampled import allowed_share, quasi_random
 from refprior.engines.unbinned.sums import condense_cells
 from refprior.errors import ComputationError
 from refprior.models.unbinned.channel import Events
@@ -43,6 +43,7 @@ class Statistic:
             layout = layout.with_channels([c.finer() for c in layout.channels]) if cells < 2000 else layout
         self._layout, size = layout, len(layout.names)
         self._free = _background_columns(layout)
+        self._allowed = allowed_share(layout)
         widths = _unknown_positions(layout)
         natural = np.zeros((1, size))
         if widths:
@@ -51,7 +52,7 @@ class Statistic:
             natural[:, list(widths)] = ndtri(quasi_random(count, len(widths), 0, 0)[:, 0])
             natural = layout.natural(natural) * np.isin(np.arange(size), list(widths))
         background = self._background = layout.central_cells[1]
-        signals = layout.cell_rates(layout.values_at(natural))[0]
+        signals = np.nan_to_num(layout.cell_rates(layout.values_at(natural))[0])
         self._slopes = np.zeros((len(self._free), len(background)))
         start = 0
         for counts, _, places, slopes in linearised(layout, np.zeros((1, size)), np.zeros(1), self._free):
@@ -88,6 +89,11 @@ class Statistic:
                 return BackgroundTail(Estimate(-math.inf), self.name)
         if not self._background.any():
             return BackgroundTail(Estimate(0.0), self.name)
+        if not self._allowed.error < _Z_ERROR * self._allowed:
+            raise ComputationError(
+                "too few draws from the priors leave the shapes positive for background-only toys; "
+                "narrow the priors of the polynomial's or formula's parameters"
+            )
         observed = self.of(data)
         tilts, shift, rate = self._saddle(observed)
         upper = len(tilts) > 1 or tilts[0] >= 0
@@ -109,6 +115,7 @@ class Statistic:
                 float(logs.max() + math.log(terms.mean())),
                 float(terms.std() / terms.mean() / math.sqrt(len(logs))),
             )
+            error = math.hypot(error, self._allowed.error / self._allowed)
             if not upper and log_p < 0:
                 log_p, error = math.log1p(-math.exp(log_p)), error / math.expm1(-max(log_p, -700))
             if upper and (log_p > -1 / len(logs) or np.isfinite(logs).all()):
@@ -123,11 +130,14 @@ class Statistic:
     def _statistic(self, sums: Floats) -> Floats:
         return np.asarray(np.logaddexp.reduce(sums - self._offsets, axis=1))
 
-    def _backgrounds(self, deviates: Floats) -> Floats:
+    def _values(self, deviates: Floats) -> Floats:
         values = np.repeat(self._layout.centre, len(deviates), axis=0)
         for column, row in zip(self._free, deviates.T, strict=True):
             values[:, column] = self._layout.coordinates[column].at_deviates(row)
-        return np.nan_to_num(self._layout.cell_rates(values)[1])
+        return values
+
+    def _backgrounds(self, deviates: Floats) -> Floats:
+        return np.nan_to_num(self._layout.cell_rates(self._values(deviates))[1])
 
     def _saddle(self, observed: float) -> tuple[Floats, Floats, float]:
         """The tilt for each position and the shift of the nuisances that make the data typical, and
@@ -168,7 +178,8 @@ class Statistic:
             ratios = level * tilts * sums - backgrounds @ np.expm1(level * tilts[:, None] * self._weights).T
             tilted.append(np.logaddexp.reduce(ratios, axis=1) + math.log(share / len(tilts)))
             shifted.append(level * deviates @ shift - 0.5 * level**2 * shift @ shift + math.log(share))
-        log_weights = -np.logaddexp(*tilted) - np.logaddexp(*shifted)
+        log_weights = -np.logaddexp(*tilted) - np.logaddexp(*shifted) - math.log(self._allowed)
+        log_weights[~self._layout.allowed(self._values(deviates))] = -np.inf
         return self._statistic(sums), log_weights
 
 
@@ -190,6 +201,8 @@ def _background_columns(layout: Layout) -> list[int]:
             own = [component.amount] if isinstance(component.amount, str) else []
             names = [*own, *component.shape.names, *(name for f in component.factors for name in f.names)]
             found.update(columns[channel.columns(names)].tolist())
+        for _, walled in channel.walls:
+            found.update(columns[walled].tolist())  # A wall in the signal's shape cuts the joint prior too.
     return sorted(found)
 
 

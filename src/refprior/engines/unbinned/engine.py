@@ -222,7 +222,8 @@ class UnbinnedEngine:
             uniform = quasi_random(size, max(dimension, 1), sampling.seed, 0).reshape(size * BATCHES, -1)
             deviates = ndtri(uniform[:, :dimension]).clip(-4.9, 4.9)
             values = likelihood.values(deviates, generator(sampling.seed, 0))
-            logs = jackknifed(0.5 * np.log(likelihood.information(values, strengths)))
+            with np.errstate(divide="ignore"):  # Draws that make a shape negative count for nothing.
+                logs = jackknifed(0.5 * np.log(likelihood.information(values, strengths)))
             if size >= 1024 or np.median(logs[1:].std(axis=0)) * math.sqrt(BATCHES) < sampling.tolerance:
                 return logs
             size *= 4

@@ -200,7 +200,7 @@ def _at_events(channel: Channel, events: Events) -> tuple[Floats, Floats] | None
 def _require_resolution(shapes: Floats, channel: Channel, events: Events) -> None:
     """An event may lie on a spike of a user's function that is too narrow to have been found."""
     for k, component in enumerate(channel.components):
-        if component.shape.opaque:
+        if component.shape.opaque and not channel.is_binned:
             highest = (channel.densities(None, channel.centre)[k] / channel.rule.weights).max()
             if shapes[k].max() > 5 * highest:
                 place = describe(events.points[shapes[k].argmax()], (), np.empty(0))

@@ -15,7 +15,7 @@ import numpy as np
 from refprior.engines.protocol import Sampling
 from refprior.engines.unbinned.fisher import central_information, sensitivity
 from refprior.engines.unbinned.integral import BATCHES
-from refprior.engines.unbinned.sampled import quasi_random
+from refprior.engines.unbinned.sampled import allowed_share, quasi_random
 from refprior.engines.unbinned.sums import condense_cells, information_sums
 from refprior.errors import ComputationError
 from refprior.models.unbinned.layout import Layout
@@ -30,6 +30,8 @@ _MOST_CELL_TOYS = 2**24
 _LEAST_DRAWS = 256
 """For E[Z²], which costs far less than a toy."""
 _STEP = 1e-5
+_NEGLIGIBLE_SHARE = 5e-4
+"""A tenth of the default tolerance."""
 
 
 class MarginalInformation:
@@ -39,6 +41,12 @@ class MarginalInformation:
     """
 
     def __init__(self, layout: Layout) -> None:
+        # The identity behind Z needs a prior without walls.
+        if (excluded := 1 - float(allowed_share(layout))) > _NEGLIGIBLE_SHARE:
+            raise ComputationError(
+                f"{excluded:.1%} of the priors' probability makes a shape negative, and Method 2 can't "
+                "simulate priors that are cut there; use Method 1, narrower priors or a Bernstein polynomial"
+            )
         self._layout = layout.rough
         self._cells = condense_cells(layout.central_cells)
         self.unit = sensitivity(self._cells, 1.0)
@@ -97,6 +105,7 @@ class MarginalInformation:
         many = ndtri(quasi_random(max(toys, _LEAST_DRAWS) // BATCHES, size, seed, 0).reshape(-1, size)).clip(
             -4.9, 4.9
         )
+        many[~self._layout.allowed(self._layout.values_at(self._layout.natural(many)))] = 0
         deviates = many[:toys]
         chains = _Chains(self._layout, self._strength(number), generator(seed, 1, toys))
         expected = np.concatenate([chains.expected(part) for part in self._parts(many)])

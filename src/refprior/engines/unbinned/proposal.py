@@ -70,7 +70,9 @@ def climb(
             shifts = np.diag(0.05 * widths)
             heights, logs = evaluate(np.vstack([point, point + shifts, point - shifts]))
             if not np.isfinite(heights).all():
-                return None
+                if not step or not np.isfinite(heights[0]):
+                    return None
+                break  # At a wall where a shape turns negative; the last step's curvature serves.
             ahead, behind = np.split(heights[1:], 2)
             slopes = (ahead - behind) / (0.1 * widths)
             scores = np.subtract(*np.split(logs[1:], 2)) / (0.1 * widths[:, None])

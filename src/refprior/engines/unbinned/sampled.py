@@ -16,8 +16,9 @@ from refprior.engines.unbinned.ladder import Ladder, rungs
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.engines.unbinned.proposal import Mixture, Peak, climb, find_peaks
 from refprior.errors import ComputationError, ImproperPosteriorError, InputError
+from refprior.models.unbinned.layout import Layout
 from refprior.numerics.arrays import Floats, Integers
-from refprior.numerics.estimate import jackknife_error
+from refprior.numerics.estimate import Estimate, jackknife_error
 from refprior.numerics.importance import leave_one_out
 from refprior.numerics.lagrange import interpolate
 from refprior.numerics.parallel import generator, ordered_map
@@ -40,6 +41,18 @@ def quasi_random(size: int, dimension: int, seed: int, key: int) -> Floats:
     shifts = rng.integers(2**30, size=(BATCHES, dimension))
     digits = (qmc.Sobol(dimension, rng=rng).random(size) * 2**30).astype(np.int64)
     return np.asarray(((digits[:, None] ^ shifts) + 0.5) / 2**30)
+
+
+def allowed_share(layout: Layout) -> Estimate:
+    """The priors' probability that no shape is negative."""
+    from scipy.special import ndtri
+
+    if not any(channel.walls for channel in layout.channels):
+        return Estimate(1.0)
+    size = len(layout.names)
+    deviates = ndtri(quasi_random(1024, size, 0, 0).reshape(-1, size))
+    shares = layout.allowed(layout.values_at(layout.natural(deviates))).reshape(-1, BATCHES).mean(axis=0)
+    return Estimate(float(shares.mean()), float(shares.std(ddof=1)) / math.sqrt(BATCHES))
 
 
 def jackknifed(logs: Floats) -> Floats:

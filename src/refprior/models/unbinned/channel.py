@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -61,8 +62,11 @@ class Channel(Uncached):
     """The signal, which comes first, and the backgrounds in one window.
 
     Nuisances are passed by [draw, name], in the order of ``names``. Where a remote draw makes a
-    yield or a shape invalid, that draw's results are NaN.
+    yield or a shape invalid, that draw's results are NaN. So are the yields and rates of a draw that is not
+    `allowed`.
     """
+
+    is_binned = False
 
     _given: tuple[Rule, dict[int, Floats]] | None = None
 
@@ -78,7 +82,9 @@ class Channel(Uncached):
         self.factor_columns = sorted(
             {k for c in components for f in c.factors for k in self.columns(f.names)}
         )
-        self.yield_columns = sorted({*self.columns(own), *self.factor_columns})
+        self.walls = [(c.shape.allowed, self.columns(c.shape.names)) for c in components if c.shape.allowed]
+        walled = (k for _, columns in self.walls for k in columns)
+        self.yield_columns = sorted({*self.columns(own), *self.factor_columns, *walled})
         self.gamma_shapes = np.array(
             [cast(GammaPrior, priors[str(c.amount)]).shape if c.amount in own else np.inf for c in components]
         )
@@ -99,6 +105,13 @@ class Channel(Uncached):
             natural.shape
         )
 
+    def allowed(self, values: Floats) -> NDArray[np.bool_]:
+        """For each draw, whether no polynomial or formula is negative anywhere in the window."""
+        allowed = np.ones(len(values), bool)
+        for wall, columns in self.walls:
+            allowed &= wall(values[:, columns])
+        return allowed
+
     def yields(self, values: Floats) -> Floats:
         """Expected events at unit strength, by [draw, component]."""
         yields = np.empty((len(values), len(self.components)))
@@ -110,6 +123,8 @@ class Channel(Uncached):
                 result = factor.evaluate(given)[:, None]
                 label = f"the yield of {component.name}"
                 yields[:, k] *= self._checked(result, label, np.empty((1, 0)), factor.names, given)[:, 0]
+        if self.walls:
+            yields[~self.allowed(values)] = np.nan
         return yields
 
     def densities(self, points: Floats | None, values: Floats) -> list[Floats]:
@@ -155,11 +170,23 @@ class Channel(Uncached):
         """For each nuisance of a shape, deviates so close that neighbouring shapes overlap."""
         return (self._given or self._survey)[1]
 
+    @property
+    def marks(self) -> list[Floats]:
+        """For each axis, places near which the `densities` change."""
+        return self._shape_marks()
+
+    def _shape_marks(self) -> list[Floats]:
+        return [np.concatenate(axis) for axis in zip(*(c.shape.marks for c in self.components), strict=True)]
+
     def cell_counts(self, events: Events) -> Floats:
         """The number of events in each cell of the rule."""
         return np.bincount(self.rule.cells(events.points), events.counts, len(self.rule.weights)).astype(
             float
         )
+
+    def log_combinatorial(self, events: Events) -> float:
+        """The term of the log-likelihood that depends on the data alone."""
+        return -math.lgamma(events.counts.sum() + 1)
 
     def finer(self) -> "Channel":
         """This channel with cells half as wide."""
@@ -189,7 +216,7 @@ class Channel(Uncached):
     def check_normalisation(self, values: Floats) -> None:
         """Raise unless the rule, made without data, also serves these nuisances."""
         for k, columns in enumerate(self.shape_columns):
-            if columns and self.components[k].shape.mass is None:
+            if columns and self.components[k].shape.masses is None:
                 finer, given = self.rule.halved(), values[:, columns]
                 ratios = self._raw(k, finer.points, given) @ finer.weights / self._cells(k, given)[1][:, 0]
                 if (bad := np.flatnonzero(np.abs(ratios - 1) > 3e-4)).size:
@@ -203,8 +230,7 @@ class Channel(Uncached):
 
     def simulate(self, strength: float, values: Floats, rng: np.random.Generator) -> Floats:
         """Events by [event, axis], by rejection under a ceiling for each box of the rule."""
-        scales = np.append(strength, np.ones(len(self.components) - 1))
-        yields = self.yields(values[None])[0] * scales
+        yields = self._yields_to_simulate(strength, values)
         if not 0 <= yields.sum() <= 1e8:
             raise InputError(f"the model expects {yields.sum():g} events; it can simulate between 0 and 1e8")
         total = rng.poisson(yields.sum())
@@ -234,13 +260,21 @@ class Channel(Uncached):
                 kept = np.concatenate([kept, points[rng.random(tries) < ratios]])
         return kept[:total]
 
+    def _yields_to_simulate(self, strength: float, values: Floats) -> Floats:
+        if not self.allowed(values[None])[0]:
+            at = describe(np.empty(0), self.names, values)
+            raise InputError(f"a shape is negative in the window at {at}, so no data can be simulated there")
+        return np.asarray(
+            self.yields(values[None])[0] * np.append(strength, np.ones(len(self.components) - 1))
+        )
+
     @functools.cached_property
     def _central_cells(self) -> list[tuple[Floats, Floats]]:
         return [self._cells(k, self.centre[:, columns]) for k, columns in enumerate(self.shape_columns)]
 
     def _cells(self, k: int, given: Floats) -> tuple[Floats, Floats]:
         shape = self.components[k].shape
-        cells = self._raw(k, self.rule.points, given) * self.rule.weights
+        cells = self._unnormalised(k, given)
         sums = cells.sum(axis=1, keepdims=True)
         if (empty := sums[:, 0] < 1e-290).any():
             if (bad := np.flatnonzero(empty & self._plausible(shape.names, given))).size:
@@ -250,7 +284,13 @@ class Channel(Uncached):
                     "check its position and the units, and keep any prior on its position inside the window"
                 )
             sums[empty] = np.nan
-        return cells / sums, sums if shape.mass is None else shape.mass(given)[:, None] + 0 * sums
+        if shape.masses is None:
+            return cells / sums, sums
+        return cells / sums, shape.masses(self.window.ranges[0], given).sum(axis=1, keepdims=True) + 0 * sums
+
+    def _unnormalised(self, k: int, given: Floats) -> Floats:
+        """A shape's integrals by [draw, cell]."""
+        return np.asarray(self._raw(k, self.rule.points, given) * self.rule.weights)
 
     def _raw(self, k: int, points: Floats, given: Floats) -> Floats:
         shape = self.components[k].shape
@@ -287,11 +327,13 @@ class Channel(Uncached):
 
     @functools.cached_property
     def _survey(self) -> tuple[Rule, dict[int, Floats]]:
+        return self._surveyed()
+
+    def _surveyed(self) -> tuple[Rule, dict[int, Floats]]:
         shapes, dimensions = [c.shape for c in self.components], self.window.dimensions
-        marks = [np.concatenate([shape.marks[axis] for shape in shapes]) for axis in range(dimensions)]
         searching = any(shape.opaque for shape in shapes)
         divisions = (512, 24, 4, 1)[min(dimensions, 4) - 1] if searching else 2 if dimensions < 3 else 1
-        rule = Rule.over(self.window, divisions, marks)
+        rule = Rule.over(self.window, divisions, self._shape_marks())
         probes = {column: _FIRST_PROBES for columns in self.shape_columns for column in columns}
         if probes or searching:
             rule = rule.refined(self._integrands(None, probes), self.tolerance)
@@ -332,7 +374,8 @@ class Channel(Uncached):
                 for value in self._varied(column, np.array([-3.0, 3.0]))[:, column]:
                     draws.append(self._varied(widest, probes[widest]))
                     draws[-1][:, column] = value
-        return np.vstack(draws)[:, columns]
+        values = np.vstack(draws)
+        return values[self.allowed(values)][:, columns]
 
     def _add_probes(self, rule: Rule, probes: dict[int, Floats]) -> bool:
         added = False
@@ -357,6 +400,8 @@ class Channel(Uncached):
 
 class Bin(Channel):
     """A counting channel: one cell, in which all shapes are alike."""
+
+    is_binned = True
 
     def __init__(self, amounts: Mapping[str, float | str], priors: Mapping[str, NuisancePrior]) -> None:
         flat = Shape("a bin", lambda points, _: np.ones((1, len(points))), (), [np.empty(0)])

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refprior.errors import InputError
 from refprior.models.priors import Fixed, NuisancePrior, as_nuisance_prior
 from refprior.models.priors.distribution import quantile_functions
 from refprior.models.unbinned.coordinates import central_value
-from refprior.models.unbinned.functions import UserFunction, split_arguments
-from refprior.models.unbinned.shapes import StandardShape
+from refprior.models.unbinned.functions import UserFunction, describe, split_arguments
+from refprior.models.unbinned.shapes import SignedShape, StandardShape
+from refprior.models.unbinned.signed import SignedDensity
 from refprior.models.unbinned.window import Window
 from refprior.numerics.arrays import Floats
 
@@ -72,8 +74,11 @@ class Shape:
         For each axis, places near which the density changes.
     opaque
         Whether it may have narrow features away from the marks.
-    mass
-        Its integral over the window by draw, where that is known without quadrature.
+    masses
+        Takes ends by [range, low or high] and nuisances; gives its integrals by [draw, range]. None if
+        they need quadrature.
+    allowed
+        For each draw, whether the density is nowhere negative. None if no draw may make it so.
     """
 
     label: str
@@ -81,16 +86,17 @@ class Shape:
     names: tuple[str, ...]
     marks: Sequence[Floats]
     opaque: bool = False
-    mass: Callable[[Floats], Floats] | None = None
+    masses: Callable[[Floats, Floats], Floats] | None = None
+    allowed: Callable[[Floats], NDArray[np.bool_]] | None = None
 
 
 def dimensions_of(shape: Any, scope: Scope) -> int | None:
     """How many coordinates a shape has; None for a function that leaves it open."""
-    if (histogram := _histogram(shape)) is not None:
+    if (histogram := as_histogram(shape)) is not None:
         return histogram[0].ndim
     if isinstance(shape, list | tuple):
         return len(shape)
-    if isinstance(shape, StandardShape):
+    if isinstance(shape, StandardShape | SignedShape):
         return 1
     if hasattr(shape, "pdf"):
         return int(getattr(shape, "dim", getattr(shape, "d", 1)))
@@ -105,12 +111,14 @@ def as_shape(shape: Any, label: str, scope: Scope, window: Window) -> Shape:
     """Read anything that `UnbinnedModel` takes as a shape."""
     if (own := dimensions_of(shape, scope)) not in (None, window.dimensions):
         raise InputError(f"{label} has {own} dimensions but the events have {window.dimensions}")
-    if (histogram := _histogram(shape)) is not None:
+    if (histogram := as_histogram(shape)) is not None:
         return _from_histogram(*histogram, label, window)
     if isinstance(shape, list | tuple):
         return _from_factors(shape, label, scope, window)
     if isinstance(shape, StandardShape):
         return _from_standard(shape, label, scope, window)
+    if isinstance(shape, SignedShape):
+        return _from_signed(shape, label, scope, window)
     if hasattr(shape, "pdf"):
         return _from_distribution(shape, label, window)
     if callable(shape):
@@ -162,14 +170,14 @@ def _from_distribution(distribution: Any, label: str, window: Window) -> Shape:
 
 def _from_function(function: Any, label: str, scope: Scope, window: Window) -> Shape:
     coordinates, names = split_arguments(function, scope.declared)
-    density, mass = function, None
+    density, masses = function, None
     if not coordinates:
 
         def density(*x: Floats, **values: Floats) -> Any:
             return _pdf(function(**values), x)
 
         if window.dimensions == 1:
-            mass = _exact_mass(function, names, label, scope, window.ranges[0])
+            masses = _exact_masses(function, names, label, scope)
     elif len(coordinates) == 1 < window.dimensions:
 
         def density(*x: Floats, **values: Floats) -> Any:
@@ -180,12 +188,10 @@ def _from_function(function: Any, label: str, scope: Scope, window: Window) -> S
             f"{label} takes {', '.join(coordinates)}, but the events have {window.dimensions} "
             "coordinate(s); give each further argument a prior in nuisances"
         )
-    return Shape(label, *scope.bind(density, names, label), _no_marks(window), True, mass)
+    return Shape(label, *scope.bind(density, names, label), _no_marks(window), True, masses)
 
 
-def _exact_mass(
-    factory: Any, names: Sequence[str], label: str, scope: Scope, ranges: Floats
-) -> Callable[[Floats], Floats] | None:
+def _exact_masses(factory: Any, names: Sequence[str], label: str, scope: Scope) -> UserFunction | None:
     """From the distribution's own tails, which also serves when a nuisance moves a sharp edge."""
     if not hasattr(factory(**{name: central_value(scope.declared[name]) for name in names}), "sf"):
         return None
@@ -195,17 +201,41 @@ def _exact_mass(
         below, above = distribution.cdf(low), distribution.sf(low)
         return np.where(below < above, distribution.cdf(high) - below, above - distribution.sf(high))
 
-    masses = scope.bind(between, names, label)[0]
-    return lambda values: masses(ranges, values).sum(axis=1)
+    return scope.bind(between, names, label)[0]
 
 
-def _from_standard(shape: StandardShape, label: str, scope: Scope, window: Window) -> Shape:
-    resolved = {key: scope.resolve(value, f"{label}.{key}") for key, value in shape.parameters.items()}
+def _resolved(
+    parameters: Mapping[str, Any], label: str, scope: Scope
+) -> tuple[tuple[str, ...], Callable[[Floats], dict[str, Any]]]:
+    """The nuisances among the parameters, and a function from their draws to every parameter's values."""
+    resolved = {key: scope.resolve(value, f"{label}.{key}") for key, value in parameters.items()}
     names = tuple(dict.fromkeys(value for value in resolved.values() if isinstance(value, str)))
-    low, high = window.ranges[0][0, 0], window.ranges[0][-1, 1]
 
     def arguments(values: Floats) -> dict[str, Any]:
         return {k: values[:, names.index(v), None] if isinstance(v, str) else v for k, v in resolved.items()}
+
+    return names, arguments
+
+
+def _from_signed(shape: SignedShape, label: str, scope: Scope, window: Window) -> Shape:
+    names, arguments = _resolved(shape.parameters, label, scope)
+    low, high = window.ranges[0][0, 0], window.ranges[0][-1, 1]
+    density = SignedDensity(
+        lambda x, values: shape.formula(x, low, high, *arguments(values).values()), window.ranges[0]
+    )
+    if not density.allowed(centre := scope.centre(names)[None])[0]:
+        remedy = "centre the priors on values that keep it positive" if names else "check its parameters"
+        raise InputError(
+            f"{label} is negative at {describe(density.lowest(centre)[1], names, centre[0])}; {remedy}"
+        )
+    return Shape(
+        label, density, names, _no_marks(window), shape.opaque, None, density.allowed if names else None
+    )
+
+
+def _from_standard(shape: StandardShape, label: str, scope: Scope, window: Window) -> Shape:
+    names, arguments = _resolved(shape.parameters, label, scope)
+    low, high = window.ranges[0][0, 0], window.ranges[0][-1, 1]
 
     def evaluate(points: Floats, values: Floats) -> Floats:
         given = arguments(values)
@@ -238,10 +268,16 @@ def _from_factors(factors: Sequence[Any], label: str, scope: Scope, window: Wind
             product = product * np.where(factor < 0, np.nan, factor)
         return product
 
-    return Shape(label, evaluate, names, [part.marks[0] for part in parts], any(p.opaque for p in parts))
+    walls = [(part.allowed, own) for part, own in zip(parts, columns, strict=True) if part.allowed]
+
+    def allowed(values: Floats) -> NDArray[np.bool_]:
+        return np.asarray(np.all([wall(values[:, own]) for wall, own in walls], axis=0))
+
+    marks, opaque = [part.marks[0] for part in parts], any(part.opaque for part in parts)
+    return Shape(label, evaluate, names, marks, opaque, None, allowed if walls else None)
 
 
-def _histogram(value: Any) -> tuple[Floats, list[Floats]] | None:
+def as_histogram(value: Any) -> tuple[Floats, list[Floats]] | None:
     """The contents and edges of a UHI histogram, or of what NumPy's histogram functions return."""
     if hasattr(value, "axes") and callable(getattr(value, "values", None)):
         bins = [np.array([axis[i] for i in range(len(axis))], float) for axis in value.axes]

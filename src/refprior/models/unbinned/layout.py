@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refprior.errors import InputError
 from refprior.models.priors import NuisancePrior
@@ -65,6 +66,14 @@ class Layout(Uncached):
         columns = [own.at(z) for own, z in zip(self.coordinates, natural.T, strict=True)]
         return np.array(columns).T.reshape(natural.shape)
 
+    def allowed(self, values: Floats) -> NDArray[np.bool_]:
+        """For each draw, whether no polynomial or formula is negative. The priors are cut to such draws."""
+        allowed = np.ones(len(values), bool)
+        for channel, columns in zip(self.channels, self.columns, strict=True):
+            if channel.walls:
+                allowed &= channel.allowed(values[:, columns])
+        return allowed
+
     def with_channels(self, channels: Sequence[Channel]) -> "Layout":
         """This layout with other versions of its channels."""
         other = copy.copy(self)
@@ -99,14 +108,14 @@ class Layout(Uncached):
         return np.hstack([r[0] for r in rates]), np.hstack([r[1] for r in rates])
 
     def log_likelihood(self, data: Sequence[Events], strength: float, nuisances: Floats) -> float:
-        """The extended likelihood, as a density of unordered events."""
-        from scipy.special import gammaln, xlogy
+        """The extended likelihood, as a density of unordered events or a probability of counts."""
+        from scipy.special import xlogy
 
         total = 0.0
         for channel, columns, events in zip(self.channels, self.columns, data, strict=True):
             signal, background, yields = channel.rates(events.points, nuisances[None, columns])
             total += xlogy(events.counts, strength * signal[0] + background[0]).sum()
-            total -= strength * yields[0, 0] + yields[0, 1:].sum() + gammaln(events.counts.sum() + 1)
+            total -= strength * yields[0, 0] + yields[0, 1:].sum() - channel.log_combinatorial(events)
         return -math.inf if math.isnan(total) else float(total)
 
 
@@ -130,8 +139,15 @@ class LaidOutModel:
 
     def draw_nuisances(self, strength: float, rng: np.random.Generator) -> Floats:
         """One draw from the priors."""
-        deviates = rng.standard_normal((1, len(self.layout.names))).clip(-5, 5)
-        return np.array(self.layout.values_at(self.layout.natural(deviates))[0])
+        layout = self.layout
+        for tries in (1, 16, 256, 4096, 65_536):
+            deviates = rng.standard_normal((tries, len(layout.names))).clip(-5, 5)
+            values = layout.values_at(layout.natural(deviates))
+            if (allowed := layout.allowed(values)).any():
+                return np.array(values[allowed.argmax()])
+        raise InputError(
+            "almost every draw from the priors makes a shape negative; narrow those of its parameters"
+        )
 
     def log_likelihood(self, observed: Any, strength: float, nuisances: Floats) -> float:
         """The extended log-likelihood."""

@@ -1,4 +1,4 @@
-"""The extended likelihood of events in one window."""
+"""Parametric shapes in one window, for events or for their counts in bins."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,6 +8,8 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.gamma import Gamma
 from refprior.models.priors import Fixed, NuisancePrior
+from refprior.models.unbinned.binned import BinnedChannel
+from refprior.models.unbinned.binning import Binning
 from refprior.models.unbinned.channel import Channel, Component, Events, Factor
 from refprior.models.unbinned.densities import Scope, as_shape, dimensions_of
 from refprior.models.unbinned.functions import split_arguments
@@ -46,6 +48,9 @@ class UnbinnedModel(LaidOutModel):
     dimensions
         The number of coordinates of an event. Needed only if every shape is a function of one array
         of points.
+    bins
+        For binned data in one dimension: the edges, a histogram that has them, or a number of equal bins.
+        The data are then counts or a histogram, Poisson in the shapes' integrals over the bins.
     notes
         Sentences to show with every result.
     """
@@ -61,6 +66,7 @@ class UnbinnedModel(LaidOutModel):
         nuisances: Mapping[str, Any] | None = None,
         scales: Mapping[str, Any] | None = None,
         dimensions: int | None = None,
+        bins: Any = None,
         notes: Sequence[str] = (),
     ) -> None:
         scope = Scope({} if nuisances is None else nuisances)
@@ -75,6 +81,8 @@ class UnbinnedModel(LaidOutModel):
         self.window = Window(
             window, dimensions or _dimensions([shape for _, _, shape in given], window, scope)
         )
+        if bins is not None:
+            self.window = Binning(self.window, bins)
         components = []
         for name, amount, shape in given:
             label = f"{name}_shape" if name in ("signal", "background") else f"the shape of {name}"
@@ -87,17 +95,26 @@ class UnbinnedModel(LaidOutModel):
             raise InputError(
                 f"no shape or yield uses the nuisance {unused[0]!r}; check its name or remove it"
             )
-        self.channel = Channel(components, self.window, scope.used)
+        self.channel = (
+            BinnedChannel(components, self.window, scope.used)
+            if isinstance(self.window, Binning)
+            else Channel(components, self.window, scope.used)
+        )
         self.layout = Layout([self.channel], [self.channel.names])
         self.notes = tuple(notes)
 
     def select(self, events: Any) -> Floats:
-        """The events that lie inside the window."""
+        """The events that lie inside the window; for a model with bins, their counts."""
         points = self._points(events)
-        return self._own_form(points[self.window.holds(points)])
+        inside = points[self.window.holds(points)]
+        if isinstance(self.window, Binning):
+            return self.channel.cell_counts(Events(inside, np.ones(len(inside))))
+        return self._own_form(inside)
 
     def validate(self, observed: Any) -> Floats:
-        """The events, all inside the window: one value each, or by [event, axis]."""
+        """The events, all inside the window: one value each, or by [event, axis]. Or the bins' counts."""
+        if isinstance(self.window, Binning):
+            return self.window.counts(observed)
         points = self._points(observed)
         if (outside := np.flatnonzero(~self.window.holds(points))).size:
             raise InputError(
@@ -108,11 +125,14 @@ class UnbinnedModel(LaidOutModel):
         return self._own_form(points)
 
     def events(self, observed: Floats) -> list[Events]:
+        if isinstance(self.channel, BinnedChannel):
+            return [self.channel.events(self.validate(observed))]
         return [Events(observed.reshape(-1, self.window.dimensions), np.ones(len(observed)))]
 
     def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> Floats:
-        """A Poisson number of events."""
-        return self._own_form(self.channel.simulate(strength, np.asarray(nuisances, float), rng))
+        """A Poisson number of events, or a count for each bin."""
+        data = self.channel.simulate(strength, np.asarray(nuisances, float), rng)
+        return data if self.channel.is_binned else self._own_form(data)
 
     def _own_form(self, points: Floats) -> Floats:
         return points[:, 0] if self.window.dimensions == 1 else points

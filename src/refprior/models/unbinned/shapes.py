@@ -5,6 +5,7 @@ SciPy distribution), which makes it a nuisance of this shape alone. The model no
 shape in its window.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,15 +14,19 @@ from typing import Any
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.models.formulas import Scaled, Term, evaluate_scaled, names_in, parse_formula
 from refprior.numerics.arrays import Floats
 
 __all__ = [
     "bernstein",
     "breit_wigner",
+    "chebyshev",
     "crystal_ball",
     "double_crystal_ball",
     "exponential",
+    "formula",
     "gaussian",
+    "polynomial",
     "power_law",
     "uniform",
     "voigt",
@@ -46,6 +51,21 @@ class StandardShape:
     peaked: bool = False
 
 
+@dataclass(frozen=True)
+class SignedShape:
+    """A formula like a `StandardShape`'s that may be negative. Parameters that make it so are ruled out.
+
+    Attributes
+    ----------
+    opaque
+        Whether it may have narrow features.
+    """
+
+    formula: Callable[..., Scaled]
+    parameters: Mapping[str, Any]
+    opaque: bool = False
+
+
 def uniform() -> StandardShape:
     """The same density everywhere."""
     return StandardShape(lambda x, low, high: np.ones_like(x), {})
@@ -63,9 +83,43 @@ def power_law(index: Any) -> StandardShape:
 
 def bernstein(coefficients: Sequence[Any]) -> StandardShape:
     """A polynomial in the Bernstein basis of the window; it is positive if the coefficients are."""
-    if isinstance(coefficients, str) or not hasattr(coefficients, "__len__") or not len(coefficients):
-        raise InputError(f"coefficients is {coefficients!r:.60}; give a list of at least one")
-    return StandardShape(_bernstein, {f"coefficient {k}": c for k, c in enumerate(coefficients, start=1)})
+    return StandardShape(_bernstein, _numbered(coefficients))
+
+
+def chebyshev(coefficients: Sequence[Any]) -> SignedShape:
+    """``1 + c₁ T₁(t) + c₂ T₂(t) + …``, where t runs from −1 to 1 over the window, as in RooChebychev.
+
+    Coefficients that make it negative anywhere in the window have zero likelihood.
+    """
+    return SignedShape(_chebyshev, _numbered(coefficients))
+
+
+def polynomial(coefficients: Sequence[Any]) -> SignedShape:
+    """``1 + c₁ x + c₂ x² + …``, as in RooPolynomial.
+
+    Coefficients that make it negative anywhere in the window have zero likelihood.
+    """
+    return SignedShape(_polynomial, _numbered(coefficients))
+
+
+def formula(text: str, /, **parameters: Any) -> SignedShape:
+    """A formula of ``x`` in ROOT's or Python's notation, such as ``"exp(-x/tau) * (1 + a*x)"``.
+
+    Every other name in it is one of the model's nuisances, unless a keyword gives it a number, a prior or
+    another nuisance's name. Values that make it negative anywhere in the window have zero likelihood.
+    """
+    if not isinstance(text, str):
+        raise InputError(f"the formula is {text!r:.60}; give it as text")
+    term = parse_formula(text)
+    if "x" not in (names := names_in(term)):
+        raise InputError(f"the formula {text:.80} has no x; write the coordinate as x")
+    names = tuple(name for name in names if name != "x")
+    if unused := [name for name in parameters if name not in names]:
+        raise InputError(
+            f"the formula {text:.80} has no parameter {unused[0]!r}; it has {', '.join(names) or 'none':.200}"
+        )
+    given = {name: parameters.get(name, name) for name in names}
+    return SignedShape(functools.partial(_formula, term, names), given, opaque=True)
 
 
 def gaussian(mean: Any, sigma: Any) -> StandardShape:
@@ -97,6 +151,31 @@ def double_crystal_ball(
     tails = {"alpha_low": alpha_low, "n_low": n_low, "alpha_high": alpha_high, "n_high": n_high}
     parameters = {"mean": mean, "sigma": sigma, **tails}
     return StandardShape(_double_crystal_ball, parameters, ("sigma", *tails), peaked=True)
+
+
+def _numbered(coefficients: Sequence[Any]) -> dict[str, Any]:
+    if isinstance(coefficients, str) or not hasattr(coefficients, "__len__") or not len(coefficients):
+        raise InputError(f"coefficients is {coefficients!r:.60}; give a list of at least one")
+    return {f"coefficient {k}": c for k, c in enumerate(coefficients, start=1)}
+
+
+def _chebyshev(x: Floats, low: float, high: float, *coefficients: Floats) -> Scaled:
+    t = (2 * x - low - high) / (high - low)
+    total, previous, current = np.ones_like(t), np.ones_like(t), t
+    for coefficient in coefficients:
+        total, previous, current = total + coefficient * current, current, 2 * t * current - previous
+    return Scaled(total)
+
+
+def _polynomial(x: Floats, low: float, high: float, *coefficients: Floats) -> Scaled:
+    total = np.zeros_like(x)
+    for coefficient in reversed(coefficients):
+        total = (total + coefficient) * x
+    return Scaled(1 + total)
+
+
+def _formula(term: Term, names: Sequence[str], x: Floats, low: float, high: float, *values: Floats) -> Scaled:
+    return evaluate_scaled(term, {"x": x, **dict(zip(names, values, strict=True))})
 
 
 def _exponential(x: Floats, low: float, high: float, slope: Floats) -> Floats:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from refprior.models.unbinned.binning import Binning
 from refprior.models.unbinned.channel import Bin, Channel, Events
 from refprior.models.unbinned.layout import Layout
 from refprior.numerics.arrays import Floats
@@ -23,7 +24,7 @@ class Spectra(NamedTuple):
 
 
 def spectra(layout: Layout, labels: Sequence[str], data: Sequence[Events], values: Floats) -> Spectra:
-    """About 30 bins in all, for these draws of the nuisances. Many channels get one bin each."""
+    """The data's own bins or about 30, for these draws of the nuisances. Many channels get one bin each."""
     divided = sum(not isinstance(channel, Bin) for channel in layout.channels)
     names, parts = [], []
     for channel, columns, label, events in zip(layout.channels, layout.columns, labels, data, strict=True):
@@ -34,10 +35,15 @@ def spectra(layout: Layout, labels: Sequence[str], data: Sequence[Events], value
                 np.concatenate([[events.counts.sum()], yields[:, 0], yields[:, 1:].sum(axis=1)])[:, None]
             )
         else:
-            bins = _bins(channel.window.ranges[0], max(10, _BINS // divided))
+            window, own = channel.window, values[:, columns]
+            wanted = max(10, _BINS // divided)
+            bins = window.bins if isinstance(window, Binning) else _bins(window.ranges[0], wanted)
             digits = 3 + int(np.log10(np.abs(bins).max() / np.diff(bins).min()))
             names += [f"{label} {low:.{digits}g} to {high:.{digits}g}".strip() for low, high in bins]
-            parts.append(_in_bins(channel.cut(bins.ravel()), bins[1:, 0], events, values[:, columns]))
+            if channel.is_binned:
+                parts.append(np.vstack([channel.cell_counts(events), *channel.rates(None, own)[:2]]))
+            else:
+                parts.append(_in_bins(channel.cut(bins.ravel()), bins[1:, 0], events, own))
     counts, signal, background = np.split(np.hstack(parts), [1, 1 + len(values)])
     return Spectra(names, counts[0], signal, background)
 

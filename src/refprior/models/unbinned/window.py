@@ -1,6 +1,7 @@
 """The region in which events are kept, and quadrature over it."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ Integrands: TypeAlias = Callable[[Floats], Floats]
 MOST_NODES = 2_000_000
 ORDER = 8
 _DEEPEST = 120
+_PANELS_AT_ONCE = 2048
+# A bin with less than this share of an integral holds no event, and is resolved as if it had this share.
+_EMPTY_SHARE = 1e-12
 
 
 def _lobatto(order: int) -> tuple[Floats, Floats]:
@@ -143,6 +147,24 @@ class Rule:
             rule = rule._with(axis, _refine(rule.panels[axis], rule._along(axis, integrands), tolerance))
         return rule
 
+    def refined_in_bins(self, integrands: Integrands, tolerance: float, cuts: Floats) -> "Rule":
+        """`refined` in one dimension, for the integrals between neighbouring cuts, which no panel crosses."""
+        return Rule((_refine(self.panels[0], self._along(0, integrands), tolerance, cuts),))
+
+    def thinned(self, integrands: Integrands, tolerance: float, cuts: Floats) -> "Rule":
+        """The same panels, each with the fewest nodes that keep the integrals between the cuts."""
+        panels, function = self.panels[0], self._along(0, integrands)
+        integrals, bins = _sums(panels, function, _GAUSS), np.searchsorted(cuts, panels[:, 0], side="right")
+        allowed = tolerance * _scales(_by_bin(integrals, bins, len(cuts) + 1))[:, bins]
+        orders = np.full(len(panels), ORDER)
+        for order in range(ORDER - 1, 1, -1):
+            if (tried := np.flatnonzero(orders == order + 1)).size:
+                errors = np.abs(
+                    _sums(panels[tried], function, legendre.leggauss(order)) - integrals[:, tried]
+                )
+                orders[tried[(errors <= allowed[:, tried]).all(axis=0)]] = order
+        return _ThinnedRule(self.panels, orders)
+
     def coarsened(self, integrands: Integrands, tolerance: float) -> "Rule":
         """Merge neighbouring panels wherever that keeps every integral."""
         rule = self
@@ -173,6 +195,29 @@ class Rule:
         return marginal
 
 
+@dataclass(frozen=True, eq=False)
+class _ThinnedRule(Rule):
+    """A rule in one dimension whose panels have their own numbers of nodes."""
+
+    orders: Integers
+
+    @functools.cached_property
+    def points(self) -> Floats:
+        return self._nodes_and_weights[0, :, None]
+
+    @functools.cached_property
+    def weights(self) -> Floats:
+        return np.asarray(self._nodes_and_weights[1])
+
+    @functools.cached_property
+    def _nodes_and_weights(self) -> Floats:
+        groups = (
+            _nodes(self.panels[0][self.orders == n], legendre.leggauss(n)) for n in np.unique(self.orders)
+        )
+        both = np.hstack([np.reshape(group, (2, -1)) for group in groups])
+        return np.ascontiguousarray(both[:, both[0].argsort()])
+
+
 def _product(axes: Sequence[Floats]) -> Floats:
     _check_size(math.prod(map(len, axes)))
     return np.column_stack([grid.ravel() for grid in np.meshgrid(*axes, indexing="ij")])
@@ -199,18 +244,50 @@ def _halves(panels: Floats) -> Floats:
 
 def _integrals(panels: Floats, function: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
     """Each function's integral over each panel, and its error."""
-    nodes, weights = _nodes(panels, (np.append(_GAUSS[0], _LOBATTO[0]), np.append(_GAUSS[1], _LOBATTO[1])))
-    values = function(nodes.ravel()).reshape(-1, *nodes.shape)
-    gauss = np.einsum("fpn,pn->fp", values[..., :ORDER], weights[:, :ORDER])
-    return gauss, np.abs(gauss - np.einsum("fpn,pn->fp", values[..., ORDER:], weights[:, ORDER:]))
+    gauss, lobatto = _sums_of_rules(panels, function, [_GAUSS, _LOBATTO])
+    return gauss, np.abs(gauss - lobatto)
 
 
-def _refine(pending: Floats, function: Callable[[Floats], Floats], tolerance: float) -> Floats:
+def _sums(panels: Floats, function: Callable[[Floats], Floats], rule: tuple[Floats, Floats]) -> Floats:
+    return np.asarray(_sums_of_rules(panels, function, [rule])[0])
+
+
+def _sums_of_rules(
+    panels: Floats, function: Callable[[Floats], Floats], rules: Sequence[tuple[Floats, Floats]]
+) -> Floats:
+    """Integrals by [rule, function, panel]."""
+    joined, parts = np.hstack(rules), []
+    ends = np.cumsum([0, *(len(rule[0]) for rule in rules)])
+    for start in range(0, len(panels), _PANELS_AT_ONCE):
+        nodes, weights = _nodes(panels[start : start + _PANELS_AT_ONCE], (joined[0], joined[1]))
+        values = function(nodes.ravel()).reshape(-1, *nodes.shape)
+        parts.append(
+            [np.einsum("fpn,pn->fp", values[..., a:b], weights[:, a:b]) for a, b in itertools.pairwise(ends)]
+        )
+    return np.concatenate(parts, axis=2)
+
+
+def _by_bin(integrals: Floats, bins: Integers, size: int) -> Floats:
+    """From integrals by [function, panel] and the panels' bins, the integrals by [function, bin]."""
+    if size == 1:
+        return np.asarray(integrals.sum(axis=1, keepdims=True))
+    return np.array([np.bincount(bins, row, size) for row in integrals])
+
+
+def _scales(totals: Floats) -> Floats:
+    """What errors are measured against, from the integrals by [function, bin]."""
+    return np.asarray(np.maximum(totals, _EMPTY_SHARE * totals.sum(axis=1, keepdims=True)))
+
+
+def _refine(
+    pending: Floats, function: Callable[[Floats], Floats], tolerance: float, cuts: Floats | tuple[()] = ()
+) -> Floats:
     finished: list[Floats] = []
     settled: Floats | float = 0.0
     for depth in range(_DEEPEST + 1):
         integrals, errors = _integrals(pending, function)
-        totals = settled + integrals.sum(axis=1, keepdims=True)
+        bins = np.searchsorted(cuts, pending[:, 0], side="right")
+        totals = _scales(settled + _by_bin(integrals, bins, len(cuts) + 1))[:, bins]
         done = (errors <= tolerance * totals).all(axis=0)
         smallest = (depth == _DEEPEST) | (np.diff(pending)[:, 0] < 1e-13 * np.abs(pending).max(axis=1))
         failed = smallest & (errors > 100 * tolerance * totals).any(axis=0)
@@ -221,7 +298,7 @@ def _refine(pending: Floats, function: Callable[[Floats], Floats], tolerance: fl
             )
         done |= smallest
         finished.append(pending[done])
-        settled = settled + integrals[:, done].sum(axis=1, keepdims=True)
+        settled = settled + _by_bin(integrals[:, done], bins[done], len(cuts) + 1)
         if done.all():
             break
         pending = _halves(pending[~done])

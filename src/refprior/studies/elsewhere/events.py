@@ -9,7 +9,7 @@ from scipy.special import ndtr
 
 from refprior.engines.flat_priors import outweighed
 from refprior.errors import ComputationError
-from refprior.models.unbinned.channel import Bin, Channel
+from refprior.models.unbinned.channel import Channel
 from refprior.numerics.arrays import Floats
 from refprior.studies.elsewhere.cells import Cells, Nuisance, binned_cells, joined
 
@@ -80,15 +80,14 @@ class EventCells:
             channels = channels or model.layout.channels
             wanted.append([_signal_edges(channel) for channel in model.layout.channels])
         self._meshes = [
-            None
-            if isinstance(channel, Bin)
-            else Mesh(channel, [np.vstack(a) for a in zip(*own, strict=True)])
+            None if channel.is_binned else Mesh(channel, [np.vstack(a) for a in zip(*own, strict=True)])
             for channel, own in zip(channels, zip(*wanted, strict=True), strict=True)
         ]
         self._names = []
-        for number, mesh in enumerate(self._meshes, start=1):
-            channel = f"channel {number}, " * (len(channels) > 1)
-            self._names += mesh.names(channel) if mesh else [f"channel {number}"]
+        for number, (mesh, channel) in enumerate(zip(self._meshes, channels, strict=True), start=1):
+            prefix = f"channel {number}, " * (len(channels) > 1)
+            names = mesh.names(prefix) if mesh else [f"{prefix}bin {k + 1}" for k in range(channel.cells)]
+            self._names += names if len(names) > 1 else [f"channel {number}"]
 
     def __call__(self, model: Any, observed: Any) -> Cells:
         layout = model.layout
@@ -101,8 +100,8 @@ class EventCells:
             return np.hstack([own[which] for own in both])
 
         counts = [
-            mesh.counts(events.points) if mesh else [events.counts.sum()]
-            for mesh, events in zip(self._meshes, model.events(observed), strict=True)
+            mesh.counts(events.points) if mesh else channel.cell_counts(events)
+            for (mesh, channel, _), events in zip(parts, model.events(observed), strict=True)
         ]
         wide = outweighed(model)
         nuisances = [
@@ -119,7 +118,7 @@ class EventCells:
 def _signal_edges(channel: Channel) -> list[Floats]:
     """For each axis, quantiles of the signal a fraction of its width apart, and their spacings."""
     dimensions, edges = channel.window.dimensions, []
-    if isinstance(channel, Bin) or not (signal := channel.central_rates[0][0]).any():
+    if channel.is_binned or not (signal := channel.central_rates[0][0]).any():
         return [np.empty((0, 2))] * dimensions
     levels = ndtr(np.linspace(-3, 3, (49, 11, 5)[min(dimensions, 3) - 1]))
     for axis in channel.rule.points.T:

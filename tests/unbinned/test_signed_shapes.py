@@ -1,0 +1,136 @@
+"""Formulas and polynomials, and the wall where they turn negative."""
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+from unbinned import oracles
+from unbinned.oracles import WINDOW, assert_within_error
+
+import refprior as rp
+from refprior.engines.unbinned.background import Statistic
+
+PEAK = stats.norm(125, 2)
+SQUARE = {"a": stats.uniform(-2, 4), "b": stats.uniform(-2, 4)}
+
+
+def model_of(shape, window=WINDOW, background=1.0, **options):
+    return rp.UnbinnedModel(1, background, window, PEAK, shape, **options)
+
+
+def on_unit_range(x):
+    return (x - 130) / 30
+
+
+def is_positive(a, b):
+    """1 + a t + b (2t² − 1) on [−1, 1], from its ends and its vertex."""
+    inside = (b > 0) & (np.abs(a) < 4 * b)
+    return (1 + b >= np.abs(a)) & ~(inside & (a**2 > 8 * b * (1 - b)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "function"),
+    [
+        (
+            rp.shapes.chebyshev([-0.5, 0.2, 0.1]),
+            lambda x: np.polynomial.chebyshev.chebval(on_unit_range(x), [1, -0.5, 0.2, 0.1]),
+        ),
+        (rp.shapes.polynomial([-0.012, 4e-5]), lambda x: 1 - 0.012 * x + 4e-5 * x**2),
+        (
+            rp.shapes.formula("exp(-x/tau) * (1 + a*x)", tau=20, a=0.1),
+            lambda x: np.exp(-x / 20) * (1 + x / 10),
+        ),
+        (rp.shapes.formula("exp(-10*x)"), lambda x: np.exp(-10 * (x - 100))),
+        (rp.shapes.formula("x^-400"), lambda x: (x / 100) ** -400),
+        (rp.shapes.formula("gaus(x, 101, 0.01)"), stats.norm(101, 0.01).pdf),
+    ],
+)
+def test_densities(shape, function):
+    points = np.array([100.0, 100.99, 101.02, 131.0, 160.0])
+    mass = integrate.quad(function, *WINDOW, points=[100.9, 101, 101.1], epsabs=0, epsrel=1e-12)[0]
+    channel = model_of(shape).channel
+    assert channel.densities(points[:, None], channel.centre)[1][0] == pytest.approx(
+        function(points) / mass, rel=1e-8, abs=1e-280
+    )
+
+
+def test_a_formula_gives_the_standard_shapes_limit():
+    events, nuisances = oracles.toy_events(1, 40, (4, 125, 2)), {"slope": stats.norm(-0.02, 0.01)}
+    formula, standard = (
+        rp.posterior(model_of(shape, background=rp.Gamma(40, 10), nuisances=nuisances), events).upper_limit()
+        for shape in (rp.shapes.formula("exp(slope*x)"), rp.shapes.exponential("slope"))
+    )
+    assert_within_error(formula, standard)
+
+
+def test_the_wall_lies_where_the_polynomial_touches_zero():
+    model = model_of(rp.shapes.chebyshev(["a", "b"]), nuisances=SQUARE)
+    values = np.random.default_rng(0).uniform(-2, 2, (20_000, 2))
+    assert (model.layout.allowed(values) == is_positive(*values.T)).all()
+    assert model.log_likelihood(np.array([150.0]), 1.0, [1.2, 0.0]) == -np.inf
+    rng = np.random.default_rng(1)
+    assert is_positive(*np.transpose([model.draw_nuisances(0, rng) for _ in range(50)])).all()
+    with pytest.raises(rp.InputError, match=r"negative in the window at a=1\.2"):
+        model.simulate(0, [1.2, 0.0], rng)
+
+
+@pytest.mark.parametrize("events", [[], [101.0, 102.5, 104.0, 107.0, 109.0, 113.0, 118.0, 124.5, 126.0]])
+def test_a_posterior_that_presses_on_the_wall(events):
+    model = model_of(rp.shapes.chebyshev(["a", "b"]), background=8.0, nuisances=SQUARE)
+    # The allowed region in closed form: a is within ±(1 + b) up to b = 1/3, and then within an ellipse.
+    (u, b), weights = oracles.product_rule(special.roots_legendre(12), special.roots_legendre(24))
+    b, u = np.append((2 * b - 1) / 3, (b + 2) / 3), np.tile(u, 2)
+    reach = np.where(b < 1 / 3, 1 + b, np.sqrt(np.abs(8 * b * (1 - b))))
+    a, weights = u * reach, np.append(2 * weights, weights) * reach
+
+    def rates(x):
+        t = on_unit_range(np.asarray(x))
+        return PEAK.pdf(x), 8 * (1 + np.outer(a, t) + np.outer(b, 2 * t**2 - 1)) / (60 - 20 * b[:, None])
+
+    points, point_weights = oracles.simpson_rule(size=121)
+    strengths = oracles.grid(35, 61)
+    logs = oracles.log_posterior(strengths, weights, (1, 8), rates(events), rates(points), point_weights)
+    assert_within_error(rp.posterior(model, events).upper_limit(), oracles.quantile(strengths, logs))
+
+
+def test_the_background_only_tail_is_that_of_the_cut_prior():
+    """Two bins have so few outcomes that the tail can be summed."""
+    model = rp.UnbinnedModel(
+        1,
+        4.0,
+        (0, 2),
+        ([1, 0], [0, 1, 2]),
+        rp.shapes.chebyshev([stats.norm(0, 1.5)]),
+        bins=2,
+    )
+    statistic, counts = Statistic(model.layout, {}), np.indices((30, 30)).reshape(2, -1).T
+    values = np.array([statistic.of(model.events(pair)) for pair in counts])
+    extreme = counts[values >= statistic.of(model.events([9, 1])) - 1e-9]
+    slopes, weights = special.roots_legendre(20)
+    weights = weights * stats.norm(0, 1.5).pdf(slopes)
+    chances = [stats.poisson.pmf(extreme, [2 - c, 2 + c]).prod(axis=1).sum() for c in slopes]
+    assert_within_error(
+        rp.significance(model, [9, 1]).z_pp, stats.norm.isf(weights @ chances / weights.sum())
+    )
+
+
+def test_method_2_refuses_a_wall_that_cuts_the_priors():
+    model = model_of(rp.shapes.chebyshev(["a", "b"]), nuisances=SQUARE)
+    with pytest.raises(rp.ComputationError, match="makes a shape negative"):
+        rp.posterior(model, [120.0], prior="method2").upper_limit()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: rp.shapes.chebyshev([1.5]), "background_shape is negative at x=100"),
+        (lambda: rp.shapes.polynomial([stats.norm(-0.01, 1)]), "centre the priors"),
+        (lambda: rp.shapes.formula("exp(-m/20)"), "has no x"),
+        (lambda: rp.shapes.formula("exp(-x/tau)"), "refers to 'tau'"),
+        (lambda: rp.shapes.formula("exp(-x/tau)", tua=3), "no parameter 'tua'; it has tau"),
+        (lambda: rp.shapes.formula("sqrt(130 - x)"), "is nan at x=130"),
+        (lambda: rp.shapes.formula("x - 300*gaus(x, 128.5, 0.05)"), "must be finite and not negative"),
+    ],
+)
+def test_refusals(make, message):
+    with pytest.raises(rp.InputError, match=message):
+        rp.posterior(model_of(make()), [120.0]).upper_limit()
