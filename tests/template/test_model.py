@@ -49,8 +49,8 @@ def test_replaced_priors(model, given, prior):
 
 
 def test_unsupported_prior_is_refused(model):
-    with pytest.raises(InputError, match="can't be the prior"):
-        model.with_priors({"k_top": stats.cauchy()})
+    with pytest.raises(InputError, match="continuous distribution"):
+        model.with_priors({"k_top": stats.poisson(3)})
 
 
 def test_free_parameters_have_no_prior_draws(model):

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from refprior.models.template.kernels import exp_excess, poisson_term
-from refprior.models.template.layout import Layout, Size, Whole, Work
+from refprior.models.template.layout import Column, Layout, Map, Size, Whole, Work
+from refprior.models.template.quantiles import quantile_at
 from refprior.models.template.yields import evaluate, pull_back
 from refprior.numerics.arrays import Floats
 from refprior.numerics.compiled import kernel
@@ -39,7 +40,10 @@ class Objective(NamedTuple):
 
 
 class Term(IntEnum):
-    """A variable's constraint. With a positive ``COUNT`` the variable is ln(x / centre), and otherwise x."""
+    """A variable's constraint. With a positive ``COUNT`` the variable is ln(x / centre), and otherwise x.
+
+    Under a tabulated prior the variable and its ``CENTRE`` are deviates, measured with unit error.
+    """
 
     LOW = 0
     HIGH = 1
@@ -59,7 +63,11 @@ def deviance(layout: Layout, objective: Objective, work: Floats, point: Floats, 
     value = 0.0
     for j in range(size):
         count = terms[Term.COUNT.value, j]
-        if count > 0:
+        if layout.priors[j, Column.MAP] == Map.TABULATED.value:
+            slots[j], slopes[j] = quantile_at(layout.priors, j, point[j])
+            gradient[j] = point[j] - terms[Term.CENTRE.value, j]
+            value += 0.5 * gradient[j] ** 2
+        elif count > 0:
             ratio = math.exp(point[j])
             slots[j] = slopes[j] = terms[Term.CENTRE.value, j] * ratio
             value += count * exp_excess(point[j], ratio)

@@ -12,8 +12,9 @@ from refprior.engines.profile.descent import NEGLIGIBLE, Objective, Term, descen
 from refprior.errors import ComputationError, InputError
 from refprior.models.priors import GammaPrior, Normal
 from refprior.models.template.kernels import natural_jacobian
-from refprior.models.template.layout import Work
+from refprior.models.template.layout import Column, Map, Work
 from refprior.models.template.model import TemplateModel
+from refprior.models.template.quantiles import deviates_of, quantile_at
 from refprior.numerics.arrays import Floats
 from refprior.numerics.multistart import multistart
 from refprior.numerics.parallel import generator, serial_blas
@@ -63,6 +64,7 @@ class Likelihood:
         self._layout, self._work = model.layout(), model.workspace()
         self._terms = _terms(model, centres)
         self._logarithmic = self._terms[Term.COUNT] > 0
+        self._tabulated = _tabulated(model)
         self._start = model.central_nuisances() if centres is None else centres
         self._frame: Frame | None = None
         self._rng = generator(0)
@@ -131,6 +133,7 @@ class Likelihood:
         # A parameter without a constraint has no prior to be drawn from, and follows the others.
         sds = np.append(np.nan_to_num(self.model.prior_sds), 0.0)
         sds[self._logarithmic] = np.maximum(self._terms[Term.COUNT, self._logarithmic], 1.0) ** -0.5
+        sds[self._tabulated] = 1.0
         here, centre = (self._point(fit.strength, nuisances) for nuisances in (fit.nuisances, self._start))
         objective = self._objective(low, high)
         frame = self._whitened(objective, here, np.equal(*objective.terms[:2]))
@@ -153,11 +156,15 @@ class Likelihood:
         point[logarithmic] = np.log(
             np.maximum(point[logarithmic] / self._terms[Term.CENTRE, logarithmic], 1e-200)
         )
+        for j in self._tabulated:
+            point[j] = deviates_of(self._layout.priors, j, point[j : j + 1])[0]
         return np.asarray(np.clip(point, self._terms[Term.LOW], self._terms[Term.HIGH]))
 
     def _nuisances(self, point: Floats) -> Floats:
         values, logarithmic = point.copy(), self._logarithmic
         values[logarithmic] = self._terms[Term.CENTRE, logarithmic] * np.exp(point[logarithmic])
+        for j in self._tabulated:
+            values[j] = quantile_at(self._layout.priors, j, point[j])[0]
         return values[:-1]
 
     def _minimise(
@@ -253,4 +260,12 @@ def _terms(model: TemplateModel, centres: Floats | None) -> Floats:
             terms[Term.HIGH, j] = math.log(prior.high / centre)
         elif isinstance(prior, GammaPrior):
             terms[Term.SLOPE, j] = prior.rate
+    for k in _tabulated(model):
+        centre = deviates_of(model.layout().priors, k, terms[Term.CENTRE, k : k + 1])[0]
+        terms[: Term.COUNT, k] = -math.inf, math.inf, centre, 1.0, 1.0
     return terms
+
+
+def _tabulated(model: TemplateModel) -> list[int]:
+    kinds = model.layout().priors[: len(model.priors), Column.MAP]
+    return list(np.flatnonzero(kinds == Map.TABULATED).tolist())

@@ -32,7 +32,7 @@ class Propriety:
         self._model = model
         # A prior k^p has the density exp((p + 1) ln k) in ln k.
         self._rates = {
-            name: 1 + (prior.power if prior.power is not None else 0 if flat else -0.5)
+            name: 1 + prior.exponent(flat)
             for name, prior in zip(model.nuisance_names, model.priors, strict=True)
             if isinstance(prior, Free)
         }

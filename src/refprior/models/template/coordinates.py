@@ -1,19 +1,31 @@
 """The unconstrained coordinates in which the kernels move each kind of nuisance; see `Column`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from refprior.errors import InputError
 from refprior.models.priors import Choice, Free, GammaPrior, Normal, NuisancePrior, Uniform
 from refprior.models.template.layout import Column, Map
+from refprior.models.template.quantiles import deviates_of, quantile_table
 from refprior.numerics.arrays import Floats
 
 
-def coordinate_table(priors: Sequence[NuisancePrior], flat: bool) -> Floats:
+def coordinate_table(priors: Mapping[str, NuisancePrior], flat: bool) -> Floats:
     """The rows of `Layout.priors`. The coordinates themselves don't depend on ``flat``."""
-    return np.array([_coordinate(prior, flat) for prior in priors], float).reshape(-1, len(Column))
+    rows = np.array([_coordinate(prior, flat) for prior in priors.values()], float).reshape(-1, len(Column))
+    parts, heads, named = [rows], dict[NuisancePrior, int](), list(priors.items())
+    for j in np.flatnonzero(rows[:, Column.MAP] == Map.TABULATED):
+        name, prior = named[j]
+        if prior not in heads:
+            heads[prior] = sum(map(len, parts))
+            try:
+                parts.append(quantile_table(prior))
+            except InputError as error:
+                raise InputError(f"parameter {name!r}: {error}") from None
+        rows[j, Column.FIRST] = heads[prior]
+    return np.vstack(parts)
 
 
 def _coordinate(prior: NuisancePrior, flat: bool) -> tuple[float, ...]:
@@ -36,7 +48,7 @@ def _coordinate(prior: NuisancePrior, flat: bool) -> tuple[float, ...]:
         case Choice(size):
             return Map.DISCRETE, -math.inf, math.inf, 1.0, 0.0, size, 1.0, 1.0
         case _:
-            raise InputError(f"{prior} can't be the prior of a binned model's nuisance")
+            return Map.TABULATED, -math.inf, math.inf, 1.0, 0.0, 1.0, 0.0, 0.0
     if kind == Map.LINEAR:
         low, high = (low - origin) / unit, (high - origin) / unit
     else:
@@ -47,7 +59,7 @@ def _coordinate(prior: NuisancePrior, flat: bool) -> tuple[float, ...]:
 
 def unconstrain(table: Floats, nuisances: Floats, margin: float = 1e-15) -> Floats:
     """The coordinates of these nuisances, kept ``margin`` times the softness away from any bound."""
-    kind, low, high, softness, origin, unit = table[:, : Column.FIRST].T
+    kind, low, high, softness, origin, unit = table[: nuisances.shape[-1], : Column.FIRST].T
     with np.errstate(divide="ignore", invalid="ignore"):
         logarithms = np.log(np.where(nuisances > 0, nuisances / origin, margin))
         v = np.where(kind == Map.LOGARITHMIC, logarithms, nuisances - origin) / unit
@@ -58,4 +70,6 @@ def unconstrain(table: Floats, nuisances: Floats, margin: float = 1e-15) -> Floa
         from scipy.special import ndtri
 
         u[..., discrete] = ndtri((nuisances[..., discrete] + 0.5) / unit[discrete])
+    for j in np.flatnonzero(kind == Map.TABULATED):
+        u[..., j] = deviates_of(table, j, nuisances[..., j].flatten()).reshape(u.shape[:-1])
     return u

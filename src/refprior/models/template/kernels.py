@@ -3,6 +3,7 @@
 import math
 
 from refprior.models.template.layout import Column, Layout, Map, Size, Work
+from refprior.models.template.quantiles import quantile_at
 from refprior.models.template.yields import evaluate, pull_back
 from refprior.numerics.arrays import Floats
 from refprior.numerics.compiled import kernel
@@ -48,6 +49,10 @@ def constrain(layout: Layout, u: Floats, work: Floats) -> float:
             pull = unit * (first * (ratio - 1.0) - second)
             slots[j], map_slopes[j] = origin * ratio, origin * ratio * unit * stretch
             log_prior += second * unit * v - first * exp_excess(unit * v, ratio)
+        elif priors[j, Column.MAP] == Map.TABULATED.value:
+            pull = v
+            slots[j], map_slopes[j] = quantile_at(priors, j, v)
+            log_prior -= 0.5 * v * v
         else:
             member = 0.5 * math.erfc(-v / math.sqrt(2.0)) * unit
             pull = v

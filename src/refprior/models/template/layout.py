@@ -24,7 +24,7 @@ class Layout(NamedTuple):
     index
         Starts with the `Size` values and the offset of every `Whole`, `Real` and `Work` section.
     priors
-        One row for each nuisance, with the columns of `Column`.
+        One row for each nuisance, with the columns of `Column`; then any tables of quantiles.
     """
 
     index: Integers  # type: ignore[assignment]
@@ -117,7 +117,8 @@ class Column(IntEnum):
     """How an unconstrained coordinate u becomes a nuisance x.
 
     Within the edges v = u, and beyond them v bends toward a bound that is ``SOFTNESS`` away. Then
-    x = origin + unit v, or origin exp(unit v) for a `Map.LOGARITHMIC` one.
+    x = origin + unit v, or origin exp(unit v) for a `Map.LOGARITHMIC` one. A `Map.TABULATED` one is the
+    quantile of a standard normal u, from the table that starts in the row ``FIRST``.
     """
 
     MAP = 0
@@ -136,6 +137,7 @@ class Map(IntEnum):
     LINEAR = 0
     LOGARITHMIC = auto()
     DISCRETE = auto()
+    TABULATED = auto()
 
 
 _HEADER = max(Work) + 1

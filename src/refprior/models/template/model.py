@@ -72,7 +72,7 @@ class TemplateModel:
         self.prior_means, self.prior_sds = moments.T
 
         index, reals = compile_spec(spec, self.nuisance_names)
-        self._layouts = [Layout(index, reals, coordinate_table(self.priors, flat)) for flat in (False, True)]
+        self._layouts = [Layout(index, reals, coordinate_table(varied, flat)) for flat in (False, True)]
         self.has_signal = any(s.signal and np.any(s.nominal) for c in spec.channels for s in c.samples)
         self._reachable = np.concatenate([_reachable(channel) for channel in spec.channels])
 
