@@ -1,5 +1,7 @@
 """A model given by the user's own log-density and simulator."""
 
+import copy
+import functools
 import math
 import numbers
 import reprlib
@@ -10,6 +12,8 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.models.custom_coordinates import NuisancePriors
+from refprior.models.priors import Fixed, Free, as_nuisance_prior
+from refprior.models.priors.flat import refuse_free
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
 
@@ -30,8 +34,8 @@ class CustomModel:
     null
         The value of θ that means no signal, for significances, searches and Bayes factors.
     nuisances
-        The prior of each nuisance by name: a `Gamma`, a continuous SciPy distribution, or, for
-        Method 2, a function of θ that returns one.
+        The prior of each nuisance by name: a `Gamma`, a continuous SciPy distribution, one of
+        `refprior.priors`, a number to fix it, or, for Method 2, a function of θ that returns a distribution.
     information
         ``information(theta, **nuisances)``: the Fisher information on θ at fixed nuisances.
         It replaces simulation wherever that is the information needed.
@@ -73,10 +77,31 @@ class CustomModel:
         self.guess = self._within_support(guess, "guess", single=False)
         if not isinstance(nuisances, Mapping | None) or not all(isinstance(k, str) for k in nuisances or ()):
             raise InputError(f"nuisances is {reprlib.repr(nuisances)}; give a dictionary of priors by name")
-        self.priors = dict(nuisances or {})
+        self._adopt(nuisances or {})
+
+    def _adopt(self, nuisances: Mapping[str, Any]) -> None:
+        """Take these priors. A nuisance that is known exactly is bound to the functions, and is none."""
+        read: dict[str, Any] = {
+            name: given if _is_function(given) else as_nuisance_prior(given, f"the prior on {name}")
+            for name, given in nuisances.items()
+        }
+        self.priors = {name: prior for name, prior in read.items() if not isinstance(prior, Fixed)}
+        if known := {name: prior.value for name, prior in read.items() if name not in self.priors}:
+            for name in ("logpdf", "sample", "information", "compact_sets"):
+                if (function := getattr(self, name)) is not None:
+                    setattr(self, name, functools.partial(function, **known))
         self.nuisance_names = tuple(self.priors)
         self.dependent_names = tuple(k for k, prior in self.priors.items() if _is_function(prior))
+        self.free = {k: prior for k, prior in self.priors.items() if isinstance(prior, Free)}
         self._fixed = NuisancePriors({k: p for k, p in self.priors.items() if not _is_function(p)})
+
+    def with_priors(self, priors: Mapping[str, Any]) -> "CustomModel":
+        """This model with other priors for some nuisances, by name. A number holds one at that value."""
+        if unknown := [name for name in priors if name not in self.priors]:
+            raise InputError(f"no nuisance is called {unknown[0]!r}; the model has {self.nuisance_names}")
+        other = copy.copy(self)
+        other._adopt(self.priors | dict(priors))
+        return other
 
     @property
     def typical(self) -> float:
@@ -119,6 +144,7 @@ class CustomModel:
 
     def draw_nuisances(self, strength: float, rng: np.random.Generator) -> Floats:
         """One draw from the nuisances' priors."""
+        refuse_free(list(self.free))
         return self.priors_at(strength).quantiles(rng.random(len(self.nuisance_names)))
 
     def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> Any:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from refprior.models.priors import as_distribution
+from refprior.errors import InputError
+from refprior.models.priors import Choice, Fixed, Free, Normal, NuisancePrior, as_nuisance_prior
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.batch_newton import minimise
@@ -18,13 +19,14 @@ _NARROW = 0.25
 
 
 class NuisancePriors:
-    """Independent proper priors, with coordinates in which every nuisance is unbounded.
+    """Independent priors, with coordinates in which every nuisance is unbounded.
 
-    Arrays have one nuisance in each place of their last axis.
+    Arrays have one nuisance in each place of their last axis. In place of the quantiles of a free
+    nuisance, searches are given some whose median is its start.
     """
 
     def __init__(self, priors: Mapping[str, Any]) -> None:
-        self._priors = [as_distribution(prior, f"the prior on {name}") for name, prior in priors.items()]
+        self._priors = [_continuous(prior, f"the prior on {name}") for name, prior in priors.items()]
         self._axes: list[Unbounded | _Softplus] = [
             Unbounded(*map(float, prior.support())) for prior in self._priors
         ]
@@ -49,7 +51,7 @@ class NuisancePriors:
 
     def quantiles(self, probabilities: Floats) -> Floats:
         """The values below which the priors hold these probabilities."""
-        return _by_column([prior.ppf for prior in self._priors], probabilities)
+        return _by_column([_inverse(prior) for prior in self._priors], probabilities)
 
     def values(self, positions: Floats) -> Floats:
         """The nuisances at these coordinates."""
@@ -61,11 +63,19 @@ class NuisancePriors:
 
     def log_density(self, positions: Floats) -> Floats:
         """The joint prior's log density in the coordinates."""
+        return self._log_density(positions, with_free=True)
+
+    def log_constraints(self, positions: Floats) -> Floats:
+        """The same without the free nuisances, on which nothing was measured."""
+        return self._log_density(positions, with_free=False)
+
+    def _log_density(self, positions: Floats, with_free: bool) -> Floats:
         total = np.zeros(positions.shape[:-1])
         with np.errstate(all="ignore"):
             for column, (prior, axis) in enumerate(zip(self._priors, self._axes, strict=True)):
-                position = positions[..., column]
-                total += prior.logpdf(axis.value(position)) + axis.log_slope(position)
+                if with_free or prior.is_proper:
+                    position = positions[..., column]
+                    total += prior.logpdf(axis.value(position)) + axis.log_slope(position)
         return np.where(total < np.inf, total, -np.inf)
 
     @functools.cached_property
@@ -82,12 +92,28 @@ class NuisancePriors:
 
     @functools.cached_property
     def peak(self) -> Floats:
-        """The coordinates of highest density: a gamma prior's mean, or a log-normal's median."""
+        """The coordinates of highest density: a gamma prior's mean, a log-normal's median, a free start."""
         start = self.positions(self.medians)
         if not start.size:
             return start
-        found = minimise(lambda _, points: -self.log_density(points), start[None], self.widths, 1e-7)
-        return np.asarray(found.points[0])
+        found = minimise(lambda _, points: -self.log_constraints(points), start[None], self.widths, 1e-7)
+        starts = self.positions(np.array([prior.nominal for prior in self._priors]))
+        free = np.array([not prior.is_proper for prior in self._priors])
+        return np.where(free & (np.abs(starts) < 1e300), starts, found.points[0])
+
+
+def _inverse(prior: NuisancePrior) -> Any:
+    if not isinstance(prior, Free):
+        return prior.ppf
+    near = prior.on_finite_range()
+    deviates = Normal(near.deviate_of(prior.nominal))
+    return lambda probabilities: near.at_deviates(deviates.ppf(probabilities))
+
+
+def _continuous(given: Any, name: str) -> NuisancePrior:
+    if isinstance(prior := as_nuisance_prior(given, name), Fixed | Choice):
+        raise InputError(f"{name} is {given!r}; give a continuous distribution")
+    return prior
 
 
 @dataclass(frozen=True)

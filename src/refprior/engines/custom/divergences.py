@@ -8,6 +8,8 @@ import numpy as np
 
 from refprior.engines.custom.curves import BATCHES, abrupt, error_of
 from refprior.engines.custom.fisher import rounding_noise
+from refprior.engines.custom.free import JointFit
+from refprior.engines.custom.likelihood import Likelihood
 from refprior.engines.custom.regularity import Regularity
 from refprior.engines.custom.search import seeds_on, within
 from refprior.engines.custom.solution import Solution
@@ -102,12 +104,16 @@ def tabulate(solution: Solution, level: int) -> DivergenceTable:
     if regularity >= Regularity.JUMPING and model.nuisance_names:
         raise InputError(f"the profile loss needs a regular model; {_REMEDY}")
     trials: dict[float, tuple[Trial, Floats]] = {}
+    likelihood = reference.likelihood
+    if model.free:
+        likelihood = JointFit(likelihood, solution.survey.observed, top.strength).centred(posterior=False)
+        model = likelihood.model
 
     def add(node: float) -> bool:
         strength = float(axis.value(node))
         priors = model.priors_at(strength)
         section = (_CentredSection if model.dependent_names else Section)(
-            reference.likelihood, priors.values(priors.peak)
+            likelihood, priors.values(priors.peak)
         )
         trial = run_trial(
             section, float(section.axis.position(strength)), 2**level, Stream(solution.sampling.seed)
@@ -122,7 +128,7 @@ def tabulate(solution: Solution, level: int) -> DivergenceTable:
     columns = np.append(
         axis.value(nodes), solution.survey.reliable.clip(np.array([model.null] if on_end else [], float))
     )
-    rows = [_row(solution, *trials[node], index, columns) for index, node in enumerate(nodes)]
+    rows = [_row(solution, likelihood, *trials[node], index, columns) for index, node in enumerate(nodes)]
     table = np.maximum(np.stack(rows, axis=1), 0)
     table, to_null = table[..., : len(nodes)], table[..., -1] if on_end else None
     order = np.sign(nodes[:, None] - nodes)
@@ -225,12 +231,14 @@ def _weights(section: Section, trial: Trial, regularity: Regularity) -> Floats:
     return trial.controlled_weights(controls[:, : 1 + (smooth and information > 300 * noise / trial.step)])
 
 
-def _row(solution: Solution, trial: Trial, weights: Floats, own: int, columns: Floats) -> Floats:
+def _row(
+    solution: Solution, likelihood: Likelihood, trial: Trial, weights: Floats, own: int, columns: Floats
+) -> Floats:
     """The divergence from one node to every column, by [replica, column]."""
-    model, likelihood = solution.model, solution.reference.likelihood
+    model = likelihood.model
     rows, penalties = np.empty((len(columns), 0)), np.zeros(len(columns))
     if model.nuisance_names:
-        rows, penalties = _profile(solution, trial, weights[0], columns)
+        rows, penalties = _profile(solution, likelihood, trial, weights[0], columns)
     logs = likelihood.table(trial.datasets, columns, rows, strict=False)
     for index in np.flatnonzero(np.isnan(logs[:, -1])) if columns[-1] == model.null else ():
         logs[index, -1] = model.log_likelihood(trial.datasets[index], columns[-1], rows[-1])
@@ -240,20 +248,22 @@ def _row(solution: Solution, trial: Trial, weights: Floats, own: int, columns: F
     return np.asarray(values)
 
 
-def _profile(solution: Solution, trial: Trial, weights: Floats, columns: Floats) -> tuple[Floats, Floats]:
+def _profile(
+    solution: Solution, likelihood: Likelihood, trial: Trial, weights: Floats, columns: Floats
+) -> tuple[Floats, Floats]:
     """The nuisances that bring each column closest to the trial's data, and their constraint terms."""
-    model, likelihood = solution.model, solution.reference.likelihood
+    model = likelihood.model
     # The priors at an end of the support are their limits there.
     inside = solution.axis.value(np.clip(solution.axis.position(columns), -200, 200))
     priors = [model.priors_at(strength) for strength in inside]
     peaks = np.array([prior.peak for prior in priors])
-    tops = np.array([prior.log_density(prior.peak) for prior in priors])
+    tops = np.array([prior.log_constraints(prior.peak) for prior in priors])
 
     def evaluate(problems: Integers, points: Floats) -> tuple[Floats, Floats]:
         if not model.dependent_names:
-            return priors[0].values(points), tops[0] - priors[0].log_density(points)
+            return priors[0].values(points), tops[0] - priors[0].log_constraints(points)
         pairs = [
-            (priors[k].values(p), tops[k] - priors[k].log_density(p))
+            (priors[k].values(p), tops[k] - priors[k].log_constraints(p))
             for k, p in zip(problems, points, strict=True)
         ]
         return np.array([pair[0] for pair in pairs]), np.array([pair[1] for pair in pairs])

@@ -9,11 +9,13 @@ import numpy as np
 from refprior.engines.custom.background import background_tail
 from refprior.engines.custom.curves import BATCHES, Coverage, error_of
 from refprior.engines.custom.divergences import DivergenceTable, tabulate
+from refprior.engines.custom.free import JointFit
 from refprior.engines.custom.likelihood import Likelihood
 from refprior.engines.custom.nuisances import NO_DATA, Conditionals
 from refprior.engines.custom.reference import Effort, Reference
 from refprior.engines.custom.search import Survey, survey
 from refprior.engines.custom.solution import Solution, exact_log_prior, run_to_tolerance
+from refprior.engines.free_parameters import check_method, priors_note
 from refprior.engines.protocol import BackgroundTail, Loss, Marginal, Prior, Sampling
 from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel
@@ -28,6 +30,7 @@ def make_engine(model: CustomModel, prior: Prior) -> "CustomEngine":
             f"the prior on {model.dependent_names[0]} depends on theta, which Method 1 does not allow; "
             "use prior='method2'"
         )
+    check_method(prior.name, list(model.free))
     return CustomEngine(model, prior)
 
 
@@ -36,12 +39,26 @@ class CustomEngine:
 
     def __init__(self, model: CustomModel, prior: Prior) -> None:
         self.model, self.prior = model, prior
-        self._reference = Reference(Likelihood(model), prior.name)
+        settled = {name: free.under(prior.name == "flat") for name, free in model.free.items()}
+        self._reference = Reference(Likelihood(model.with_priors(settled) if settled else model), prior.name)
+
+    def _reference_for(self, observed: Any) -> Reference:
+        """The searches set out from the nuisances' medians, so free ones must first be moved to the data."""
+        if not self.model.free:
+            return self._reference
+        likelihood = self._reference.likelihood
+        for _ in range(2):  # The first scan of the strength is made with the free nuisances at their starts.
+            strength = survey(likelihood, observed).peaks[0].strength
+            fit = JointFit(likelihood, observed, strength)
+            likelihood = fit.centred(posterior=True)
+        fit.check_bounded()
+        return Reference(likelihood, self.prior.name)
 
     def marginal(self, observed: Any, sampling: Sampling) -> Marginal:
         """Integrate the nuisances out, and simulate the prior where the posterior needs it."""
-        found = survey(self._reference.likelihood, observed)
-        return _CustomMarginal(_Work(self._reference, self.prior, found, sampling, tails=False, level=0))
+        reference = self._reference_for(observed)
+        found = survey(reference.likelihood, observed)
+        return _CustomMarginal(_Work(reference, self.prior, found, sampling, tails=False, level=0))
 
     def log_prior(self, strengths: Floats, sampling: Sampling) -> tuple[Floats, Floats]:
         """The logarithm of the marginal prior, and its error: at most twice the tolerance where simulated."""
@@ -50,6 +67,9 @@ class CustomEngine:
             return (
                 exact.copy() if self.prior.log_density is None else self.prior.log_density(strengths)
             ), exact
+        if self.model.free:  # Without data, free nuisances hold their starting values.
+            held = self.model.with_priors({name: prior.nominal for name, prior in self.model.free.items()})
+            return CustomEngine(held, self.prior).log_prior(strengths, sampling)
         sizes = abs(strengths[strengths != 0])
         axis = Unbounded(*self.model.support, scale=float(np.quantile(sizes, 0.1)) if sizes.size else 1.0)
         positions = axis.position(strengths)
@@ -89,12 +109,13 @@ class CustomEngine:
             return np.empty((size, 0))
         if self.model.null is None:
             raise InputError("the model has no null value to draw nuisances at; give it one with null=")
-        conditionals = Conditionals(self._reference.likelihood, observed, 4, int(rng.integers(2**32)))
+        likelihood = self._reference_for(observed).likelihood
+        conditionals = Conditionals(likelihood, observed, 4, int(rng.integers(2**32)))
         if conditionals.log_marginal(self.model.null) is None:
             raise ComputationError("the nuisances cannot be fitted to the data at the null")
         draws = conditionals.at(self.model.null)
         points = rng.choice(draws.points.reshape(draws.weights.size, -1), size, p=draws.weights.ravel())
-        return self.model.sampling_priors_at(self.model.null).values(points)
+        return likelihood.model.sampling_priors_at(self.model.null).values(points)
 
 
 class _Work:
@@ -141,7 +162,8 @@ class _Work:
 
     @functools.cached_property
     def background_tail(self) -> BackgroundTail | None:
-        return None if self.solution.model.null is None else background_tail(self.with_tails.solution)
+        model = self.solution.model
+        return None if model.null is None or model.free else background_tail(self.with_tails.solution)
 
 
 class _CustomMarginal(Marginal):
@@ -149,6 +171,7 @@ class _CustomMarginal(Marginal):
         self._work, self._replica, solution = work, replica, work.solution
         self.guess, self.landmarks, self.support = solution.guess, solution.landmarks, solution.support
         self.accuracy, self.tail_index, self.notes = solution.accuracy, solution.tail_index, solution.notes
+        self.notes = (*self.notes, *priors_note(solution.model.free, flat=False))
         self.losses = ("profile",) if solution.model.nuisance_names else ("marginal",)
         self.smallest_tail = 1e-4 if solution.sampled and not solution.tails else 0.0
         if solution.sampled and not replica:

@@ -1,11 +1,11 @@
 """What a reader must be told about a sampled posterior."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from refprior.engines.free_parameters import in_brief, priors_note
 from refprior.engines.sampled.endings import FAR_CUT_OFF
 from refprior.engines.sampled.ladder import Ladder
 from refprior.models.priors import Free, GammaPrior, Normal, NuisancePrior, Uniform
@@ -25,15 +25,8 @@ def cautions(ladder: Ladder) -> tuple[str, ...]:
     """The model's own notes, the priors that were chosen for it, and whatever the result depends on."""
     target = ladder.problem.target
     model, notes = target.model, list(target.model.notes)
-    groups: dict[str, list[str]] = {}
-    for name, prior, (low, high) in zip(model.nuisance_names, model.priors, model.bounds, strict=True):
-        if isinstance(prior, Free):
-            power = prior.exponent(target.flat)
-            form = {0: "a flat prior", -0.5: "the prior 1/√k"}.get(power, f"the prior k^{power:g}")
-            groups.setdefault(f"{form} from {low:g} to {high:g}".replace("inf", "∞"), []).append(name)
-    if groups:
-        listing = "; ".join(f"{form} for {_listed(names)}" for form, names in groups.items())
-        notes.append(f"Free parameters: {listing}.")
+    pairs = zip(model.nuisance_names, model.priors, strict=True)
+    notes += priors_note({name: prior for name, prior in pairs if isinstance(prior, Free)}, target.flat)
     if model.priors:
         notes += _bounds(ladder)
     top = f"{ladder.rungs[-1].strength:.3g}"
@@ -126,12 +119,12 @@ def _bounds(ladder: Ladder) -> list[str]:
     notes = []
     if loose:
         notes.append(
-            f"The data don't constrain {_listed(loose)}, so the result may depend on the declared range; "
+            f"The data don't constrain {in_brief(loose)}, so the result may depend on the declared range; "
             "give a prior or freeze the value."
         )
     if leaning:
         notes.append(
-            f"The posterior leans on a declared bound, which may affect the result: {_listed(leaning)}."
+            f"The posterior leans on a declared bound, which may affect the result: {in_brief(leaning)}."
         )
     return notes
 
@@ -141,7 +134,3 @@ def _declared(prior: NuisancePrior, bound: float, width: float) -> bool:
     return (
         isinstance(prior, Free | GammaPrior | Normal) and math.isfinite(bound) and abs(bound) > 1e-3 * width
     )
-
-
-def _listed(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -3,8 +3,8 @@
 The statistic is fixed before the data are seen. It sums over events the logarithm of the likelihood
 ratio for a signal that would just give evidence, less the part that the background's nuisances can
 mimic. If the signal's position is not known, it averages the ratio over the position's prior, so the
-p-value is a global one. A background's nuisance with a flat prior is first measured by the events, so
-that the p-value does not depend on the prior's range.
+p-value is a global one. A background's nuisance that is free or has a flat prior is first measured by the
+events, so that the p-value does not depend on the prior's range.
 """
 
 import math
@@ -59,7 +59,10 @@ class Statistic:
             self._slopes[places, start : (start := start + counts.shape[1])] = slopes[0]
         relative = self._slopes / (background + 1e-300)
         weights = np.log1p(np.minimum(strength * signals / (background + 1e-300), 1e12)) * (background > 0)
-        precision = relative @ self._slopes.T + np.eye(len(self._free))
+        # No prior holds a free parameter, so all that it can mimic is taken out. The ridge is for rounding.
+        information = relative @ self._slopes.T
+        held = [1.0 if layout.priors[k].is_proper else 1e-9 for k in self._free]
+        precision = information + np.diag(held)
         self._weights = weights - np.linalg.solve(precision, self._slopes @ weights.T).T @ relative
         self._offsets = np.expm1(self._weights) @ background
         self.name = "the events' summed log-likelihood ratios for a just detectable signal" + (

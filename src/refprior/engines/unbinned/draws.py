@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 
 from refprior.engines.protocol import Engine, Sampling
+from refprior.engines.unbinned.free import FreeRanges
 from refprior.engines.unbinned.ladder import rungs
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.engines.unbinned.proposal import find_peaks
@@ -51,7 +52,8 @@ def joint_draws(
     """Strengths between the ends, and nuisances by [draw, nuisance]. Repeats of a draw stand together."""
     from scipy.special import softmax
 
-    likelihood = EventLikelihood(cast(LaidOutModel, engine.model).layout, data, factored=True)
+    layout = FreeRanges(cast(LaidOutModel, engine.model).layout, engine.prior.name == "flat").layout_for(data)
+    likelihood = EventLikelihood(layout, data, factored=True)
     log_prior = None if engine.prior.name == "method1" else _tabulated_prior(engine, ends, sampling)
     rng, scale = generator(sampling.seed, 3), _Scale(likelihood.scale_shape, log_prior)
     with serial_blas:

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from refprior.engines.free_parameters import check_method, priors_note
 from refprior.engines.protocol import BackgroundTail, Engine, Loss, Prior, Sampling
 from refprior.engines.unbinned.background import Statistic
+from refprior.engines.unbinned.free import FreeRanges, at_best_fit
 from refprior.engines.unbinned.integral import BATCHES, Integral
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.engines.unbinned.loss import Divergences
@@ -25,7 +27,9 @@ from refprior.engines.unbinned.sampled import (
     sample_ladder,
 )
 from refprior.errors import ComputationError, ImproperPosteriorError, InputError
+from refprior.models.priors import Fixed
 from refprior.models.unbinned.channel import Events
+from refprior.models.unbinned.coordinates import Coordinate
 from refprior.models.unbinned.joint import JointModel
 from refprior.models.unbinned.model import UnbinnedModel
 from refprior.numerics.arrays import Curve, Floats
@@ -39,11 +43,13 @@ def make_engine(model: UnbinnedModel | JointModel, prior: Prior) -> Engine:
     """The engine for this model's parts."""
     if not any(yields[0] > 0 for yields in model.layout.central_yields):
         raise InputError("signal is 0 in every category, so the events say nothing about it; give its yield")
+    check_method(prior.name, [model.layout.names[k] for k in model.layout.free])
     if isinstance(model, JointModel) and model.template is not None:
         from refprior.engines.unbinned.combined import CombinedEngine
 
+        own = UnbinnedEngine(model, prior)
         return CombinedEngine(
-            model, prior, UnbinnedEngine(model, Prior("method1")), UnbinnedEngine(model, prior)
+            model, prior, UnbinnedEngine(model, Prior("method1"), prior.name == "flat"), own
         )
     from refprior.engines.unbinned.counted import as_counting
 
@@ -51,10 +57,16 @@ def make_engine(model: UnbinnedModel | JointModel, prior: Prior) -> Engine:
 
 
 class UnbinnedEngine:
-    """Quadrature for fixed shapes with gamma yields, and importance sampling for any other nuisance."""
+    """Quadrature for fixed shapes with gamma yields, and importance sampling for any other nuisance.
 
-    def __init__(self, model: UnbinnedModel | JointModel, prior: Prior) -> None:
+    With ``flat``, free normalisations have the flat prior even if the strength has another.
+    """
+
+    def __init__(self, model: UnbinnedModel | JointModel, prior: Prior, flat: bool = False) -> None:
         self.model, self.prior, self._layout = model, prior, model.layout
+        flat = flat or prior.name == "flat"
+        self._ranges = FreeRanges(self._layout, flat)
+        self._notes = priors_note({self._layout.names[k]: p for k, p in self._layout.free.items()}, flat)
         self._exact = has_quadrature(self._layout)
         # Without nuisances the two methods are one.
         self._rule = "method1" if prior.name == "method2" and not self._layout.names else prior.name
@@ -79,11 +91,15 @@ class UnbinnedEngine:
             )
         return self.integrate(self.model.events(observed), sampling, BULK_DEPTH)
 
+    def likelihood(self, data: Sequence[Events], factored: bool) -> EventLikelihood:
+        """The likelihood of some events, with ranges for the free parameters that suit them."""
+        return EventLikelihood(self._ranges.layout_for(data), data, factored)
+
     def integrate(
         self, data: Sequence[Events], sampling: Sampling, depth: float, deferred: Deferred | None = None
     ) -> UnbinnedMarginal:
         """The marginal, resolved to this depth below its peak."""
-        likelihood = EventLikelihood(self._layout, data, factored=True)
+        likelihood = self.likelihood(data, factored=True)
         deferred = deferred or self._deferred(likelihood, sampling)
         if self._exact:
             centre, width = likelihood.guess()
@@ -109,15 +125,17 @@ class UnbinnedEngine:
     def _deferred(self, likelihood: EventLikelihood, sampling: Sampling) -> Deferred:
         def divergences(guess: tuple[float, float]) -> Divergences:
             reach = 10.0 ** math.ceil(math.log10((guess[0] + 6 * guess[1]) / self._event)) * self._event
-            if fitted := fitted_priors(likelihood, with_signal=True):
-                return Divergences(self._layout, reach, fitted)
+            if fitted := fitted_priors(likelihood, with_signal=True) | at_best_fit(likelihood):
+                return Divergences(likelihood.layout, reach, fitted)
             if reach not in self._divergences:
                 self._divergences[reach] = Divergences(self._layout, reach, {})
             return self._divergences[reach]
 
         def tail() -> BackgroundTail:
             fitted = fitted_priors(likelihood, with_signal=False)
-            statistic = Statistic(self._layout, fitted) if fitted else self._statistic
+            statistic = (
+                Statistic(likelihood.layout, fitted) if fitted or self._layout.free else self._statistic
+            )
             return statistic.tail(likelihood.data, sampling.seed)
 
         return Deferred(functools.cache(divergences), functools.cache(tail))
@@ -144,7 +162,7 @@ class UnbinnedEngine:
             for marginal in marginals:
                 marginal.guess, marginal.landmarks, marginal.losses = guess, landmarks, losses
                 marginal.accuracy, marginal.tail_index = max(integral.accuracy, accuracy), self._tail_index()
-                marginal.notes, marginal.diagnostics = self.model.notes, integral.diagnostics
+                marginal.notes, marginal.diagnostics = (*self.model.notes, *self._notes), integral.diagnostics
             marginals[0].replicas = marginals[1:]
             return marginals[0]
 
@@ -216,7 +234,9 @@ class UnbinnedEngine:
         from scipy.special import ndtri
 
         empty = [Events(np.empty((0, c.window.dimensions)), np.empty(0)) for c in self._layout.channels]
-        likelihood = EventLikelihood(self._layout, empty, factored=False)
+        # Without data, free parameters hold their starting values.
+        held = {k: Coordinate(Fixed(prior.nominal)) for k, prior in self._layout.free.items()}
+        likelihood = EventLikelihood(self._layout.with_coordinates(held), empty, factored=False)
         size, dimension = 16, len(likelihood.active)
         while True:
             uniform = quasi_random(size, max(dimension, 1), sampling.seed, 0).reshape(size * BATCHES, -1)
@@ -232,6 +252,9 @@ class UnbinnedEngine:
         """Draws from the background-only posterior."""
         if not self._layout.names:
             return np.empty((size, 0))
-        return null_draws(
-            EventLikelihood(self._layout, self.model.events(observed), factored=False), size, rng
-        )
+        draws = null_draws(self.likelihood(self.model.events(observed), factored=False), size, rng)
+        if self._layout.free.keys() & self._layout.shape_columns:
+            # Toys are simulated on the model's own rule, which was made for the starting values.
+            for channel, columns in zip(self._layout.channels, self._layout.columns, strict=True):
+                channel.check_normalisation(draws[:16, columns])
+        return draws

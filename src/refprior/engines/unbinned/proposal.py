@@ -186,13 +186,13 @@ def fitted_priors(likelihood: EventLikelihood, with_signal: bool) -> dict[int, C
 
     With a signal it keeps the prior's width, and so leaves the nuisance free. Without, it is the posterior.
     """
-    priors = likelihood.layout.priors
+    priors, coordinates = likelihood.layout.priors, likelihood.layout.coordinates
     if not any(priors[column].is_flat for column in likelihood.active):
         return {}
     peak = find_peaks(likelihood, likelihood.guess()[0] * with_signal, free=with_signal)[0]
     widths = np.sqrt(np.diag(np.linalg.inv(peak.precision)))
     return {
-        column: Fitted(priors[column], centre, 1.0 if with_signal else width)
+        column: Fitted(coordinates[column].prior, centre, 1.0 if with_signal else width)
         for column, centre, width in zip(likelihood.active, peak.centre, widths, strict=True)
         if priors[column].is_flat and width < 0.99
     }

@@ -1,6 +1,7 @@
 """Priors that state only where a parameter may lie: in a range, anywhere, at one value, or among a few."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,6 +79,30 @@ class Free(NuisancePrior):
         """This prior with its power settled."""
         return replace(self, low=self.support()[0], power=self.exponent(flat))
 
+    def deviate_of(self, value: float, farthest: float = 4.0) -> float:
+        """The inverse of `at_deviates`, kept off the ends of the range."""
+        from scipy.special import ndtri
+
+        return float(np.clip(ndtri(self.cdf(value)), -farthest, farthest))
+
+    def on_finite_range(self, below: int = 0, above: int = 0, shun_zero: bool = False) -> "Free":
+        """The same density about the start, on a range that has quantiles and widens with each step.
+
+        Without steps its median is near the start. With ``shun_zero``, an endless positive range takes three
+        steps to reach zero, where a parameter such as a width makes no sense.
+        """
+        (low, high), start = self.support(), self.nominal
+        if self.has_quantiles:
+            return self
+        if low < 0:
+            unit = abs(start) / 2 or 1.0
+            low = low if math.isfinite(low) else start - unit * 2.0**below
+            return replace(self, low=low, high=high if math.isfinite(high) else start + unit * 2.0**above)
+        start = start or min(1.0, high / 2)
+        if low == 0 and (self.exponent() <= -1 or (shun_zero and below < 3)):
+            low = start / 4.0 ** (below + 1)
+        return replace(self, low=low, high=high if math.isfinite(high) else start * 4.0 ** (above + 1))
+
     def support(self) -> tuple[float, float]:
         return self.low if self.power == 0 else max(self.low, 0.0), self.high
 
@@ -141,6 +166,14 @@ class Free(NuisancePrior):
             raise InputError(f"{self} is not a proper prior")
         (low, high), order = self.support(), self.exponent() + 1
         return Uniform(low, high) if order == 1 else Uniform(float(boxcox(low / high, order)), 0.0)
+
+
+def refuse_free(names: Sequence[str]) -> None:
+    """Raise `InputError` for any free parameters, where all nuisances must be drawn from their priors."""
+    if names:
+        raise InputError(
+            f"{names[0]!r}: a free parameter has no prior to draw from; give it a prior or freeze it"
+        )
 
 
 @dataclass(frozen=True)

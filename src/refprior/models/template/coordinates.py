@@ -70,6 +70,6 @@ def unconstrain(table: Floats, nuisances: Floats, margin: float = 1e-15) -> Floa
         from scipy.special import ndtri
 
         u[..., discrete] = ndtri((nuisances[..., discrete] + 0.5) / unit[discrete])
-    for j in np.flatnonzero(kind == Map.TABULATED):
+    for j in np.flatnonzero(kind == Map.TABULATED).tolist():
         u[..., j] = deviates_of(table, j, nuisances[..., j].flatten()).reshape(u.shape[:-1])
     return u

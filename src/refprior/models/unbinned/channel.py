@@ -75,7 +75,8 @@ class Channel(Uncached):
     ) -> None:
         self.components, self.window = tuple(components), window
         self.names, self.priors = tuple(priors), tuple(priors.values())
-        self.coordinates = tuple(map(coordinate_of, self.priors))
+        shaping = {name for component in components for name in component.shape.names}
+        self.coordinates = tuple(coordinate_of(prior, name in shaping) for name, prior in priors.items())
         self.centre = self.values_at(np.zeros((1, len(priors))))
         self.shape_columns = [self.columns(c.shape.names) for c in components]
         own = [c.amount for c in components if isinstance(c.amount, str)]
@@ -201,9 +202,12 @@ class Channel(Uncached):
         first, *others = (panels.ravel() for panels in self.rule.panels)
         return self._on(Rule.over(self.window, 1, [np.append(first, edges), *others]))
 
-    def with_coordinates(self, coordinates: Sequence[Coordinate]) -> "Channel":
-        """This channel, on the same rule, with narrower or shifted coordinates."""
-        other = self._on(self.rule)
+    def with_coordinates(self, coordinates: Sequence[Coordinate], wider: bool = False) -> "Channel":
+        """This channel in other coordinates. Its rule stays, unless a shape's may reach ``wider``."""
+        if tuple(coordinates) == self.coordinates:
+            return self
+        moved = any(coordinates[k] != self.coordinates[k] for own in self.shape_columns for k in own)
+        other = copy.copy(self) if wider and moved else self._on(self.rule)
         other.coordinates = tuple(coordinates)
         other.centre = other.values_at(np.zeros_like(self.centre))
         return other

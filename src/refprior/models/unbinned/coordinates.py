@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refprior.models.priors import GammaPrior, NuisancePrior
+from refprior.models.priors import Free, GammaPrior, NuisancePrior
 from refprior.models.priors.base import FARTHEST_DEVIATE
 from refprior.numerics.arrays import Floats
 from refprior.numerics.lagrange import interpolate
@@ -97,11 +97,23 @@ class Fitted(Coordinate):
         return self.prior.at_deviates(self.centre + self.width * natural)
 
 
-def coordinate_of(prior: NuisancePrior) -> Coordinate:
-    """The coordinates that suit a prior."""
+@dataclass(frozen=True)
+class Unconstrained(Fitted):
+    """The same with no penalty for leaving the centre."""
+
+    def penalty(self, natural: Floats) -> tuple[Floats, Floats, Floats]:
+        zeros = np.zeros_like(natural)
+        return zeros, zeros, zeros
+
+
+def coordinate_of(prior: NuisancePrior, in_shape: bool = False) -> Coordinate:
+    """The coordinates that suit a prior. A free parameter stays near its start until data give a range."""
+    if isinstance(prior, Free):
+        near = prior.on_finite_range(shun_zero=in_shape)
+        return Fitted(near, near.deviate_of(prior.nominal), 1.0)
     return Logarithmic(prior) if isinstance(prior, GammaPrior) and not prior.is_cut else Coordinate(prior)
 
 
 def central_value(prior: NuisancePrior) -> float:
-    """The value at the origin of the coordinates: a gamma prior's mean, and otherwise the median."""
+    """The value at the origin of the coordinates: a gamma prior's mean, a free start, or the median."""
     return float(coordinate_of(prior).at(np.zeros(1))[0])

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import InputError
-from refprior.models.priors import NuisancePrior
+from refprior.models.priors import Free, NuisancePrior
+from refprior.models.priors.flat import refuse_free
 from refprior.models.unbinned.caches import Uncached
 from refprior.models.unbinned.channel import Channel, Events
 from refprior.models.unbinned.coordinates import Coordinate
@@ -56,6 +57,17 @@ class Layout(Uncached):
                 return {}
         return shapes
 
+    @property
+    def free(self) -> dict[int, Free]:
+        """The priors of the free parameters, by position."""
+        return {k: prior for k, prior in enumerate(self.priors) if isinstance(prior, Free)}
+
+    @property
+    def shape_columns(self) -> set[int]:
+        """The positions of the nuisances that change a shape."""
+        pairs = zip(self.channels, self.columns, strict=True)
+        return {int(k) for channel, own in pairs for shape in channel.shape_columns for k in own[shape]}
+
     def natural(self, deviates: Floats) -> Floats:
         """Natural coordinates from standard normal deviates, both by [draw, nuisance]."""
         columns = [own.natural(u) for own, u in zip(self.coordinates, deviates.T, strict=True)]
@@ -80,11 +92,11 @@ class Layout(Uncached):
         other.channels = tuple(channels)
         return other
 
-    def with_coordinates(self, changed: Mapping[int, Coordinate]) -> "Layout":
-        """This layout with some coordinates, given by position, narrowed or shifted."""
+    def with_coordinates(self, changed: Mapping[int, Coordinate], wider: bool = False) -> "Layout":
+        """This layout with some coordinates, given by position, narrowed, shifted or ``wider``."""
         coordinates = [changed.get(k, own) for k, own in enumerate(self.coordinates)]
         pairs = zip(self.channels, self.columns, strict=True)
-        channels = [channel.with_coordinates([coordinates[k] for k in own]) for channel, own in pairs]
+        channels = [channel.with_coordinates([coordinates[k] for k in own], wider) for channel, own in pairs]
         return Layout(channels, [[self.names[k] for k in own] for own in self.columns])
 
     @functools.cached_property
@@ -134,12 +146,13 @@ class LaidOutModel:
         return self.layout.names
 
     def central_nuisances(self) -> Floats:
-        """The means of the gamma priors, and the medians of the others."""
+        """The means of the gamma priors, the starts of free parameters, and the medians of the others."""
         return np.array(self.layout.centre[0])
 
     def draw_nuisances(self, strength: float, rng: np.random.Generator) -> Floats:
         """One draw from the priors."""
         layout = self.layout
+        refuse_free([layout.names[k] for k in layout.free])
         for tries in (1, 16, 256, 4096, 65_536):
             deviates = rng.standard_normal((tries, len(layout.names))).clip(-5, 5)
             values = layout.values_at(layout.natural(deviates))

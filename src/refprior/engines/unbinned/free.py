@@ -1,0 +1,122 @@
+"""Free parameters of unbinned models.
+
+The sampler needs proper priors. So for each data set an endless range is cut where the profile likelihood
+has fallen by `DEPTH`, both without a signal and with the strength fitted. The density inside the range is
+the declared one, so the cut changes nothing but a constant factor of the marginal likelihood.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from refprior.engines.free_parameters import DEPTH, unbounded
+from refprior.engines.unbinned.likelihood import EventLikelihood
+from refprior.engines.unbinned.proposal import Peak, climb, find_peaks
+from refprior.errors import ComputationError, InputError
+from refprior.models.priors import Fixed, Free
+from refprior.models.unbinned.channel import Events
+from refprior.models.unbinned.coordinates import Coordinate, Unconstrained
+from refprior.models.unbinned.layout import Layout
+from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.batch_newton import minimise
+
+# Each step at least doubles a range. A shape is integrated anew for every range, so it gets fewer.
+_MOST_STEPS, _MOST_FOR_SHAPES = 30, 10
+# The loss is tabulated up to e^11 times the posterior's strengths, and a yield must be able to follow.
+_ROOM_FOR_YIELDS = 1e7
+
+
+class FreeRanges:
+    """Finds the ranges for one model. Layouts are kept, since toys need the same few."""
+
+    def __init__(self, layout: Layout, flat: bool) -> None:
+        self._layout, self._shaping = layout, layout.shape_columns
+        self._priors = {k: prior.under(flat) for k, prior in layout.free.items()}
+        self._layouts: dict[tuple[Free, ...], Layout] = {}
+
+    def layout_for(self, data: Sequence[Events]) -> Layout:
+        """The layout in which the free parameters have ranges that hold all of these data's posterior."""
+        if not self._priors:
+            return self._layout
+        steps = {k: [0, 0] for k in self._priors}
+        likelihood = self._likelihood(steps, data)
+        short = self._short_sides(likelihood)
+        while short:
+            for k, side in short:
+                steps[k][side] += 1
+                if steps[k][side] > (_MOST_FOR_SHAPES if k in self._shaping else _MOST_STEPS):
+                    raise unbounded(self._layout.names[k])
+            try:
+                likelihood = self._likelihood(steps, data)
+                short = self._short_sides(likelihood)
+            except (InputError, ComputationError) as error:
+                name = self._layout.names[short[0][0]]
+                raise unbounded(name, " within the values at which the model is valid") from error
+        return likelihood.layout
+
+    def _likelihood(self, steps: dict[int, list[int]], data: Sequence[Events]) -> EventLikelihood:
+        ranges = {
+            k: self._priors[k].on_finite_range(below, above, k in self._shaping)
+            for k, (below, above) in steps.items()
+        }
+        if (key := tuple(ranges.values())) not in self._layouts:
+            changed = {k: Coordinate(prior) for k, prior in ranges.items()}
+            self._layouts[key] = self._layout.with_coordinates(changed, wider=True)
+        return EventLikelihood(self._layouts[key], data, factored=True)
+
+    def _short_sides(self, likelihood: EventLikelihood) -> list[tuple[int, int]]:
+        """The nuisances and sides at whose cuts the likelihood is not yet negligible."""
+        cuts = [
+            (k, side, end)
+            for k, prior in self._priors.items()
+            for side, end in enumerate(likelihood.layout.coordinates[k].prior.support())
+            if end != prior.support()[side]
+        ]
+        if idle := [k for k, _, _ in cuts if k not in likelihood.active]:
+            raise unbounded(likelihood.layout.names[idle[0]])
+        for fitted in (False, True) if cuts else ():
+            peak = find_peaks(likelihood, likelihood.guess()[0] * fitted, fitted)[0]
+            if short := [(k, side) for k, side, end in cuts if _reaches(likelihood, peak, fitted, k, end)]:
+                return short
+        return []
+
+
+def _reaches(likelihood: EventLikelihood, peak: Peak, fitted: bool, column: int, value: float) -> bool:
+    """Whether the posterior is within `DEPTH` of its peak with one nuisance held at a value."""
+    held = copy.copy(likelihood)
+    held.layout = likelihood.layout.with_coordinates({column: Coordinate(Fixed(value))})
+    found = climb(held, peak.centre, peak.strength, fitted)
+    return found is not None and found.log_mass > peak.log_mass - DEPTH
+
+
+def at_best_fit(likelihood: EventLikelihood) -> dict[int, Coordinate]:
+    """For the profile loss: coordinates that leave the free parameters free, centred on their best fit."""
+    layout = likelihood.layout
+    if not (free := [k for k in layout.free if k in likelihood.active]):
+        return {}
+    peak = find_peaks(likelihood, likelihood.guess()[0], free=True)[0]
+    constrained = ~np.isin(likelihood.active, free)
+
+    def deviance(_: Integers, points: Floats) -> Floats:
+        # The strength is the square of the last coordinate, so that zero is an ordinary minimum.
+        deviates, strengths = points[0, :, :-1], peak.strength * points[0, :, -1] ** 2
+        with np.errstate(all="ignore"):
+            terms = likelihood.terms(deviates)
+            logs = np.log(strengths[:, None] * terms.signal + terms.background + 1e-300) @ likelihood.counts
+            values = strengths * terms.signal_total + terms.background_total - logs
+        values += 0.5 * np.square(deviates[:, constrained]).sum(axis=1)
+        return np.where(np.isnan(values), np.inf, values)[None]
+
+    scales = np.append(np.sqrt(np.diag(np.linalg.inv(peak.precision))), min(peak.spread, 1.0))
+    best = likelihood.values(minimise(deviance, np.append(peak.centre, 1.0)[None], scales).points[:, :-1])[0]
+    coordinates: dict[int, Coordinate] = {}
+    for k in free:
+        prior = layout.coordinates[k].prior
+        assert isinstance(prior, Free)
+        if layout.free[k].high == math.inf and prior.low >= 0 and k not in layout.shape_columns:
+            prior = replace(prior, high=_ROOM_FOR_YIELDS * prior.high)
+        coordinates[k] = Unconstrained(prior, prior.deviate_of(best[k], farthest=8.0), 1.0)
+    return coordinates
