@@ -16,7 +16,7 @@ from refprior.engines.select import engine_for
 from refprior.studies.expectations import BAND_LEVELS, BAND_NAMES
 from refprior.studies.outcomes import Outcomes, stack
 from refprior.studies.populations import population_for
-from refprior.studies.surrogates import limit_surrogate
+from refprior.studies.quantiles import limit_surrogate
 
 TOYS, RUN, SEEDS = 500, 80, 3
 

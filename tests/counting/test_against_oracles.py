@@ -29,10 +29,12 @@ MIXED_BINS = [[(1.0, 0.2), (2.0, 0.4), (0.7, 0.2)], [(0.5, 0.0), (0.8, 0.2), (0.
 def test_probabilities_equal_a_convolution(parts):
     engine, expected = engine_for(oracle.model_of([parts])), oracle.convolved_pmf(parts, 1.3, 2500)
     counts = np.flatnonzero(expected > 1e-200)
-    np.testing.assert_allclose(engine.log_probability(counts, [1.3])[0], np.log(expected[counts]), atol=1e-9)
+    np.testing.assert_allclose(
+        engine.exact_counts().log_probability(counts, [1.3])[0], np.log(expected[counts]), atol=1e-9
+    )
     for count in counts[:: len(counts) // 20]:
         # A count that is not quite whole takes the integrals instead of the recurrence.
-        found = engine.log_probability([count + 1e-12], [1.3])[0, 0]
+        found = engine.exact_counts().log_probability([count + 1e-12], [1.3])[0, 0]
         assert found == pytest.approx(math.log(expected[count]), abs=1e-8)
 
 
@@ -41,7 +43,7 @@ def test_probabilities_equal_a_convolution(parts):
     "parts", [[(2, 0.02), (1, 0.01)], [(900, 1800), (30, 45)], [(1e-4, 1e-4), (800, 90)]]
 )
 def test_counts_between_the_integers(count, parts):
-    found = engine_for(oracle.model_of([parts])).log_probability([count], [1.0])[0, 0]
+    found = engine_for(oracle.model_of([parts])).exact_counts().log_probability([count], [1.0])[0, 0]
     assert found == pytest.approx(oracle.hypergeometric_log_pmf(count, *parts), abs=1e-9, rel=1e-12)
 
 
@@ -163,7 +165,9 @@ def test_a_wide_signal_on_a_large_known_background(count, signal, background):
     law = stats.nbinom((mean / sd) ** 2, mean / (mean + sd * sd)) if sd else stats.poisson(mean)
     scales = strengths[:, None] * signal[1] ** 2 / signal[0]
     expected = stats.nbinom.pmf(events, (signal[0] / signal[1]) ** 2, 1 / (1 + scales)) @ law.pmf(rest)
-    found = engine_for(oracle.model_of([[signal, background]])).log_probability([count], strengths)
+    found = (
+        engine_for(oracle.model_of([[signal, background]])).exact_counts().log_probability([count], strengths)
+    )
     np.testing.assert_allclose(found[:, 0], np.log(expected), rtol=0, atol=1e-9)
 
 

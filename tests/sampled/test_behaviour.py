@@ -245,7 +245,9 @@ def test_draws_for_toys(sideband):
     engine = engine_for(model.with_control_channels("CR"))
     null = engine.null_nuisances(observed, 2000, np.random.default_rng(1))
     assert stats.kstest(null[:, 0], stats.gamma(26.5, scale=1 / 20).cdf).pvalue > 1e-3
-    control, blind = (engine.control_nuisances([n, 17], 2000, np.random.default_rng(1)) for n in (9, 90))
+    control, blind = (
+        engine.controls().posterior_draws([n, 17], 2000, np.random.default_rng(1)) for n in (9, 90)
+    )
     assert stats.kstest(control[:, 0], stats.gamma(17.5, scale=1 / 16).cdf).pvalue > 1e-3
     np.testing.assert_array_equal(control, blind)
 

@@ -44,7 +44,7 @@ def test_limit_interval_bayes_factor_and_z_pp(name):
 
 def test_toys_come_from_every_mode_in_proportion():
     case = SameSide(seed=3, nuisances=3, events=1e5)
-    draws = engine_for(case.model).control_nuisances(case.observed, 3000, np.random.default_rng(0))
+    draws = engine_for(case.model).controls().posterior_draws(case.observed, 3000, np.random.default_rng(0))
     for j, column in enumerate(draws.T):
         t, weights = case.given_controls(j)
         share = weights[t > -case.linear[j] / (2 * case.square[j])].sum()

@@ -74,7 +74,7 @@ def test_rare_outcomes_without_a_signal_hold_the_control_counts():
 
 
 def test_weights_at_the_true_nuisances_leave_out_the_held_counts(monkeypatch):
-    monkeypatch.setattr("refprior.studies.tilting.tilted_signal_for", lambda *_: None)
+    monkeypatch.setattr("refprior.studies.rare._tilted_signal", lambda *_: None)
     engine = engine_for(contaminated())
     mixture = _Mixture(Toys(engine, population_for(engine, OBSERVED), 20, Sampling(workers=1)), [30.0])
     strength, index = mixture.plan(1)

@@ -9,8 +9,8 @@ from studies.study_oracles import BANDS, weighted_quantiles, within
 from studies.test_correlated import on_off
 
 import refprior as rp
-from refprior.engines.flat_priors import outweighed
 from refprior.engines.select import engine_for
+from refprior.models.flat_priors import outweighed
 from refprior.models.priors import Normal, Uniform
 from refprior.models.template.spec import Channel, LogNormal, Sample, Spec
 from refprior.studies.hybrid import toy_cls_limit

@@ -6,6 +6,7 @@ from scipy import stats
 from studies.study_oracles import count_probabilities, one_bin, yield_counts
 
 import refprior as rp
+from refprior.engines.select import exact_counts_of
 from refprior.studies.counts import CountDistribution
 from refprior.studies.frequentist import classical_limit, cls_limit, frequentist_search
 from refprior.studies.unified import feldman_cousins
@@ -81,7 +82,10 @@ def test_the_standard_search_flips_from_a_limit_to_an_interval():
 @pytest.mark.parametrize(("mean", "sd"), [(3, 1), (1000, 2000), (3e4, 0), (1.783e6, 2.6e4), (1e9, 1e7)])
 def test_count_distribution_has_the_negative_binomial_tails_and_quantiles(mean, sd):
     exact, levels = yield_counts(mean, sd), np.array([0.02, 0.5, 0.9, 1 - 1e-7])
-    distribution, counts = CountDistribution(one_bin(mean, sd), np.zeros(1)), exact.ppf(levels)
+    distribution, counts = (
+        CountDistribution(exact_counts_of(one_bin(mean, sd)), np.zeros(1)),
+        exact.ppf(levels),
+    )
     below, above = distribution.tails(counts + 1)
     assert below[0] == pytest.approx(exact.cdf(counts), rel=1e-6)
     assert above[0] == pytest.approx(exact.sf(counts), rel=1e-6)

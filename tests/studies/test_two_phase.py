@@ -9,13 +9,12 @@ from studies.study_oracles import BANDS, count_probabilities, weighted_quantiles
 from studies.test_correlated import EQUIVALENT, controlled, on_off
 
 import refprior as rp
-from refprior.engines.protocol import Sampling
+from refprior.engines.protocol import Rough, Sampling
 from refprior.engines.select import engine_for
 from refprior.studies.ensembles import Toys
 from refprior.studies.excess import expected_excess
 from refprior.studies.outcomes import Outcomes
 from refprior.studies.populations import population_for
-from refprior.studies.surrogates import Rough
 from refprior.studies.two_phase import two_phase_quantiles
 
 # Two independent counts so large that each is a normal score.

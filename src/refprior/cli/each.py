@@ -14,7 +14,7 @@ from refprior.cli.output import Printable, raise_failures, show
 from refprior.display.report import Report, with_errors
 from refprior.engines.select import as_prior
 from refprior.errors import RefpriorError
-from refprior.inference.posteriors import PRIOR_TITLES, Posterior
+from refprior.inference.posteriors import Posterior
 from refprior.io.tables import Table
 from refprior.models.counting import CountingModel
 from refprior.numerics.estimate import Estimate
@@ -154,7 +154,7 @@ def _outcome(
             f"{n:.12g}" for table in tables if table.observed is not None for n in table.observed
         ]
     leading["Background"] = [text for table in tables for text in _backgrounds(table)]
-    title = f"Each row as a search of its own ({PRIOR_TITLES[as_prior(settings.prior).name]})"
+    title = f"Each row as a search of its own ({as_prior(settings.prior).title})"
     report = report_of(title, points, leading, _conclusion(points, overall))
     if overall is not None:
         report = replace(report, notes=[*report.notes, *overall.notes])

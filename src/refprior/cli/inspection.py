@@ -35,9 +35,9 @@ def prior(inputs: Inputs, settings: Settings, strengths: Sequence[str], save: Pa
 
     from refprior.display.numbers import format_number
     from refprior.display.report import Report, with_errors
+    from refprior.engines.protocol import PRIOR_TITLES
     from refprior.engines.truncation import truncation_notes
     from refprior.inference.marginal_prior import prior as marginal_prior
-    from refprior.inference.posteriors import PRIOR_TITLES
     from refprior.inference.prior_range import typical_strengths
     from refprior.io.cells import parse_number
     from refprior.numerics.estimate import Estimate
@@ -56,7 +56,7 @@ def prior(inputs: Inputs, settings: Settings, strengths: Sequence[str], save: Pa
     name = marginal.engine.prior.name
     notes = [*inputs.notes(), "The density is not normalised; only its ratios have a meaning."]
     notes += truncation_notes(marginal.engine.prior, model.support)
-    if name == "method1" and getattr(model, "free_names", None):
+    if name == "method1" and model.free_names:
         notes.append("Free parameters that no control channel measures are held at their nominal values.")
     rows = [(f"{point:g}", format_number(value)) for point, value in zip(points, density, strict=True)]
     report = Report(f"Marginal prior ({PRIOR_TITLES[name]})", rows, ("Strength", "Density"), notes=notes)

@@ -2,19 +2,32 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refprior.errors import InputError
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Curve, Floats
+from refprior.numerics.density import Density
 from refprior.numerics.estimate import Estimate
 
 Loss: TypeAlias = Literal["marginal", "conditional", "profile"]
+
+PRIOR_TITLES = {
+    "method1": "Method 1 reference prior",
+    "method2": "Method 2 reference prior",
+    "flat": "flat prior",
+    "user": "user's prior",
+}
+"""By the names under which results store their priors."""
+
+DRAW_BATCHES = 40
+"""Joint draws come in multiples of this number, so that their errors can be taken from as many batches."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,34 @@ class Prior:
     log_density: Curve | None = None
     support: tuple[float, float] = (-math.inf, math.inf)
     distribution: Any = None
+
+    @property
+    def title(self) -> str:
+        """How results refer to it."""
+        return PRIOR_TITLES[self.name]
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether it is computed from the model."""
+        return self.name in ("method1", "method2")
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it is the flat prior, which free normalisations then have too."""
+        return self.name == "flat"
+
+    @property
+    def is_smooth_factor(self) -> bool:
+        """Whether the posterior is the marginal likelihood times a function that is known to be smooth.
+
+        Method 1 depends on the nuisances, and a user's prior may be rough.
+        """
+        return self.name in ("method2", "flat")
+
+    @property
+    def has_error(self) -> bool:
+        """Whether it was given with a numerical error, which every result must then carry."""
+        return False
 
     def attach(self, engine: "Engine") -> "Engine":
         """The engine that uses this prior. A prior with an error of its own wraps it."""
@@ -155,22 +196,230 @@ class Marginal(ABC):
         return self
 
 
-class Engine(Protocol):
-    """A model with a prior. Whatever does not depend on the data is computed once."""
+class ExactCounts(Protocol):
+    """Independent counts whose distribution is known exactly, with the yields averaged over their priors.
+
+    Attributes
+    ----------
+    means, sds
+        Of the yields by [bin, component]. The signal, for unit strength, comes first.
+    """
+
+    means: Floats
+    sds: Floats
+    bins: int
 
     @property
     def model(self) -> Model:
-        """The model that is marginalised."""
+        """The model of these counts."""
+
+    def only(self, index: int) -> "ExactCounts":
+        """One bin alone."""
+
+    def repeated(self, times: int) -> "ExactCounts":
+        """So many copies of every bin, each with its own yields."""
+
+    def fixed_at(self, nuisances: Floats) -> "ExactCounts":
+        """The same bin with its yields known. For one bin only."""
+
+    def given(self, count: float) -> "ExactCounts | None":
+        """A repeat of one bin that gave this count without a signal; None if that has no exact form."""
+
+    def log_probability(self, counts: Floats, strengths: Floats) -> Floats:
+        """ln p(count | strength) of one bin, by [strength, count]."""
+
+    def log_background_tail(self, counts: Floats) -> Estimate:
+        """The logarithm of the p-value behind Z_PP."""
+
+    def statistic_weights(self) -> Floats:
+        """The weight of each count in the statistic of Z_PP."""
+
+    def separate_limits(self, counts: Floats, prior: Prior, credibility: float) -> Floats:
+        """Each bin's own upper limit and its error, by [bin, 2]; NaN where there is no quick way to it."""
+
+
+class JointDraws(NamedTuple):
+    """By [chain, draw], and then by nuisance or by bin. ``signal`` is for unit strength.
+
+    Attributes
+    ----------
+    controls
+        For each nuisance, a quantity of mean zero at every strength that tracks its fluctuation.
+    """
+
+    strengths: Floats
+    nuisances: Floats
+    signal: Floats
+    background: Floats
+    controls: Floats
+
+    def series(self) -> list[Floats]:
+        """The strength and then each nuisance, by [chain, draw]."""
+        return [self.strengths, *np.moveaxis(self.nuisances, 2, 0)]
+
+
+class JointPosterior(NamedTuple):
+    """Joint draws, and what they are of.
+
+    Attributes
+    ----------
+    prior_moments
+        The mean and the standard deviation of each nuisance's prior; NaN for a free parameter.
+    clipped_bins
+        The bins in which a negative total counts as zero.
+    """
+
+    draws: JointDraws
+    names: tuple[str, ...]
+    prior_moments: Sequence[tuple[float, float]]
+    bin_names: Sequence[str]
+    counts: Floats
+    clipped_bins: Any
+
+
+class Rough(NamedTuple):
+    """For each data set, an approximate figure and a number that grows as the approximation worsens."""
+
+    values: Floats
+    doubts: Floats
+
+
+class Surrogates(Protocol):
+    """Approximate results for thousands of data sets at once, from counts by [data set, bin]."""
+
+    def limits(self, credibility: float, counts: Floats) -> Rough:
+        """The upper limits."""
+
+    def excess_scores(self, strength: float, counts: Floats) -> Floats:
+        """Numbers that rise with the significance when this signal is there."""
+
+
+class Controls(Protocol):
+    """The control channels of a binned model."""
 
     @property
-    def prior(self) -> Prior:
-        """The strength's prior."""
+    def expect_signal(self) -> bool:
+        """Whether their counts depend on the strength."""
 
+    def posterior_draws(self, observed: Any, size: int, rng: np.random.Generator) -> Floats:
+        """The nuisances given their counts and no signal, one draw in each row; no other count is read."""
+
+    def prior_draws(self, frozen: Sequence[str], size: int, rng: np.random.Generator) -> Floats:
+        """All nuisances but the frozen ones from their priors, one draw in each row."""
+
+
+class Experiments(Protocol):
+    """The repetitions of an experiment, as `studies.populations.Population` describes them."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def draw(self) -> Callable[[float, np.random.Generator], Floats]: ...
+    @property
+    def held(self) -> tuple[NDArray[np.bool_], Floats] | None: ...
+    @property
+    def predictive(self) -> bool: ...
+    @property
+    def fitted_to(self) -> Any: ...
+
+
+class TiltedSignal(Protocol):
+    """A made-up signal, whose size is 1 where it is fitted as the strength that it imitates."""
+
+    @property
+    def marginal(self) -> bool:
+        """Whether `marginal_ratios` holds for the population, so that it can give the weights."""
+
+    @property
+    def divergence(self) -> float:
+        """The Kullback–Leibler divergence of its data from those of the real signal."""
+
+    def marginal_ratios(self, data: Any, sizes: Floats, sampling: Sampling) -> Floats:
+        """ln p(data | size) / p(data | 0)."""
+
+    def simulate(self, size: float, background: Any, nuisances: Floats, rng: np.random.Generator) -> Any:
+        """A data set with the tilted signal, given a background-only one with the same nuisances."""
+
+    def conditional_ratios(self, data: Any, sizes: Floats, nuisances: Floats) -> Floats:
+        """ln p(data | size, nuisances) / p(data | 0, nuisances)."""
+
+
+class BlackBox(Protocol):
+    """A model that is known only by its log-density and its simulator."""
+
+    def log_likelihoods(self, data: Any, strengths: Floats, nuisances: Floats) -> Floats:
+        """One value for each strength, with one row of nuisances for all or one for each."""
+
+    def null_quantiles(self, chances: Floats) -> Floats:
+        """The nuisances with these prior probabilities below them at the null, along the last axis."""
+
+    def information_gain(
+        self, prior: Density, support: tuple[float, float], replications: int, sampling: Sampling
+    ) -> Estimate:
+        """The mutual information of the strength and replicated data, if there are no nuisances."""
+
+
+class Engine(ABC):
+    """A model with a prior. Whatever does not depend on the data is computed once.
+
+    Three methods must be written. The others offer short cuts and further results; without them, studies
+    run plain toys.
+
+    Attributes
+    ----------
+    shared_seeds
+        If the engine keeps simulations for each seed, the number of seeds that should serve all toys.
+    """
+
+    model: Model
+    prior: Prior
+    shared_seeds: int | None = None
+
+    @abstractmethod
     def marginal(self, observed: Any, sampling: Sampling) -> Marginal:
         """Integrate the nuisances out, for data that the model has validated."""
 
+    @abstractmethod
     def log_prior(self, strengths: Floats, sampling: Sampling) -> tuple[Floats, Floats]:
         """The logarithm of the strength's marginal prior, up to a constant, and its absolute error."""
 
+    @abstractmethod
     def null_nuisances(self, observed: Any, size: int, rng: np.random.Generator) -> Floats:
         """Draws of the nuisances from the background-only posterior, one in each row."""
+
+    def joint_posterior(
+        self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
+    ) -> JointPosterior:
+        """At least ``size`` draws of the strength and the nuisances, given the marginal and its quantiles."""
+        raise InputError(
+            f"a {type(self.model).__name__} has no bins or events to summarise; "
+            "give a table, workspace, datacard or unbinned model"
+        )
+
+    def asymptotic_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
+        """The profile likelihood's CLs limit, and its expected quantiles from −2σ to +2σ."""
+        raise InputError("the asymptotic formulas need a binned model")
+
+    def data_key(self, data: Any) -> Hashable | None:
+        """A key for data sets that often repeat, so that each is analysed only once."""
+        return None
+
+    def exact_counts(self) -> ExactCounts | None:
+        """The exact distribution of the data."""
+        return None
+
+    def surrogates(self) -> Surrogates | None:
+        """Approximations that choose which toys to analyse in full."""
+        return None
+
+    def controls(self) -> Controls | None:
+        """The control channels, if the model names any."""
+        return None
+
+    def tilted_signal(self, experiments: Experiments, strength: float) -> TiltedSignal | None:
+        """The likeliest way for the background to be fitted as this strength."""
+        return None
+
+    def black_box(self) -> BlackBox | None:
+        """The means to study a model that has no rates."""
+        return None

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from refprior.engines.protocol import Engine, Prior
+from refprior.engines.protocol import Engine, ExactCounts, Prior
 from refprior.engines.truncation import check_range
 from refprior.errors import InputError
 from refprior.models.gamma import Gamma
@@ -20,8 +20,8 @@ PriorLike: TypeAlias = str | Prior | Callable[[Any], Any] | Any
 _ENGINES = {
     "CountingModel": "refprior.engines.counting.engine",
     "TemplateModel": "refprior.engines.sampled.engine",
-    "UnbinnedModel": "refprior.engines.unbinned.engine",
-    "JointModel": "refprior.engines.unbinned.engine",
+    "UnbinnedModel": "refprior.engines.unbinned.choice",
+    "JointModel": "refprior.engines.unbinned.choice",
     "CustomModel": "refprior.engines.custom.engine",
 }
 
@@ -35,6 +35,11 @@ def engine_for(model: Model, prior: PriorLike = "method1") -> Engine:
             check_range(chosen, model.support)
             return chosen.attach(module.make_engine(model, chosen))
     raise InputError(f"a {type(model).__name__} is not a model; build one, or read one with refprior.load")
+
+
+def exact_counts_of(model: Model) -> ExactCounts | None:
+    """The exact distribution of a model's counts, if its engine knows it."""
+    return engine_for(model).exact_counts() if model.as_bins() else None
 
 
 def as_prior(prior: PriorLike) -> Prior:

@@ -1,22 +1,37 @@
 """A prior kept as a table, whose error reaches every result computed with it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from refprior.engines.custom.curves import abrupt, continuation
-from refprior.engines.protocol import BackgroundTail, Engine, Loss, Marginal, Prior, Sampling
+from refprior.engines.protocol import (
+    BackgroundTail,
+    BlackBox,
+    Controls,
+    Engine,
+    ExactCounts,
+    Experiments,
+    JointPosterior,
+    Loss,
+    Marginal,
+    Prior,
+    Sampling,
+    Surrogates,
+    TiltedSignal,
+)
 from refprior.errors import ComputationError, InputError
-from refprior.models.custom import as_range
 from refprior.models.protocol import Model
-from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.arrays import Curve, Floats, Integers
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.density import Density
+from refprior.numerics.estimate import Estimate
 from refprior.numerics.lagrange import end_slopes, interpolate, interpolation_error
 from refprior.numerics.parallel import generator
+from refprior.numerics.ranges import as_range
 
 _LARGEST_ERROR = 0.25
 _MOST_REFINEMENTS = 4
@@ -127,6 +142,10 @@ class TabulatedPrior(Prior):
         assert isinstance(self.log_density, PriorTable)
         return self.log_density
 
+    @property
+    def has_error(self) -> bool:
+        return True
+
     def attach(self, engine: Engine) -> Engine:
         low, high = engine.model.support
         if low < self.support[0] or high > self.support[1]:
@@ -138,10 +157,10 @@ class TabulatedPrior(Prior):
         return _TabulatedEngine(engine, self.table)
 
 
-class _TabulatedEngine:
+class _TabulatedEngine(Engine):
     def __init__(self, engine: Engine, table: PriorTable) -> None:
         self._engine, self._table = engine, table
-        self.model, self.prior = engine.model, engine.prior
+        self.model, self.prior, self.shared_seeds = engine.model, engine.prior, engine.shared_seeds
 
     def marginal(self, observed: Any, sampling: Sampling) -> Marginal:
         inner = self._engine.marginal(observed, sampling)
@@ -168,8 +187,31 @@ class _TabulatedEngine:
     def null_nuisances(self, observed: Any, size: int, rng: np.random.Generator) -> Floats:
         return self._engine.null_nuisances(observed, size, rng)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._engine, name)
+    def joint_posterior(
+        self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
+    ) -> JointPosterior:
+        return self._engine.joint_posterior(observed, marginal, quantiles, size, sampling)
+
+    def asymptotic_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
+        return self._engine.asymptotic_cls(observed, confidence)
+
+    def data_key(self, data: Any) -> Hashable | None:
+        return self._engine.data_key(data)
+
+    def exact_counts(self) -> ExactCounts | None:
+        return self._engine.exact_counts()
+
+    def surrogates(self) -> Surrogates | None:
+        return self._engine.surrogates()
+
+    def controls(self) -> Controls | None:
+        return self._engine.controls()
+
+    def tilted_signal(self, experiments: Experiments, strength: float) -> TiltedSignal | None:
+        return self._engine.tilted_signal(experiments, strength)
+
+    def black_box(self) -> BlackBox | None:
+        return self._engine.black_box()
 
 
 class _TabulatedMarginal(Marginal):

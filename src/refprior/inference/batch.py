@@ -1,6 +1,5 @@
 """Upper limits of many separate one-bin searches at once."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,18 +7,16 @@ import numpy as np
 
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result
-from refprior.engines.counting.bins import bin_yields
-from refprior.engines.select import PriorLike, as_prior
+from refprior.engines.protocol import PRIOR_TITLES
+from refprior.engines.select import PriorLike, as_prior, exact_counts_of
 from refprior.engines.truncation import truncation_notes
 from refprior.errors import InputError, RefpriorError
 from refprior.inference.intervals import check_credibility
-from refprior.inference.posteriors import PRIOR_TITLES, posterior
-from refprior.models.counting import CountingModel
+from refprior.inference.posteriors import posterior
+from refprior.models.protocol import Bins, Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 
-# A smaller batch would not repay the time to load its kernels.
-_SMALLEST_COMPILED_BATCH = 32
 _ROWS_SHOWN = 30
 
 
@@ -31,7 +28,7 @@ class UpperLimits(Result):
     errors: Floats
     credibility: float
     prior: str
-    model: CountingModel
+    model: Bins
     notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
@@ -48,36 +45,23 @@ class UpperLimits(Result):
 
 
 def upper_limits(
-    model: CountingModel, observed: Any, credibility: float = 0.95, prior: PriorLike = "method1"
+    model: Model, observed: Any, credibility: float = 0.95, prior: PriorLike = "method1"
 ) -> UpperLimits:
     """Treat every bin of a counting model as a search of its own, and give its upper limit."""
-    if not isinstance(model, CountingModel):
+    binned, exact = model.as_bins(), exact_counts_of(model)
+    if binned is None or exact is None:
         raise InputError("only the bins of a CountingModel can be taken as separate searches")
     check_credibility(credibility)
     counts, chosen = model.validate(observed), as_prior(prior)
-    if not model.means[:, 0].all():
-        empty = model.bin_name(int(model.means[:, 0].argmin()))
+    if not exact.means[:, 0].all():
+        empty = binned.bin_name(int(exact.means[:, 0].argmin()))
         raise InputError(f"{empty}: signal is 0, so the count says nothing about it; give its yield")
-    limits = np.full((model.bins, 2), math.nan)
-    if chosen.name != "user" and model.bins >= _SMALLEST_COMPILED_BATCH and 0.5 <= credibility <= 0.9999:
-        limits = _compiled_limits(bin_yields(model), counts, chosen.name, math.log1p(-credibility))
+    limits = exact.separate_limits(counts, chosen, credibility)
     for index in np.flatnonzero(~(limits[:, 1] < 1e-8 * limits[:, 0])).tolist():
         try:
-            limit = posterior(model.only(index), counts[index], chosen).upper_limit(credibility)
+            limit = posterior(exact.only(index).model, counts[index], chosen).upper_limit(credibility)
         except RefpriorError as error:
-            raise type(error)(f"{model.bin_name(index)}: {error}") from None
+            raise type(error)(f"{binned.bin_name(index)}: {error}") from None
         limits[index] = limit, limit.error
     notes = truncation_notes(chosen, model.support)
-    return UpperLimits(limits[:, 0], limits[:, 1], credibility, chosen.name, model, notes)
-
-
-def _compiled_limits(yields: Floats, counts: Floats, prior: str, log_tail: float) -> Floats:
-    from refprior.engines.counting.limits import tail_limits
-
-    if prior != "method2":
-        return tail_limits(yields, counts, prior == "flat", log_tail, True)
-    from refprior.engines.counting.method2_limits import method2_limits
-
-    # Both methods have the same tail, so Method 1 tells where the posterior ends.
-    tops = tail_limits(yields, counts, False, log_tail - 22.0, False)[:, 0].copy()
-    return method2_limits(yields, counts, log_tail, tops)
+    return UpperLimits(limits[:, 0], limits[:, 1], credibility, chosen.name, binned, notes)

@@ -10,10 +10,10 @@ import numpy as np
 from refprior.display.numbers import format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Marginal, Prior
-from refprior.engines.select import PriorLike
+from refprior.engines.select import PriorLike, as_prior
 from refprior.errors import ComputationError, InputError
 from refprior.inference.expected_posterior import log_objective_factor
-from refprior.inference.posteriors import PRIOR_TITLES, Posterior, posterior, tested_null
+from refprior.inference.posteriors import Posterior, posterior, tested_null
 from refprior.models.gamma import Gamma
 from refprior.models.priors import as_distribution
 from refprior.models.protocol import Model
@@ -95,19 +95,18 @@ def bayes_factor(
     null = tested_null(model)
     if signal is None:
         post = posterior(model, observed, prior, **sampling).resolved
-        alternative = f"expected-posterior prior from the {PRIOR_TITLES[post.engine.prior.name]}"
+        alternative = f"expected-posterior prior from the {post.engine.prior.title}"
         objective, note = log_objective_factor(post)
         return BayesFactor(objective, alternative, (note, *post.notes))
     hypothesis, alternative = read_signal(signal, model)
+    flat = as_prior(prior).is_flat
     centre = hypothesis if isinstance(hypothesis, float) else float(hypothesis.ppf(0.5))
 
     # Only the likelihood is needed. Any broad, proper prior tells the engine where to compute it.
     def broad(strengths: Floats) -> Floats:
         return -2 * np.log(np.hypot(1, (strengths - null) / (abs(centre - null) or 1.0)))
 
-    post = posterior(
-        model, observed, "flat" if prior == "flat" else Prior("user", broad), **sampling
-    ).resolved
+    post = posterior(model, observed, "flat" if flat else Prior("user", broad), **sampling).resolved
     notes = post.notes
     for _ in range(_MOST_EXTENSIONS):
         marginals = [post.marginal, *post.marginal.replicas]
@@ -118,7 +117,7 @@ def bayes_factor(
             error = math.hypot(error, jackknife_error([replica[0] for replica in replicas]))
             return BayesFactor(Estimate(value, error), alternative, notes)
         bound = max(value, _log_factor(post, post.marginal, edge)[0])
-        if prior == "flat":
+        if flat:
             break
         post = posterior(model, observed, _reaching(post.marginal, decisive, broad), **sampling).resolved
     failure = ExcludedSignalError(

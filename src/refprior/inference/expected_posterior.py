@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from refprior.engines.custom.trials import fingerprint
 from refprior.errors import ComputationError, InputError
 from refprior.inference.posteriors import Posterior, tested_null
 from refprior.inference.summaries import Summaries
+from refprior.models.datasets import fingerprint
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate, jackknife_error
 from refprior.numerics.parallel import generator, ordered_map

@@ -12,7 +12,7 @@ from refprior.engines.protocol import Prior
 from refprior.errors import InputError, RefpriorError
 from refprior.inference.intervals import Interval, UpperLimit, limit_of
 from refprior.inference.marginal_prior import MarginalPrior
-from refprior.inference.posteriors import PRIOR_TITLES, Posterior
+from refprior.inference.posteriors import Posterior
 from refprior.inference.prior_range import typical_strengths
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
@@ -104,7 +104,7 @@ def plot_prior(
 
 
 def _prior_label(prior: Prior) -> str:
-    return PRIOR_TITLES[prior.name].capitalize()
+    return prior.title.capitalize()
 
 
 def _default_interval(posterior: Posterior) -> Interval:

@@ -5,28 +5,20 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refprior.display.numbers import format_number
 from refprior.display.report import Report, Result, with_errors
-from refprior.engines.protocol import Prior
-from refprior.errors import ComputationError, InputError
-from refprior.inference.posteriors import PRIOR_TITLES, Posterior
-from refprior.models.counting import CountingModel
-from refprior.models.unbinned.layout import LaidOutModel
+from refprior.engines.protocol import DRAW_BATCHES, JointDraws
+from refprior.errors import InputError
+from refprior.inference.posteriors import Posterior
 from refprior.numerics import diagnostics
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
 
-if TYPE_CHECKING:
-    from refprior.engines.sampled.joint import JointDraws
-    from refprior.engines.sampled.ladder import Ladder
-
-_BATCHES = 40
-_LARGEST_R_HAT = 1.05
 _SHOWN = 20
 _VERDICT_EDGES = (0.01, 0.05, 0.1, 0.99)
 _VERDICTS = (
@@ -115,7 +107,7 @@ class FitSummary(Result):
             "The p-value uses the data twice, which draws it towards a half and can hide a poor fit."
         )
         return Report(
-            f"Nuisance parameters ({PRIOR_TITLES[self.posterior.engine.prior.name]})",
+            f"Nuisance parameters ({self.posterior.engine.prior.title})",
             rows,
             ("Parameter", "Mean", "Width", "Pull", "Constraint", "Impact") if rows else (),
             f"The posterior-predictive p-value is {_p_text(self.p_value)}: {self.verdict}.",
@@ -175,11 +167,11 @@ def fit_summary(posterior: Posterior, draws: int = 4000) -> FitSummary:
     """
     if not 200 <= draws <= 10_000_000:
         raise InputError(f"draws is {draws}; give a whole number from 200 to 10,000,000")
-    size = _BATCHES * math.ceil(draws / _BATCHES)
-    fit = (
-        _unbinned(posterior, size) if isinstance(posterior.model, LaidOutModel) else _binned(posterior, draws)
+    size = DRAW_BATCHES * math.ceil(draws / DRAW_BATCHES)
+    fit = posterior.engine.joint_posterior(
+        posterior.observed, posterior.marginal, posterior.ppf, size, posterior.sampling
     )
-    joint, counts = fit.joint, fit.counts
+    joint, counts = fit.draws, fit.counts
     strengths, nuisances = joint.strengths[..., None], joint.nuisances
     signal = strengths * joint.signal
     totals = np.maximum(signal + joint.background, 0.0)
@@ -218,107 +210,23 @@ def fit_summary(posterior: Posterior, draws: int = 4000) -> FitSummary:
         tuple(BinYield(fit.bin_names[i], float(n), *(c[i] for c in columns)) for i, n in enumerate(counts)),
         Estimate(p_value, max(p_value.error, 1 / len(rows))),
         dict(zip((name, *names), np.moveaxis(everything, 2, 0), strict=True)),
-        MappingProxyType(fit.figures),
+        MappingProxyType(_figures(joint)),
         posterior,
     )
 
 
-class _Fit(NamedTuple):
-    """Joint draws, whichever engine made them, and what they are of."""
-
-    joint: "JointDraws"
-    figures: dict[str, float]
-    names: tuple[str, ...]
-    prior_moments: Sequence[tuple[float, float]]
-    bin_names: Sequence[str]
-    counts: Floats
-    clipped_bins: Any
-
-
-def _binned(posterior: Posterior, draws: int) -> _Fit:
-    ladder = _ladder_of(posterior)
-    model, counts = ladder.problem.target.model, ladder.problem.target.counts
-    moments = list(zip(model.prior_means, model.prior_sds, strict=True))
-    bins = [model.bin_name(index) for index in range(len(counts))]
-    return _Fit(
-        *_converged_draws(ladder, draws), model.nuisance_names, moments, bins, counts, model.clipped_bins
-    )
-
-
-def _unbinned(posterior: Posterior, size: int) -> _Fit:
-    from refprior.engines.sampled.joint import JointDraws
-    from refprior.engines.sampled.rung import CHAINS
-    from refprior.engines.unbinned.draws import joint_draws
-    from refprior.models.unbinned.spectra import spectra
-
-    model: Any = posterior.model
-    if getattr(model, "template", None) is not None:
-        raise InputError("a fit can't join unbinned parts to a workspace or datacard; fit each on its own")
-    data, layout = model.events(posterior.observed), model.layout
-    ends = posterior.ppf([1e-6, 1 - 1e-6])
-    strengths, values = joint_draws(posterior.engine, data, ends, size, posterior.sampling)
-    bins = spectra(layout, model.channel_names, data, values)
-    columns = strengths, values, bins.signal, bins.background, 0 * values
-    joint = JointDraws(*(column.reshape(CHAINS, size // CHAINS, *column.shape[1:]) for column in columns))
-    moments = [(math.nan, math.nan) if prior.is_flat else prior.moments() for prior in layout.priors]
-    return _Fit(joint, _figures(joint), layout.names, moments, bins.names, bins.counts, np.True_)
-
-
-def _ladder_of(posterior: Posterior) -> "Ladder":
-    from refprior.engines.sampled.engine import make_engine
-    from refprior.engines.sampled.marginal import SampledMarginal
-    from refprior.models.combination import as_spec
-    from refprior.models.template.model import TemplateModel
-
-    if isinstance(posterior.marginal, SampledMarginal):
-        return posterior.marginal.ladder
-    model, engine, sampling = posterior.model, posterior.engine, posterior.sampling
-    if not isinstance(model, CountingModel | TemplateModel):
-        raise InputError(
-            f"a {type(model).__name__} has no bins or events to summarise; "
-            "give a table, workspace, datacard or unbinned model"
-        )
-    prior = engine.prior
-    if prior.name == "method2":
-        prior = Prior("user", lambda strengths: engine.log_prior(strengths, sampling)[0])
-    template = TemplateModel(as_spec(model)) if isinstance(model, CountingModel) else model
-    # This ladder only steers the draws, which are exact however rough it is.
-    rough = type(sampling)(max(sampling.tolerance, 0.03), sampling.seed, sampling.workers, sampling.progress)
-    return make_engine(template, prior).marginal(posterior.observed, rough).ladder
-
-
-def _converged_draws(ladder: "Ladder", draws: int) -> tuple["JointDraws", dict[str, float]]:
-    from refprior.engines.sampled.joint import joint_draws
-    from refprior.engines.sampled.rung import CHAINS
-
-    names = ("the strength", *ladder.problem.target.model.nuisance_names)
-    for factor in (1, 4, 16):
-        joint = joint_draws(ladder, factor * _BATCHES * math.ceil(draws / (CHAINS * _BATCHES)))
-        r_hats = [diagnostics.r_hat(values) for values in _series(joint)]
-        if max(r_hats) < _LARGEST_R_HAT:
-            return joint, _figures(joint)
-    raise ComputationError(
-        f"the sampler did not converge: R-hat is {max(r_hats):.2f} for {names[int(np.argmax(r_hats))]}; "
-        "ask for more draws, or constrain that parameter"
-    )
-
-
-def _series(joint: "JointDraws") -> list[Floats]:
-    return [joint.strengths, *np.moveaxis(joint.nuisances, 2, 0)]
-
-
-def _figures(joint: "JointDraws") -> dict[str, float]:
-    series = _series(joint)
+def _figures(joint: JointDraws) -> dict[str, float]:
+    series = joint.series()
     sizes = {f.__name__: round(min(map(f, series))) for f in (diagnostics.bulk_ess, diagnostics.tail_ess)}
     return {"r_hat": max(map(diagnostics.r_hat, series)), **sizes, "draws": joint.strengths.size}
 
 
 def _by_batches(values: Floats, finish: Callable[[Floats], Floats]) -> tuple[Estimate, ...]:
     """A function of each column's mean, with its error from consecutive batches of draws."""
-    batches = values.reshape(_BATCHES, values.shape[0] * values.shape[1] // _BATCHES, values.shape[2]).mean(
-        axis=1
-    )
-    means, errors = batches.mean(axis=0), batches.std(axis=0, ddof=1) / math.sqrt(_BATCHES)
+    batches = values.reshape(
+        DRAW_BATCHES, values.shape[0] * values.shape[1] // DRAW_BATCHES, values.shape[2]
+    ).mean(axis=1)
+    means, errors = batches.mean(axis=0), batches.std(axis=0, ddof=1) / math.sqrt(DRAW_BATCHES)
     errors = np.maximum(errors, values.std(axis=(0, 1)) / math.sqrt(values.shape[0] * values.shape[1]))
     return tuple(map(Estimate, finish(means), finish(means + errors) - finish(means)))
 

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from refprior.engines.custom.information import information_gain
 from refprior.engines.protocol import Sampling
 from refprior.engines.select import PriorLike, engine_for
 from refprior.errors import ImproperPosteriorError, InputError
-from refprior.models.custom import CustomModel, as_range
+from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.density import Density, overlap
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.lagrange import interpolate
+from refprior.numerics.ranges import as_range
 
 
 def expected_information(
-    model: CustomModel,
+    model: Model,
     prior: PriorLike = "method1",
     replications: int = 1,
     within: tuple[float, float] | None = None,
@@ -42,20 +42,20 @@ def expected_information(
     ----------
     Prosper, "Reference priors for high energy physics", BIRS (2010).
     """
-    if not isinstance(model, CustomModel) or model.nuisance_names:
+    engine, sampling = engine_for(model, prior), Sampling(tolerance, seed)
+    if (black_box := engine.black_box()) is None or model.nuisance_names:
         raise InputError(
             "the expected information needs a CustomModel without nuisances; fix them in its functions"
         )
     if replications < 1 or replications != int(replications):
         raise InputError(f"replications is {replications}; give a positive whole number")
-    engine, sampling = engine_for(model, prior), Sampling(tolerance, seed)
     asked = model.support if within is None else as_range(within, "within")
     support = overlap(model.support, engine.prior.support, asked)
     if not support[0] < support[1]:
         raise InputError("the model's support, the prior's and the range given have no values in common")
     axis = Unbounded(*support, scale=1.0)
     log_prior: Any = engine.prior.log_density or np.zeros_like
-    if engine.prior.name in ("method1", "method2"):
+    if engine.prior.is_reference:
         nodes = np.linspace(-12, 12, 97)
         logs = engine.log_prior(axis.value(nodes), Sampling(seed=seed))[0]
 
@@ -75,4 +75,4 @@ def expected_information(
         raise InputError(
             "the prior is improper, so the information is infinite; give within=(low, high)"
         ) from None
-    return information_gain(model, density, support, int(replications), sampling)
+    return black_box.information_gain(density, support, int(replications), sampling)

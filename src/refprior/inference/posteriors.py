@@ -21,12 +21,6 @@ from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate, jackknife_error
 
-PRIOR_TITLES = {
-    "method1": "Method 1 reference prior",
-    "method2": "Method 2 reference prior",
-    "flat": "flat prior",
-    "user": "user's prior",
-}
 _DIAGNOSTIC_NAMES = {"r_hat": "R-hat", "bulk_ess": "effective draws", "tail_ess": "in the tails"}
 
 
@@ -309,7 +303,7 @@ class Posterior(Result):
         notes: Sequence[str] = (),
     ) -> Report:
         """A result's report, with this posterior's prior, diagnostics and notes."""
-        settings = PRIOR_TITLES[self.engine.prior.name] + (f", {loss} loss" if loss else "")
+        settings = self.engine.prior.title + (f", {loss} loss" if loss else "")
         figures = [
             f"{_DIAGNOSTIC_NAMES.get(name, name.replace('_', ' '))} {value:{'.4g' if value < 100 else '.0f'}}"
             for name, value in self.marginal.diagnostics.items()

@@ -20,8 +20,8 @@ def typical_strengths(marginal_prior: MarginalPrior, count: int) -> Floats:
     if model.null is None:
         raise InputError("the model has no null value to take a scale from; give the strengths")
     nuisances = model.central_nuisances()
-    if hasattr(model, "expected_counts"):
-        data = np.round(np.maximum(model.expected_counts(model.null, nuisances), 0))
+    if binned := model.as_bins():
+        data = np.round(np.maximum(binned.expected_counts(model.null, nuisances), 0))
     else:
         data = model.simulate(model.null, nuisances, np.random.default_rng(marginal_prior.sampling.seed))
     rough = Sampling(0.05, marginal_prior.sampling.seed, marginal_prior.sampling.workers)

@@ -9,8 +9,8 @@ from refprior.io.prior_text import nuisance_prior
 from refprior.models.combination import as_spec, combine, disputed
 from refprior.models.correlated import Systematic, with_systematics
 from refprior.models.counting import CountingModel
+from refprior.models.names import fitting
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.names import fitting
 
 
 def with_common_errors(model: CountingModel | TemplateModel, systematics: Mapping[str, Any]) -> TemplateModel:

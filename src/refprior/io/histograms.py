@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.models.template.names import listed
+from refprior.models.names import listed
 from refprior.numerics.arrays import Floats
 
 MOST_HISTOGRAM_BYTES = 64 * 2**20

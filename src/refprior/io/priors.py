@@ -12,7 +12,6 @@ from refprior.display.writing import write_atomically
 from refprior.engines.tabulated import PriorTable, TabulatedPrior, tabulate_prior
 from refprior.errors import InputError
 from refprior.inference.marginal_prior import MarginalPrior
-from refprior.inference.posteriors import PRIOR_TITLES
 from refprior.io.files import PathLike, parse_json, read_text
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
@@ -42,8 +41,8 @@ def save_prior(prior: MarginalPrior, path: PathLike, strengths: tuple[float, flo
             "the strength alone gives its posterior; save prior='method2', or use 'method1' directly"
         )
     if engine.prior.name in ("flat", "user"):
-        raise InputError(f"a {PRIOR_TITLES[engine.prior.name]} is not computed, so there is nothing to save")
-    table = tabulate_prior(engine, prior.sampling, PRIOR_TITLES[engine.prior.name], strengths)
+        raise InputError(f"a {engine.prior.title} is not computed, so there is nothing to save")
+    table = tabulate_prior(engine, prior.sampling, engine.prior.title, strengths)
     document = {
         "format": FORMAT,
         "version": VERSION,

@@ -14,7 +14,7 @@ from refprior.io.grids import Grid
 from refprior.io.loading import LoadOptions, as_list
 from refprior.io.processes import extends, means_no_yield
 from refprior.io.sources import Source
-from refprior.models.template.names import fitting, listed, matching
+from refprior.models.names import fitting, listed, matching
 
 _NUMBER = r"(?:(?<![^\W_])-)?\d+(?:[.p]\d+)?(?:e-?\d+)?"
 _COORDINATE = re.compile(

@@ -1,20 +1,25 @@
 """The single-count and multi-count models."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refprior.errors import InputError
+from refprior.models.cells import Cells, Nuisance, from_deviates, numbered
 from refprior.models.gamma import Gamma, as_amounts, as_gamma
+from refprior.models.priors import GammaPrior
+from refprior.models.priors.base import moments_in_words
+from refprior.models.protocol import Bins, Capabilities, PoissonProcess
 from refprior.numerics.arrays import Floats
 
 LARGEST_COUNT = 1e12
 _WIDEST_UNIT = 1e60
 
 
-class CountingModel:
+class CountingModel(Capabilities):
     """Independent Poisson counts with means ``strength * signal + background``.
 
     Parameters
@@ -35,6 +40,8 @@ class CountingModel:
 
     support = (0.0, math.inf)
     null = 0.0
+    least_nuisance = 0.0
+    windows = ()
 
     def __init__(self, signal: Any, background: Any, labels: Sequence[str] | None = None) -> None:
         named = [("signal", signal), *_components(background)]
@@ -132,11 +139,12 @@ class CountingModel:
         return rng.gamma((means / sds) ** 2, sds * (sds / means))
 
     def expected_counts(self, strength: float, nuisances: Floats) -> Floats:
-        """The Poisson mean of each bin."""
-        yields = self.means.copy()
-        yields[self.sds > 0] = nuisances
-        yields[:, 0] *= strength
-        return np.asarray(yields.sum(axis=1))
+        """The Poisson mean of each bin. Rows of nuisances give rows of means."""
+        yields = np.empty(np.shape(nuisances)[:-1] + self.means.shape)
+        yields[...] = self.means
+        yields[..., self.sds > 0] = nuisances
+        yields[..., 0] *= strength
+        return np.asarray(yields.sum(axis=-1))
 
     def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> Floats:
         """One count for each bin."""
@@ -148,6 +156,44 @@ class CountingModel:
 
         expected = self.expected_counts(strength, nuisances)
         return float(np.sum(xlogy(observed, expected) - expected - gammaln(observed + 1)))
+
+    @property
+    def control_bins(self) -> NDArray[np.bool_]:
+        """No bin is a control region: what those measured is in the priors."""
+        return np.zeros(self.bins, bool)
+
+    def as_process(self) -> PoissonProcess:
+        return self
+
+    def as_bins(self) -> Bins:
+        return self
+
+    def mesh(self, models: Iterable[Any]) -> None:
+        """The bins are the cells, whatever the signal."""
+
+    def cells(self, observed: Floats, mesh: None) -> Cells:
+        """The bins, with the uncertain backgrounds as nuisances."""
+        names = numbered(map(self.bin_name, range(self.bins)))
+        means, sds = self.means[:, 1:], self.sds[:, 1:]
+        uncertain = sds > 1e-8 * means
+        known, bins = (means * ~uncertain).sum(axis=1), np.nonzero(uncertain)[0]
+        nuisances = [
+            Nuisance(names[i], from_deviates(GammaPrior.from_moments(mean, sd), mean))
+            for i, mean, sd in zip(bins, means[uncertain], sds[uncertain], strict=True)
+        ]
+
+        def evaluate(values: Floats) -> Floats:
+            totals = np.tile(known, (len(values), 1))
+            for column, i in enumerate(bins):
+                totals[:, i] += values[:, column]
+            return totals
+
+        unpooled, identity = np.zeros(self.bins, bool), means.tobytes() + sds.tobytes()
+        return Cells(names, observed, self.means[:, 0], nuisances, evaluate, unpooled, identity)
+
+    def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
+        yields = zip(self.central_nuisances(), self.sds[self.sds > 0], strict=True)
+        return [("gamma", moments_in_words(*pair)) for pair in yields]
 
     def __repr__(self) -> str:
         return f"CountingModel({self.bins} bin{'s' * (self.bins > 1)}: {', '.join(self.component_names)})"

@@ -14,11 +14,15 @@ from refprior.errors import InputError
 from refprior.models.custom_coordinates import NuisancePriors
 from refprior.models.priors import Fixed, Free, as_nuisance_prior
 from refprior.models.priors.flat import refuse_free
+from refprior.models.protocol import Capabilities
+from refprior.models.scores import Scores, simulated_scores
+from refprior.models.wording import prior_words
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
+from refprior.numerics.ranges import as_range
 
 
-class CustomModel:
+class CustomModel(Capabilities):
     """Any model with one parameter of interest, θ. Nuisances reach each function by keyword.
 
     Parameters
@@ -175,6 +179,19 @@ class CustomModel:
             near, nearer = (self.checked_logpdf(observed, strength + k * gap, named) for k in (16, 1))
         return -math.inf if nearer < near - 1e-3 else nearer
 
+    def scores(self, controls_only: bool) -> Scores:
+        assert self.null is not None
+        quantiles, size = self.priors_at(self.null).quantiles, len(self.nuisance_names)
+        return simulated_scores(quantiles, self.simulate, self.log_likelihood, self.null, self.support, size)
+
+    def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
+        return [
+            ("user-defined", "depends on the strength")
+            if name in self.dependent_names
+            else prior_words(as_nuisance_prior(prior, name), flat)
+            for name, prior in self.priors.items()
+        ]
+
     def named(self, nuisances: Floats) -> dict[str, Any]:
         """The keyword arguments for a row of nuisances, or for the columns of several rows."""
         return dict(zip(self.nuisance_names, nuisances.T, strict=True)) if self.nuisance_names else {}
@@ -216,17 +233,6 @@ class CustomModel:
     def __repr__(self) -> str:
         nuisances = f"; nuisances {', '.join(self.nuisance_names)}" if self.nuisance_names else ""
         return f"CustomModel(theta from {self.support[0]:g} to {self.support[1]:g}{nuisances})"
-
-
-def as_range(ends: Any, name: str) -> tuple[float, float]:
-    """Two numbers in increasing order."""
-    try:
-        low, high = map(float, ends)
-    except (TypeError, ValueError):
-        low = high = math.nan
-    if not low < high:
-        raise InputError(f"{name} is {reprlib.repr(ends)}; give (low, high) with low below high")
-    return low, high
 
 
 def describe_call(name: str, strength: float, named: Mapping[str, Any], *data: Any) -> str:

@@ -1,13 +1,100 @@
 """What every model provides."""
 
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
+from refprior.errors import InputError
+from refprior.models.cells import Cells
+from refprior.models.scores import Scores
 from refprior.numerics.arrays import Floats
 
 
-class Model(Protocol):
+class PoissonProcess(Protocol):
+    """A model whose data are Poisson counts or events, at the rate strength × signal + background."""
+
+    @property
+    def windows(self) -> Sequence[str]:
+        """In words, the range of each channel that records single events."""
+
+    def mesh(self, models: Iterable[Any]) -> Any:
+        """Cells that resolve the signals of all these models, which are of this kind and have its windows."""
+
+    def cells(self, observed: Any, mesh: Any) -> Cells:
+        """The data and the rates in the cells of a mesh."""
+
+
+class Bins(Protocol):
+    """A model whose data are one array of Poisson counts."""
+
+    @property
+    def bins(self) -> int:
+        """The number of counts."""
+
+    @property
+    def control_bins(self) -> NDArray[np.bool_]:
+        """Which of them lie in control channels."""
+
+    def bin_name(self, index: int) -> str:
+        """How messages refer to a bin."""
+
+    def expected_counts(self, strength: float, nuisances: Floats) -> Floats:
+        """The Poisson mean of each bin. Rows of nuisances give rows of means."""
+
+
+class Capabilities(Protocol):
+    """What a model may offer beyond its likelihood. Inherit from this for the answers of one that doesn't.
+
+    Attributes
+    ----------
+    notes
+        Sentences on what was assumed in building the model.
+    has_signal
+        Whether the data depend on the strength at all.
+    free_names
+        The nuisances without a prior that `with_free_power` and control channels can deal with.
+    least_nuisance
+        No nuisance has a meaning below this value.
+    """
+
+    notes: tuple[str, ...] = ()
+    has_signal: bool = True
+    free_names: tuple[str, ...] = ()
+    least_nuisance: float = -np.inf
+
+    def as_process(self) -> PoissonProcess | None:
+        """The model's rates, if it has them."""
+        return None
+
+    def as_bins(self) -> Bins | None:
+        """The model's bins, if its data are nothing but counts."""
+        return None
+
+    def scores(self, controls_only: bool) -> Scores | None:
+        """The scores without a signal, of all data or of the control channels. None if no prior is flat."""
+        return None
+
+    def with_free_power(self, power: float) -> "Model":
+        """The model whose free normalisations have the prior ``k**power``, whatever the strength's is."""
+        raise InputError("this model has no free normalisations whose prior can be changed")
+
+    @abstractmethod
+    def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
+        """For each nuisance, its prior's family and parameters in words, if the strength's is flat or not."""
+
+    @abstractmethod
+    def draw_nuisances(self, strength: float, rng: np.random.Generator) -> Floats:
+        """One draw from the evidence-based priors; raises `InputError` if one of them is improper."""
+
+    def draw_many(self, strength: float, size: int, rng: np.random.Generator) -> Floats:
+        """Independent draws like those of `draw_nuisances`, one in each row."""
+        return np.array([self.draw_nuisances(strength, rng) for _ in range(size)])
+
+
+class Model(Capabilities, Protocol):
     """The joint description of data, one parameter of interest (the strength) and nuisances.
 
     Nuisances travel as one array, in the order of ``nuisance_names``.
@@ -30,9 +117,6 @@ class Model(Protocol):
 
     def central_nuisances(self) -> Floats:
         """The nuisances' central values before any data."""
-
-    def draw_nuisances(self, strength: float, rng: np.random.Generator) -> Floats:
-        """One draw from the evidence-based priors; raises `InputError` if one of them is improper."""
 
     def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> Any:
         """One data set, in the form that `validate` returns."""

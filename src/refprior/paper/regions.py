@@ -9,10 +9,11 @@ from typing import Any
 
 from refprior.display.numbers import format_credibility
 from refprior.display.report import Report, Result, with_errors
+from refprior.engines.protocol import PRIOR_TITLES
 from refprior.engines.select import PriorLike, as_prior
 from refprior.errors import InputError
 from refprior.inference.intervals import check_credibility
-from refprior.inference.posteriors import PRIOR_TITLES, posterior
+from refprior.inference.posteriors import posterior
 from refprior.io.loading import LoadOptions, read_tables
 from refprior.io.tables import Table
 from refprior.models.counting import CountingModel

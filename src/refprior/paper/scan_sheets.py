@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from refprior.display.numbers import format_credibility
-from refprior.inference.posteriors import PRIOR_TITLES
+from refprior.engines.protocol import PRIOR_TITLES
 from refprior.numerics.estimate import Estimate
 from refprior.paper.cells import Cell, Column, Sheet
 from refprior.scans.exclusion import CURVE_TITLES

@@ -57,7 +57,7 @@ class Analysis:
         figures = {**limits.as_dict(), "model": model_summary(model)}
         if limits.observed is None:
             # They otherwise come with the posterior.
-            figures["notes"] = [*figures["notes"], *getattr(model, "notes", ())]
+            figures["notes"] = [*figures["notes"], *model.notes]
         if self.significance and (limit := limits.observed) is not None:
             figures = _added(figures, "significance", lambda: significance_of(limit.posterior).as_dict())
         if self.significance and toys is not None:
@@ -112,7 +112,7 @@ def _trial_values(model: Model, observed: Any, prior: PriorLike) -> list[str]:
     strengths = [x for x in (low + 0.7, high - 0.7, (low + high) / 2, 0.7, -0.7, 7.0) if low < x < high]
     values: list[float] = []
     with np.errstate(all="ignore"):
-        if observed is not None and not hasattr(model, "bins"):
+        if observed is not None and model.as_bins() is None:
             with contextlib.suppress(RefpriorError):
                 values += [model.log_likelihood(observed, x, model.central_nuisances()) for x in strengths]
         if (log_density := as_prior(prior).log_density) is not None:

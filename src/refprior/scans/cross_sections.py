@@ -12,7 +12,7 @@ from refprior.errors import InputError
 from refprior.io.cells import column_key, parse_number
 from refprior.io.quantities import Error, parse_errors, parse_quantity
 from refprior.io.sheets import Sheet
-from refprior.models.template.names import listed
+from refprior.models.names import listed
 from refprior.numerics.arrays import Floats
 from refprior.scans.slices import split_unit
 

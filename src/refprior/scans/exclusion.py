@@ -10,7 +10,7 @@ import numpy as np
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.errors import InputError
-from refprior.models.template.names import listed
+from refprior.models.names import listed
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.scans.contours import mesh_of

@@ -9,8 +9,8 @@ from typing import Any
 
 from refprior.display.formats import csv_text, json_text
 from refprior.display.writing import safe_name, write_atomically
+from refprior.engines.protocol import PRIOR_TITLES
 from refprior.errors import InputError, RefpriorError, RefpriorWarning
-from refprior.inference.posteriors import PRIOR_TITLES
 from refprior.io.files import PathLike, read_json
 from refprior.io.generated import HEPDATA_RECORD, PAPER_RECORD, remove_files
 from refprior.io.histfactory.fields import member, typed

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from refprior.display.report import Report, Result
+from refprior.engines.protocol import PRIOR_TITLES
 from refprior.errors import InputError
-from refprior.inference.posteriors import PRIOR_TITLES
-from refprior.models.template.names import alternatives
+from refprior.models.names import alternatives
 from refprior.numerics.arrays import Floats
 from refprior.scans.listing import report_of
 from refprior.scans.points import Point

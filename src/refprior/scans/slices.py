@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import InputError
-from refprior.models.template.names import alternatives, listed
+from refprior.models.names import alternatives, listed
 from refprior.numerics.arrays import Floats
 from refprior.scans.points import Point
 from refprior.scans.results import Scan

@@ -17,7 +17,7 @@ from refprior.errors import InputError
 from refprior.io.files import read_bytes
 from refprior.io.quantities import Error, parse_amount, parse_quantity
 from refprior.io.sheets import Sheet, read_sheet
-from refprior.models.template.names import listed
+from refprior.models.names import listed
 from refprior.numerics.estimate import Estimate
 from refprior.scans.cross_sections import (
     HEADER_NAMES,

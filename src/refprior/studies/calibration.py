@@ -21,10 +21,11 @@ from refprior.inference.decision import (
 )
 from refprior.inference.evidence import brc_of
 from refprior.inference.posteriors import Posterior, posterior
+from refprior.models.datasets import as_counts
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
-from refprior.studies.ensembles import Toys, as_counts
-from refprior.studies.frequentist import log_background_tail, p_and_z
+from refprior.studies.ensembles import Toys
+from refprior.studies.frequentist import p_and_z
 from refprior.studies.populations import EnsembleName, as_single_bin, null_of, population_for
 from refprior.studies.rare import WeightDiagnostics, both_sides, rare_probability
 
@@ -120,7 +121,7 @@ def calibration_of(
             "Where free parameters force this ensemble, name the control channels."
         )
     if toys is None and population.single_bin:
-        log_p = log_background_tail(population.single_bin, float(post.observed[0]))
+        log_p = population.single_bin.log_background_tail(post.observed)
         exact = "In one bin the BRC rises with the count, so its calibrated p-value is exactly the count's."
         return Calibration(brc, *p_and_z(log_p), population.name, None, (exact, *(notes if ensemble else ())))
 
@@ -185,7 +186,7 @@ def calibrated_search(
     levels = discovery_credibility, interval_credibility, limit_credibility
     plain = search_of(post, *levels, loss, "intrinsic" if rule == "calibrated" else rule)
     if calibrate is None:
-        calibrate = toys is not None or as_single_bin(post.model) is not None
+        calibrate = toys is not None or as_single_bin(post.engine) is not None
     found = (
         calibration_of(post, loss, toys=toys, executor=executor)
         if calibrate or rule == "calibrated"

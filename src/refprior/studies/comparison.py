@@ -7,14 +7,13 @@ from typing import Any
 
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
-from refprior.engines.select import PriorLike
+from refprior.engines.protocol import ExactCounts
+from refprior.engines.select import PriorLike, engine_for
 from refprior.errors import InputError, RefpriorError
 from refprior.inference.evidence import Significance, significance_of
 from refprior.inference.intervals import Interval, check_credibility
 from refprior.inference.posteriors import Posterior, posterior
-from refprior.models.counting import CountingModel
 from refprior.models.protocol import Model
-from refprior.models.template.model import TemplateModel
 from refprior.numerics.estimate import Estimate
 from refprior.studies import frequentist
 from refprior.studies.expectations import BAND_NAMES
@@ -109,22 +108,20 @@ def compare(
     takes the toys of CLs, where it needs them. Further keywords are those of `posterior`.
     """
     check_credibility(credibility)
-    observed, notes = model.validate(observed), []
+    observed, notes, engine = model.validate(observed), [], engine_for(model, "flat")
     posteriors: dict[str, Posterior] = {}
     expected: list[Estimate] = []
 
-    def bayesian(key: str, variant: Model, prior: str) -> Estimate:
+    def bayesian(key: str, prior: str, power: float | None = None) -> Estimate:
+        variant = model if power is None else model.with_free_power(power)
         posteriors[key] = posterior(variant, observed, prior, **sampling)
         return posteriors[key].upper_limit(credibility)
 
     def asymptotic() -> Estimate:
-        from refprior.engines.profile.cls import AsymptoticCLs
-
-        assert isinstance(model, CountingModel | TemplateModel)
-        found = AsymptoticCLs(model, observed).limits(credibility)
-        expected.extend(found.expected)
+        limit, bands = engine.asymptotic_cls(observed, credibility)
+        expected.extend(bands)
         notes.append("Asymptotic CLs profiles the nuisances, and is unreliable with only a few events.")
-        return found.observed
+        return limit
 
     def from_toys() -> Estimate:
         post = posteriors.get("method1") or posterior(model, observed, "flat", **sampling)
@@ -133,25 +130,25 @@ def compare(
         return limit
 
     methods: dict[str, Callable[[], Estimate]] = {
-        prior: partial(bayesian, prior, model, prior) for prior in ("method1", "method2", "flat")
+        prior: partial(bayesian, prior, prior) for prior in ("method1", "method2", "flat")
     }
-    if isinstance(model, TemplateModel) and model.free_names:
+    if model.free_names:
         for key, power, prior in (
             ("method1_flat_normalisations", 0.0, "method1"),
             ("flat_reference_normalisations", -0.5, "flat"),
         ):
-            methods[key] = partial(bayesian, key, model.with_free_power(power), prior)
-    if single := as_single_bin(model):
-        methods["cls"] = partial(frequentist.cls_limit, single, observed, credibility)
+            methods[key] = partial(bayesian, key, prior, power)
+    if single := as_single_bin(engine):
+        methods["cls"] = partial(frequentist.cls_limit, model, observed, credibility)
         methods["cls_asymptotic"] = asymptotic
-        methods["classical"] = partial(_classical, single, observed, credibility)
+        methods["classical"] = partial(_classical, model, observed, credibility)
         methods["feldman_cousins"] = partial(_unified, single, observed, credibility)
         if single.sds.any():
             notes.append(
                 "CLs and the classical limit average the yields over their priors; "
                 "Feldman–Cousins ignores their errors."
             )
-    elif isinstance(model, CountingModel | TemplateModel):
+    elif model.as_bins():
         methods["cls_asymptotic"] = asymptotic
     else:
         methods["cls"] = from_toys
@@ -169,14 +166,14 @@ def compare(
     return Comparison(limits, missing, tuple(expected) or None, credibility, tuple(notes))
 
 
-def _classical(model: CountingModel, observed: Any, confidence: float) -> Estimate:
+def _classical(model: Model, observed: Any, confidence: float) -> Estimate:
     if (limit := frequentist.classical_limit(model, observed, confidence)) is None:
         raise InputError("its interval is empty, since the count is too low even for the background alone")
     return limit
 
 
-def _unified(model: CountingModel, observed: Any, confidence: float) -> Estimate:
-    limit = feldman_cousins(observed[0], model.means[0, 1:].sum(), confidence)[1] / model.means[0, 0]
+def _unified(single: ExactCounts, observed: Any, confidence: float) -> Estimate:
+    limit = feldman_cousins(observed[0], single.means[0, 1:].sum(), confidence)[1] / single.means[0, 0]
     return Estimate(limit, 1e-9 * limit)
 
 

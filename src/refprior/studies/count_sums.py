@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refprior.engines.protocol import Sampling
-from refprior.models.counting import CountingModel
+from refprior.engines.protocol import ExactCounts, Sampling
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.lagrange import interpolate, interpolation_error
@@ -24,7 +23,7 @@ _NODES = 6
 class CountSum:
     """Every count of one bin. Runs of counts that the goal can't tell apart are measured once."""
 
-    truth: CountingModel
+    truth: ExactCounts
 
     def outcomes(self, measure: Measure, strengths: Floats, goal: Goal) -> list[Outcomes]:
         """The measure's results at each true strength."""

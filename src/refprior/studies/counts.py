@@ -4,9 +4,7 @@ import math
 
 import numpy as np
 
-from refprior.engines.counting.engine import CountingEngine
-from refprior.engines.protocol import Prior
-from refprior.models.counting import CountingModel
+from refprior.engines.protocol import ExactCounts
 from refprior.numerics.arrays import Floats
 from refprior.numerics.density import Density
 
@@ -30,11 +28,11 @@ class CountDistribution:
         Counts outside these have negligible probability at every strength.
     """
 
-    def __init__(self, model: CountingModel, strengths: Floats) -> None:
-        self._engine = CountingEngine(model, Prior("method1"))
-        scaling = np.ones((strengths.size, model.means.shape[1]))
+    def __init__(self, exact: ExactCounts, strengths: Floats) -> None:
+        self._exact = exact
+        scaling = np.ones((strengths.size, exact.means.shape[1]))
         scaling[:, 0] = strengths
-        means, sds = scaling * model.means[0], scaling * model.sds[0]
+        means, sds = scaling * exact.means[0], scaling * exact.sds[0]
         mean = means.sum(axis=1)
         sd = np.sqrt(mean + (sds**2).sum(axis=1))
         decay = np.divide(sds**2, means, out=np.zeros_like(means), where=means > 0).max(axis=1)
@@ -43,7 +41,7 @@ class CountDistribution:
 
         wide = tops > _LONGEST_TABLE
         length = int(np.where(wide, _HEAD, tops).max())
-        table = np.exp(self._engine.log_probability(np.arange(length, dtype=float), strengths))
+        table = np.exp(self._exact.log_probability(np.arange(length, dtype=float), strengths))
         table[wide, _HEAD:] = 0.0
         self._below, self._from = np.zeros((2, strengths.size, length + 1))
         np.cumsum(table, axis=1, out=self._below[:, 1:])
@@ -52,7 +50,7 @@ class CountDistribution:
 
     def _fit(self, strength: Floats, mean: float, sd: float) -> Density:
         def log_probability(counts: Floats) -> Floats:
-            return self._engine.log_probability(counts, strength).ravel()
+            return self._exact.log_probability(counts, strength).ravel()
 
         return Density(log_probability, (_HEAD - 1.0, math.inf), (max(mean, 2.0 * _HEAD), sd), accuracy=1e-9)
 

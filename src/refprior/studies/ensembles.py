@@ -9,8 +9,6 @@ import numpy as np
 
 from refprior.engines.protocol import Engine, Sampling
 from refprior.errors import ComputationError, InputError
-from refprior.models.counting import CountingModel
-from refprior.models.custom import CustomModel
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator, serial_blas
 from refprior.numerics.spreading import spread_map
@@ -24,7 +22,6 @@ _MOST_AUTOMATIC_TOYS = 100_000
 _POOL = 8
 _CHUNK = 2000
 TOY_TOLERANCE = 0.04
-_CUSTOM_SEEDS = 8
 _BATCH_BYTES = 200_000_000
 
 
@@ -112,10 +109,9 @@ class Toys:
         """Measure these data sets, each distinct one once."""
         keys = [self._key(toy) for toy in toys]
         distinct = dict(zip(keys, toys, strict=True))
-        # A custom model's engine keeps its simulated prior for each seed, so a few seeds serve all toys.
-        streams = _CUSTOM_SEEDS if isinstance(self.engine.model, CustomModel) else None
+        streams = self.engine.shared_seeds
         one = partial(_analysed, each, tolerance, self.sampling.seed, streams)
-        # One toy of each seed runs here, so that the workers inherit those priors.
+        # One toy of each seed runs here, so that the workers inherit what the engine keeps of it.
         first = {toy.number % streams: key for key, toy in distinct.items()} if streams else {}
         with serial_blas:
             rows = {key: one(distinct.pop(key)) for key in first.values()}
@@ -126,11 +122,8 @@ class Toys:
 
     def _key(self, toy: Toy) -> Hashable:
         """What toys with the same result share. Few counts often repeat."""
-        model = self.population.model
-        if isinstance(model, CountingModel):
-            return bytes(toy.data.tobytes())
-        if isinstance(model, CustomModel) and (counts := as_counts(toy.data)) is not None:
-            return counts, toy.number % _CUSTOM_SEEDS
+        if (key := self.engine.data_key(toy.data)) is not None:
+            return (key,), toy.number % (self.engine.shared_seeds or 1)
         return toy.strength, toy.number
 
     def width(self, strength: float) -> float:
@@ -203,11 +196,3 @@ def _analysed(each: Each, tolerance: float, seed: int, streams: int | None, toy:
 
 def _bytes(data: Any) -> int:
     return sum(map(_bytes, data)) if isinstance(data, list | tuple) else getattr(data, "nbytes", 100)
-
-
-def as_counts(data: Any) -> tuple[float, ...] | None:
-    """A data set that is a whole number, or a row of them, as a tuple; otherwise None."""
-    values = data.tolist() if isinstance(data, np.ndarray | np.number) else data
-    values = values if isinstance(values, list | tuple) else [values]
-    whole = all(isinstance(value, int | float | np.number) and float(value).is_integer() for value in values)
-    return tuple(map(float, values)) if whole else None

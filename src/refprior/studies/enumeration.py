@@ -13,9 +13,6 @@ from typing import Any
 import numpy as np
 from scipy.special import erf
 
-from refprior.models.counting import CountingModel
-from refprior.models.custom import CustomModel
-from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
@@ -38,7 +35,7 @@ def enumerated_quantiles(
     toys: Toys, each: Each, strength: float, levels: Sequence[float]
 ) -> Quantiles | None:
     """Quantiles of a positive figure; None unless few data sets are common."""
-    if isinstance(toys.population.model, CustomModel) or not (common := _common(toys, strength)):
+    if toys.population.model.as_process() is None or not (common := _common(toys, strength)):
         return None
     table, tolerance = _Table(toys, each, strength, common, np.array(levels)), toys.sampling.tolerance
     full, allowed = (
@@ -67,7 +64,7 @@ def enumerated_quantiles(
 
 
 def _is_binned(toys: Toys) -> bool:
-    return isinstance(toys.population.model, CountingModel | TemplateModel)
+    return toys.population.model.as_bins() is not None
 
 
 def _key(data: Any) -> Hashable:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from refprior.engines.protocol import Engine, Sampling
+from refprior.engines.protocol import Engine, Sampling, Surrogates
 from refprior.engines.select import PriorLike, engine_for
 from refprior.inference.decision import z_pp_of
 from refprior.inference.posteriors import Posterior
 from refprior.models.protocol import Model
-from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value
@@ -55,8 +54,8 @@ def expected_excess(
     population = population_for(engine, observed, ensemble, blind=blind, seed=seed)
     data = ensemble_for(engine, population, toys, Sampling(tolerance, seed, workers, progress), executor)
     each, median = partial(_excess, engine), None
-    if isinstance(data, Toys) and toys is None and isinstance(model, TemplateModel):
-        median = _near_the_middle(data, each, float(strength))
+    if isinstance(data, Toys) and toys is None and (surrogates := engine.surrogates()):
+        median = _near_the_middle(data, surrogates, each, float(strength))
     if median is None:
         goal = Goal(lambda _, outcomes: _shortfall(outcomes.quantile(0.5)), levels=[0.5], first=_FIRST_TOYS)
         median = data.outcomes(Measure(each), strengths, goal)[0].quantile(0.5)
@@ -74,12 +73,10 @@ def _shortfall(z: Estimate) -> float:
     return z.error / max(1.0, z / 3, 1 - 5 * z) if math.isfinite(z) else 0.0
 
 
-def _near_the_middle(toys: Toys, each: Each, strength: float) -> Estimate | None:
+def _near_the_middle(toys: Toys, surrogates: Surrogates, each: Each, strength: float) -> Estimate | None:
     """The significance of the toys whose score is the median one; None if it doesn't follow the score."""
-    from refprior.studies.surrogates import excess_scores
-
     counts = toys.population.counts(strength, _SIMULATED, generator(toys.sampling.seed, 5, 0))
-    scores = excess_scores(toys.engine, strength, counts)
+    scores = surrogates.excess_scores(strength, counts)
     if not scores.std() > 0:
         return None
     middle = Outcomes(scores[:, None], np.zeros((_SIMULATED, 1))).quantile(0.5)

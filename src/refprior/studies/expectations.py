@@ -18,7 +18,7 @@ from refprior.numerics.estimate import Estimate
 from refprior.studies.ensembles import Toys, ensemble_for, method_note
 from refprior.studies.outcomes import Goal, Measure, Quantiles, ToyPosterior
 from refprior.studies.populations import EnsembleName, null_of, population_for
-from refprior.studies.quantiles import quantile_measure
+from refprior.studies.quantiles import limit_surrogate, quantile_measure
 
 BAND_NAMES = ("−2σ", "−1σ", "median", "+1σ", "+2σ")
 BAND_LEVELS = tuple(NormalDist().cdf(z) for z in range(-2, 3))
@@ -132,7 +132,6 @@ def _from_few_analyses(toys: Toys, measure: Measure, credibility: float) -> Quan
 
     if (found := enumerated_quantiles(toys, measure.each, 0.0, BAND_LEVELS)) or measure.together:
         return found
-    from refprior.studies.surrogates import limit_surrogate
     from refprior.studies.two_phase import two_phase_quantiles
 
     engine = toys.engine

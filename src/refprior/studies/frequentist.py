@@ -13,19 +13,16 @@ import numpy as np
 
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
-from refprior.engines.counting.engine import CountingEngine
-from refprior.engines.protocol import Prior, Sampling
-from refprior.engines.select import engine_for
+from refprior.engines.protocol import ExactCounts
+from refprior.engines.select import exact_counts_of
 from refprior.errors import ComputationError, InputError
 from refprior.inference.decision import DISCOVERY_CREDIBILITY
 from refprior.inference.intervals import check_credibility
-from refprior.models.counting import CountingModel
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value
 from refprior.numerics.roots import bracketed_root
 from refprior.studies.counts import CountDistribution
-from refprior.studies.populations import as_single_bin
 
 _ACCURACY = 1e-7
 
@@ -118,7 +115,7 @@ def frequentist_search(
     check_credibility(interval_confidence, "interval_confidence")
     check_credibility(limit_confidence, "limit_confidence")
     single, count = single_count(model, observed)
-    log_p = log_background_tail(single, count)
+    log_p = single.log_background_tail(np.array([count]))
     discovery = log_p <= math.log1p(-discovery_confidence)
     if discovery:
         interval = central_interval(model, observed, interval_confidence)
@@ -129,52 +126,45 @@ def frequentist_search(
     return FrequentistSearch(discovery, *p_and_z(log_p), interval, confidence)
 
 
-def log_background_tail(model: CountingModel, count: float) -> Estimate:
-    """ln P(N ≥ count) in one bin with no signal."""
-    tail = engine_for(model).marginal(np.array([count]), Sampling()).background_tail()
-    assert tail is not None  # Gamma priors are proper.
-    return tail.log_p
-
-
 def p_and_z(log_p: Estimate) -> tuple[Estimate, Estimate]:
     """A one-sided p-value and its Gaussian significance."""
     return Estimate(math.exp(log_p), math.exp(log_p) * log_p.error), z_value(log_p)
 
 
-def single_count(model: Model, observed: Any) -> tuple[CountingModel, float]:
-    """The model and its count, if the exact constructions apply to them."""
-    if not (single := as_single_bin(model)):
+def single_count(model: Model, observed: Any) -> tuple[ExactCounts, float]:
+    """The distribution of the count, and the count, if the exact constructions apply to them."""
+    if (single := exact_counts_of(model)) is None or single.bins > 1:
         raise InputError("the exact frequentist constructions are for a counting model of one bin")
-    count = float(single.validate(observed)[0])
+    count = float(model.validate(observed)[0])
     if not count.is_integer():
         raise InputError(f"observed is {count:g}; the frequentist constructions need a whole count")
     return single, count
 
 
-def _tails(model: CountingModel, count: float, strength: float) -> tuple[float, float]:
-    below, above = CountDistribution(model, np.array([strength])).tails(np.array([count]))
+def _tails(single: ExactCounts, count: float, strength: float) -> tuple[float, float]:
+    below, above = CountDistribution(single, np.array([strength])).tails(np.array([count]))
     return below.item(), above.item()
 
 
-def _log_at_most(model: CountingModel, count: float, strength: float) -> float:
+def _log_at_most(single: ExactCounts, count: float, strength: float) -> float:
     """Also far below the background, where the probability underflows: there the terms fall fast."""
-    if (probability := _tails(model, count + 1, strength)[0]) > 1e-8:
+    if (probability := _tails(single, count + 1, strength)[0]) > 1e-8:
         return math.log(probability)
-    engine, length = CountingEngine(model, Prior("method1")), 256
+    length = 256
     while True:
-        logs = engine.log_probability(np.arange(max(count - length, 0), count + 1), np.array([strength]))[0]
+        logs = single.log_probability(np.arange(max(count - length, 0), count + 1), np.array([strength]))[0]
         if length >= count or logs[0] < logs[-1] - 40:
             return float(np.logaddexp.reduce(logs))
         length *= 8
 
 
 def _strength_at(
-    model: CountingModel, count: float, falling: Callable[[float], float], tolerance: float
+    single: ExactCounts, count: float, falling: Callable[[float], float], tolerance: float
 ) -> Estimate | None:
     """The root of a function that falls with the strength; None if it starts below zero."""
     if falling(0.0) <= 0:
         return None
-    signal, background = model.means[0, 0], model.means[0, 1:].sum()
+    signal, background = single.means[0, 0], single.means[0, 1:].sum()
     low, high = 0.0, (max(count - background, 0.0) + 2 * math.sqrt(count + 1)) / signal
     while falling(high) > 0:
         low, high = high, 2 * high

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from refprior.display.report import Report
+from refprior.engines.protocol import PRIOR_TITLES
 from refprior.engines.select import PriorLike, as_prior
 from refprior.inference.intervals import UpperLimit, limit_of
-from refprior.inference.posteriors import PRIOR_TITLES, posterior
+from refprior.inference.posteriors import posterior
 from refprior.models.protocol import Model
 
 if TYPE_CHECKING:

@@ -8,14 +8,12 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from refprior.engines.flat_priors import outweighed, unmeasured_ranges
-from refprior.engines.protocol import Engine
+from refprior.engines.protocol import Controls, Engine, ExactCounts
 from refprior.errors import InputError
 from refprior.inference.posteriors import checked_strengths
-from refprior.models.counting import CountingModel
-from refprior.models.gamma import Gamma
+from refprior.models.flat_priors import outweighed, unmeasured_ranges
+from refprior.models.names import listed
 from refprior.models.protocol import Model
-from refprior.models.template.names import listed
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator
 
@@ -37,7 +35,7 @@ class Population:
     draw
         One set of nuisances, given the strength.
     single_bin
-        A one-bin model whose prior-predictive counts these are, if there is one.
+        The exact distribution of the data, if they are a single count that has one.
     held
         The control bins, and their observed counts. These are the background's events in every
         experiment, as the nuisances are drawn given them. A signal's events come on top.
@@ -51,10 +49,11 @@ class Population:
     name: EnsembleName
     description: str
     draw: Draw
-    single_bin: CountingModel | None = None
+    single_bin: ExactCounts | None = None
     held: tuple[NDArray[np.bool_], Floats] | None = None
     predictive: bool = False
     fitted_to: Any = None
+    controls: Controls | None = None
 
     def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> Any:
         """One data set."""
@@ -64,16 +63,15 @@ class Population:
         """Many draws, by [draw, nuisance]. No two are copies of one draw from a posterior."""
         if isinstance(self.draw, _Bank):
             return self.draw.sample(size, rng)
-        if self.name == "prior" and hasattr(self.model, "draw_many"):
-            return np.asarray(self.model.draw_many(strength, size, rng))
+        if self.draw == self.model.draw_nuisances:
+            return self.model.draw_many(strength, size, rng)
         return np.array([self.draw(strength, rng) for _ in range(size)])
 
     def means(self, strength: float, nuisances: Floats) -> Floats:
         """A binned model's expected counts, with the bins in place of the nuisances on the last axis."""
-        model: Any = self.model
-        if isinstance(model, CountingModel) and nuisances.ndim > 1:
-            return np.array([model.expected_counts(strength, row) for row in nuisances])
-        return np.asarray(np.maximum(model.expected_counts(strength, nuisances), 0.0))
+        binned = self.model.as_bins()
+        assert binned is not None
+        return np.asarray(np.maximum(binned.expected_counts(strength, nuisances), 0.0))
 
     def counts(self, strength: float, size: int, rng: np.random.Generator) -> Floats:
         """Many data sets of a binned model, by [data set, bin]."""
@@ -124,16 +122,15 @@ def population_for(
         )
     if name == "fixed" or nuisances:
         given = dict(nuisances or {})
-        return _fixed(engine.model, given | _fitted_centres(engine, observed, given, blind, seed))
+        return _fixed(engine, given | _fitted_centres(engine, observed, given, blind, seed))
     if name == "postfit":
         if blind:
             raise InputError("the post-fit ensemble depends on every count; a blind study needs 'prior'")
         return _postfit(engine, observed, seed)
-    controls = getattr(engine.model, "control_bins", None)
-    if controls is not None and controls.any():
-        return _controlled(engine, observed, controls, seed)
+    if (controls := engine.controls()) and (binned := engine.model.as_bins()):
+        return _controlled(engine.model, observed, controls, binned.control_bins, seed)
     try:
-        population = _prior(engine.model)
+        population = _prior(engine)
     except InputError:
         if name == "prior" or blind or observed is None:
             raise
@@ -152,7 +149,7 @@ def population_for(
 
 def _no_prediction(model: Model, names: Sequence[str], postfit: bool = False) -> InputError:
     remedies = ["give the observed data"] * postfit + ["give it a prior that says what is known of it"]
-    remedies += ["name the control channels that measure it"] * hasattr(model, "control_bins")
+    remedies += ["name the control channels that measure it"] * (model.as_bins() is not None)
     return InputError(
         f"{listed(names)}: the data far outweigh this flat prior, so its range is no prediction to draw toys "
         f"from; {', '.join(remedies)}, or fix its value"
@@ -174,30 +171,29 @@ def _fitted_centres(
     return {name: float(np.median(draws[:, names.index(name)])) for name in wide}
 
 
-def _prior(model: Model) -> Population:
+def _prior(engine: Engine) -> Population:
+    model = engine.model
     model.draw_nuisances(_some_strength(model), generator(0))  # Refuses improper priors.
     description = (
         "A-priori ensemble: each experiment draws its nuisances from their priors; no counts are used."
     )
     return Population(
-        model, "prior", description, model.draw_nuisances, as_single_bin(model), predictive=True
+        model, "prior", description, model.draw_nuisances, as_single_bin(engine), predictive=True
     )
 
 
-def _fixed(model: Model, given: Mapping[str, float]) -> Population:
+def _fixed(engine: Engine, given: Mapping[str, float]) -> Population:
+    model = engine.model
     values, names = np.array(model.central_nuisances(), float), model.nuisance_names
     for name, value in given.items():
         if name not in names:
             known = ", ".join(names[:12]) + ", …" * (len(names) > 12) or "none"
             raise InputError(f"no nuisance is called {name!r}; the model has: {known}")
-        if not np.isfinite(value) or (value < 0 and isinstance(model, CountingModel)):
+        if not np.isfinite(value) or value < model.least_nuisance:
             raise InputError(f"nuisance {name!r} is {value:g}; give a finite value that it can take")
         values[names.index(name)] = value
-    truth = None
-    if single := as_single_bin(model):
-        yields = single.means.copy()
-        yields[single.sds > 0] = values
-        truth = CountingModel(yields[0, 0], yields[0, 1:].sum())
+    single = as_single_bin(engine)
+    truth = single and single.fixed_at(values)
     stated = "".join(f"{name} = {value:g}, " for name, value in given.items())
     description = (
         f"Fixed ensemble: every experiment has {stated}{'the other' if given else 'the'} nuisances at their "
@@ -210,13 +206,8 @@ def _postfit(engine: Engine, observed: Any, seed: int, reason: str = "") -> Popu
     if observed is None:
         raise InputError("the post-fit ensemble needs the observed data; give them, or choose 'prior'")
     observed = engine.model.validate(observed)
-    truth, single = None, as_single_bin(engine.model)
-    if single and np.count_nonzero(single.means[0, 1:]) == 1 and single.sds[0, 1:].any():
-        mean, variance = single.means[0, 1:].sum(), single.sds[0, 1:].sum() ** 2
-        shape, rate = mean**2 / variance + observed[0], mean / variance + 1
-        truth = CountingModel(single.signal, Gamma(shape / rate, np.sqrt(shape) / rate))
-    elif single and not single.sds[0, 1:].any():
-        truth = single
+    single = as_single_bin(engine)
+    truth = single and single.given(observed[0])
     description = (
         "Post-fit ensemble: each experiment draws its nuisances from the background-only posterior of the "
         f"observed data, and is analysed with the original priors.{reason}"
@@ -225,22 +216,29 @@ def _postfit(engine: Engine, observed: Any, seed: int, reason: str = "") -> Popu
     return Population(engine.model, "postfit", description, draw, truth, fitted_to=observed)
 
 
-def _controlled(engine: Any, observed: Any, controls: NDArray[np.bool_], seed: int) -> Population:
+def _controlled(
+    model: Model, observed: Any, controls: Controls, bins: NDArray[np.bool_], seed: int
+) -> Population:
     if observed is None:
         raise InputError("toys are conditioned on the control channels; give the observed data")
-    if loose := unmeasured_ranges(engine.model):
-        raise _no_prediction(engine.model, loose)
+    if loose := unmeasured_ranges(model):
+        raise _no_prediction(model, loose)
     # Nothing past this line can see a signal region's count.
-    counts = engine.model.validate(np.where(controls, observed, 0.0))
+    counts = model.validate(np.where(bins, observed, 0.0))
     description = (
         "A-priori ensemble: each experiment keeps the control channels' counts and draws its nuisances from "
         "their background-only posterior; no other counts are used."
     )
-    draw = _Bank(partial(engine.control_nuisances, counts), seed)
-    contaminated = engine.model.yields(engine.model.central_nuisances())[0][controls].any()
-    description += " An injected signal adds its events to those channels too." * bool(contaminated)
+    draw = _Bank(partial(controls.posterior_draws, counts), seed)
+    description += " An injected signal adds its events to those channels too." * controls.expect_signal
     return Population(
-        engine.model, "prior", description, draw, held=(controls, counts), predictive=not contaminated
+        model,
+        "prior",
+        description,
+        draw,
+        held=(bins, counts),
+        predictive=not controls.expect_signal,
+        controls=controls,
     )
 
 
@@ -250,15 +248,15 @@ def for_coverage(population: Population, seed: int) -> Population:
     A region covers on average over those counts, not given them: if they fluctuated down, every limit would
     be too low. So they are simulated too, and tell only where the free parameters lie.
     """
-    if population.held is None or population.predictive:
+    model, controls = population.model, population.controls
+    if controls is None or population.predictive:
         return population
-    model: Any = population.model
     free = [*model.free_names, *outweighed(model)]
-    constrained, columns = model.freeze(*free), [name not in free for name in model.nuisance_names]
+    columns = [name not in free for name in model.nuisance_names]
 
     def sample(size: int, rng: np.random.Generator) -> Floats:
         draws = population.nuisances(0.0, size, rng)
-        draws[:, columns] = constrained.draw_many(0.0, size, rng)
+        draws[:, columns] = controls.prior_draws(free, size, rng)
         return draws
 
     description = (
@@ -282,9 +280,10 @@ class _Bank:
         return np.asarray(self._draws[rng.integers(_POSTERIOR_DRAWS)])
 
 
-def as_single_bin(model: Model) -> CountingModel | None:
-    """The model if it is a single count, whose studies are exact sums."""
-    return model if isinstance(model, CountingModel) and model.bins == 1 else None
+def as_single_bin(engine: Engine) -> ExactCounts | None:
+    """The distribution of the data if they are a single count, whose studies are exact sums."""
+    exact = engine.exact_counts()
+    return exact if exact and exact.bins == 1 else None
 
 
 def null_of(model: Model) -> float:

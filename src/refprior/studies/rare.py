@@ -9,23 +9,19 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from refprior.engines.protocol import Engine, Sampling
+from refprior.engines.protocol import Engine, Sampling, TiltedSignal
 from refprior.errors import ComputationError
 from refprior.inference.posteriors import Posterior
-from refprior.models.custom import CustomModel
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
 from refprior.studies.ensembles import TOY_TOLERANCE, Toys
 from refprior.studies.outcomes import ToyPosterior
 from refprior.studies.populations import null_of
-
-if TYPE_CHECKING:
-    from refprior.studies.tilting import TiltedSignal
 
 Weighting: TypeAlias = Literal["marginal", "conditional"]
 
@@ -34,6 +30,7 @@ Weighting: TypeAlias = Literal["marginal", "conditional"]
 _MIXTURE = np.array([0.0, 1.0, 0.8, 1.2, 0.6, 0.9, 0.35, 1.05])
 _BESIDE_TILTED = np.array([0.0, 1.0, 0.75, 0.45])
 _TILTED_MIXTURE = np.array([1.0, 0.85, 1.15, 0.7, 0.95, 1.05])
+_SAME_SHAPE = 0.1  # A divergence below which the real signal serves as well as the tilted one.
 _FIRST_TOYS = 240
 _AIMS, _AIMING_DRAWS = 4, 200
 _FEWEST_EFFECTIVE, _ENOUGH_EFFECTIVE = 10, 25
@@ -79,12 +76,10 @@ class _Mixture(Toys):
     """Toys that take the mixture's components in turn: real strengths, then sizes of the tilted signal."""
 
     def __init__(self, toys: Toys, typical: Sequence[float]) -> None:
-        from refprior.studies.tilting import tilted_signal_for
-
         super().__init__(toys.engine, toys.population, toys.fixed_size, toys.sampling, toys.executor)
         if self.population.held and not self.population.predictive:
             typical = np.multiply(typical, _held_scale(toys, typical[0])).tolist()
-        self._tilted = tilted_signal_for(self.engine, self.population, typical[0])
+        self._tilted = _tilted_signal(toys, typical[0])
         marginal = self._tilted.marginal if self._tilted else self.population.predictive
         self.weighting: Weighting = "marginal" if marginal else "conditional"
         fractions = _BESIDE_TILTED if self._tilted else _MIXTURE
@@ -129,6 +124,13 @@ class _Mixture(Toys):
         return self.engine.model.log_likelihood(data, strength, nuisances)
 
 
+def _tilted_signal(toys: Toys, strength: float) -> TiltedSignal | None:
+    """The tilted signal that is fitted as this strength; None where the real signal serves, or has to."""
+    found = toys.engine.tilted_signal(toys.population, strength)
+    useful = found and (found.divergence > _SAME_SHAPE or found.marginal > toys.population.predictive)
+    return found if useful else None
+
+
 def _held_scale(toys: Toys, strength: float) -> float:
     """The multiple of a strength that is fitted as that strength if it leaves the control counts alone.
 
@@ -149,7 +151,7 @@ def _held_scale(toys: Toys, strength: float) -> float:
 
 
 def _marginal_ratios(
-    strengths: Floats, imitation: "TiltedSignal | None", sizes: Floats, post: Posterior
+    strengths: Floats, imitation: TiltedSignal | None, sizes: Floats, post: Posterior
 ) -> Floats:
     """ln of each component's likelihood over that of no signal."""
     ratios = _over_null(post.resolved.marginal.log_likelihood(strengths)) if strengths.size > 1 else [0.0]
@@ -211,7 +213,7 @@ def rare_probability(
         hits = np.array(values) > bar(np.array(values), log_weights)
         found.append(_summary(log_weights, hits, component, mixture.weighting))
         log_p, diagnostics = found[-1]
-        if isinstance(toys.engine.model, CustomModel):
+        if toys.engine.model.as_process() is None:
             overlap = _checked_overlap(log_weights, hits)
         enough = _ENOUGH_EFFECTIVE * (4 if overlap > _SLIGHT_OVERLAP else 1)
         if diagnostics.effective_toys >= max(_FEWEST_EFFECTIVE, _LEAST_EFFICIENCY * len(hits)):

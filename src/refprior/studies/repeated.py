@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from refprior.engines.protocol import BackgroundTail, Engine, Loss, Marginal, Prior, Sampling
+from refprior.engines.protocol import BackgroundTail, Engine, Loss, Marginal, Sampling
 from refprior.engines.select import engine_for
-from refprior.models.counting import CountingModel
-from refprior.models.gamma import Gamma
-from refprior.models.protocol import Model
+from refprior.models.protocol import Capabilities, Model
 from refprior.numerics.arrays import Floats
 from refprior.studies.populations import Population
 
@@ -24,10 +22,8 @@ def repeated(engine: Engine, population: Population, times: int) -> tuple[Engine
     if times == 1:
         return engine, population
     model, joint = engine.model, engine
-    if isinstance(model, CountingModel):
-        means, sds = np.tile(model.means, (times, 1)).T, np.tile(model.sds, (times, 1)).T
-        signal, *backgrounds = map(Gamma, means, sds)
-        joint = engine_for(CountingModel(signal, backgrounds), engine.prior)
+    if exact := engine.exact_counts():
+        joint = engine_for(exact.repeated(times).model, engine.prior)
     else:
         joint = _RepeatedEngine(_RepeatedModel(model, times, model.simulate), engine)
 
@@ -39,7 +35,7 @@ def repeated(engine: Engine, population: Population, times: int) -> tuple[Engine
 
 
 @dataclass(frozen=True)
-class _RepeatedModel:
+class _RepeatedModel(Capabilities):
     once: Model
     times: int
     simulate_once: Callable[[float, Floats, np.random.Generator], Any]
@@ -55,6 +51,9 @@ class _RepeatedModel:
     @property
     def nuisance_names(self) -> tuple[str, ...]:
         return tuple(f"{name} #{k + 1}" for k in range(self.times) for name in self.once.nuisance_names)
+
+    def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
+        return self.once.describe_priors(flat) * self.times
 
     def validate(self, observed: Any) -> list[Any]:
         return [self.once.validate(part) for part in observed]
@@ -73,14 +72,9 @@ class _RepeatedModel:
         return sum(self.once.log_likelihood(data, strength, own) for data, own in parts)
 
 
-@dataclass(frozen=True)
-class _RepeatedEngine:
-    model: _RepeatedModel
-    once: Engine
-
-    @property
-    def prior(self) -> Prior:
-        return self.once.prior
+class _RepeatedEngine(Engine):
+    def __init__(self, model: _RepeatedModel, once: Engine) -> None:
+        self.model, self.prior, self.once = model, once.prior, once
 
     def marginal(self, observed: Any, sampling: Sampling) -> Marginal:
         seeded = ((data, replace(sampling, seed=sampling.seed + k)) for k, data in enumerate(observed))
@@ -116,3 +110,6 @@ class _Product(Marginal):
 
     def background_tail(self) -> BackgroundTail | None:
         return None
+
+    def binding_bounds(self) -> Sequence[str]:
+        return tuple(dict.fromkeys(bound for part in self._parts for bound in part.binding_bounds()))

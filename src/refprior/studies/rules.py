@@ -79,7 +79,7 @@ class DiscoveryTest:
 
     def can_claim(self, population: Population, sampling: Sampling) -> bool:
         """False if the rule needs Z_PP and the model has none. That doesn't depend on the data."""
-        if self.rule != "confirmed" or as_single_bin(self.engine.model):
+        if self.rule != "confirmed" or as_single_bin(self.engine):
             return True
         engine, toys = self.engine, Toys(self.engine, population, None, sampling)
 
@@ -90,7 +90,7 @@ class DiscoveryTest:
 
     def prepared(self, observed: Any, sampling: Sampling, executor: Any) -> "DiscoveryTest":
         """The test, ready for use. One run of toys finds the BRC that the calibrated rule needs."""
-        if self.rule != "calibrated" or as_single_bin(self.engine.model):
+        if self.rule != "calibrated" or as_single_bin(self.engine):
             return self
         population = population_for(self.engine, observed, seed=sampling.seed)
         if population.name == "postfit":

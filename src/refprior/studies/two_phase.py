@@ -20,7 +20,7 @@ from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator, serial_blas
 from refprior.studies.ensembles import BLOCK, TOY_TOLERANCE, Toy, Toys
 from refprior.studies.outcomes import Each, Outcomes, Quantiles
-from refprior.studies.surrogates import Surrogate
+from refprior.studies.quantiles import Surrogate
 
 _OUTER_TOLERANCE = 1.5  # For quantiles other than the median, in units of its tolerance.
 _WORST_FLOOR = 3  # Times that: beyond it the correction is given up.

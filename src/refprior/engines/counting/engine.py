@@ -1,6 +1,7 @@
 """Exact marginalisation for counting models (Demortier, Jain and Prosper, Phys. Rev. D 82, 034002)."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,10 +10,22 @@ import numpy as np
 from refprior.engines.counting.bins import MEAN, SCALE, bin_yields
 from refprior.engines.counting.outline import outline
 from refprior.engines.counting.pmf import log_likelihoods
-from refprior.engines.protocol import BackgroundTail, Loss, Marginal, Prior, Sampling
+from refprior.engines.protocol import (
+    BackgroundTail,
+    Engine,
+    ExactCounts,
+    Experiments,
+    JointPosterior,
+    Loss,
+    Marginal,
+    Prior,
+    Sampling,
+    TiltedSignal,
+)
 from refprior.errors import ImproperPosteriorError
 from refprior.models.counting import CountingModel
 from refprior.numerics.arrays import Curve, Floats
+from refprior.numerics.estimate import Estimate
 from refprior.numerics.smooth import SmoothCurve
 
 if TYPE_CHECKING:
@@ -32,8 +45,10 @@ def make_engine(model: CountingModel, prior: Prior) -> "CountingEngine":
     return CountingEngine(model, prior)
 
 
-class CountingEngine:
+class CountingEngine(Engine):
     """A counting model with a prior. Bins without signal say nothing about the strength and are dropped."""
+
+    model: CountingModel
 
     def __init__(self, model: CountingModel, prior: Prior) -> None:
         self.model, self.prior = model, prior
@@ -100,11 +115,39 @@ class CountingEngine:
 
         return null_nuisances(self.model, observed, size, rng)
 
-    def log_probability(self, counts: Floats, strengths: Floats) -> Floats:
-        """ln p(count | strength) of a one-bin model, by [strength, count]."""
-        from refprior.engines.counting.pmf import log_probabilities
+    def joint_posterior(
+        self, observed: Floats, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
+    ) -> JointPosterior:
+        """From the sampler, with the model written as a template."""
+        from refprior.engines.sampled.engine import SampledEngine
+        from refprior.models.combination import as_spec
+        from refprior.models.template.model import TemplateModel
 
-        return log_probabilities(self.yields[0], np.array(counts, float), np.array(strengths, float))
+        prior = self.prior
+        if prior.name == "method2":
+            prior = Prior("user", lambda strengths: self.log_prior(strengths, sampling)[0])
+
+        sampler = SampledEngine(TemplateModel(as_spec(self.model)), prior)
+        return sampler.joint_posterior(observed, marginal, quantiles, size, sampling)
+
+    def asymptotic_cls(self, observed: Floats, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
+        from refprior.engines.profile.cls import AsymptoticCLs
+
+        found = AsymptoticCLs(self.model, observed).limits(confidence)
+        return found.observed, found.expected
+
+    def data_key(self, data: Floats) -> bytes:
+        return data.tobytes()
+
+    def exact_counts(self) -> ExactCounts:
+        from refprior.engines.counting.exact import GammaPoissonCounts
+
+        return GammaPoissonCounts(self.model)
+
+    def tilted_signal(self, experiments: Experiments, strength: float) -> TiltedSignal | None:
+        from refprior.engines.counting.tilting import tilted_signal
+
+        return tilted_signal(self.model, experiments, strength)
 
 
 class CountingMarginal(Marginal):

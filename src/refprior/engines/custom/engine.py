@@ -16,11 +16,14 @@ from refprior.engines.custom.reference import Effort, Reference
 from refprior.engines.custom.search import Survey, survey
 from refprior.engines.custom.solution import Solution, exact_log_prior, run_to_tolerance
 from refprior.engines.free_parameters import check_method, priors_note
-from refprior.engines.protocol import BackgroundTail, Loss, Marginal, Prior, Sampling
+from refprior.engines.protocol import BackgroundTail, BlackBox, Engine, Loss, Marginal, Prior, Sampling
 from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel
+from refprior.models.datasets import as_counts
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
+from refprior.numerics.density import Density
+from refprior.numerics.estimate import Estimate
 
 
 def make_engine(model: CustomModel, prior: Prior) -> "CustomEngine":
@@ -34,8 +37,11 @@ def make_engine(model: CustomModel, prior: Prior) -> "CustomEngine":
     return CustomEngine(model, prior)
 
 
-class CustomEngine:
+class CustomEngine(Engine):
     """Keeps the simulated values of the prior, so that further data sets reuse them."""
+
+    model: CustomModel
+    shared_seeds = 8
 
     def __init__(self, model: CustomModel, prior: Prior) -> None:
         self.model, self.prior = model, prior
@@ -116,6 +122,35 @@ class CustomEngine:
         draws = conditionals.at(self.model.null)
         points = rng.choice(draws.points.reshape(draws.weights.size, -1), size, p=draws.weights.ravel())
         return likelihood.model.sampling_priors_at(self.model.null).values(points)
+
+    def data_key(self, data: Any) -> tuple[float, ...] | None:
+        return as_counts(data)
+
+    def black_box(self) -> BlackBox:
+        return _BlackBox(self.model)
+
+
+class _BlackBox:
+    def __init__(self, model: CustomModel) -> None:
+        self._model, self._likelihood = model, Likelihood(model)
+
+    def log_likelihoods(self, data: Any, strengths: Floats, nuisances: Floats) -> Floats:
+        return self._likelihood(data, strengths, nuisances)
+
+    @functools.cached_property
+    def _null_priors(self) -> Any:
+        assert self._model.null is not None
+        return self._model.priors_at(self._model.null)
+
+    def null_quantiles(self, chances: Floats) -> Floats:
+        return np.asarray(self._null_priors.quantiles(chances))
+
+    def information_gain(
+        self, prior: Density, support: tuple[float, float], replications: int, sampling: Sampling
+    ) -> Estimate:
+        from refprior.engines.custom.information import information_gain
+
+        return information_gain(self._model, prior, support, replications, sampling)
 
 
 class _Work:

@@ -9,8 +9,9 @@ import numpy as np
 
 from refprior.engines.custom.curves import BATCHES
 from refprior.engines.custom.likelihood import Likelihood
-from refprior.engines.custom.trials import Section, Trial, fingerprint
+from refprior.engines.custom.trials import Section, Trial
 from refprior.errors import ComputationError
+from refprior.models.datasets import fingerprint
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.batch_newton import Minima, Objective, derivatives, minimise
 from refprior.numerics.importance import log_standard_density, standard_points, triangular

@@ -15,8 +15,9 @@ from refprior.engines.custom.normalisation import log_normalisations, trace_prof
 from refprior.engines.custom.nuisances import Conditionals
 from refprior.engines.custom.regularity import Regularity, check_simulator, classify
 from refprior.engines.custom.surfaces import design_over, surface_among
-from refprior.engines.custom.trials import MovingSupportError, Section, Stream, numbers_in
+from refprior.engines.custom.trials import MovingSupportError, Section, Stream
 from refprior.errors import InputError
+from refprior.models.datasets import numbers_in
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.importance import Proposal

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from refprior.engines.custom.trials import Section, Stream, derivative_controls, numbers_in, run_trial
+from refprior.engines.custom.trials import Section, Stream, derivative_controls, run_trial
 from refprior.errors import InputError
+from refprior.models.datasets import numbers_in
 from refprior.numerics.arrays import Floats
 
 _PILOTS = 5

@@ -13,9 +13,10 @@ from refprior.engines.custom.likelihood import Likelihood, central_rows
 from refprior.engines.custom.modes import Landscape, explore
 from refprior.engines.custom.narrow import MOST_CELLS, Line
 from refprior.engines.custom.peaks import Peak, Scan
-from refprior.engines.custom.trials import Section, Stream, numbers_in
+from refprior.engines.custom.trials import Section, Stream
 from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel, describe_call
+from refprior.models.datasets import numbers_in
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.axis import Unbounded
 

@@ -12,6 +12,7 @@ from refprior.engines.custom.curves import BATCHES
 from refprior.engines.custom.likelihood import Likelihood
 from refprior.errors import InputError
 from refprior.models.custom import describe_call
+from refprior.models.datasets import fingerprint
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.importance import leave_one_out, uniform_points
@@ -235,21 +236,3 @@ def derivative_controls(logs: Floats, step: float) -> Floats:
     """First and second differences of the likelihood over its value. Both average to exactly zero."""
     below, above = np.expm1(logs[:, 0] - logs[:, 1]), np.expm1(logs[:, 2] - logs[:, 1])
     return np.stack([(above - below) / (2 * step), (above + below) / step**2], axis=1)
-
-
-def fingerprint(data: Any) -> Hashable | None:
-    """A key that is equal for equal data, if they are a few numbers."""
-    if isinstance(data, int | float | np.number):
-        return (float(data),)
-    if isinstance(data, np.ndarray) and data.size <= 64 and data.dtype.kind in "biuf":
-        return data.shape, data.dtype.str, data.tobytes()
-    return None
-
-
-def numbers_in(data: Any) -> Floats:
-    """The finite numbers in a data set, as far as they can be told."""
-    if isinstance(data, dict | tuple | list):
-        parts = data.values() if isinstance(data, dict) else data
-        return np.concatenate([np.empty(0), *map(numbers_in, parts)])
-    array = np.asarray(data)
-    return array[np.isfinite(array)].astype(float) if array.dtype.kind in "biuf" else np.empty(0)

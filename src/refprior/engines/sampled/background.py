@@ -13,7 +13,6 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import gammainc, gammaincc, gammaln, logsumexp, xlogy
 
-from refprior.engines.flat_priors import unmeasured_ranges
 from refprior.engines.protocol import BackgroundTail, Sampling
 from refprior.engines.sampled.modes import THOROUGH, Modes
 from refprior.engines.sampled.nominal import Nominal
@@ -21,6 +20,7 @@ from refprior.engines.sampled.pool import unmeasured
 from refprior.engines.sampled.rung import CHAINS, Rung
 from refprior.engines.sampled.target import TailBound, Target
 from refprior.errors import ComputationError
+from refprior.models.flat_priors import unmeasured_ranges
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate, jackknife_error
 from refprior.numerics.normal import z_value

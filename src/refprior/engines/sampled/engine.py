@@ -1,11 +1,23 @@
 """The engine for template models."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from refprior.engines.protocol import BackgroundTail, Prior, Sampling
+from refprior.engines.protocol import (
+    BackgroundTail,
+    Controls,
+    Engine,
+    Experiments,
+    JointPosterior,
+    Marginal,
+    Prior,
+    Sampling,
+    Surrogates,
+    TiltedSignal,
+)
 from refprior.engines.sampled.ladder import Ladder
 from refprior.engines.sampled.marginal import SampledMarginal, Shared
 from refprior.engines.sampled.pool import draw_pool, evidence_target
@@ -15,11 +27,14 @@ from refprior.engines.sampled.target import Target
 from refprior.models.priors import Free, Uniform
 from refprior.models.template.kernels import jacobian
 from refprior.models.template.model import TemplateModel
-from refprior.numerics.arrays import Floats
+from refprior.numerics.arrays import Curve, Floats
+from refprior.numerics.estimate import Estimate
 
 
-class SampledEngine:
+class SampledEngine(Engine):
     """Samples the nuisances at a ladder of fixed strengths, and joins the rungs by bridge sampling."""
+
+    model: TemplateModel
 
     def __init__(self, model: TemplateModel, prior: Prior) -> None:
         self.model, self.prior = model, prior
@@ -81,15 +96,53 @@ class SampledEngine:
 
     def null_nuisances(self, observed: Any, size: int, rng: np.random.Generator) -> Floats:
         """Draws of the nuisances from the background-only posterior, one in each row."""
-        return self._draws(self.target(observed), size, rng)
+        return _draws(self.target(observed), size, rng)
 
-    def control_nuisances(self, observed: Any, size: int, rng: np.random.Generator) -> Floats:
-        """The same given the control channels alone; no other count is read."""
-        return self._draws(evidence_target(self.target(observed)), size, rng)
+    def joint_posterior(
+        self, observed: Floats, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
+    ) -> JointPosterior:
+        """Steered by the marginal's ladder. One of another kind gets a rough ladder, and as exact draws."""
+        from refprior.engines.sampled.joint import joint_posterior
 
-    def _draws(self, target: Target, size: int, rng: np.random.Generator) -> Floats:
-        target = target.straightened(target.peak())
-        return target.natural(draw_pool(target, size, rng).positions)
+        if not isinstance(marginal, SampledMarginal):
+            marginal = self.marginal(observed, replace(sampling, tolerance=max(sampling.tolerance, 0.03)))
+        return joint_posterior(marginal.ladder, size)
+
+    def asymptotic_cls(self, observed: Floats, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
+        from refprior.engines.profile.cls import AsymptoticCLs
+
+        found = AsymptoticCLs(self.model, observed).limits(confidence)
+        return found.observed, found.expected
+
+    def surrogates(self) -> Surrogates:
+        from refprior.engines.sampled.surrogates import LaplaceSurrogates
+
+        return LaplaceSurrogates(self, self.target)
+
+    def controls(self) -> Controls | None:
+        return _Controls(self) if self.model.control_bins.any() else None
+
+    def tilted_signal(self, experiments: Experiments, strength: float) -> TiltedSignal | None:
+        from refprior.engines.sampled.tilting import tilted_signal
+
+        return tilted_signal(self.model, self._flat, experiments, strength)
+
+
+class _Controls:
+    def __init__(self, engine: SampledEngine) -> None:
+        self._engine, model = engine, engine.model
+        self.expect_signal = bool(model.yields(model.central_nuisances())[0][model.control_bins].any())
+
+    def posterior_draws(self, observed: Any, size: int, rng: np.random.Generator) -> Floats:
+        return _draws(evidence_target(self._engine.target(observed)), size, rng)
+
+    def prior_draws(self, frozen: Sequence[str], size: int, rng: np.random.Generator) -> Floats:
+        return self._engine.model.freeze(*frozen).draw_many(0.0, size, rng)
+
+
+def _draws(target: Target, size: int, rng: np.random.Generator) -> Floats:
+    target = target.straightened(target.peak())
+    return target.natural(draw_pool(target, size, rng).positions)
 
 
 def _without_idle(model: TemplateModel) -> TemplateModel:

@@ -6,33 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from refprior.engines.protocol import DRAW_BATCHES, JointDraws, JointPosterior
 from refprior.engines.sampled import kernels
 from refprior.engines.sampled.ladder import Ladder
 from refprior.engines.sampled.rung import CHAINS
 from refprior.engines.sampled.target import Target, Tuning
+from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
+from refprior.numerics.diagnostics import r_hat
 from refprior.numerics.parallel import generator, ordered_map, serial_blas
 from refprior.numerics.whitening import Frame
 
 _WARM_UP = 30
+_LARGEST_R_HAT = 1.05
 # How far a proposal moves the strength's normal score; small moves serve where ridges bend.
 _STRIDES = (1.0, 0.95, 0.5, 0.2)
-
-
-class JointDraws(NamedTuple):
-    """By [chain, draw], and then by nuisance or by bin. ``signal`` is for unit strength.
-
-    Attributes
-    ----------
-    controls
-        For each nuisance, a quantity of mean zero at every strength that tracks its fluctuation.
-    """
-
-    strengths: Floats
-    nuisances: Floats
-    signal: Floats
-    background: Floats
-    controls: Floats
 
 
 class _Place(NamedTuple):
@@ -43,6 +31,23 @@ class _Place(NamedTuple):
     frame: Frame
     tuning: Tuning
     log_weight: float
+
+
+def joint_posterior(ladder: Ladder, size: int) -> JointPosterior:
+    """At least so many draws, and more until the chains agree."""
+    model, counts = ladder.problem.target.model, ladder.problem.target.counts
+    for factor in (1, 4, 16):
+        joint = joint_draws(ladder, factor * DRAW_BATCHES * math.ceil(size / (CHAINS * DRAW_BATCHES)))
+        r_hats = [r_hat(values) for values in joint.series()]
+        if max(r_hats) < _LARGEST_R_HAT:
+            moments = list(zip(model.prior_means, model.prior_sds, strict=True))
+            bins = [model.bin_name(index) for index in range(len(counts))]
+            return JointPosterior(joint, model.nuisance_names, moments, bins, counts, model.clipped_bins)
+    worst = ("the strength", *model.nuisance_names)[int(np.argmax(r_hats))]
+    raise ComputationError(
+        f"the sampler did not converge: R-hat is {max(r_hats):.2f} for {worst}; "
+        "ask for more draws, or constrain that parameter"
+    )
 
 
 def joint_draws(ladder: Ladder, length: int) -> JointDraws:

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import ImproperPosteriorError
+from refprior.models.names import listed
 from refprior.models.priors import Free
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.monomials import Monomial, bin_monomials
-from refprior.models.template.names import listed
 from refprior.numerics.arrays import Floats
 
 # The most that one logarithm may change for a unit change of another.

@@ -4,22 +4,22 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from refprior.engines.protocol import BackgroundTail, Loss, Marginal, Prior, Sampling
+from refprior.engines.protocol import BackgroundTail, JointPosterior, Loss, Marginal, Prior, Sampling
 from refprior.engines.sampled.engine import SampledEngine
+from refprior.engines.unbinned.base import EventEngine
+from refprior.engines.unbinned.engine import UnbinnedEngine
 from refprior.engines.unbinned.integral import BATCHES
 from refprior.engines.unbinned.marginal import UnbinnedMarginal, density_of
 from refprior.engines.unbinned.quadrature import Quadrature, has_quadrature
 from refprior.engines.unbinned.sampled import TAIL_DEPTH
+from refprior.errors import InputError
 from refprior.models.unbinned.joint import JointModel
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.estimate import Estimate
-
-if TYPE_CHECKING:
-    from refprior.engines.unbinned.engine import UnbinnedEngine
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class _Companion:
         return (mean * roots) ** 2, weights
 
 
-class CombinedEngine:
+class CombinedEngine(EventEngine):
     """Integrates the unbinned parts first, and hands the result to the binned part's sampler.
 
     Parameters
@@ -49,8 +49,10 @@ class CombinedEngine:
         Engines of the unbinned parts under Method 1 and under this prior.
     """
 
+    model: JointModel
+
     def __init__(
-        self, model: JointModel, prior: Prior, conditional: "UnbinnedEngine", own: "UnbinnedEngine"
+        self, model: JointModel, prior: Prior, conditional: UnbinnedEngine, own: UnbinnedEngine
     ) -> None:
         self.model, self.prior, self._conditional, self._own = model, prior, conditional, own
         self._binned = SampledEngine(model.template, prior)
@@ -103,6 +105,11 @@ class CombinedEngine:
         """Without a signal the two parts are independent."""
         binned = self._binned.null_nuisances(self.model.template_counts(observed), size, rng)
         return np.hstack([self._own.null_nuisances(observed, size, rng), binned])
+
+    def joint_posterior(
+        self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
+    ) -> JointPosterior:
+        raise InputError("a fit can't join unbinned parts to a workspace or datacard; fit each on its own")
 
 
 def _difference(first: Curve, second: Curve, strengths: Floats) -> Floats:

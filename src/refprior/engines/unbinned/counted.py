@@ -7,6 +7,7 @@ import numpy as np
 
 from refprior.engines.protocol import Engine, Marginal, Prior, Sampling
 from refprior.engines.select import engine_for
+from refprior.engines.unbinned.base import EventEngine
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
@@ -27,7 +28,7 @@ def as_counting(model: UnbinnedModel | JointModel, prior: Prior) -> Engine | Non
     return _CountedEngine(model, prior)
 
 
-class _CountedEngine:
+class _CountedEngine(EventEngine):
     def __init__(self, model: UnbinnedModel | JointModel, prior: Prior) -> None:
         self.model, self.prior = model, prior
         layout = model.layout

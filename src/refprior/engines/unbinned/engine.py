@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from refprior.engines.free_parameters import check_method, priors_note
-from refprior.engines.protocol import BackgroundTail, Engine, Loss, Prior, Sampling
+from refprior.engines.free_parameters import priors_note
+from refprior.engines.protocol import BackgroundTail, Loss, Prior, Sampling
 from refprior.engines.unbinned.background import Statistic
+from refprior.engines.unbinned.base import EventEngine
 from refprior.engines.unbinned.free import FreeRanges, at_best_fit
 from refprior.engines.unbinned.integral import BATCHES, Integral
 from refprior.engines.unbinned.likelihood import EventLikelihood
@@ -26,7 +27,7 @@ from refprior.engines.unbinned.sampled import (
     quasi_random,
     sample_ladder,
 )
-from refprior.errors import ComputationError, ImproperPosteriorError, InputError
+from refprior.errors import ComputationError, ImproperPosteriorError
 from refprior.models.priors import Fixed
 from refprior.models.unbinned.channel import Events
 from refprior.models.unbinned.coordinates import Coordinate
@@ -39,24 +40,7 @@ from refprior.numerics.parallel import generator, serial_blas
 _SMALLEST_TAIL = 1e-3
 
 
-def make_engine(model: UnbinnedModel | JointModel, prior: Prior) -> Engine:
-    """The engine for this model's parts."""
-    if not any(yields[0] > 0 for yields in model.layout.central_yields):
-        raise InputError("signal is 0 in every category, so the events say nothing about it; give its yield")
-    check_method(prior.name, [model.layout.names[k] for k in model.layout.free])
-    if isinstance(model, JointModel) and model.template is not None:
-        from refprior.engines.unbinned.combined import CombinedEngine
-
-        own = UnbinnedEngine(model, prior)
-        return CombinedEngine(
-            model, prior, UnbinnedEngine(model, Prior("method1"), prior.name == "flat"), own
-        )
-    from refprior.engines.unbinned.counted import as_counting
-
-    return as_counting(model, prior) or UnbinnedEngine(model, prior)
-
-
-class UnbinnedEngine:
+class UnbinnedEngine(EventEngine):
     """Quadrature for fixed shapes with gamma yields, and importance sampling for any other nuisance.
 
     With ``flat``, free normalisations have the flat prior even if the strength has another.

@@ -7,7 +7,7 @@ from refprior.errors import InputError
 from refprior.io.archives import members
 from refprior.io.files import PathLike, parse_json
 from refprior.io.histfactory.patches import Patchset, patchset_of
-from refprior.models.template.names import listed
+from refprior.models.names import listed
 
 
 class Archive:

@@ -9,7 +9,7 @@ from typing import Any
 
 from refprior.errors import InputError
 from refprior.io.histfactory.fields import member, typed
-from refprior.models.template.names import alternatives, listed
+from refprior.models.names import alternatives, listed
 
 MOST_COPIED_BYTES = 64 * 2**20
 _DIGESTS = ("sha256", "md5")

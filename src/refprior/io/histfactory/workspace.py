@@ -11,9 +11,9 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.io.histfactory.fields import by_name, member, number, numbers, only_keys, typed
 from refprior.io.histfactory.parameters import BinRule, Family, ParameterSet
+from refprior.models.names import alternatives, listed
 from refprior.models.priors import Fixed
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.names import alternatives, listed
 from refprior.models.template.spec import BinScale, Channel, LogNormal, Modifier, Morph, Sample, Scale, Spec
 from refprior.numerics.arrays import Floats
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,18 +11,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refprior.errors import InputError
+from refprior.models.cells import Cells, Nuisance, from_deviates, numbered
+from refprior.models.flat_priors import outweighed
 from refprior.models.gamma import as_amounts
-from refprior.models.priors import Choice, Fixed, Free, NuisancePrior, as_nuisance_prior
+from refprior.models.names import fitting, listed, matching
+from refprior.models.priors import Choice, Fixed, Free, NuisancePrior, Uniform, as_nuisance_prior
+from refprior.models.protocol import Bins, Capabilities, PoissonProcess
+from refprior.models.scores import Scores, poisson_scores, stepped
 from refprior.models.template.compiler import channel_size, compile_spec
 from refprior.models.template.coordinates import coordinate_table, unconstrain
 from refprior.models.template.kernels import constrain_rows, yield_rows
 from refprior.models.template.layout import Layout, Size, aligned_zeros
-from refprior.models.template.names import fitting, listed, matching
 from refprior.models.template.spec import BinScale, Channel, Ensemble, Morph, PooledError, Scale, Shift, Spec
+from refprior.models.wording import prior_words
 from refprior.numerics.arrays import Floats
 
 
-class TemplateModel:
+class TemplateModel(Capabilities):
     """Poisson counts with means ``strength * signal(nuisances) + background(nuisances)``.
 
     Workspaces, datacards and simplified likelihoods are all read into this model. Its data are one
@@ -43,6 +48,7 @@ class TemplateModel:
 
     support = (0.0, math.inf)
     null = 0.0
+    windows = ()
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
@@ -242,6 +248,54 @@ class TemplateModel:
         """The coordinates of the central values, moved off any bound."""
         return unconstrain(self.layout().priors, self._centres, margin=0.3)
 
+    def as_process(self) -> PoissonProcess:
+        return self
+
+    def as_bins(self) -> Bins:
+        return self
+
+    def mesh(self, models: Iterable[Any]) -> None:
+        """The bins are the cells, whatever the signal."""
+
+    def cells(self, observed: Floats, mesh: None) -> Cells:
+        """The bins, with every nuisance."""
+        centres, kinds, wide = self.central_nuisances(), {Free: "free", Choice: "discrete"}, outweighed(self)
+        nuisances = [
+            Nuisance(
+                name,
+                from_deviates(prior, centre),
+                "flat" if name in wide else kinds.get(type(prior), "smooth"),
+            )
+            for name, prior, centre in zip(self.nuisance_names, self.priors, centres, strict=True)
+        ]
+        names, pooled = map(self.bin_name, range(self.bins)), np.zeros(self.bins, bool)
+        for channel, bins in zip(self.spec.channels, self.channel_slices, strict=True):
+            pooled[bins] = bool(_bin_factors(channel, signal=True) & _bin_factors(channel, signal=False))
+
+        def evaluate(values: Floats) -> Floats:
+            totals = self.yields(values)[1]
+            return np.where(totals >= 0, totals, np.where(self.clipped_bins, 0.0, np.nan))
+
+        return Cells(numbered(names), observed, self.yields(centres)[0], nuisances, evaluate, pooled)
+
+    def scores(self, controls_only: bool) -> Scores:
+        flat = np.array([isinstance(prior, Uniform) for prior in self.priors], bool)
+        free = np.isnan(self.prior_sds)
+
+        def at(place: Floats) -> Floats:
+            point, (low, high) = self.central_nuisances(), self.bounds[flat].T
+            point[flat] = low + (high - low) * place
+            steps = np.where(free, np.maximum(np.abs(point), 1.0), self.prior_sds)
+            steps[self.discrete] = 0.0
+            signals, backgrounds = self.yields(stepped(point, steps))
+            rows = poisson_scores(signals[0] * (not controls_only), backgrounds)
+            return np.asarray(rows[self.control_bins] if controls_only else rows)
+
+        return Scores(flat, free, at)
+
+    def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
+        return [prior_words(prior, flat) for prior in self.priors]
+
     def _keeping_sign(self, name: str, prior: NuisancePrior) -> NuisancePrior:
         """A flat prior that states no range covers both signs if the parameter is no plain normalisation."""
         old = self.spec.parameters[name]
@@ -255,6 +309,11 @@ class TemplateModel:
     def __repr__(self) -> str:
         sizes = {"channel": len(self.channel_names), "bin": self.bins, "nuisance": len(self.priors)}
         return f"TemplateModel({', '.join(f'{n} {word}' + 's' * (n != 1) for word, n in sizes.items())})"
+
+
+def _bin_factors(channel: Channel, signal: bool) -> set[str]:
+    modifiers = (m for sample in channel.samples if sample.signal == signal for m in sample.modifiers)
+    return {name for m in modifiers if isinstance(m, BinScale) for name in m.parameters if name is not None}
 
 
 def _reachable(channel: Channel) -> Any:

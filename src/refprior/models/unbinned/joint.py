@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.models.cells import Cells, joined
 from refprior.models.counting import CountingModel
 from refprior.models.priors import GammaPrior
+from refprior.models.scores import Scores, side_by_side
+from refprior.models.unbinned.cells import EventMesh
 from refprior.models.unbinned.channel import Bin, Channel, Events
 from refprior.models.unbinned.layout import LaidOutModel, Layout
 from refprior.models.unbinned.model import UnbinnedModel
@@ -149,6 +152,19 @@ class JointModel(LaidOutModel):
         """The sum of the parts' log-likelihoods."""
         pairs = zip(self._with_nuisances(nuisances), observed, strict=True)
         return float(sum(part.log_likelihood(data, strength, own) for (part, own), data in pairs))
+
+    def cells(self, observed: Any, mesh: EventMesh) -> Cells:
+        own = super().cells(observed, mesh)
+        return (
+            joined(own, self.template.cells(self.template_counts(observed), None)) if self.template else own
+        )
+
+    def scores(self, controls_only: bool) -> Scores:
+        own = super().scores(controls_only)
+        return side_by_side(own, self.template.scores(controls_only)) if self.template else own
+
+    def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
+        return super().describe_priors(flat) + (self.template.describe_priors(flat) if self.template else [])
 
     def _with_nuisances(self, nuisances: Floats) -> Iterable[tuple[Any, Floats]]:
         values = np.asarray(nuisances, float)

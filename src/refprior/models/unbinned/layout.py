@@ -3,18 +3,24 @@
 import copy
 import functools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import InputError
+from refprior.models.cells import Cells, Nuisance
+from refprior.models.flat_priors import outweighed
 from refprior.models.priors import Free, NuisancePrior
 from refprior.models.priors.flat import refuse_free
+from refprior.models.protocol import Capabilities, Model, PoissonProcess
+from refprior.models.scores import Scores, poisson_scores, stepped_deviates
 from refprior.models.unbinned.caches import Uncached
+from refprior.models.unbinned.cells import EventMesh
 from refprior.models.unbinned.channel import Channel, Events
 from refprior.models.unbinned.coordinates import Coordinate
+from refprior.models.wording import prior_words
 from refprior.numerics.arrays import Floats
 
 
@@ -131,7 +137,7 @@ class Layout(Uncached):
         return -math.inf if math.isnan(total) else float(total)
 
 
-class LaidOutModel:
+class LaidOutModel(Capabilities):
     """What `UnbinnedModel` and `JointModel` have in common."""
 
     support = (0.0, math.inf)
@@ -169,3 +175,44 @@ class LaidOutModel:
     def events(self, observed: Any) -> list[Events]:
         """Validated data, by channel."""
         raise NotImplementedError
+
+    def as_process(self) -> PoissonProcess:
+        return self
+
+    @property
+    def windows(self) -> list[str]:
+        """In words, the range of each channel."""
+        return [str(channel.window) for channel in self.layout.channels]
+
+    def mesh(self, models: Iterable["LaidOutModel"]) -> EventMesh:
+        """Cells that resolve the signals of all these models."""
+        return EventMesh(model.layout.channels for model in models)
+
+    def cells(self, observed: Any, mesh: EventMesh) -> Cells:
+        """The events and the rates, gathered in the cells of a mesh."""
+        layout, wide = self.layout, outweighed(cast(Model, self))
+        nuisances = [
+            Nuisance(name, own.at_deviates, "flat" if name in wide else "smooth")
+            for name, own in zip(layout.names, layout.coordinates, strict=True)
+        ]
+        signal, background = (
+            functools.partial(mesh.rates, layout.channels, layout.columns, k) for k in (0, 1)
+        )
+        counts, unpooled = (
+            mesh.counts(layout.channels, self.events(observed)),
+            np.zeros(len(mesh.names), bool),
+        )
+        return Cells(mesh.names, counts, signal(layout.centre)[0], nuisances, background, unpooled)
+
+    def scores(self, controls_only: bool) -> Scores:
+        layout = self.layout
+        flat = np.array([prior.is_flat for prior in layout.priors], bool)
+
+        def at(place: Floats) -> Floats:
+            signals, backgrounds = layout.rough.cell_rates(layout.values_at(stepped_deviates(flat, place)))
+            return poisson_scores(signals[0], backgrounds)
+
+        return Scores(flat, np.zeros_like(flat), at)
+
+    def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
+        return [prior_words(prior, flat) for prior in self.layout.priors]

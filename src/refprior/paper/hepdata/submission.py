@@ -12,8 +12,8 @@ from typing import Any
 
 from refprior.display.numbers import format_credibility
 from refprior.display.writing import write_atomically
+from refprior.engines.protocol import PRIOR_TITLES
 from refprior.errors import InputError, RefpriorWarning
-from refprior.inference.posteriors import PRIOR_TITLES
 from refprior.io.files import PathLike
 from refprior.io.generated import HEPDATA_RECORD, replace_files, with_record
 from refprior.paper.hepdata.contents import region_tables, scan_tables

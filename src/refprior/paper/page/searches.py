@@ -7,10 +7,11 @@ from typing import Any
 
 from refprior.display.numbers import format_credibility
 from refprior.display.report import Report
+from refprior.engines.protocol import PRIOR_TITLES
 from refprior.inference.decision import Search
 from refprior.inference.figures import plot_posterior
 from refprior.inference.intervals import UpperLimit
-from refprior.inference.posteriors import PRIOR_TITLES, Posterior
+from refprior.inference.posteriors import Posterior
 from refprior.models.protocol import Model
 from refprior.paper.cells import brief
 from refprior.paper.methods import methods_paragraph

@@ -10,7 +10,6 @@ from matplotlib.transforms import offset_copy
 from refprior.display.plots import GREY, RED, YELLOW, Destination, shortened
 from refprior.errors import InputError
 from refprior.inference.fit import FitSummary
-from refprior.inference.posteriors import PRIOR_TITLES
 from refprior.numerics.arrays import Floats
 from refprior.paper.plots.style import (
     Entries,
@@ -139,7 +138,7 @@ def yields(summary: FitSummary, path: Destination = None, **look: Unpack[Look]) 
         # The legend's room depends on what the bins' names leave of the frame.
         if layout := axes.figure.figure.get_layout_engine():
             layout.execute(axes.figure.figure)
-        add_legend(axes, entries, f"Posterior yields, {PRIOR_TITLES[summary.posterior.engine.prior.name]}")
+        add_legend(axes, entries, f"Posterior yields, {summary.posterior.engine.prior.title}")
         number_short_logarithms(axes.yaxis)
     return axes
 

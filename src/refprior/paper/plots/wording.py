@@ -1,7 +1,7 @@
 """What the figures of a scan call things."""
 
 from refprior.display.numbers import format_credibility, format_number
-from refprior.inference.posteriors import PRIOR_TITLES
+from refprior.engines.protocol import PRIOR_TITLES
 from refprior.scans.results import Scan
 from refprior.scans.slices import Slice, describe, split_unit, terms_of
 

@@ -43,7 +43,7 @@ def averaged_factor(
 
     def factor_at(tolerance: float, index: int) -> BayesFactor | RefpriorError:
         model, observed = measurement(measurements, names[index])
-        if not getattr(model, "has_signal", True):
+        if not model.has_signal:
             return BayesFactor(Estimate(0.0), "", ())
         sampling: dict[str, Any] = {"tolerance": tolerance, "seed": seed + 8 * index, "workers": 1}
         try:

@@ -6,24 +6,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from refprior.models.counting import CountingModel
-from refprior.numerics.arrays import Floats
+from refprior.engines.protocol import ExactCounts
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value
 from refprior.studies.elsewhere.result import Tails
 
 
-def exact_log_p(model: CountingModel, counts: Floats) -> Estimate:
-    """The logarithm of the p-value behind Z_PP."""
-    from refprior.engines.counting.background import background_tail
-    from refprior.engines.counting.bins import bin_yields
-
-    return background_tail(bin_yields(model), counts).log_p
-
-
-def combined_tails(
-    local: Sequence[Estimate], single_bins: Sequence[CountingModel | None], toys: int
-) -> Tails:
+def combined_tails(local: Sequence[Estimate], single_bins: Sequence[ExactCounts | None], toys: int) -> Tails:
     """Each pᵢ is the largest p-value that its point can have without exceeding the least observed.
 
     For a single count that is found exactly. For any other point it is taken to be the least itself.
@@ -57,10 +46,10 @@ def combined_tails(
     return Tails(best, least, log_global, log_trials, toys)
 
 
-def _attainable(model: CountingModel, least: Estimate) -> Estimate:
+def _attainable(model: ExactCounts, least: Estimate) -> Estimate:
     """The tail of the smallest whole count whose tail is no more than ``least``."""
     mean, variance = float(model.means[0, 1:].sum()), float(model.sds[0, 1:] @ model.sds[0, 1:])
-    tail = functools.cache(lambda count: exact_log_p(model, np.array([float(count)])))
+    tail = functools.cache(lambda count: model.log_background_tail(np.array([float(count)])))
     z = max(z_value(least), -5.0)
     guess = int(
         max(

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logsumexp, ndtr
 
-from refprior.engines.custom.likelihood import Likelihood
-from refprior.engines.custom.trials import numbers_in
+from refprior.engines.protocol import BlackBox
+from refprior.engines.select import engine_for
 from refprior.errors import ComputationError, InputError
-from refprior.models.custom import CustomModel
+from refprior.models.datasets import numbers_in
+from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator
 from refprior.studies.elsewhere.sharing import Measurements, Progress, Unshared, alike
@@ -30,10 +31,10 @@ _LARGEST = 1e12
 class _Point:
     """One point's model. Nuisances of the background are shared by name, and its own stay central."""
 
-    def __init__(self, model: CustomModel, shared: list[str]) -> None:
+    def __init__(self, model: Model, box: BlackBox, shared: list[str]) -> None:
         assert model.null is not None
-        self.model, self.null, self.likelihood = model, model.null, Likelihood(model)
-        self._medians = model.priors_at(model.null).medians
+        self.model, self.null, self.likelihood = model, model.null, box.log_likelihoods
+        self.quantiles, self._medians = box.null_quantiles, _medians(model, box)
         self._columns = [model.nuisance_names.index(name) for name in shared]
         low, high = model.support
         self._room = high - model.null if model.null < high else low - model.null
@@ -78,16 +79,17 @@ class LikelihoodRatios:
         self.notes: list[str] = []
         names, models, data = zip(*alike(measurements, progress), strict=True)
         model = models[0]
-        self._priors = model.priors_at(model.null)
-        self._columns = _background_columns(model, data[0])
+        boxes = [_black_box(own) for own in models]
+        self._quantiles, self._all = boxes[0].null_quantiles, len(model.nuisance_names)
+        self._columns = _background_columns(model, boxes[0], data[0])
         shared = [model.nuisance_names[column] for column in self._columns]
         self._size, self._points = len(shared), []
         self._probes = self._values(0.5 * np.vstack([np.eye(self._size), -np.eye(self._size)]))
         self._central = self._values(np.zeros((1, self._size)))[0]
-        for name, own, observed in zip(names, models, data, strict=True):
-            if odd := {own.nuisance_names[k] for k in _background_columns(own, observed)} ^ set(shared):
+        for name, own, box, observed in zip(names, models, boxes, data, strict=True):
+            if odd := {own.nuisance_names[k] for k in _background_columns(own, box, observed)} ^ set(shared):
                 raise Unshared(names[0], name, f"only one's background depends on {min(odd)}")
-            self._points.append(_Point(own, shared))
+            self._points.append(_Point(own, box, shared))
             if not np.array_equal(numbers_in(observed), numbers_in(data[0])):
                 raise Unshared(names[0], name, "their observed data differ")
             if cause := self._difference(self._points[-1], observed):
@@ -118,9 +120,9 @@ class LikelihoodRatios:
 
     def _values(self, deviates: Floats) -> Floats:
         """The shared nuisances at standard normal deviates, which run along the last axis."""
-        chances = np.full((*deviates.shape[:-1], len(self._priors.medians)), 0.5)
+        chances = np.full((*deviates.shape[:-1], self._all), 0.5)
         chances[..., self._columns] = ndtr(deviates.clip(-8, 8))
-        return np.asarray(self._priors.quantiles(chances)[..., self._columns])
+        return np.asarray(self._quantiles(chances)[..., self._columns])
 
     def _scores(self, data: Any) -> Floats:
         """The null log-likelihood's change over one standard deviation of each nuisance's prior."""
@@ -153,10 +155,8 @@ class LikelihoodRatios:
         """How a point's background differs from the first's, if it does."""
         first, rng = self._points[0], generator(0)
         chances = np.linspace(0.02, 0.98, 5)[:, None] * np.ones(len(point.model.nuisance_names))
-        own = point.model.priors_at(point.null).quantiles(chances)[:, point._columns]
-        reference = (
-            self._priors.quantiles(chances[:, :1] * np.ones(len(self._priors.medians))) if own.size else own
-        )
+        own = point.quantiles(chances)[:, point._columns]
+        reference = self._quantiles(chances[:, :1] * np.ones(self._all)) if own.size else own
         if own.size and not np.allclose(own, reference[:, self._columns], rtol=1e-6, atol=0):
             return "the priors of their background's nuisances differ"
         for shared in (self._central, *self._values(rng.standard_normal((3, self._size)))):
@@ -261,16 +261,26 @@ class LikelihoodRatios:
         return Batch(statistics, log_weights, np.empty((size, 0), np.float32))
 
 
-def _background_columns(model: CustomModel, observed: Any) -> list[int]:
+def _black_box(model: Model) -> BlackBox:
+    box = engine_for(model, "flat").black_box()
+    assert box is not None  # A model has either rates or this.
+    return box
+
+
+def _medians(model: Model, box: BlackBox) -> Floats:
+    return box.null_quantiles(np.full(len(model.nuisance_names), 0.5))
+
+
+def _background_columns(model: Model, box: BlackBox, observed: Any) -> list[int]:
     """The nuisances that matter without a signal."""
     assert model.null is not None
-    priors, size = model.priors_at(model.null), len(model.nuisance_names)
-    moved = priors.quantiles(0.5 + 0.45 * np.vstack([np.eye(size), -np.eye(size)]))
-    toy = model.simulate(model.null, priors.medians, generator(0))
+    medians, size = _medians(model, box), len(model.nuisance_names)
+    moved = box.null_quantiles(0.5 + 0.45 * np.vstack([np.eye(size), -np.eye(size)]))
+    toy = model.simulate(model.null, medians, generator(0))
 
     def null_logs(row: Floats) -> Floats:
         return np.array([model.log_likelihood(data, model.null or 0.0, row) for data in (observed, toy)])
 
-    central = null_logs(priors.medians)
+    central = null_logs(medians)
     same = [np.allclose(null_logs(row), central, rtol=1e-13, atol=1e-9) for row in moved]
     return [column for column in range(size) if not (same[column] and same[size + column])]

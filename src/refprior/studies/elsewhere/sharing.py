@@ -1,15 +1,15 @@
 """Whether the points of a grid share their data and their background, so that one toy serves them all."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from refprior.engines.select import exact_counts_of
 from refprior.errors import InputError
-from refprior.models.counting import CountingModel
-from refprior.models.template.model import TemplateModel
+from refprior.models.cells import Cells
+from refprior.models.protocol import PoissonProcess
 from refprior.numerics.arrays import Floats, Integers
-from refprior.studies.elsewhere.cells import Cells, binned_cells
 
 Measurements = Mapping[str, tuple[Any, Any]]
 Progress = Callable[[str, float], None]
@@ -60,8 +60,8 @@ def alike(measurements: Measurements, progress: Progress) -> Iterator[tuple[str,
     for number, name in enumerate(measurements):
         progress("Comparing the points", number / len(measurements))
         model, observed = measurement(measurements, name)
-        channels = model.layout.channels if hasattr(model, "events") else ()
-        kind = " and ".join([f"a {type(model).__name__}", *(f"the window {c.window}" for c in channels)])
+        windows = process.windows if (process := model.as_process()) else ()
+        kind = " and ".join([f"a {type(model).__name__}", *(f"the window {window}" for window in windows)])
         if kind != (expected := expected or kind):
             raise Unshared(first, name, f"one has {kind}, and the other {expected}")
         yield name, model, observed
@@ -70,19 +70,22 @@ def alike(measurements: Measurements, progress: Progress) -> Iterator[tuple[str,
 def shared_grid(measurements: Measurements, progress: Progress) -> Grid:
     """Read the points one by one, and keep only their signals. Raises `Unshared` if more differs."""
     first = next(iter(measurements))
-    as_cells: Callable[[Any, Any], Cells] = binned_cells
-    if not isinstance(measurements[first][0], CountingModel | TemplateModel):
-        from refprior.studies.elsewhere.events import EventCells
+    process = cast(PoissonProcess, measurements[first][0].as_process())
+    mesh = process.mesh(model for _, model, _ in alike(measurements, progress))
 
-        as_cells = EventCells(model for _, model, _ in alike(measurements, progress))
+    def as_cells(model: Any, observed: Any) -> Cells:
+        return cast(PoissonProcess, model.as_process()).cells(observed, mesh)
+
     reference = widest = _Background.of(first, as_cells(*measurement(measurements, first)))
+    has_weights = exact_counts_of(measurements[first][0]) is not None
     signals, weights, changing = [], [], False
     for name, model, observed in alike(measurements, progress):
         own = _Background.of(name, as_cells(model, observed), reference)
         changing |= own.check(reference)
         widest = own if own.width > (1 + _SAME) * widest.width else widest
         signals.append(own.cells.signal[own.order])
-        weights += [] if own.cells.weights is None else [own.cells.weights[own.order]]
+        if has_weights and (exact := exact_counts_of(model)):
+            weights.append(exact.statistic_weights()[own.order])
     note = (
         "The points pool their signals' statistical errors with the background's, which therefore changes "
         f"between them. The toys take the largest, those of {widest.name}."

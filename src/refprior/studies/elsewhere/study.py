@@ -6,15 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from refprior.engines.select import PriorLike, as_prior
+from refprior.engines.protocol import ExactCounts
+from refprior.engines.select import PriorLike, as_prior, exact_counts_of
 from refprior.errors import ComputationError, InputError
 from refprior.inference.bayes_factor import read_signal
-from refprior.models.counting import CountingModel
-from refprior.models.custom import CustomModel
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import serial_blas
 from refprior.studies.elsewhere.average import averaged_factor, prior_probabilities
-from refprior.studies.elsewhere.independent import combined_tails, exact_log_p
+from refprior.studies.elsewhere.independent import combined_tails
 from refprior.studies.elsewhere.result import GlobalSignificance, Tails
 from refprior.studies.elsewhere.sharing import Measurements, Progress, measurement, shared_grid
 from refprior.studies.elsewhere.sums import WeightedSums
@@ -93,7 +92,7 @@ def look_elsewhere(
 def _shared(measurements: Measurements, effort: Effort) -> tuple[Tails, str, list[str]]:
     model = measurement(measurements, next(iter(measurements)))[0]
     ensemble: Ensemble
-    if isinstance(model, CustomModel):
+    if model.as_process() is None:
         from refprior.studies.elsewhere.ratios import LikelihoodRatios
 
         ensemble = LikelihoodRatios(measurements, effort.progress)
@@ -104,7 +103,7 @@ def _shared(measurements: Measurements, effort: Effort) -> tuple[Tails, str, lis
         return tails, ensemble.statistic, ["Background alone can't give these data, so no toys were needed."]
     relation = (
         "The local Z is Z_PP, within its error."
-        if isinstance(model, CountingModel)
+        if exact_counts_of(model)
         else "The local Z is not exactly Z_PP, whose statistic differs a little and which holds any control "
         "channels' counts fixed; the trials factor depends much less on that choice."
     )
@@ -122,10 +121,10 @@ def _shared(measurements: Measurements, effort: Effort) -> tuple[Tails, str, lis
 def _independent(measurements: Measurements, effort: Effort) -> tuple[Tails, str, list[str]]:
     names, serial = list(measurements), replace(effort, workers=1, executor=None, progress=_silent)
 
-    def alone(index: int) -> tuple[Estimate, CountingModel | None, int]:
+    def alone(index: int) -> tuple[Estimate, ExactCounts | None, int]:
         model, observed = measurement(measurements, names[index])
-        if isinstance(model, CountingModel):
-            return exact_log_p(model, observed), model if model.bins == 1 else None, 0
+        if exact := exact_counts_of(model):
+            return exact.log_background_tail(observed), exact if exact.bins == 1 else None, 0
         tails = _shared({names[index]: (model, observed)}, replace(serial, seed=serial.seed + index))[0]
         return tails.log_local, None, tails.toys
 

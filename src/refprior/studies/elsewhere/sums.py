@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import logsumexp
 
 from refprior.errors import ComputationError, InputError
-from refprior.models.template.names import listed
+from refprior.models.cells import FARTHEST
+from refprior.models.names import listed
 from refprior.numerics.arrays import Floats
 from refprior.numerics.roots import bracketed_root
-from refprior.studies.elsewhere.cells import FARTHEST
 from refprior.studies.elsewhere.sharing import Grid
 from refprior.studies.elsewhere.tails import PLAIN, Batch, Proposal, point_shares
 

@@ -2,16 +2,12 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
-from refprior.engines.flat_priors import outweighed
 from refprior.errors import ComputationError
-from refprior.models.unbinned.channel import Channel
-from refprior.numerics.arrays import Floats
-from refprior.studies.elsewhere.cells import Cells, Nuisance, binned_cells, joined
+from refprior.models.unbinned.channel import Channel, Events
+from refprior.numerics.arrays import Floats, Integers
 
 _MOST_NODES = 400_000
 _GAUSS = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)
@@ -70,53 +66,47 @@ class Mesh:
         ]
 
 
-class EventCells:
-    """Turns each of these unbinned models, which have the same windows, into `Cells`."""
+class EventMesh:
+    """The cells of every channel, fine enough for the signals of all these layouts' channels."""
 
-    def __init__(self, models: Iterable[Any]) -> None:
+    def __init__(self, layouts: Iterable[Sequence[Channel]]) -> None:
         channels: Sequence[Channel] = ()
         wanted = []
-        for model in models:
-            channels = channels or model.layout.channels
-            wanted.append([_signal_edges(channel) for channel in model.layout.channels])
+        for own_channels in layouts:
+            channels = channels or own_channels
+            wanted.append([_signal_edges(channel) for channel in own_channels])
         self._meshes = [
             None if channel.is_binned else Mesh(channel, [np.vstack(a) for a in zip(*own, strict=True)])
             for channel, own in zip(channels, zip(*wanted, strict=True), strict=True)
         ]
-        self._names = []
+        self.names: list[str] = []
         for number, (mesh, channel) in enumerate(zip(self._meshes, channels, strict=True), start=1):
             prefix = f"channel {number}, " * (len(channels) > 1)
             names = mesh.names(prefix) if mesh else [f"{prefix}bin {k + 1}" for k in range(channel.cells)]
-            self._names += names if len(names) > 1 else [f"channel {number}"]
+            self.names += names if len(names) > 1 else [f"channel {number}"]
 
-    def __call__(self, model: Any, observed: Any) -> Cells:
-        layout = model.layout
-        parts = list(zip(self._meshes, layout.channels, layout.columns, strict=True))
+    def rates(
+        self, channels: Sequence[Channel], columns: Sequence[Integers], which: int, values: Floats
+    ) -> Floats:
+        """Signal (0) or background (1) by [draw, cell]. ``columns`` picks each channel's nuisances."""
+        if not len(values):
+            return np.empty((0, len(self.names)))
+        parts = zip(self._meshes, channels, columns, strict=True)
+        both = (m.rates(c, values[:, k]) if m else c.rates(None, values[:, k]) for m, c, k in parts)
+        return np.hstack([own[which] for own in both])
 
-        def rates(values: Floats, which: int) -> Floats:
-            if not len(values):
-                return np.empty((0, len(self._names)))
-            both = (m.rates(c, values[:, k]) if m else c.rates(None, values[:, k]) for m, c, k in parts)
-            return np.hstack([own[which] for own in both])
-
-        counts = [
-            mesh.counts(events.points) if mesh else channel.cell_counts(events)
-            for (mesh, channel, _), events in zip(parts, model.events(observed), strict=True)
-        ]
-        wide = outweighed(model)
-        nuisances = [
-            Nuisance(name, own.at_deviates, "flat" if name in wide else "smooth")
-            for name, own in zip(layout.names, layout.coordinates, strict=True)
-        ]
-        signal, unpooled = rates(layout.centre, 0)[0], np.zeros(len(self._names), bool)
-        cells = Cells(self._names, np.concatenate(counts), signal, nuisances, lambda v: rates(v, 1), unpooled)
-        if getattr(model, "template", None) is None:
-            return cells
-        return joined(cells, binned_cells(model.template, model.template_counts(observed)))
+    def counts(self, channels: Sequence[Channel], data: Sequence[Events]) -> Floats:
+        """The number of events in each cell."""
+        parts = zip(self._meshes, channels, data, strict=True)
+        return np.concatenate(
+            [mesh.counts(own.points) if mesh else channel.cell_counts(own) for mesh, channel, own in parts]
+        )
 
 
 def _signal_edges(channel: Channel) -> list[Floats]:
     """For each axis, quantiles of the signal a fraction of its width apart, and their spacings."""
+    from scipy.special import ndtr
+
     dimensions, edges = channel.window.dimensions, []
     if channel.is_binned or not (signal := channel.central_rates[0][0]).any():
         return [np.empty((0, 2))] * dimensions

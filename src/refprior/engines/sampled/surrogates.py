@@ -5,20 +5,17 @@ They only choose which toys to analyse in full. Tierney and Kadane, J. Am. Stat.
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
 
 import numpy as np
 
-from refprior.engines.counting.engine import CountingEngine
-from refprior.engines.protocol import Engine, Sampling
-from refprior.engines.sampled.engine import SampledEngine
+from refprior.engines.protocol import Engine, Rough, Sampling
 from refprior.engines.sampled.nominal import Nominal
 from refprior.engines.sampled.pool import unmeasured
 from refprior.engines.sampled.target import Peak, Target
 from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.grid_quantiles import grid_quantiles
 from refprior.numerics.parallel import serial_blas
-from refprior.studies.quantiles import grid_quantiles, tabulated_quantiles
 
 # Even steps in v, with strength = scale · sinh² v.
 _STEP, _MOST_NODES = 0.08, 70
@@ -27,64 +24,44 @@ _MOST_GROUPS = 20
 _SLIGHT_STRAIN = 0.05
 
 
-class Rough(NamedTuple):
-    """For each data set, an approximate figure and a number that grows as the approximation worsens."""
+@dataclass(frozen=True)
+class LaplaceSurrogates:
+    """An engine's surrogates. ``target`` gives the nuisances' posterior for some counts."""
 
-    values: Floats
-    doubts: Floats
+    engine: Engine
+    target: Callable[[Floats], Target]
 
+    def limits(self, credibility: float, counts: Floats) -> Rough:
+        """Each data set's rough upper limit."""
+        limits, doubts = np.empty((2, len(counts)))
+        for group in _groups(self, counts):
+            limits[group.rows], doubts[group.rows] = group.limits(credibility), group.doubts
+        return Rough(limits, doubts)
 
-Surrogate: TypeAlias = Callable[[Floats], Rough]
-
-
-def limit_surrogate(engine: Engine, credibility: float) -> Surrogate | None:
-    """The function from counts, by [data set, bin], to rough limits; None for models without bins."""
-    if isinstance(engine, SampledEngine):
-        return partial(_expanded_limits, engine, credibility)
-    if isinstance(engine, CountingEngine) and engine.model.bins > 1:
-        return partial(_tabulated_limits, engine, credibility)
-    return None
-
-
-def excess_scores(engine: Engine, strength: float, counts: Floats) -> Floats:
-    """For each data set, a number that rises with its significance when this signal is there."""
-    assert isinstance(engine, SampledEngine)
-    target, scores = engine.target(counts.mean(axis=0)), np.empty(len(counts))
-    with serial_blas:
-        if not unmeasured(target):
-            nominal = Nominal(target)
-            # Z_PP's weights, and in the control bins those with which a signal there raises the background.
-            return np.asarray(counts @ nominal.at(nominal.scale)[1].influence)
-        for group in _groups(engine, counts):
-            null, signal = (group.log_density(s, group.peak)[0] for s in (1e-4 * strength, strength))
-            scores[group.rows] = signal - null
-    return scores
+    def excess_scores(self, strength: float, counts: Floats) -> Floats:
+        """For each data set, a number that rises with its significance when this signal is there."""
+        target, scores = self.target(counts.mean(axis=0)), np.empty(len(counts))
+        with serial_blas:
+            if not unmeasured(target):
+                nominal = Nominal(target)
+                # Z_PP's weights, and in control bins those with which a signal there raises the background.
+                return np.asarray(counts @ nominal.at(nominal.scale)[1].influence)
+            for group in _groups(self, counts):
+                null, signal = (group.log_density(s, group.peak)[0] for s in (1e-4 * strength, strength))
+                scores[group.rows] = signal - null
+        return scores
 
 
-def _tabulated_limits(engine: CountingEngine, credibility: float, counts: Floats) -> Rough:
-    """With Method 1's marginal prior in place of its conditional one, which unusual backgrounds change."""
-    limits = tabulated_quantiles(engine, engine.model, counts, np.array([credibility]))[0][:, 0]
-    signal, means = engine.model.means[:, 0], counts.mean(axis=0) + 0.5
-    return Rough(limits, np.abs((np.sqrt((counts + 0.5) / means) - 1) @ (signal**2 / means)))
-
-
-def _expanded_limits(engine: SampledEngine, credibility: float, counts: Floats) -> Rough:
-    limits, doubts = np.empty((2, len(counts)))
-    for group in _groups(engine, counts):
-        limits[group.rows], doubts[group.rows] = group.limits(credibility), group.doubts
-    return Rough(limits, doubts)
-
-
-def _groups(engine: SampledEngine, counts: Floats) -> list["_Group"]:
+def _groups(source: LaplaceSurrogates, counts: Floats) -> list["_Group"]:
     """Halve the group that its expansion suits least, until all are suited."""
-    scale = engine.marginal(counts.mean(axis=0), Sampling(0.04, workers=1)).guess[0]
-    groups = [_Group(engine, counts, np.arange(len(counts)), scale, None)]
+    scale = source.engine.marginal(counts.mean(axis=0), Sampling(0.04, workers=1)).guess[0]
+    groups = [_Group(source, counts, np.arange(len(counts)), scale, None)]
     while len(groups) < _MOST_GROUPS:
         worst = max(groups, key=lambda group: group.strain)
         if not worst.strain > len(counts) * _SLIGHT_STRAIN**4 / len(groups):
             break
         groups.remove(worst)
-        groups += [_Group(engine, counts, rows, scale, worst.peak) for rows in worst.halves()]
+        groups += [_Group(source, counts, rows, scale, worst.peak) for rows in worst.halves()]
     return groups
 
 
@@ -102,11 +79,11 @@ class _Group:
     """
 
     def __init__(
-        self, engine: SampledEngine, counts: Floats, rows: Integers, scale: float, near: Peak | None
+        self, source: LaplaceSurrogates, counts: Floats, rows: Integers, scale: float, near: Peak | None
     ) -> None:
         typical = counts[rows].mean(axis=0)
         self.rows, self._excess, self._scale = rows, counts[rows] - typical, scale
-        self._prior, self._target = engine.prior, engine.target(typical).at(0.5 * scale)
+        self._prior, self._target = source.engine.prior, source.target(typical).at(0.5 * scale)
         self.peak = self._target.peak(near)
         spread, information = _log_means(self._target, self.peak)[1], _information(self.peak)
         self._shifts = self._excess @ spread @ spread.T * np.sqrt(information / information.sum())
@@ -145,7 +122,7 @@ class _Group:
     def _log_prior(self, peak: Peak) -> float:
         if self._prior.log_density is not None:
             return float(self._prior.log_density(np.array([peak.strength]))[0])
-        if self._prior.name == "flat":
+        if self._prior.is_flat:
             return 0.0
         information = min(
             _information(peak).sum(), peak.precision if self._prior.name == "method2" else math.inf

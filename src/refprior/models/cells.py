@@ -10,11 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from refprior.engines.flat_priors import outweighed
-from refprior.models.counting import CountingModel
-from refprior.models.priors import Choice, Free, GammaPrior, NuisancePrior
-from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import BinScale, Channel
+from refprior.models.priors import Free, GammaPrior, NuisancePrior
 from refprior.numerics.arrays import Curve, Floats
 
 FARTHEST = 37.0
@@ -49,8 +45,6 @@ class Cells:
         From the nuisances' values by [draw, nuisance] to the backgrounds by [draw, cell].
     pooled
         The cells whose own background error is pooled with the signal's, and so changes with the point.
-    weights
-        Those of the cells in Z_PP's statistic, where the engine states them.
     identity
         If given, equal for equal backgrounds, which spares comparing their variations.
     """
@@ -61,7 +55,6 @@ class Cells:
     nuisances: Sequence[Nuisance]
     evaluate: Callable[[Floats], Floats]
     pooled: NDArray[np.bool_]
-    weights: Floats | None = None
     identity: bytes | None = None
 
     def backgrounds(self, coordinates: Floats) -> Floats:
@@ -86,16 +79,11 @@ class Cells:
         return np.array([nuisance.kind == kind for nuisance in self.nuisances], bool)
 
 
-def binned_cells(model: CountingModel | TemplateModel, counts: Floats) -> Cells:
-    """The bins of a counting or template model."""
-    return _counting(model, counts) if isinstance(model, CountingModel) else _template(model, counts)
-
-
 def joined(first: Cells, second: Cells) -> Cells:
     """Two sets of cells that share no nuisance."""
     split = len(first.nuisances)
     return Cells(
-        _numbered([*first.names, *second.names]),
+        numbered([*first.names, *second.names]),
         np.append(first.counts, second.counts),
         np.append(first.signal, second.signal),
         [*first.nuisances, *second.nuisances],
@@ -104,54 +92,7 @@ def joined(first: Cells, second: Cells) -> Cells:
     )
 
 
-def _counting(model: CountingModel, counts: Floats) -> Cells:
-    from refprior.engines.counting.background import statistic_weights
-    from refprior.engines.counting.bins import bin_yields
-
-    names = _numbered(map(model.bin_name, range(model.bins)))
-    means, sds = model.means[:, 1:], model.sds[:, 1:]
-    uncertain = sds > 1e-8 * means
-    known, bins = (means * ~uncertain).sum(axis=1), np.nonzero(uncertain)[0]
-    nuisances = [
-        Nuisance(names[i], _curve(GammaPrior.from_moments(mean, sd), mean))
-        for i, mean, sd in zip(bins, means[uncertain], sds[uncertain], strict=True)
-    ]
-
-    def evaluate(values: Floats) -> Floats:
-        totals = np.tile(known, (len(values), 1))
-        for column, i in enumerate(bins):
-            totals[:, i] += values[:, column]
-        return totals
-
-    weights = statistic_weights(bin_yields(model)).astype(float)
-    unpooled, identity = np.zeros(model.bins, bool), means.tobytes() + sds.tobytes()
-    return Cells(names, counts, model.means[:, 0], nuisances, evaluate, unpooled, weights, identity)
-
-
-def _template(model: TemplateModel, counts: Floats) -> Cells:
-    centres, kinds = model.central_nuisances(), {Free: "free", Choice: "discrete"}
-    wide = outweighed(model)
-    nuisances = [
-        Nuisance(name, _curve(prior, centre), "flat" if name in wide else kinds.get(type(prior), "smooth"))
-        for name, prior, centre in zip(model.nuisance_names, model.priors, centres, strict=True)
-    ]
-    names, pooled = map(model.bin_name, range(model.bins)), np.zeros(model.bins, bool)
-    for channel, bins in zip(model.spec.channels, model.channel_slices, strict=True):
-        pooled[bins] = bool(_bin_factors(channel, signal=True) & _bin_factors(channel, signal=False))
-
-    def evaluate(values: Floats) -> Floats:
-        totals = model.yields(values)[1]
-        return np.where(totals >= 0, totals, np.where(model.clipped_bins, 0.0, np.nan))
-
-    return Cells(_numbered(names), counts, model.yields(centres)[0], nuisances, evaluate, pooled)
-
-
-def _bin_factors(channel: Channel, signal: bool) -> set[str]:
-    modifiers = (m for sample in channel.samples if sample.signal == signal for m in sample.modifiers)
-    return {name for m in modifiers if isinstance(m, BinScale) for name in m.parameters if name is not None}
-
-
-def _numbered(names: Iterable[str]) -> list[str]:
+def numbered(names: Iterable[str]) -> list[str]:
     """The names, made distinct."""
     seen, distinct = Counter[str](), []
     for name in names:
@@ -160,7 +101,8 @@ def _numbered(names: Iterable[str]) -> list[str]:
     return distinct
 
 
-def _curve(prior: NuisancePrior, centre: float) -> Curve:
+def from_deviates(prior: NuisancePrior, centre: float) -> Curve:
+    """A nuisance by inverse transform of a standard normal deviate. A free one moves about its centre."""
     match prior:
         case Free(_, low, high, power) if low >= 0 or power != 0:
             return lambda u: np.clip((centre or 1.0) * np.exp(np.minimum(u, 100.0)), low, high)

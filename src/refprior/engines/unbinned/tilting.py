@@ -12,6 +12,7 @@ from scipy.special import kl_div
 
 from refprior.engines.protocol import Engine, Sampling
 from refprior.engines.select import engine_for
+from refprior.engines.tilting import likelihood_ratios
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
 from refprior.models.unbinned.channel import Factor
@@ -30,6 +31,7 @@ class TiltedEvents:
     engine: Engine
     unit: float
     marginal: bool
+    divergence: float
 
     def marginal_ratios(self, data: Any, sizes: Floats, sampling: Sampling) -> Floats:
         return likelihood_ratios(self.engine, data, self.unit * sizes, sampling)
@@ -44,16 +46,10 @@ class TiltedEvents:
         return np.array([log - logs[0] for log in logs[1:]])
 
 
-def likelihood_ratios(engine: Engine, data: Any, strengths: Floats, sampling: Sampling) -> Floats:
-    """ln p(data | strength) / p(data | 0), with the nuisances integrated out."""
-    logs = engine.marginal(data, sampling).with_tails().log_likelihood(np.append(0.0, strengths))
-    return logs[1:] - logs[0] if logs[0] > -np.inf else np.full(strengths.size, np.inf)
-
-
 def tilted_events(
-    engine: Engine, model: UnbinnedModel | JointModel, strength: float, marginal: bool
-) -> tuple[TiltedEvents, float]:
-    """The tilted signal that is fitted as this strength, and its divergence from the real signal."""
+    model: UnbinnedModel | JointModel, flat: bool, strength: float, marginal: bool
+) -> TiltedEvents:
+    """The tilted signal that is fitted as this strength. ``flat`` is for the free normalisations."""
     signal, background = model.layout.central_cells * [[strength], [1.0]]
     purity = _purity(signal, background)
 
@@ -62,10 +58,8 @@ def tilted_events(
 
     slope = bracketed_root(surplus, 0.0, 30.0, 1e-6)
     divergence = kl_div(background * np.exp(slope * purity), signal + background).sum()
-    prior = "flat" if engine.prior.name == "flat" and getattr(model, "template", None) else "method1"
-    return TiltedEvents(
-        engine_for(_widened(model, strength, slope, marginal), prior), strength, marginal
-    ), float(divergence)
+    engine = engine_for(_widened(model, strength, slope, marginal), "flat" if flat else "method1")
+    return TiltedEvents(engine, strength, marginal, float(divergence))
 
 
 def _purity(signal: Floats, background: Floats) -> Floats:

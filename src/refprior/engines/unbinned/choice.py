@@ -1,0 +1,25 @@
+"""Choose the engine for an unbinned model."""
+
+from refprior.engines.free_parameters import check_method
+from refprior.engines.protocol import Engine, Prior
+from refprior.engines.unbinned.engine import UnbinnedEngine
+from refprior.errors import InputError
+from refprior.models.unbinned.joint import JointModel
+from refprior.models.unbinned.model import UnbinnedModel
+
+
+def make_engine(model: UnbinnedModel | JointModel, prior: Prior) -> Engine:
+    """The engine for this model's parts."""
+    if not any(yields[0] > 0 for yields in model.layout.central_yields):
+        raise InputError("signal is 0 in every category, so the events say nothing about it; give its yield")
+    check_method(prior.name, [model.layout.names[k] for k in model.layout.free])
+    if isinstance(model, JointModel) and model.template is not None:
+        from refprior.engines.unbinned.combined import CombinedEngine
+
+        own = UnbinnedEngine(model, prior)
+        return CombinedEngine(
+            model, prior, UnbinnedEngine(model, Prior("method1"), prior.name == "flat"), own
+        )
+    from refprior.engines.unbinned.counted import as_counting
+
+    return as_counting(model, prior) or UnbinnedEngine(model, prior)
