@@ -107,6 +107,40 @@ def test_a_control_region_with_two_roots_gives_no_discovery(workspace):
     assert_agrees(rp.bayes_factor(model, observed, signal=1.0).log_value, math.log(0.83), 0.05)
 
 
+@pytest.mark.parametrize("start", [0.03, 0.3, 0.7])
+def test_a_free_parameter_with_two_roots(write, start):
+    card = "bin SR CR\nobservation 210 21000\nbin SR SR CR\nprocess s b b\nprocess 0 1 1\nrate 50 300 1e5\n"
+    card += f"e rateParam SR b {start} [0,1]\nf rateParam CR b (@0*(1-@0)) e\n"
+    model, observed = rp.load(write("card.txt", card))
+    e = np.linspace(1e-6, 1 - 1e-6, 20_001)
+    weights = stats.poisson.pmf(21_000, 1e5 * e * (1 - e)) / np.sqrt(e)
+    z_pp = stats.norm.isf(np.average(stats.poisson.sf(209, 300 * e), weights=weights))
+    evidence = rp.significance(model.with_control_channels("CR"), observed)
+    assert_agrees(evidence.z_pp, z_pp, 0.03)
+    with_signal, without = (weights @ stats.poisson.pmf(210, 300 * e + s) for s in (50, 0))
+    assert_agrees(
+        rp.bayes_factor(model, observed, signal=1.0).log_value, math.log(with_signal / without), 0.1
+    )
+    assert Likelihood(model, observed).null_fit.value < 1e-3
+
+
+def test_a_product_and_a_sum_of_two_normalisations(workspace):
+    first, second = [("k1", "normfactor", None)], [("k2", "normfactor", None)]
+    model, observed = workspace(
+        {
+            "SR": ([240], {"signal": ([50.0], []), "b": ([100.0], first)}),
+            "CR1": ([20_000], {"a": ([1e4], first + second)}),
+            "CR2": ([34_000], {"b": ([1e4], first), "c": ([1.2e4], second)}),
+        }
+    )
+    k1, k2 = np.meshgrid(np.arange(0.8, 2.6, 0.002), np.arange(0.7, 2.2, 0.002))
+    weights = stats.poisson.pmf(20_000, 1e4 * k1 * k2) * stats.poisson.pmf(34_000, 1e4 * k1 + 1.2e4 * k2)
+    tail = np.average(stats.poisson.sf(239, 100 * k1), weights=weights / np.sqrt(k1 * k2))
+    search = rp.search(model.with_control_channels("CR*"), observed)
+    assert not search.discovery
+    assert_agrees(search.significance.z_pp, stats.norm.isf(tail), 0.03)
+
+
 def test_a_flat_range_that_the_data_outweigh_gives_no_z_pp(write):
     card = "bin a b\nobservation 135 900\nbin a a b\nprocess s bkg bkg\nprocess 0 1 1\nrate 1 10 100\n"
     model, observed = rp.load(write("card.txt", card + "norm lnU - 10 10\n"))

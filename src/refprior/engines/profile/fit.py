@@ -112,7 +112,8 @@ class Likelihood:
             nonlocal fit, rivals
             known = len(rivals)
             points[:, -1], trials = fit.strength, []
-            for point in points.clip(*objective.terms[:2]):
+            # Draws beyond a bound are reflected, since the likelihood is often zero on it.
+            for point in (2 * points.clip(*objective.terms[:2]) - points).clip(*objective.terms[:2]):
                 # Most starts lead back to a known minimum, and need no frame of their own to get there.
                 value = descend(self._layout, objective, self._work, point, *frame[1:], _RANKING)[0]
                 if value < fit.value - _RANKING or min(abs(value - r.value) for r in rivals) > _DISTINCT / 2:
@@ -130,11 +131,12 @@ class Likelihood:
             rivals = [rival for rival in rivals if rival.value < fit.value + _RIVAL]
             return np.array([self._point(rival.strength, rival.nuisances) for rival in rivals])
 
-        # A parameter without a constraint has no prior to be drawn from, and follows the others.
-        sds = np.append(np.nan_to_num(self.model.prior_sds), 0.0)
+        here, centre = (self._point(fit.strength, nuisances) for nuisances in (fit.nuisances, self._start))
+        # A free parameter has no prior to be drawn from, so its own size sets the scale.
+        sizes = np.maximum(np.abs(here), np.abs(centre))[:-1] * (not self.model.is_linear_in_free())
+        sds = np.append(np.where(np.isnan(self.model.prior_sds), sizes, self.model.prior_sds), 0.0)
         sds[self._logarithmic] = np.maximum(self._terms[Term.COUNT, self._logarithmic], 1.0) ** -0.5
         sds[self._tabulated] = 1.0
-        here, centre = (self._point(fit.strength, nuisances) for nuisances in (fit.nuisances, self._start))
         objective = self._objective(low, high)
         frame = self._whitened(objective, here, np.equal(*objective.terms[:2]))
         multistart(improve, here[None], centre, sds, starts, self._rng)

@@ -23,8 +23,6 @@ Root: TypeAlias = Callable[[float, Floats], Floats]
 # Reweighting toward zero strength is trusted while it keeps this share of the draws.
 _KEPT = 0.3
 _DESCENT = 24.0
-# Influences are skewed, so a short run usually understates their variance, by about this over its size.
-_UNSEEN = 12
 
 
 class Noise(NamedTuple):
@@ -131,8 +129,7 @@ class Bridges:
         effective = mean_ess(series) if np.ptp(series) > 1e-9 else float(draws)
         rows = by_step.reshape(count * curves, draws)
         steps = (first + np.arange(count)[:, None] + self.steps.shape[1] * np.arange(curves)).ravel()
-        size = min(effective, draws)
-        covariance = rows @ rows.T * ((1 + _UNSEEN / size) / (draws * size))
+        covariance = rows @ rows.T / (draws * min(effective, draws))
         means = rows.reshape(len(rows), CHAINS, -1).mean(axis=2)
         return Noise(steps, covariance, means @ means.T / (CHAINS * (CHAINS - 1)), series, effective)
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.engines.sampled.target import Peak, Target, Tuning
-from refprior.models.priors import Choice, Free
+from refprior.models.priors import Free
 from refprior.numerics.arrays import Floats
 from refprior.numerics.mixture import Mixture, mixture_of
 from refprior.numerics.multistart import multistart
@@ -32,6 +32,8 @@ _EXPLAINED = 2.0
 # A fit from a random start has come home within this squared distance of the best mode.
 _HOME = 1.0
 _ITERATIONS = 100
+# The spread of the logarithm of a free normalisation among the starts, before they are widened.
+_FREE_SPREAD = 1.0
 # A fit has ended once a further climb gains less than this. One that never does has found no mode.
 _SETTLED, _MOST_CLIMBS = 0.01, 20
 # A mode with this share gets a chain of its own, so that chains disagree unless they can cross.
@@ -135,7 +137,7 @@ class Modes:
 
     def searched(self, starts: int, rng: np.random.Generator) -> "Modes":
         """With the modes that fits from random starts find."""
-        modes, model = self, self.target.model
+        modes = self
 
         def fit(rows: Floats) -> Floats | None:
             nonlocal modes
@@ -144,15 +146,22 @@ class Modes:
             mattering = [peak for peak, kept in zip(modes.peaks, modes.matter, strict=True) if kept]
             return _centres(mattering) if any(id(peak) in fresh for peak in mattering) else None
 
-        # In the sampler's coordinates every prior is about a standard normal. A normalisation has no prior
-        # to be drawn from, and follows the others.
-        varied = [
-            not (isinstance(prior, Choice) or (isinstance(prior, Free) and low >= 0))
-            for prior, low in zip(model.priors, model.bounds[:, 0], strict=True)
-        ]
-        known = _centres(self.peaks)[self.matter]
-        multistart(fit, known, np.zeros(len(varied)), np.array(varied, float), starts, rng)
+        multistart(fit, _centres(self.peaks)[self.matter], *self._start_distribution(), starts, rng)
         return modes
+
+    def _start_distribution(self) -> tuple[Floats, Floats]:
+        """Means and widths. In the sampler's coordinates every proper prior is about a standard normal."""
+        model, centre = self.target.model, self.best.frame.centre
+        free = np.array([isinstance(prior, Free) for prior in model.priors], bool)
+        positive = free & (model.bounds[:, 0] >= 0)
+        # A normalisation is scaled from its best value, and a signed parameter may change its sign.
+        sds = np.where(positive, _FREE_SPREAD, np.where(free, np.maximum(np.abs(centre), 1.0), 1.0))
+        roots = self.target.bends[:, 0].astype(int)
+        sds[roots] *= np.maximum(centre[roots] / 2, 1.0)
+        sds[model.discrete] = 0.0
+        if model.is_linear_in_free():
+            sds[free] = 0.0
+        return centre * positive, sds
 
     def _new_peaks(self, starts: Floats) -> list[Peak]:
         """The peaks that fits from these starts lead to, unless a known mode explains where they end."""

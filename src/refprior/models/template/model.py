@@ -156,6 +156,19 @@ class TemplateModel(Capabilities):
         yield_rows(self.layout(), rows, self.workspace(), totals.reshape(len(rows), 2 * self.bins))
         return totals[..., : self.bins], totals[..., self.bins :]
 
+    def is_linear_in_free(self) -> bool:
+        """Whether the yields are linear in the free parameters, which then can't make modes by themselves."""
+        free, rows = np.isnan(self.prior_sds), np.tile(self._centres, (3, 1))
+        if not free.any():
+            return True
+        (low, high), sizes = self.bounds[free].T, np.maximum(np.abs(rows[0, free]), 1.0)
+        ends = np.maximum(low, rows[0, free] - sizes), np.minimum(high, rows[0, free] + sizes)
+        # Three points on a line through the ranges, in a direction that no symmetry of a model can share.
+        shares = 0.5 + np.outer([-0.4, 0.0, 0.4], np.cos(np.arange(1, sizes.size + 1)))
+        rows[:, free] = ends[0] + shares * (ends[1] - ends[0])
+        first, middle, last = np.hstack(self.yields(rows))
+        return bool((np.abs(first + last - 2 * middle) <= 1e-9 * (np.abs(first) + np.abs(last))).all())
+
     def expected_counts(self, strength: float, nuisances: ArrayLike) -> Floats:
         """The Poisson mean of each bin."""
         signal, background = self.yields(nuisances)
