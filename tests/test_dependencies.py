@@ -15,8 +15,8 @@ import yaml
 from scipy import stats
 
 import refprior as rp
+from refprior.display.plots.style import EXPERIMENTS
 from refprior.numerics.parallel import serial_blas
-from refprior.paper.plots.style import EXPERIMENTS
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SHAPE_CARD = """imax 1

@@ -13,7 +13,7 @@ import matplotlib as mpl
 import talks
 from PIL import Image
 
-from refprior.display.plots import BLUE, GREY, PURPLE, RED, YELLOW, finish
+from refprior.display.plots.style import BLUE, GREY, PURPLE, RED, YELLOW
 
 HERE = Path(__file__).parent
 INTRODUCTION = """\
@@ -28,6 +28,10 @@ Method 1.
 STYLE = {
     "font.size": 9,
     "axes.titlesize": 9,
+    "xtick.direction": "in",
+    "ytick.direction": "in",
+    "xtick.top": True,
+    "ytick.right": True,
     "legend.frameon": False,
     "lines.linewidth": 1.3,
     "lines.markersize": 3.5,
@@ -40,7 +44,7 @@ def section(entry):
     result = entry()
     if not isinstance(result, str):
         buffer = io.BytesIO()
-        finish(result).savefig(buffer, dpi=100)
+        result.savefig(buffer, dpi=100)
         picture = Image.open(buffer).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
         picture.save(HERE / f"{entry.__name__}.png", optimize=True)
         result = f"![{heading.rstrip('.')}](gallery/{entry.__name__}.png)"

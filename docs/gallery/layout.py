@@ -1,7 +1,7 @@
 """What the gallery's entries share."""
 
 import refprior as rp
-from refprior.display.plots import new_figure
+from refprior.display.plots.figures import new_figure
 
 PRIORS = {"method1": "Method 1", "method2": "Method 2", "flat": "flat"}
 LINES = {"method1": "-", "method2": "--", "flat": ":"}

@@ -4,7 +4,7 @@ import numpy as np
 from layout import LINES, PRIORS, limits, one_bin, panels, table
 
 import refprior as rp
-from refprior.display.plots import STRENGTH
+from refprior.display.plots.style import STRENGTH
 from refprior.studies.frequentist import classical_limit, cls_limit
 from refprior.studies.replication import replicate
 from refprior.studies.unified import feldman_cousins

@@ -5,8 +5,9 @@ import pytest
 from scipy import stats
 
 import refprior as rp
-from refprior.display import plots
-from refprior.inference.figures import plot_posterior
+from refprior.display.plots.figures import save
+from refprior.display.plots.rows import Series, draw_rows
+from refprior.inference.views import plot_posterior
 
 CASES = {
     "ordinary": (rp.Gamma(1, 0.2), rp.Gamma(1, 0.2), 10),
@@ -63,11 +64,11 @@ def test_a_model_without_a_loss_is_drawn_with_a_central_interval(monkeypatch):
 
 
 def test_labels_are_never_typeset(tmp_path):
-    series = [plots.Series("limit", plots.RED, np.array([1.0, np.nan]))]
-    figure = plots.draw_rows([r"$\frac{$", "$m_T$"], series, path=tmp_path / "rows.svg")
-    assert not any(label.get_parse_math() for label in figure.axes[0].get_yticklabels())
+    series = [Series("limit", "red", np.array([1.0, np.nan]))]
+    axes = draw_rows([r"$\frac{$", "$m_T$"], series, path=tmp_path / "rows.svg")
+    assert not any(label.get_parse_math() for label in axes.get_yticklabels())
     with pytest.raises(rp.InputError, match="format"):
-        plots.finish(figure, tmp_path / "rows")
+        save(axes, tmp_path / "rows")
 
 
 @pytest.mark.parametrize(

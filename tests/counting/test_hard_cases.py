@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 
 import refprior as rp
 from refprior.inference.evidence import significance_of
-from refprior.inference.intervals import limit_of
+from refprior.inference.limits import limit_of
 
 TALK = rp.CountingModel(rp.Gamma(1, 0.2), rp.Gamma(1, 0.2))
 

@@ -25,13 +25,13 @@ def scores(counts):
     return (np.transpose(counts) - 1e8) / 1e4
 
 
-def two_phase(figure, seed, doubts=lambda x, y: 0 * x):
+def two_phase(figure, seed, indicators=lambda x, y: 0 * x):
     """The surrogate is exp(0.4 x), and the figure a function of x and y."""
     engine = engine_for(SCORES)
     toys = Toys(engine, population_for(engine), None, Sampling(0.02, seed, workers=1))
 
     def surrogate(counts):
-        return Rough(np.exp(0.4 * scores(counts)[0]), doubts(*scores(counts)))
+        return Rough(np.exp(0.4 * scores(counts)[0]), indicators(*scores(counts)))
 
     return two_phase_quantiles(toys, lambda data, _: [math.exp(figure(*scores(data)))], surrogate, 0.0, BANDS)
 
@@ -55,7 +55,7 @@ def test_rare_failures_of_the_surrogate_enter_the_error():
     def figure(x, y):
         return 0.4 * x - 0.45 * (y > 2.2)
 
-    lowest = two_phase(figure, 0, doubts=lambda x, y: y).values[0]
+    lowest = two_phase(figure, 0, indicators=lambda x, y: y).values[0]
     assert lowest.error > 2 * two_phase(lambda x, y: 0.4 * x, 0).values[0].error
     assert within(lowest, true_bands(figure)[0])
 
@@ -66,7 +66,10 @@ def test_rare_failures_of_the_surrogate_enter_the_error():
     ids=["loose", "unrelated", "rarely far off"],
 )
 def test_a_poor_surrogate_costs_toys_but_not_honesty(figure):
-    truth, found = true_bands(figure), [two_phase(figure, seed, doubts=lambda x, y: y) for seed in range(8)]
+    truth, found = (
+        true_bands(figure),
+        [two_phase(figure, seed, indicators=lambda x, y: y) for seed in range(8)],
+    )
     pulls = np.array([[(v - t) / v.error for v, t in zip(f.values, truth, strict=True)] for f in found])
     assert pulls.std() < 1.3 and (np.abs(pulls.mean(axis=0)) < 1.2).all()
     assert all(f.values[2].error <= 0.02 * f.values[2] and f.analysed > 80 for f in found)

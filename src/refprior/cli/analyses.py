@@ -27,7 +27,8 @@ from refprior.cli.rules import discovery_credibility_option, interval_credibilit
 if TYPE_CHECKING:
     from refprior.engines.protocol import Loss
     from refprior.inference.decision import Search
-    from refprior.inference.intervals import Interval, IntervalKind, UpperLimit
+    from refprior.inference.intervals import Interval, IntervalKind
+    from refprior.inference.limits import UpperLimit
     from refprior.inference.posteriors import Posterior
 
 Procedure: TypeAlias = Callable[[Settings, "Posterior"], "Search"]
@@ -92,9 +93,9 @@ def interval(inputs: Inputs, settings: Settings, each: bool, kind: IntervalKind,
         from refprior.cli.each import each_result
 
         return each_result(inputs, settings, analyse)
-    result = analyse(settings.posterior(*inputs.load()))
-    emit(result, settings, inputs.notes())
-    _draw(settings, result.posterior, interval=result)
+    post = settings.posterior(*inputs.load())
+    emit(result := analyse(post), settings, inputs.notes())
+    _draw(settings, post, interval=result)
 
 
 @click.command()
@@ -174,7 +175,7 @@ def search(
       refprior search -n 10 -b 1.0+-0.2
       refprior search regions.csv --each
     """
-    from refprior.inference.intervals import UpperLimit
+    from refprior.inference.limits import UpperLimit
 
     if each or look_elsewhere:
         return _each_search(inputs, settings, each, look_elsewhere, partial(procedure, settings))
@@ -203,9 +204,9 @@ def _draw(
     limit: UpperLimit | None = None,
 ) -> None:
     if settings.plot:
-        from refprior.inference.figures import plot_posterior
+        from refprior.inference.views import plot_posterior
 
-        plot_posterior(posterior, settings.plot, interval, limit)
+        plot_posterior(posterior, settings.plot, interval, limit.credibility if limit else 0.95)
 
 
 COMMANDS = (limit, interval, significance, search)

@@ -45,7 +45,7 @@ def prior(inputs: Inputs, settings: Settings, strengths: Sequence[str], save: Pa
     model, _ = inputs.load(need_observed=False)
     marginal = marginal_prior(model, settings.prior, **settings.sampling)
     given = np.array([parse_number(text, "--strength") for texts in strengths for text in texts.split(",")])
-    points = given if given.size else typical_strengths(marginal, 11)
+    points = given if given.size else typical_strengths(model, marginal.sampling, 11)
     logs, errors = marginal.log_density(points)
     if save:
         from refprior.io.priors import save_prior

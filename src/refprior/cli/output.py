@@ -13,7 +13,6 @@ import click
 from refprior.errors import InputError
 
 if TYPE_CHECKING:
-    from refprior.cli.options import Settings
     from refprior.display.report import Report
     from refprior.scans.points import Point
 
@@ -63,7 +62,19 @@ class Progress:
             self._shown = 0
 
 
-def emit(result: Printable, settings: Settings, notes: Sequence[str] = ()) -> None:
+class Console(Protocol):
+    """The options that say how results are printed."""
+
+    @property
+    def json(self) -> bool:
+        """Whether they are for programs."""
+
+    @property
+    def progress(self) -> Progress:
+        """The line that must make way for them."""
+
+
+def emit(result: Printable, settings: Console, notes: Sequence[str] = ()) -> None:
     """Print a result, with further notes on its input, as text or as JSON."""
     from dataclasses import replace
 
@@ -72,7 +83,7 @@ def emit(result: Printable, settings: Settings, notes: Sequence[str] = ()) -> No
     show(replace(report, notes=every), {**result.as_dict(), "notes": every}, settings)
 
 
-def show(report: Report, value: Any, settings: Settings) -> None:
+def show(report: Report, value: Any, settings: Console) -> None:
     """Print the report, or with ``--json`` the value."""
     from refprior.display.formats import json_text
 

@@ -48,7 +48,7 @@ theory_options = bundled(
 def _look(**given: Any) -> dict[str, Any]:
     look = {key: value for key, value in given.items() if value is not None}
     if look:
-        from refprior.paper.plots.style import check_look
+        from refprior.display.plots.style import check_look
 
         # A mistake here must not cost a computation.
         check_look(**look)

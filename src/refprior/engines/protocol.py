@@ -278,10 +278,10 @@ class JointPosterior(NamedTuple):
 
 
 class Rough(NamedTuple):
-    """For each data set, an approximate figure and a number that grows as the approximation worsens."""
+    """For each data set, an approximate figure and an error indicator, which grows as that worsens."""
 
     values: Floats
-    doubts: Floats
+    indicators: Floats
 
 
 class Surrogates(Protocol):

@@ -1,4 +1,8 @@
-"""Bayes factors of signal against no signal, for every kind of model."""
+"""Bayes factors of signal against no signal, for every kind of model.
+
+B = ∫ L(σ) π(σ) dσ / L(null), where L is the marginal likelihood and π the prediction, by quadrature.
+Kass and Raftery, J. Am. Stat. Assoc. 90, 773 (1995).
+"""
 
 import math
 import numbers

@@ -12,7 +12,8 @@ from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Loss
 from refprior.errors import InputError
 from refprior.inference.evidence import Significance, significance_of
-from refprior.inference.intervals import Interval, IntervalKind, UpperLimit, check_credibility
+from refprior.inference.intervals import Interval, IntervalKind, check_credibility
+from refprior.inference.limits import UpperLimit
 from refprior.inference.posteriors import Posterior
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value

@@ -1,4 +1,8 @@
-"""The objective Bayes factor: the signal's prior is the mean posterior of imaginary data without signal."""
+"""The objective Bayes factor: the signal's prior is the mean posterior of imaginary data without signal.
+
+This is the expected-posterior prior of Pérez and Berger, Biometrika 89, 491 (2002). The mean is taken
+by importance sampling.
+"""
 
 import math
 from collections.abc import Hashable

@@ -1,4 +1,8 @@
-"""What the data say about the nuisance parameters, and how well the model describes them."""
+"""What the data say about the nuisance parameters, and how well the model describes them.
+
+Means over joint posterior draws, with control variates, and errors from batch means. The fit is judged
+by a posterior-predictive p-value: Gelman, Meng and Stern, Statistica Sinica 6, 733 (1996).
+"""
 
 import bisect
 import math

@@ -1,4 +1,8 @@
-"""The expected information of a prior: the quantity that reference priors maximise."""
+"""The expected information of a prior: the quantity that reference priors maximise.
+
+It is the mutual information of the strength and the data: Lindley, Ann. Math. Statist. 27, 986 (1956);
+Bernardo, J. R. Stat. Soc. B 41, 113 (1979).
+"""
 
 import math
 from typing import Any

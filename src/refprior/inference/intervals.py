@@ -1,16 +1,13 @@
-"""Upper limits and credible intervals as results."""
+"""Credible intervals as results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.errors import InputError
 from refprior.numerics.estimate import Estimate
-
-if TYPE_CHECKING:
-    from refprior.inference.posteriors import Posterior
 
 IntervalKind: TypeAlias = Literal["intrinsic", "central", "hpd"]
 _ESTIMATE_NAMES = {"intrinsic": "Intrinsic estimate", "central": "Median", "hpd": "Mode"}
@@ -22,30 +19,14 @@ def check_credibility(credibility: float, name: str = "credibility") -> None:
         raise InputError(f"{name} is {credibility}; give a fraction between 0 and 1, such as 0.95")
 
 
-@dataclass(frozen=True, repr=False)
-class UpperLimit(Result):
-    """The strength below which the posterior has the given credibility."""
+class Source(Protocol):
+    """What a result asks of the posterior that it came from."""
 
-    upper_limit: Estimate
-    credibility: float
-    posterior: "Posterior"
+    def context(self) -> dict[str, Any]:
+        """What the result states beside its figures."""
 
-    def rows(self) -> list[tuple[str, str]]:
-        """The labelled figures."""
-        return [(f"{format_credibility(self.credibility)} upper limit", format_number(self.upper_limit))]
-
-    def report(self) -> Report:
-        return self.posterior.report_of("Upper limit", self.rows())
-
-    def as_dict(self) -> dict[str, Any]:
-        """The figures by name."""
-        figures = with_errors(upper_limit=self.upper_limit)
-        return {**figures, "credibility": self.credibility, **self.posterior.context()}
-
-
-def limit_of(posterior: "Posterior", credibility: float = 0.95) -> UpperLimit:
-    """The upper limit, with the assumptions behind it."""
-    return UpperLimit(posterior.upper_limit(credibility), credibility, posterior)
+    def report_of(self, title: str, rows: Sequence[tuple[str, str]], loss: str | None = None) -> Report:
+        """The result's report."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +46,7 @@ class Interval(Result):
     credibility: float
     kind: IntervalKind
     loss: str | None
-    posterior: "Posterior"
+    posterior: Source
 
     @property
     def low(self) -> Estimate:

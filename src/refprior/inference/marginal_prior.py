@@ -42,9 +42,10 @@ class MarginalPrior:
         self, path: str | PathLike[str] | None = None, strengths: ArrayLike | None = None, *, ax: Any = None
     ) -> Any:
         """Draw the density, on ``ax`` if that is given; returns the Matplotlib figure."""
-        from refprior.inference.figures import plot_prior
+        from refprior.inference.views import plot_prior
 
-        return plot_prior(self, path, strengths, ax)
+        points = None if strengths is None else checked_strengths(self.engine.model, strengths)
+        return plot_prior(self.engine, self.sampling, points, path, ax)
 
 
 def prior(model: Model, prior: PriorLike = "method1", **sampling: Any) -> MarginalPrior:

@@ -1,4 +1,7 @@
-"""The marginal posterior of the strength, for every kind of model."""
+"""The marginal posterior of the strength, for every kind of model.
+
+Summaries come from quadrature of one fitted density, and their sampling errors from the jackknife.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -280,7 +283,7 @@ class Posterior(Result):
 
     def plot(self, path: str | PathLike[str] | None = None, *, ax: Any = None) -> Any:
         """Draw posterior, prior, interval and loss, or all but the loss on ``ax``; returns the figure."""
-        from refprior.inference.figures import plot_posterior
+        from refprior.inference.views import plot_posterior
 
         return plot_posterior(self, path, ax=ax)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from refprior.display.numbers import magnitude, round_to_error
 from refprior.display.report import Report
 from refprior.numerics.estimate import Estimate
 
@@ -145,7 +146,7 @@ def for_files(value: Estimate) -> tuple[float, float]:
     """A value and its error for programs: six digits, or two of the error, which covers the rounding."""
     if not (math.isfinite(value) and math.isfinite(value.error) and (value or value.error)):
         return float(value), value.error
-    place = max(_place(value, _FILE_DIGITS), _size(value.error) - 1 if value.error else -400)
+    place = round_to_error(value.error, _place(value, _FILE_DIGITS), error_digits=2).place
     shown = round(float(value), -place)
     error = math.hypot(value.error, 0.5 * 10.0**place) if value.error else 0.0
     return shown + 0.0, float(f"{error:.2g}")
@@ -156,18 +157,14 @@ def _as_given(value: float) -> Written:
     return Written(digits, int(power or 0))
 
 
-def _size(value: float) -> int:
-    return math.floor(math.log10(abs(value) or 1.0))
-
-
 def _place(value: Estimate, digits: int) -> int:
     """The power of ten of the last digit wanted. Numbers of events stay whole."""
-    size = _size(float(f"{value or value.error:.{digits}g}") if math.isfinite(value.error) else value)
+    size = magnitude(float(f"{value or value.error:.{digits}g}") if math.isfinite(value.error) else value)
     return min(size - digits + 1, 0) if size < 7 else size - digits + 1
 
 
 def _power(value: float, place: int) -> int:
-    size = max(_size(round(value, -place)) if round(value, -place) else place, place)
+    size = max(magnitude(round(value, -place)) if round(value, -place) else place, place)
     return 0 if -4 < size < 7 else size
 
 
@@ -175,25 +172,21 @@ def _fixed(value: float, place: int, power: int) -> str:
     return f"{round(float(value), -place) / 10.0**power + 0.0:.{max(power - place, 0)}f}"
 
 
-def _supported(place: int, error: float) -> int:
-    return max(place, _size(error)) if 0 < error < math.inf else place
-
-
 def _rounded(value: Estimate, place: int) -> Written:
     """To this place or the error's first digit, with the error in brackets if it touches the last digit."""
-    place = _supported(place, value.error)
+    place, shows_error = round_to_error(value.error, place)
     power = _power(value, place)
     text = _fixed(value, place, power)
     if math.isinf(value.error):
         text += "(∞)"
-    elif value.error > 0.3 * 10.0**place:
+    elif shows_error:
         text += f"({max(round(value.error / 10.0**place), 1) * 10 ** max(place - power, 0)})"
     return Written(text, power)
 
 
 def _band(band: Band, digits: int) -> Written:
     low, median, high = band
-    place = _supported(_place(median, digits), max(part.error for part in band))
+    place = round_to_error(max(part.error for part in band), _place(median, digits)).place
     centre = _rounded(Estimate(median, max(part.error for part in band)), place)
     up, down = (_fixed(size, place, centre.power) for size in (high - median, median - low))
     return centre._replace(up=up, down=down)
@@ -204,7 +197,7 @@ def _measured(cell: Measured) -> Written:
     value, sd = cell
     if not sd:
         return _as_given(value)
-    finest = min(_size(sd) - 2, _size(value) - 1)
+    finest = min(magnitude(sd) - 2, magnitude(value) - 1)
     places = range(0, finest - 1, -1)
     given = (p for p in places if all(math.isclose(x, round(x, -p), rel_tol=1e-12) for x in cell))
     place = next(given, min(finest, 0))

@@ -62,13 +62,10 @@ def pictures_of(result: Scan | ModelIndependentTable, **look: Any) -> dict[str, 
 
 def rows_picture(points: Sequence[Point], caption: str, look: Any, quantity: str | None = None) -> Picture:
     """One line for each region."""
-    from refprior.display.plots import draw_rows_on, rows_height
-    from refprior.paper.plots.style import canvas, font_size
+    from refprior.display.plots.rows import draw_rows
     from refprior.paper.rows import series_of
 
     series, usual = series_of(points)
-    with canvas(None, look, (1.0, rows_height(len(points)) / 5)) as axes:
-        draw_rows_on(
-            axes, [point.name for point in points], series, quantity or usual, None, 0.85 * font_size()
-        )
-    return picture_of(caption, axes)
+    return picture_of(
+        caption, draw_rows([point.name for point in points], series, quantity or usual, look=look)
+    )

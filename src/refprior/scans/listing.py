@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from refprior.display.numbers import format_credibility, format_number
+from refprior.display.numbers import format_credibility, format_number, interval_digits
 from refprior.display.report import Report
 from refprior.inference.decision import discovery_threshold
 from refprior.scans.points import Point
@@ -59,7 +59,7 @@ def _cells(point: Point) -> dict[str, str]:
         cells |= dict(zip(names, map(_number, figures["expected_limits"]), strict=True))
     if "interval" in figures:
         low, high = figures["interval"]
-        digits = max(3, 2 + math.ceil(math.log10(abs(high) / (high - low)))) if high > low and high else 3
+        digits = interval_digits(low, high)
         pieces = (f"[{_number(a, digits)}, {_number(b, digits)}]" for a, b in figures["pieces"])
         cells[interval_title(figures)] = " and ".join(pieces)
         if "discovery" not in figures:

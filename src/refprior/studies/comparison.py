@@ -93,7 +93,7 @@ class Comparison(Result):
 
     def plot(self, path: Any = None) -> Any:
         """Draw the limits as bars; returns the Matplotlib figure."""
-        from refprior.studies.figures import draw_limits
+        from refprior.display.plots.studies import draw_limits
 
         return draw_limits(self.title, [_NAMES[key] for key in self.limits], list(self.limits.values()), path)
 

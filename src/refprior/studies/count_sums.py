@@ -1,4 +1,8 @@
-"""Studies of one bin as exact sums, which measure only the counts where an answer changes."""
+"""Studies of one bin as exact sums, which measure only the counts where an answer changes.
+
+Those counts are found by bisection and false position, and each run between them is weighted by its
+probability.
+"""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -93,7 +93,7 @@ class Coverage(Result):
 
     def plot(self, path: Any = None) -> Any:
         """Draw the coverage against the true strength; returns the Matplotlib figure."""
-        from refprior.studies.figures import draw_coverage
+        from refprior.display.plots.studies import draw_coverage
 
         nominal = [self.procedure.credibility, *[self.procedure.interval_credibility] * self.procedure.tests]
         return draw_coverage(self.title, "True strength", self.strength, self.coverage, nominal, path)

@@ -1,4 +1,7 @@
-"""Weighted ensembles of data sets: every count for a single bin, seeded toys otherwise."""
+"""Weighted ensembles of data sets: every count for a single bin, seeded toys otherwise.
+
+Costly toys are chosen by stratified sampling: Cochran, Sampling Techniques, 3rd ed. (1977), chapter 5.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Sequence

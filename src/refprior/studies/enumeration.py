@@ -2,6 +2,8 @@
 
 Each of those is analysed once, and weighted by its Poisson probability averaged over the nuisances. Toys
 stand for all the other data sets. So every quantile is the figure of an actual data set.
+
+This is stratified sampling with a take-all stratum.
 """
 
 import itertools

@@ -1,4 +1,8 @@
-"""The local significance that a signal is expected to give, without the cost of a loss."""
+"""The local significance that a signal is expected to give, without the cost of a loss.
+
+The median over toys. Where the engine has surrogates it is found by two-phase sampling, with a local
+linear regression of Z on the surrogate near its median.
+"""
 
 import math
 from collections.abc import Callable

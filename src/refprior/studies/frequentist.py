@@ -2,6 +2,9 @@
 
 Uncertain yields are averaged over their priors, so the count's distribution is the one that the
 reference analysis uses. With known yields these are the textbook Poisson constructions.
+
+Neyman, Phil. Trans. R. Soc. A 236, 333 (1937); Cousins and Highland, Nucl. Instrum. Meth. A 320, 331
+(1992); for CLs, Read, J. Phys. G 28, 2693 (2002).
 """
 
 import math

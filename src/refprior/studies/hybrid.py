@@ -1,4 +1,7 @@
-"""CLs for any model, from toys, with the ratio of marginal likelihoods as the statistic."""
+"""CLs for any model, from toys, with the ratio of marginal likelihoods as the statistic.
+
+Junk, Nucl. Instrum. Meth. A 434, 435 (1999); Read, J. Phys. G 28, 2693 (2002).
+"""
 
 import math
 from typing import Any

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from refprior.display.report import Report
 from refprior.engines.protocol import PRIOR_TITLES
 from refprior.engines.select import PriorLike, as_prior
-from refprior.inference.intervals import UpperLimit, limit_of
+from refprior.inference.limits import UpperLimit, limit_of
 from refprior.inference.posteriors import posterior
 from refprior.models.protocol import Model
 

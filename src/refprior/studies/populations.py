@@ -61,7 +61,7 @@ class Population:
 
     def nuisances(self, strength: float, size: int, rng: np.random.Generator) -> Floats:
         """Many draws, by [draw, nuisance]. No two are copies of one draw from a posterior."""
-        if isinstance(self.draw, _Bank):
+        if isinstance(self.draw, _PosteriorSample):
             return self.draw.sample(size, rng)
         if self.draw == self.model.draw_nuisances:
             return self.model.draw_many(strength, size, rng)
@@ -212,7 +212,7 @@ def _postfit(engine: Engine, observed: Any, seed: int, reason: str = "") -> Popu
         "Post-fit ensemble: each experiment draws its nuisances from the background-only posterior of the "
         f"observed data, and is analysed with the original priors.{reason}"
     )
-    draw = _Bank(partial(engine.null_nuisances, observed), seed)
+    draw = _PosteriorSample(partial(engine.null_nuisances, observed), seed)
     return Population(engine.model, "postfit", description, draw, truth, fitted_to=observed)
 
 
@@ -229,7 +229,7 @@ def _controlled(
         "A-priori ensemble: each experiment keeps the control channels' counts and draws its nuisances from "
         "their background-only posterior; no other counts are used."
     )
-    draw = _Bank(partial(controls.posterior_draws, counts), seed)
+    draw = _PosteriorSample(partial(controls.posterior_draws, counts), seed)
     description += " An injected signal adds its events to those channels too." * controls.expect_signal
     return Population(
         model,
@@ -264,10 +264,10 @@ def for_coverage(population: Population, seed: int) -> Population:
         "from the control channels' background-only posterior; no other counts are used. The control "
         "channels expect signal, so they are simulated like the others."
     )
-    return Population(model, "prior", description, _Bank(sample, seed))
+    return Population(model, "prior", description, _PosteriorSample(sample, seed))
 
 
-class _Bank:
+class _PosteriorSample:
     """A posterior is sampled once, on first use, and toys pick from its draws."""
 
     def __init__(self, sample: Callable[[int, np.random.Generator], Floats], seed: int) -> None:

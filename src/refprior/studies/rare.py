@@ -3,6 +3,8 @@
 Toys are simulated at a mixture of strengths, where the outcome is common, and each is weighted by
 p(toy | no signal) / p(toy | mixture). The mixture includes no signal, so weights are bounded. It
 may also include a tilted signal, shaped like the background's own large fluctuations.
+
+This is defensive mixture sampling: Hesterberg, Technometrics 37, 185 (1995).
 """
 
 import math

@@ -69,7 +69,7 @@ class Replication(Result):
 
     def plot(self, path: Any = None) -> Any:
         """Draw the limit's coverage against the number of repetitions; returns the Matplotlib figure."""
-        from refprior.studies.figures import draw_coverage
+        from refprior.display.plots.studies import draw_coverage
 
         title = f"Coverage of the {format_credibility(self.credibility)} limit at strength {self.strength:g}"
         return draw_coverage(title, "Repetitions", self.replications, self.coverage, [self.credibility], path)

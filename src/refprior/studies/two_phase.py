@@ -27,7 +27,7 @@ _WORST_FLOOR = 3  # Times that: beyond it the correction is given up.
 _ROUGH_OUTER_TOLERANCE, _FIRST_STRATA = 4, 64  # Without the correction.
 _MOST_COUNTS = 30_000_000
 _PILOT_LEVELS = ndtr(np.linspace(-2.2, 2.2, 12))
-# The surrogate is also tried on the toys that have these fractions of all more doubtful than they are.
+# The surrogate is also tried on the toys that these fractions of all exceed in their error indicator.
 _PROBED = np.array([0.003, 0.007, 0.015, 0.03])
 _FIRST_NEIGHBOURS, _MOST_NEIGHBOURS = 5, 400
 # The scatter about the surrogate, over the surrogate's own spread, beyond which the correction isn't local.
@@ -95,11 +95,11 @@ class _Pool:
     """Data sets in the order of their surrogates, and the figures of those analysed so far."""
 
     def __init__(
-        self, toys: Toys, each: Each, strength: float, counts: Floats, surrogates: Floats, doubts: Floats
+        self, toys: Toys, each: Each, strength: float, counts: Floats, surrogates: Floats, indicators: Floats
     ) -> None:
         self._toys, self._each, self._strength, self.size = toys, each, strength, surrogates.size
         order = np.argsort(surrogates, kind="stable")
-        self._counts, self.surrogates, self.doubts = counts[order], surrogates[order], doubts[order]
+        self._counts, self.surrogates, self.indicators = counts[order], surrogates[order], indicators[order]
         self.spread = float(np.ptp(np.quantile(surrogates, ndtr([-1, 1])))) / 2
         self.tolerance = min(2 * toys.sampling.tolerance, TOY_TOLERANCE)
         self.figures: dict[int, float] = {}
@@ -127,10 +127,10 @@ def _simulated(toys: Toys, each: Each, surrogate: Surrogate, strength: float) ->
                 rough.append(surrogate(counts[-1]))
         except (RefpriorError, np.linalg.LinAlgError):
             return None  # The surrogate visits strengths that no toy may need. A real fault will recur.
-    values, doubts = np.concatenate(rough, axis=1)
+    values, indicators = np.concatenate(rough, axis=1)
     if not (np.isfinite(values) & (values > 0)).all():
         return None
-    return _Pool(toys, each, strength, np.concatenate(counts), np.log(values), doubts)
+    return _Pool(toys, each, strength, np.concatenate(counts), np.log(values), indicators)
 
 
 class _Pilot:
@@ -144,8 +144,8 @@ class _Pilot:
 
     def __init__(self, pool: _Pool) -> None:
         ranks = (pool.size * _PILOT_LEVELS).astype(int)
-        by_doubt, places = np.argsort(-pool.doubts, kind="stable"), (pool.size * _PROBED).astype(int)
-        chosen = np.append(ranks, by_doubt[places])
+        by_indicator, places = np.argsort(-pool.indicators, kind="stable"), (pool.size * _PROBED).astype(int)
+        chosen = np.append(ranks, by_indicator[places])
         offsets = pool.analyse(chosen) - pool.surrogates[chosen]
         self._ends = pool.surrogates[ranks[[0, -1]]]
         powers = np.vander(self._scaled(pool.surrogates[chosen]), 3)
@@ -154,7 +154,7 @@ class _Pilot:
         self.scatter = float(np.linalg.norm(usual)) / math.sqrt(ranks.size - 3)
         slips = np.maximum.accumulate(np.maximum(np.abs(probed) - self.scatter, 0)[::-1])[::-1]
         self.slips = np.empty(pool.size)
-        self.slips[by_doubt] = np.interp(np.arange(pool.size), [*places, 2 * places[-1]], [*slips, 0.0])
+        self.slips[by_indicator] = np.interp(np.arange(pool.size), [*places, 2 * places[-1]], [*slips, 0.0])
 
     def _scaled(self, surrogates: Floats) -> Floats:
         return np.asarray(np.interp(surrogates, self._ends, [-1, 1]))

@@ -1,4 +1,7 @@
-"""Feldman and Cousins' likelihood-ratio ordered interval for one count on a known background."""
+"""Feldman and Cousins' likelihood-ratio ordered interval for one count on a known background.
+
+Phys. Rev. D 57, 3873 (1998).
+"""
 
 import math
 from functools import partial

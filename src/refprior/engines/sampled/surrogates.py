@@ -33,10 +33,10 @@ class LaplaceSurrogates:
 
     def limits(self, credibility: float, counts: Floats) -> Rough:
         """Each data set's rough upper limit."""
-        limits, doubts = np.empty((2, len(counts)))
+        limits, indicators = np.empty((2, len(counts)))
         for group in _groups(self, counts):
-            limits[group.rows], doubts[group.rows] = group.limits(credibility), group.doubts
-        return Rough(limits, doubts)
+            limits[group.rows], indicators[group.rows] = group.limits(credibility), group.indicators
+        return Rough(limits, indicators)
 
     def excess_scores(self, strength: float, counts: Floats) -> Floats:
         """For each data set, a number that rises with its significance when this signal is there."""
@@ -74,7 +74,7 @@ class _Group:
 
     Attributes
     ----------
-    doubts
+    indicators
         How far each one's nuisances move the expected counts, relatively, in the bins that matter.
     """
 
@@ -87,12 +87,12 @@ class _Group:
         self.peak = self._target.peak(near)
         spread, information = _log_means(self._target, self.peak)[1], _information(self.peak)
         self._shifts = self._excess @ spread @ spread.T * np.sqrt(information / information.sum())
-        self.doubts = np.linalg.norm(self._shifts, axis=1)
-        self.strain = float((self.doubts**4).sum())
+        self.indicators = np.linalg.norm(self._shifts, axis=1)
+        self.strain = float((self.indicators**4).sum())
 
     def halves(self) -> tuple[Integers, Integers]:
         """The rows on each side of the mean, in the direction of most strain."""
-        weighted = self._shifts * self.doubts[:, None]
+        weighted = self._shifts * self.indicators[:, None]
         along = self._shifts @ np.linalg.eigh(weighted.T @ weighted)[1][:, -1]
         return self.rows[along < 0], self.rows[along >= 0]
 

@@ -1,17 +1,15 @@
 """The report on one search, or on several regions that are each a search."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from refprior.display.numbers import format_credibility
+from refprior.display.numbers import format_credibility, interval_digits
 from refprior.display.report import Report
 from refprior.engines.protocol import PRIOR_TITLES
 from refprior.inference.decision import Search
-from refprior.inference.figures import plot_posterior
-from refprior.inference.intervals import UpperLimit
 from refprior.inference.posteriors import Posterior
+from refprior.inference.views import plot_posterior
 from refprior.models.protocol import Model
 from refprior.paper.cells import brief
 from refprior.paper.methods import methods_paragraph
@@ -48,11 +46,10 @@ def search_page(search: Search, origin: Origin, look: Mapping[str, Any]) -> Page
     post, evidence, report = search.posterior, search.significance, search.report()
     (point,) = points = _with_models([point_of("", search)], [post.model])
     settings = {**_settings(point), **sampling_of(post), **origin.settings}
-    limit = UpperLimit(search.upper_limit, search.limit_credibility, post)
     name, excess = ("Z_HPD", evidence.z_hpd) if evidence.z_pp is None else ("Z_PP", evidence.z_pp)
     # A narrow interval needs more digits to tell its ends apart.
     low, high = search.interval
-    digits = max(3, 2 + math.ceil(math.log10(abs(high) / (high - low)))) if high > low and high else 3
+    digits = interval_digits(low, high)
     ends = " and ".join(f"[{brief(a, digits)}, {brief(b, digits)}]" for a, b in search.interval.pieces)
     headlines = [
         (f"{format_credibility(search.limit_credibility)} upper limit", brief(search.upper_limit, digits)),
@@ -61,7 +58,7 @@ def search_page(search: Search, origin: Origin, look: Mapping[str, Any]) -> Page
         (f"BRC: {evidence.scale} evidence", brief(evidence.brc)),
     ]
     caption = "The posterior of the signal strength, with its prior, the interval and the upper limit."
-    picture = picture_of(caption, plot_posterior(post, None, search.interval, limit))
+    picture = picture_of(caption, plot_posterior(post, None, search.interval, search.limit_credibility))
     notes = [*origin.notes, *(note for note in report.notes if not note.startswith("Convergence:"))]
     return Page(
         "Search for a signal",

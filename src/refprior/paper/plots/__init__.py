@@ -4,10 +4,10 @@ They all take the keywords of `Look`, and those of a scan also ``x``, ``y`` and 
 `refprior.exclusion` does.
 """
 
+from refprior.display.plots.style import Look
 from refprior.paper.plots.choice import available, draw, points, significance
 from refprior.paper.plots.fits import pulls, yields
 from refprior.paper.plots.lines import limits
 from refprior.paper.plots.planes import contours
-from refprior.paper.plots.style import Look
 
 __all__ = ["Look", "available", "contours", "draw", "limits", "points", "pulls", "significance", "yields"]

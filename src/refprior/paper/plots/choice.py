@@ -7,11 +7,12 @@ from typing import Any, Unpack
 import numpy as np
 from matplotlib.axes import Axes
 
-from refprior.display.plots import Destination, draw_rows_on, rows_height
+from refprior.display.plots.figures import Destination
+from refprior.display.plots.rows import draw_rows
+from refprior.display.plots.style import Look, canvas
 from refprior.errors import InputError
 from refprior.numerics.arrays import Floats
 from refprior.paper.plots import lines, planes, wording
-from refprior.paper.plots.style import Look, canvas, font_size
 from refprior.paper.rows import series_of
 from refprior.scans.exclusion import log_ratios
 from refprior.scans.results import Scan, column_of
@@ -49,9 +50,7 @@ def points(
         raise InputError("none of these points has a result to draw")
     series, quantity = series_of(chosen)
     reference = None if scan.findings.get("theory", {}).get("normalised_to", "theory") != "theory" else 1.0
-    with canvas(path, look, (1.0, rows_height(len(chosen)) / 5)) as axes:
-        draw_rows_on(axes, [point.name for point in chosen], series, quantity, reference, 0.85 * font_size())
-    return axes
+    return draw_rows([point.name for point in chosen], series, quantity, path, reference, look)
 
 
 KINDS: dict[str, Callable[..., Axes]] = {

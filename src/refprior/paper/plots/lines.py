@@ -6,26 +6,16 @@ from typing import Any, Unpack
 import numpy as np
 from matplotlib.axes import Axes
 
-from refprior.display.plots import BLUE, GREY, RED, Destination
+from refprior.display.plots import lines
+from refprior.display.plots.figures import Destination
+from refprior.display.plots.style import (
+    Look,
+)
 from refprior.errors import InputError
 from refprior.numerics.arrays import Floats
 from refprior.paper.plots import wording
-from refprior.paper.plots.style import (
-    Entries,
-    Look,
-    add_legend,
-    canvas,
-    line_width,
-    name_axis,
-    number_short_logarithms,
-)
 from refprior.scans.results import Scan, column_of
 from refprior.scans.slices import Slice, slice_of
-
-_GREEN, _YELLOW = "#00cc00", "#ffdf00"
-# CMS asks for bands that colour-blind readers can tell apart.
-_CMS_GREEN, _CMS_YELLOW = "#607641", "#f5bb54"
-_MOST_MARKERS = 60
 
 
 def limits(
@@ -53,80 +43,23 @@ def limits(
     observed, bands = (_finite(column_of(line.points, key)) for key in keys)
     if np.isnan(observed).all() and np.isnan(bands).all():
         raise InputError("none of these points has a limit to draw")
-    masses = line.coordinates[:, 0]
-    with canvas(path, look) as axes:
-        entries: Entries = {}
-        if not np.isnan(observed).all():
-            entries["Observed"] = _observed(axes, masses, observed)
-        if bands.ndim == 2:
-            entries |= _expected(axes, masses, bands, str(look.get("style")).upper() == "CMS")
-        shown = [observed, bands]
-        if has_theory:
-            theory = column_of(line.points, "theory_cross_section")
-            entries |= _theory(axes, masses, theory, column_of(line.points, "theory_band"))
-            # A steep theory curve may leave the frame, so that the limits keep their room.
-            every = np.concatenate([observed, bands.ravel()])
-            shown.append(np.clip(theory, np.nanmin(every) / 10, np.nanmax(every) * 30))
-        else:
-            entries["Nominal signal"] = axes.axhline(1, color=RED, lw=0.8 * line_width(), zorder=2.2)
-            shown.append(np.ones(1))
-        values = np.concatenate([np.ravel(part) for part in shown])
-        _name_x(axes, scan, line)
-        name_axis(axes.yaxis, wording.limit_title(scan), logarithmic=True)
-        low, high = np.nanmin(values), np.nanmax(values)
-        margin = max((high / low) ** 0.06, 1.15)
-        axes.set_ylim(low / margin, high * margin**0.5)
-        add_legend(axes, entries, wording.legend_title(scan, line))
-        number_short_logarithms(axes.yaxis)
-    return axes
+    theory = column_of(line.points, "theory_cross_section"), column_of(line.points, "theory_band")
+    titles = wording.limit_title(scan), wording.legend_title(scan, line)
+    return lines.draw_limits(
+        _along(scan, line), observed, bands, theory if has_theory else None, *titles, path, look
+    )
 
 
 def draw_significance(axes: Axes, scan: Scan, line: Slice, observed: Floats, title: str) -> None:
     """The local significance along a line, with the median expected of each point's signal."""
-    masses, expected = line.coordinates[:, 0], _finite(column_of(line.points, "expected_z"))
-    entries: Entries = {}
-    if not np.isnan(observed).all():
-        entries["Observed"] = _observed(axes, masses, observed)
-    if not np.isnan(expected).all():
-        (entries[wording.expected_signal(scan)],) = axes.plot(
-            masses, expected, "--", color=BLUE, lw=line_width()
-        )
-    values = np.concatenate([observed, expected, [0.0, 1.0]])
-    low, high = np.nanmin(values), np.nanmax(values)
-    for level in range(min(int(high), 5) + 1):
-        axes.axhline(level, color=GREY, lw=0.4 * line_width(), ls=":" if level else "-", zorder=1)
-    _name_x(axes, scan, line)
-    name_axis(axes.yaxis, title)
-    axes.set_ylim(low - 0.06 * (high - low), high + 0.04 * (high - low))
-    add_legend(axes, entries, wording.on_slice(line, wording.global_significance(scan)))
+    expected = _finite(column_of(line.points, "expected_z")), wording.expected_signal(scan)
+    legend = wording.on_slice(line, wording.global_significance(scan))
+    lines.draw_significance(axes, _along(scan, line), observed, *expected, title, legend)
 
 
 def _finite(values: Floats) -> Floats:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _name_x(axes: Axes, scan: Scan, line: Slice) -> None:
-    name_axis(axes.xaxis, wording.axis_title(scan, line.axes[0]), line.logarithmic[0])
-    axes.set_xlim(line.coordinates[0, 0], line.coordinates[-1, 0])
-    number_short_logarithms(axes.xaxis)
-
-
-def _observed(axes: Axes, masses: Floats, values: Floats) -> Any:
-    marker, width = "o" if len(masses) <= _MOST_MARKERS else "", line_width()
-    return axes.plot(masses, values, color="black", lw=width, marker=marker, ms=2.8 * width, zorder=2.4)[0]
-
-
-def _expected(axes: Axes, masses: Floats, bands: Floats, cms: bool) -> Entries:
-    inner, outer = (_CMS_GREEN, _CMS_YELLOW) if cms else (_GREEN, _YELLOW)
-    (median,) = axes.plot(masses, bands[:, 2], color="black", ls="--", lw=line_width(), zorder=2.1)
-    two = axes.fill_between(masses, bands[:, 0], bands[:, 4], color=outer, lw=0, zorder=0.3)
-    one = axes.fill_between(masses, bands[:, 1], bands[:, 3], color=inner, lw=0, zorder=0.4)
-    return {"Median expected": median, "68% expected": one, "95% expected": two}
-
-
-def _theory(axes: Axes, masses: Floats, values: Floats, band: Floats) -> Entries:
-    (curve,) = axes.plot(masses, values, color=RED, lw=line_width(), zorder=2.3)
-    if band.ndim == 1:
-        return {"Theory": curve}
-    shade = axes.fill_between(masses, band[:, 0], band[:, 1], color=RED, alpha=0.3, lw=0, zorder=2.2)
-    return {"Theory ±1σ": (shade, curve)}
+def _along(scan: Scan, line: Slice) -> lines.Line:
+    return lines.Line(wording.axis_title(scan, line.axes[0]), line.coordinates[:, 0], line.logarithmic[0])

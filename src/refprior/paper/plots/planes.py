@@ -1,39 +1,22 @@
 """Exclusion contours and significances in a plane."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Unpack
 
-import matplotlib as mpl
-import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, LogNorm, Normalize
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch, PathPatch
-from matplotlib.path import Path
-from matplotlib.tri import Triangulation
 
-from refprior.display.plots import GREY, RED, Destination
+from refprior.display.plots import planes
+from refprior.display.plots.figures import Destination
+from refprior.display.plots.style import (
+    Look,
+)
 from refprior.errors import InputError
 from refprior.numerics.arrays import Floats
 from refprior.paper.plots import wording
-from refprior.paper.plots.style import (
-    Entries,
-    Look,
-    add_legend,
-    canvas,
-    font_size,
-    line_width,
-    name_axis,
-    number_short_logarithms,
-)
-from refprior.scans.contours import Mesh, mesh_of
+from refprior.scans.contours import mesh_of
 from refprior.scans.exclusion import log_ratios
 from refprior.scans.results import Scan, column_of
 from refprior.scans.slices import Slice, slice_of
-
-_BAND, _EXPECTED = "#ffe45c", "#1a2a6c"
-_SHADES = 48
 
 
 def contours(
@@ -62,145 +45,23 @@ def contours(
         raise InputError(f"the points lie on a line in {plane.axes[0]}; draw limits, not contours")
     if not curves:
         raise InputError("none of these points has a limit to draw")
-    mesh, main = mesh_of(plane), "observed" if "observed" in curves else "expected"
-    with canvas(path, look, (1.12 if colour else 1.0, 1.0)) as axes:
-        _name_axes(axes, scan, plane)
-        width, entries = line_width(), Entries()
-
-        def line(*names: str, **style: Any) -> Line2D:
-            pieces = [piece for name in names for piece in mesh.contours(curves[name])]
-            return _line(axes, pieces, gid=names[0], **style)
-
-        if colour:
-            _limit_map(axes, scan, mesh, main)
-        if "observed" in curves:
-            entries["Observed"] = line("observed", color=RED, lw=1.5 * width, zorder=2.4)
-        if "observed_theory_up" in curves:
-            sides = "observed_theory_down", "observed_theory_up"
-            entries["Observed, theory ±1σ"] = line(*sides, color=RED, lw=0.8 * width, ls=":", zorder=2.3)
-        if "expected" in curves:
-            median = line("expected", color=_EXPECTED, lw=width, ls="--", zorder=2.2)
-            sides = "expected_minus1", "expected_plus1"
-            if colour:
-                entries["Expected"] = median
-                entries["Expected ±1σ"] = line(*sides, color=_EXPECTED, lw=0.5 * width, ls="--", zorder=2.1)
-            else:
-                entries["Expected ±1σ"] = (_band(axes, mesh, *(curves[side] for side in sides)), median)
-        if grid:
-            logs = curves[main]
-            excluded = "Excluded point" if main == "observed" else "Expected to be excluded"
-            entries |= _marks(
-                axes, plane, {excluded: logs < 0, "Point not excluded": logs >= 0}, np.isnan(logs)
-            )
-        add_legend(axes, entries, wording.legend_title(scan, plane))
-        number_short_logarithms(axes.yaxis)
-    return axes
+    limits = _limits(scan, plane, expected="observed" not in curves) if colour else None
+    texts = _labels(scan, plane), wording.legend_title(scan, plane)
+    return planes.draw_contours(mesh_of(plane), curves, limits, grid, *texts, path, look)
 
 
 def draw_significance(axes: Axes, scan: Scan, plane: Slice, values: Floats, title: str) -> None:
-    """The local significance as a colour map, with a line at each whole σ."""
-    mesh = mesh_of(plane)
-    _name_axes(axes, scan, plane)
-    top = max(np.ceil(np.nanmax(np.abs(values))), 2.0)
-    low = min(np.floor(np.nanmin(values)), 0.0)
-    colours = mpl.colormaps["RdBu_r"](0.5 + 0.42 * np.linspace(low, top, 256) / top)
-    _colour_map(axes, mesh, values, np.linspace(low, top, _SHADES), Normalize(low, top), colours, title)
-    entries = Entries()
-    for level, dashes in ((1, ":"), (2, "--"), (3, "-."), (5, "-")):
-        if pieces := mesh.contours(level - values):
-            entries[f"{level}σ"] = _line(axes, pieces, color="black", lw=0.7 * line_width(), ls=dashes)
-    entries |= _marks(axes, plane, {"Signal point": ~np.isnan(values)}, np.isnan(values))
-    peak = plane.coordinates[np.nanargmax(values)]
-    star: dict[str, Any] = {
-        "ms": 7 * line_width(),
-        "mec": "black",
-        "mfc": _BAND,
-        "zorder": 3,
-    }
-    (entries["Largest"],) = axes.plot(*peak, "*", **star)
-    add_legend(axes, entries, wording.on_slice(plane, wording.global_significance(scan)))
-    number_short_logarithms(axes.yaxis)
+    """The local significance as a colour map."""
+    legend = wording.on_slice(plane, wording.global_significance(scan))
+    planes.draw_significance(axes, mesh_of(plane), values, title, _labels(scan, plane), legend)
 
 
-def _name_axes(axes: Axes, scan: Scan, plane: Slice) -> None:
-    for axis, label, logarithmic in zip((axes.xaxis, axes.yaxis), plane.axes, plane.logarithmic, strict=True):
-        name_axis(axis, wording.axis_title(scan, label), logarithmic)
-    low, high = plane.positions.min(axis=0), plane.positions.max(axis=0)
-    margin = 0.025 * (high - low)
-    start, end = plane.coordinates_at(np.array([low - margin, high + margin]))
-    # A mass's axis doesn't go below zero.
-    start = np.maximum(start, np.minimum(plane.coordinates.min(axis=0), 0))
-    axes.set(xlim=(start[0], end[0]), ylim=(start[1], end[1]))
-    number_short_logarithms(axes.xaxis)
+def _labels(scan: Scan, plane: Slice) -> list[str]:
+    return [wording.axis_title(scan, label) for label in plane.axes]
 
 
-def _line(axes: Axes, pieces: Sequence[Floats], **style: Any) -> Line2D:
-    gap = np.full((1, 2), np.nan)
-    joined = np.vstack([gap, *(part for piece in pieces for part in (piece, gap))])
-    return axes.plot(*joined.T, **style)[0]
-
-
-def _marks(axes: Axes, plane: Slice, groups: Mapping[str, Any], missing: Any) -> Entries:
-    size = min(2.0, 30 / len(missing) ** 0.5) * line_width()
-    style: dict[str, Any] = {"color": "0.25", "mew": 0.2 * size, "zorder": 2.05}
-    entries = {
-        text: axes.plot(*plane.coordinates[chosen].T, "o", ms=size, mfc=fill, **style)[0]
-        for (text, chosen), fill in zip(groups.items(), ("0.25", "white"), strict=False)
-        if chosen.any()
-    }
-    if missing.any():
-        (entries["No result"],) = axes.plot(*plane.coordinates[missing].T, "x", ms=1.6 * size, **style)
-    return entries
-
-
-def _filled(axes: Axes, mesh: Mesh, values: Floats, levels: Any) -> list[list[Floats]]:
-    """For each step between levels, the outlines of the region where the figure lies in it."""
-    if not len(triangles := mesh.known(values)):
-        return [[] for _ in levels[1:]]
-    triangulation = Triangulation(mesh.nodes[:, 0], mesh.nodes[:, 1], triangles)
-    filled = axes.tricontourf(triangulation, np.nan_to_num(mesh.spread(values)), levels=levels)
-    filled.remove()
-    rings = [np.split(p.vertices, np.flatnonzero(p.codes == Path.MOVETO)[1:]) for p in filled.get_paths()]
-    return [[mesh.plane.coordinates_at(ring) for ring in step if len(ring)] for step in rings]
-
-
-def _patch(axes: Axes, rings: Sequence[Floats], **style: Any) -> None:
-    if rings:
-        outline = Path.make_compound_path(*(Path(ring, closed=True) for ring in rings))
-        axes.add_artist(PathPatch(outline, zorder=0.4, **style))
-
-
-def _band(axes: Axes, mesh: Mesh, wide: Floats, narrow: Floats) -> Patch:
-    """Fill what the stronger limit excludes and the weaker one doesn't."""
-    wide = np.where(np.isnan(narrow), np.nan, wide)
-    (outer,), (inner,) = (_filled(axes, mesh, logs, [-1e4, 0]) for logs in (wide, narrow))
-    _patch(axes, [*outer, *(ring[::-1] for ring in inner)], color=_BAND, lw=0, gid="expected_band")
-    return Patch(color=_BAND, lw=0)
-
-
-def _limit_map(axes: Axes, scan: Scan, mesh: Mesh, curve: str) -> None:
+def _limits(scan: Scan, plane: Slice, expected: bool) -> tuple[Floats, str]:
     keys = ("upper_limit", "expected_limits")
     keys = ("cross_section_limit", "expected_cross_section_limits") if "theory" in scan.findings else keys
-    limits = column_of(mesh.plane.points, keys[curve == "expected"])
-    logs = np.log(limits if limits.ndim == 1 else limits[:, 2])
-    logs[~np.isfinite(logs)] = np.nan
-    levels = np.linspace(np.nanmin(logs) - 0.01, np.nanmax(logs) + 0.01, _SHADES)
-    # Paled, so that the contours stand out on every shade.
-    colours = 0.3 + 0.7 * mpl.colormaps["viridis"](np.linspace(0.15, 1, 256))
-    title = ("Expected " if curve == "expected" else "") + wording.limit_title(scan)
-    _colour_map(axes, mesh, logs, levels, LogNorm(*np.exp(levels[[0, -1]])), colours, title)
-
-
-def _colour_map(
-    axes: Axes, mesh: Mesh, values: Floats, levels: Floats, norm: Normalize, colours: Floats, title: str
-) -> None:
-    shades = ListedColormap(colours)
-    edges = np.concatenate([[levels[0] - 1], levels[1:-1], [levels[-1] + 1]])
-    for step, rings in enumerate(_filled(axes, mesh, values, edges)):
-        # An outline in the same colour closes the seams that PDF viewers show between shades.
-        _patch(axes, rings, color=shades((step + 0.5) / (len(levels) - 1)), lw=0.3, joinstyle="round")
-    bar = axes.figure.colorbar(ScalarMappable(norm, shades), ax=axes, pad=0.02, aspect=26)
-    bar.set_label(title, size=1.15 * font_size())
-    bar.ax.tick_params(which="major", length=0.5 * font_size(), labelsize=1.1 * font_size(), color=GREY)
-    bar.ax.tick_params(which="minor", length=0.25 * font_size(), color=GREY)
-    number_short_logarithms(bar.ax.yaxis)
+    limits = column_of(plane.points, keys[expected])
+    return limits if limits.ndim == 1 else limits[:, 2], "Expected " * expected + wording.limit_title(scan)

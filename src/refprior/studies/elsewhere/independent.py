@@ -1,4 +1,7 @@
-"""The global p-value of points that share no data: 1 − Π(1 − pᵢ)."""
+"""The global p-value of points that share no data: 1 − Π(1 − pᵢ).
+
+This is Šidák's correction, J. Am. Stat. Assoc. 62, 626 (1967), allowing for the counts' discreteness.
+"""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Toys for custom models, where each point's statistic is a likelihood ratio.
+"""Toys for models without rates, where each point's statistic is a likelihood ratio.
 
 Rare ratios are reached by importance sampling from a mixture of the points' own signals.
 """

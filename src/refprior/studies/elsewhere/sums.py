@@ -1,7 +1,7 @@
 """Toys for Poisson cells, where each point's statistic is a weighted sum of the counts.
 
 Rare sums are reached by importance sampling. Each component of the proposal shifts the nuisances and
-tilts the counts toward the likeliest background fluctuation that mimics one point's signal.
+tilts the counts exponentially toward the likeliest background fluctuation that mimics one point's signal.
 """
 
 import math

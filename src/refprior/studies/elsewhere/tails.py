@@ -2,6 +2,9 @@
 
 Every point's statistic is turned into a p-value by the toys themselves, so no point gains from having
 a wider distribution. The global p-value is the chance that the least of them is as small as the data's.
+
+This is the min-p adjustment of Westfall and Young, Resampling-Based Multiple Testing (1993), with
+errors from the Poisson bootstrap.
 """
 
 import functools

@@ -8,15 +8,20 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, fontManager
 from matplotlib.ticker import AutoMinorLocator, FuncFormatter, LogLocator, NullFormatter
 
-from refprior.display.plots import Destination, new_figure, plain, save, styled
+from refprior.display.plots.figures import Destination, new_figure, plain, save, styled
 from refprior.errors import InputError
 
 Style: TypeAlias = str | Mapping[str, Any] | None
 Entries: TypeAlias = dict[str, Any]
 """A legend's handles, by their text."""
+
+# Petroff's palette, which stays distinct under the common colour-vision deficiencies.
+BLUE, YELLOW, RED, GREY, PURPLE = "#3f90da", "#ffa90e", "#bd1f01", "#717581", "#832db6"
+STRENGTH = "Signal strength σ"
 
 EXPERIMENTS = {
     "atlas": "ATLAS",
@@ -123,6 +128,15 @@ def canvas(path: Destination, look: Look, shape: tuple[float, float] = (1.0, 1.0
         yield axes
         _write_texts(axes, look)
         save(axes, path)
+
+
+@contextmanager
+def own_figure(path: Destination, width: float = 7.0, height: float = 4.5) -> Iterator[Figure]:
+    """An empty figure of this size in inches, under the default style; afterwards it is saved."""
+    settings = settings_of(None)
+    with styled(settings):
+        yield (figure := new_figure(width, height, settings))
+        save(figure.axes[0], path)
 
 
 def font_size() -> float:

@@ -1,0 +1,119 @@
+"""Limits and significances against one coordinate."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from refprior.display.plots.figures import Destination
+from refprior.display.plots.style import (
+    BLUE,
+    GREY,
+    RED,
+    Entries,
+    Look,
+    add_legend,
+    canvas,
+    line_width,
+    name_axis,
+    number_short_logarithms,
+)
+from refprior.numerics.arrays import Floats
+
+_GREEN, _YELLOW = "#00cc00", "#ffdf00"
+# CMS asks for bands that colour-blind readers can tell apart.
+_CMS_GREEN, _CMS_YELLOW = "#607641", "#f5bb54"
+_MOST_MARKERS = 60
+
+
+class Line(NamedTuple):
+    """The horizontal axis, and the points' places on it."""
+
+    title: str
+    coordinates: Floats
+    logarithmic: bool
+
+
+def draw_limits(
+    line: Line,
+    observed: Floats,
+    bands: Floats,
+    theory: tuple[Floats, Floats] | None,
+    title: str,
+    legend: str,
+    path: Destination,
+    look: Look,
+) -> Axes:
+    """Limits with their expected bands, against a theory's values and band or else the nominal signal."""
+    masses = line.coordinates
+    with canvas(path, look) as axes:
+        entries: Entries = {}
+        if not np.isnan(observed).all():
+            entries["Observed"] = _observed(axes, masses, observed)
+        if bands.ndim == 2:
+            entries |= _expected(axes, masses, bands, str(look.get("style")).upper() == "CMS")
+        shown = [observed, bands]
+        if theory is not None:
+            entries |= _theory(axes, masses, *theory)
+            # A steep theory curve may leave the frame, so that the limits keep their room.
+            every = np.concatenate([observed, bands.ravel()])
+            shown.append(np.clip(theory[0], np.nanmin(every) / 10, np.nanmax(every) * 30))
+        else:
+            entries["Nominal signal"] = axes.axhline(1, color=RED, lw=0.8 * line_width(), zorder=2.2)
+            shown.append(np.ones(1))
+        values = np.concatenate([np.ravel(part) for part in shown])
+        _name_x(axes, line)
+        name_axis(axes.yaxis, title, logarithmic=True)
+        low, high = np.nanmin(values), np.nanmax(values)
+        margin = max((high / low) ** 0.06, 1.15)
+        axes.set_ylim(low / margin, high * margin**0.5)
+        add_legend(axes, entries, legend)
+        number_short_logarithms(axes.yaxis)
+    return axes
+
+
+def draw_significance(
+    axes: Axes, line: Line, observed: Floats, expected: Floats, expected_label: str, title: str, legend: str
+) -> None:
+    """The local significance along a line, with the median expected of each point's signal."""
+    masses = line.coordinates
+    entries: Entries = {}
+    if not np.isnan(observed).all():
+        entries["Observed"] = _observed(axes, masses, observed)
+    if not np.isnan(expected).all():
+        (entries[expected_label],) = axes.plot(masses, expected, "--", color=BLUE, lw=line_width())
+    values = np.concatenate([observed, expected, [0.0, 1.0]])
+    low, high = np.nanmin(values), np.nanmax(values)
+    for level in range(min(int(high), 5) + 1):
+        axes.axhline(level, color=GREY, lw=0.4 * line_width(), ls=":" if level else "-", zorder=1)
+    _name_x(axes, line)
+    name_axis(axes.yaxis, title)
+    axes.set_ylim(low - 0.06 * (high - low), high + 0.04 * (high - low))
+    add_legend(axes, entries, legend)
+
+
+def _name_x(axes: Axes, line: Line) -> None:
+    name_axis(axes.xaxis, line.title, line.logarithmic)
+    axes.set_xlim(line.coordinates[0], line.coordinates[-1])
+    number_short_logarithms(axes.xaxis)
+
+
+def _observed(axes: Axes, masses: Floats, values: Floats) -> Any:
+    marker, width = "o" if len(masses) <= _MOST_MARKERS else "", line_width()
+    return axes.plot(masses, values, color="black", lw=width, marker=marker, ms=2.8 * width, zorder=2.4)[0]
+
+
+def _expected(axes: Axes, masses: Floats, bands: Floats, cms: bool) -> Entries:
+    inner, outer = (_CMS_GREEN, _CMS_YELLOW) if cms else (_GREEN, _YELLOW)
+    (median,) = axes.plot(masses, bands[:, 2], color="black", ls="--", lw=line_width(), zorder=2.1)
+    two = axes.fill_between(masses, bands[:, 0], bands[:, 4], color=outer, lw=0, zorder=0.3)
+    one = axes.fill_between(masses, bands[:, 1], bands[:, 3], color=inner, lw=0, zorder=0.4)
+    return {"Median expected": median, "68% expected": one, "95% expected": two}
+
+
+def _theory(axes: Axes, masses: Floats, values: Floats, band: Floats) -> Entries:
+    (curve,) = axes.plot(masses, values, color=RED, lw=line_width(), zorder=2.3)
+    if band.ndim == 1:
+        return {"Theory": curve}
+    shade = axes.fill_between(masses, band[:, 0], band[:, 1], color=RED, alpha=0.3, lw=0, zorder=2.2)
+    return {"Theory ±1σ": (shade, curve)}

@@ -1,0 +1,141 @@
+"""A posterior with its interval, limit and loss, and a prior."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from refprior.display.plots.figures import Destination, save
+from refprior.display.plots.style import BLUE, GREY, PURPLE, RED, STRENGTH, own_figure
+from refprior.numerics.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A strength to point out."""
+
+    label: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Region:
+    """Stretches of strength to shade."""
+
+    label: str
+    pieces: Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class PosteriorView:
+    """What is drawn of a posterior. Curves are given at ``strengths``, which include the region's ends.
+
+    Attributes
+    ----------
+    height
+        The highest density to show; a pole runs off the top.
+    logarithmic
+        Whether the axis is logarithmic. Densities are then drawn per unit of ln σ.
+    prior
+        In any normalisation.
+    """
+
+    strengths: Floats
+    density: Floats
+    height: float
+    logarithmic: bool
+    region: Region
+    limit: Mark
+    estimate: Mark | None = None
+    prior: Floats | None = None
+    prior_label: str = "Prior"
+    loss: Floats | None = None
+    loss_level: float | None = None
+
+
+def draw_posterior(view: PosteriorView, path: Destination = None, ax: Axes | None = None) -> Figure:
+    """The posterior with its prior, interval and limit; in a figure of its own, above the expected loss."""
+    if ax is not None:
+        _draw_density(ax, view)
+        _strength_axis(ax, view.logarithmic)
+        ax.legend(loc="upper right", edgecolor="none", framealpha=0.85, fontsize="small")
+        return save(ax, path)
+    with own_figure(path, height=4.5 if view.loss is None else 6.4) as figure:
+        ratios = [2.2] if view.loss is None else [2.2, 1]
+        panels = figure.subplots(len(ratios), sharex=True, height_ratios=ratios, squeeze=False)[:, 0]
+        inside = _draw_density(panels[0], view)
+        figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
+        if view.loss is not None:
+            _draw_loss(panels[1], view, view.loss, inside)
+        _strength_axis(panels[-1], view.logarithmic)
+    return figure
+
+
+def _draw_density(top: Axes, view: PosteriorView) -> Any:
+    """Returns which of the strengths lie in the region."""
+    x = view.strengths
+    measure = x if view.logarithmic else 1.0
+    inside = np.any([(x >= low) & (x <= high) for low, high in view.region.pieces], axis=0)
+    density = np.minimum(view.density * measure, 10 * view.height)
+    top.plot(x, density, color=BLUE, lw=2, label="Posterior")
+    if view.prior is not None:
+        prior = view.prior * measure
+        scale = 0.5 * view.height / np.quantile(prior[np.isfinite(prior) & (prior > 0) & inside], 0.75)
+        label = f"{view.prior_label}, arbitrary scale"
+        top.plot(x, np.minimum(prior * scale, 10 * view.height), color=GREY, ls=":", lw=1.8, label=label)
+    top.fill_between(x, density, where=inside, color=BLUE, alpha=0.25, lw=0, label=view.region.label)
+    for mark, colour, style in ((view.estimate, PURPLE, "-."), (view.limit, RED, "--")):
+        if mark is not None:
+            top.axvline(mark.value, color=colour, ls=style, lw=1.3, label=mark.label)
+    top.set(
+        ylim=(0, 1.08 * view.height), xlim=(x[0] if view.logarithmic else x[0] - 1e-5 * (x[-1] - x[0]), x[-1])
+    )
+    top.set_ylabel("Density per unit of ln σ" if view.logarithmic else "Probability density")
+    return inside
+
+
+def draw_prior(
+    strengths: Floats,
+    density: Floats,
+    errors: Floats,
+    title: str,
+    logarithmic: bool,
+    path: Destination = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """A prior in any normalisation, with a band for its numerical error."""
+    if ax is None:
+        with own_figure(path) as figure:
+            return draw_prior(strengths, density, errors, title, logarithmic, None, figure.subplots())
+    ax.plot(strengths, density, color=BLUE, lw=2)
+    ax.fill_between(strengths, density - errors, density + errors, color=BLUE, alpha=0.25, lw=0)
+    ax.set(title=title, ylabel="Prior density, arbitrary scale", xlim=(strengths.min(), strengths.max()))
+    if logarithmic:
+        ax.set_yscale("log")
+    else:
+        ax.set_ylim(0, 1.25 * np.quantile(density[np.isfinite(density)], 0.99))
+    _strength_axis(ax, logarithmic)
+    return save(ax, path)
+
+
+def _draw_loss(axes: Axes, view: PosteriorView, loss: Floats, inside: Any) -> None:
+    x = view.strengths
+    axes.plot(x, loss, color=PURPLE, lw=2)
+    ceiling = float(loss[np.isfinite(loss)].max(initial=0.0))
+    if view.loss_level is not None:
+        axes.axhline(view.loss_level, color=GREY, lw=0.8)
+        axes.fill_between(x, loss, view.loss_level, where=inside, color=BLUE, alpha=0.25, lw=0)
+        ceiling = min(ceiling, 8 * view.loss_level)
+    axes.set(ylim=(0, 1.08 * ceiling or 1), ylabel="Expected loss")
+
+
+def _strength_axis(axes: Axes, logarithmic: bool) -> None:
+    axes.set_xlabel(STRENGTH)
+    if logarithmic:
+        axes.set_xscale("log")
+    else:
+        axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-3, 5))
+        axes.locator_params(axis="x", nbins=7)
