@@ -5,6 +5,7 @@ import pytest
 
 import refprior as rp
 from refprior.io.loading import LoadOptions, read_tables
+from refprior.io.ranges import widths_of_labels
 from refprior.scans.grids import grid_of
 
 EVEN = (200, 250, 300, 350)
@@ -161,3 +162,59 @@ def test_a_density_in_a_column_s_name():
     with pytest.raises(rp.InputError, match="is in events/GeV"):
         rp.load({"observed": 3, "background": 2, "units": "events/GeV"})
     assert rp.load({"observed": 3.5, "background": 2})[1].tolist() == [3.5]
+
+
+@pytest.mark.parametrize(
+    "bins",
+    [
+        {"region": ["200-250", "250-350", ">350"]},
+        {"region": ["[200;250]", "[250;350]", "[350;inf)"]},
+        {"region": ["SR1 200..250", "SR2 250..350", "SR3 350+"]},
+        {"low": [200, 250, 350], "high": [250, 350, "inf"]},
+        {"low": [-250, -200, -100], "high": [-200, -100, ""]},
+    ],
+)
+@pytest.mark.parametrize(("background", "unit"), [([2, 0.6, 0.04], 1), ([100, 30, 2], 50)])
+def test_an_open_bin_hides_no_density(bins, background, unit):
+    table = bins | {"observed": [100, 60, 20], "signal": [1, 3, 10]}
+    with pytest.raises(rp.InputError, match=f"with the background per {unit} "):
+        rp.load(table | {"background": background})
+    # An excess in the open bin alone says nothing about the others.
+    assert rp.load(table | {"background": [98, 55, 2], "signal": 1})[0].bins == 3
+
+
+@pytest.mark.parametrize("background", [[2, 0.6, 0.04], [100, 30, 2]])
+def test_an_open_bin_hides_no_density_in_a_record(hepdata_record, background):
+    with pytest.raises(rp.InputError, match="with the background per"):
+        rp.load(hepdata_record(COUNTS | {"Total background": background}, (200, 250, 350, np.inf)))
+
+
+def test_a_signal_must_explain_an_excess_as_well_as_a_density_does():
+    table = {"region": ["200-250", "250-350", "350-850"], "observed": [100, 60, 20], "signal": 5}
+    with pytest.raises(rp.InputError, match="with the background per 50 "):
+        rp.load(table | {"background": [100, 30, 2]})
+
+
+@pytest.mark.parametrize(
+    ("labels", "widths"),
+    [
+        ("[200;250]|[250;350]|[350;850]", [50, 100, 500]),
+        ("[200,250)|[250,350)|[350,∞)", [50, 100, np.inf]),
+        ("350:850|250:350|200:250", [500, 100, 50]),
+        ("200 GeV ≤ mT2 < 250 GeV|250 GeV ≤ mT2 < 350 GeV", [50, 100]),
+        ("SR1 (0;2) 2j|SR2 (2;5) 2j|SR3 (5;9) 2j", [2, 3, 4]),
+        ("2l_met_0p5_1p5|2l_met_1p5_4", [1, 2.5]),
+        ("[0,5;1,5]|[1,5;4,0]", [1, 2.5]),
+        ("500–1,000|1,000–2,500", [500, 1500]),
+        ("-2.5--1.0|-1.0-0|0-2", [1.5, 1, 2]),
+        ("<100|100/150|>150", [np.inf, 50, np.inf]),
+        ("ee 0;10|ee 10;30|ee >30|mm 0;10|mm 10;30|mm >30", [10, 20, np.inf] * 2),
+        ("0-1 jets|2-3 jets|4-6 jets", [1, 1, 2]),
+        ("SR1|SR2|SR3", None),
+        ("2j1b|3j1b|4j2b|5j2b", None),
+        ("m 100;200|m 300;400|m 500;600", None),
+    ],
+)
+def test_a_range_is_known_by_its_neighbours(labels, widths):
+    found = widths_of_labels(labels.split("|"))
+    assert (found if found is None else found.tolist()) == widths

@@ -4,8 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy import optimize, special
 
 import refprior as rp
+from refprior.io.agreement import deviance
 from refprior.io.ensembles import read_ensemble
 from refprior.io.loading import LoadOptions, read, read_tables
 from refprior.io.matrices import MOST_BINS, matrix_of_rows, read_matrix
@@ -239,3 +241,116 @@ def test_the_user_settles_a_record_s_background(hepdata_record):
     for model, _ in grid_of([path], components=["abc", "xyz background"]).values():
         assert model.spec.channels[0].samples[1].nominal.tolist() == TOTAL
         assert "Variables not used: Yields/Gesamt." in model.notes
+
+
+@pytest.mark.parametrize(
+    ("observed", "columns"),
+    [
+        (210, {"bkg_fakes": 100, "Top": 110}),
+        (210, {"bkg_fakes": 100, "xyz": 110}),
+        (200, {"background": 100, "xyz": 100, "pvalue": 0.02}),
+        (250, {"background": 100, "xyz": 150}),
+        ([120, 48], {"background": [65, 27], "fakes": [55, 21]}),
+        ([120, 48], {"bkg_total": ["65+-5", "27+-2"], "xyz": [120, 48]}),
+        (120, {"bkg_top": 40, "bkg_W": 25, "total": 65, "xyz": 55}),
+        (4, {"background": 0.02, "xyz": 3.5}),
+        (140, {"background": 100, "u": 8.1, "v": 8.2, "w": 8.3, "xyz": 8.4}),
+    ],
+)
+def test_an_unused_column_that_removes_an_excess_stops_the_run(observed, columns):
+    table = {"observed": observed, "signal": 50} | columns
+    name = "xyz" if "xyz" in columns else list(columns)[-1]
+    with pytest.raises(rp.InputError, match=f"'{name}' is not used.*--column background=NAME.*--component"):
+        rp.load(table)
+    first = next(iter(columns))
+    assert len(rp.load(table, columns={"background": first})[0].backgrounds) == 1
+    assert len(rp.load(table, components=[first, name])[0].backgrounds) == 2
+
+
+@pytest.mark.parametrize(
+    "columns", [{"njets": 2}, {"mass": 1500}, {"pvalue": 1e-9}, {"ttbar": 12, "Wjets": 8}]
+)
+def test_an_excess_that_no_column_removes_is_read(columns):
+    assert background({"observed": 60, "background": 20, "signal": 9} | columns) == (20, 0)
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"xyz": [50, 30, 10]},
+        {"Background (post-fit)": TOTAL},
+        {"ttbar": [35, 20, 7], "Diboson": [15, 10, 3], "Fakes": [45, 28, 9]},
+    ],
+)
+def test_an_unused_variable_that_removes_an_excess_stops_the_run(hepdata_record, others):
+    variables = {"Total background": [50, 30, 10]} | others
+    with pytest.raises(rp.InputError, match="would explain an excess"):
+        load_record(hepdata_record, variables)
+    assert load_record(hepdata_record, variables, columns={"background": "Total background"}) == [50, 30, 10]
+
+
+@pytest.mark.parametrize(("count", "mean", "error"), [(4, 0.02, 0), (0, 5, 1), (30, 42, 5.8), (9, 2, 3)])
+def test_the_deviance_is_that_of_a_fit(count, mean, error):
+    def misfit(fitted):
+        pairs = [(count, fitted)] + ([((mean / error) ** 2, fitted * mean / error**2)] if error else [])
+        return 2 * sum(special.kl_div(*pair) for pair in pairs)
+
+    best = optimize.minimize_scalar(misfit, bounds=(0.01, 50)).fun if error else misfit(mean)
+    assert deviance(*np.array([[count], [mean], [error]], float)) == pytest.approx(best)
+
+
+@pytest.mark.parametrize(
+    ("observed", "columns", "kept"),
+    [
+        ([30, 3], {"bkg_mc": ["12+-5", "5.2+-.5"], "bkg_dd": ["30+-3", "2.4+-.5"]}, ["bkg_dd"]),
+        (
+            [30, 12],
+            {"bkg_Zjets": [20, 8], "bkg_Znunu": [15, 6], "bkg_top": [10, 4]},
+            ["bkg_Zjets", "bkg_top"],
+        ),
+        (
+            [300, 99],
+            {"bkg_fakes": [210, 60], "bkg_QCD": [150, 45], "bkg_W": [95, 37]},
+            ["bkg_fakes", "bkg_W"],
+        ),
+        ([300, 99], {"bkg_1": [310, 95], "bkg_2": [280, 120], "bkg_3": [250, 70]}, ["bkg_1"]),
+    ],
+)
+def test_estimates_that_the_data_have_no_room_for_are_not_added(observed, columns, kept):
+    table = {"observed": observed, "signal": 5} | columns
+    with pytest.raises(rp.InputError, match=rf"agree with {' . '.join(kept)}\. .*--component NAME"):
+        rp.load(table)
+    for chosen in (kept, list(columns)):
+        assert len(rp.load(table, components=chosen)[0].backgrounds) == len(chosen)
+
+
+def test_honest_components_are_rarely_refused():
+    rng, refused = np.random.default_rng(11), 0
+    for _ in range(300):
+        parts = rng.uniform(1, 30, (4, 3)).round(2)
+        table = dict(zip(("bkg_ttbar", "bkg_Wjets", "bkg_Zjets", "bkg_other"), parts.tolist(), strict=True))
+        try:
+            rp.load(table | {"observed": rng.poisson(parts.sum(axis=0)).tolist(), "signal": 1, "njets": 2})
+        except rp.InputError:
+            refused += 1
+    assert refused <= 3
+
+
+@pytest.mark.parametrize(
+    "rows", ["ee,3,2.1,1\nmumu,4,3.0,1.2\nemu,7,5.2,2.3", "SR1,2,1.5,1\nSR2,1,1.0,0.5\nSR3,1,0.5,0.5"]
+)
+def test_small_rows_that_add_up_by_chance_are_kept_with_a_note(write, rows):
+    model, _, notes = read([write("t.csv", f"region,observed,background,signal\n{rows}")], LoadOptions())
+    assert model.bins == 3
+    assert "is about the sum of" in notes[-1]
+
+
+@pytest.mark.parametrize("label", ["emu", "Total"])
+def test_the_user_keeps_a_row_that_looks_like_a_total(write, label):
+    path = write("t.csv", f"region,observed,background,signal\nee,20,15,2\nmumu,10,5,4\n{label},30,20,6")
+    with pytest.raises(rp.InputError, match=f"--keep-row {label} "):
+        rp.load(path)
+    model, _, notes = read([path], LoadOptions(keep_rows=[label]))
+    assert (model.bins, notes) == (3, [])
+    with pytest.raises(rp.InputError, match="no row is named 'e'"):
+        rp.load(path, keep_rows="e")

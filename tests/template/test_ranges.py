@@ -159,3 +159,13 @@ def test_a_bound_is_named_under_a_saved_prior_and_beside_events(write):
     )
     both = rp.combine(binned, (events, [1.0, 5.2, 7.0]))
     assert list(rp.posterior(*both, tolerance=0.03).marginal.binding_bounds()) == ["k at 2"]
+
+
+@pytest.mark.parametrize(
+    ("nominal", "shift", "noted"),
+    [(1e-9, 20, True), (5, -20, True), (0, 20, False), (1e-9, 1, False), (25, 20, False), (-5, 20, False)],
+)
+def test_a_floor_that_cuts_a_variation_is_noted(one_channel, nominal, shift, noted):
+    morph = "ss", "histosys", {"hi_data": [nominal + shift], "lo_data": [nominal - shift]}
+    model, _ = rp.load(one_channel([100], [10.0], ([100.0],), ([nominal], morph)))
+    assert any("'ss in sample b1'" in note and "two-sided" in note for note in model.notes) == noted

@@ -148,6 +148,9 @@ _TABLES: dict[str, Decorator] = {
         metavar="[PART=]WIDTH",
         help="The width that densities are per, or 'bin' if the values are counts.",
     ),
+    "keep_rows": _repeated(
+        "--keep-row", "keep_rows", metavar="NAME", help="A row that looks like a total, but is a bin."
+    ),
     "covariance": click.option(
         "--covariance", metavar="FILE", help="The covariance of a table's backgrounds."
     ),

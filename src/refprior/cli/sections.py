@@ -8,7 +8,7 @@ _OWN = "Options"
 _SECTIONS = {
     "Counts and yields, in place of FILES": "--observed --background --signal",
     "Tables and typed counts": "--each --estimate --systematic --column --ignore-column --covariance "
-    "--component --events-per --predictions --signals",
+    "--component --events-per --keep-row --predictions --signals",
     "Workspaces": "--patchset --patch --patch-name --accept-digest --member --measurement --poi",
     "Datacards": "--mass --keyword",
     "Nuisances of binned inputs": "--freeze --nuisance-prior --control-channel",

@@ -12,6 +12,7 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.io import processes
+from refprior.io.agreement import known_parts, missing_columns, surplus_columns
 from refprior.io.processes import MIXED, REMAINDER, means_total, own_words, process_of
 from refprior.io.sums import Series, added, parts_of, removes_excess
 from refprior.numerics.arrays import Floats
@@ -44,12 +45,22 @@ def background_columns(
     taken = _total_or_parts(candidates)
     whole = added(taken)
     with_signal = added([whole, signal]) if signal else whole
-    totals = [column for column in unused if means_total(column.name) and column.equals(whole)]
-    unused = [column for column in unused if not (column.equals(whole) or column.equals(with_signal))]
-    for doubt, name in () if totals else _overlaps(taken, confirmed):
+    is_summed = any(means_total(column.name) and column.equals(whole) for column in unused)
+    # A process may be as large as the background by chance.
+    others = [
+        column
+        for column in unused
+        if processes.mentions_process(column.name) or not (column.equals(whole) or column.equals(with_signal))
+    ]
+    for doubt, name in () if is_summed else _overlaps(taken, confirmed):
         raise _refusal(source, doubt, name, candidates)
-    for doubt, name in () if totals else _omissions(taken, unused, observed):
-        raise _refusal(source, doubt, name, [*candidates, *unused])
+    for doubt, name in () if is_summed else _omissions(taken, others, observed):
+        raise _refusal(source, doubt, name, [*candidates, *others])
+    if observed is not None:
+        for doubt, name in _excesses(taken, unused, observed):
+            raise _refusal(source, doubt, name, [*candidates, *unused])
+        for doubt, name in () if is_summed or len(taken) < len(candidates) else _deficits(taken, observed):
+            raise _refusal(source, doubt, name, candidates)
     return taken
 
 
@@ -125,6 +136,44 @@ def _omissions(
             yield "is not used, but may be a component or the whole background", column.name
     if len(taken) == 1 and process_of(whole.name) == REMAINDER:
         yield "is named as a remainder, but no other column is named as a background", whole.name
+
+
+def _excesses(
+    taken: Sequence[Series], unused: Sequence[Series], observed: Floats
+) -> Iterator[tuple[str, str]]:
+    """Unused columns of any name that would remove an excess, unless the background is their sum."""
+    whole = added(taken)
+    parts = known_parts(whole, unused) if _is_whole(whole.name) else []
+    rest = [column for column in unused if not any(column is part for part in parts)]
+    named = [c for c in rest if processes.mentions_process(c.name) and not parts]
+    found = (
+        missing_columns(observed, whole, rest)
+        or [column for column in named if removes_excess(np.maximum(observed, whole.values), whole, column)][
+            :1
+        ]
+    )
+    if found:
+        company = f"with {added(found[1:]).name} " if found[1:] else ""
+        yield (
+            f"is not used, but {company}would explain an excess of the data over {whole.name}",
+            found[0].name,
+        )
+
+
+def _deficits(taken: Sequence[Series], observed: Floats) -> Iterator[tuple[str, str]]:
+    """Columns that the data have no room for, as happens with a second estimate of the same events."""
+    numbered = processes.are_numbered([column.name for column in taken])
+
+    def may_overlap(column: Series, other: Series) -> bool:
+        return not numbered and processes.may_overlap(column.name, other.name)
+
+    if len(taken) > 1 and (found := surplus_columns(observed, taken, may_overlap)):
+        kept = added([column for column in taken if not any(column is own for own in found)])
+        yield (
+            "may be another estimate or a part of the others: the data lie far below the sum of all, and "
+            f"agree with {kept.name}",
+            found[0].name,
+        )
 
 
 def _refusal(source: str, doubt: str, name: str, columns: Sequence[Series]) -> InputError:

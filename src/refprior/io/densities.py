@@ -1,5 +1,6 @@
 """Whether values are the events in each bin, or densities; and the events that densities stand for."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,13 +9,13 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.io.cells import parse_number, plain_text
+from refprior.io.ranges import widths_of_labels
 from refprior.io.sums import Series, fits_far_better, misfit, rounding
 from refprior.numerics.arrays import Floats
 
 PARTS = ("observed", "background", "signal", "covariance")
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
-_RANGE = re.compile(rf"[^\d<>-]*(-?{_NUMBER})\s*(?:-+|to|,|_|<\D+?<=?)\s*(-?{_NUMBER}|inf|∞)\D*")
 _ENERGIES = {"ev": 1.0, "kev": 1e3, "mev": 1e6, "gev": 1e9, "tev": 1e12}
 _ENERGY = r"(?<![a-z])[kmgt]?ev(?![a-z])"
 _EVENTS = r"(?:events?|evts?|entries|counts?|candidates|yields?)"
@@ -33,6 +34,8 @@ _NO_COUNTS = re.compile(
     r"(?<![a-z\d])(?<!\d )[afpn]b(?![a-z])"
 )
 _STRAY_UNIT = re.compile(rf"(?<!\d)(?<!\d ){_ENERGY}|(?<![a-z])per(?![a-z])")
+# Two standard deviations, in χ²: a signal that fits this much worse than a density doesn't explain an excess.
+_SIGNAL_MARGIN = 4
 
 
 class Bins(NamedTuple):
@@ -62,25 +65,20 @@ def unit_widths(given: Any) -> dict[str, float | None]:
 
 
 def bins_of_labels(labels: Sequence[str] | None) -> Bins | None:
-    """The bins that are labelled as ranges, such as ``200-250``; the first and the last may be open."""
-    found = [_RANGE.fullmatch(plain_text(label).lower()) for label in labels or ()]
-    if not any(found) or not all(found[1:-1]):
-        return None
-    edges = np.array([[float(m[1]), float(m[2].replace("∞", "inf"))] if m else [0, np.inf] for m in found])
-    widths = edges[:, 1] - edges[:, 0]
-    return Bins(widths) if np.all(widths > 0) else None
+    """The bins that are labelled as ranges, such as ``200-250``; some may be open."""
+    widths = widths_of_labels(labels or ())
+    return None if widths is None else Bins(widths)
 
 
-def bins_of_edges(columns: Sequence[Series]) -> tuple[Bins | None, list[str]]:
+def bins_of_edges(columns: Mapping[str, Floats]) -> tuple[Bins | None, list[str]]:
     """The bins whose edges or widths are among the columns, and the names of those columns."""
-    rising = [c for c in columns if len(c.values) > 1 and np.all(c.values[1:] > c.values[:-1])]
-    for low in rising:
-        for high in rising:
-            if np.array_equal(low.values[1:], high.values[:-1]):
-                return Bins(high.values - low.values), [low.name, high.name]
-    for column in columns:
-        if "width" in column.name.lower() and np.all(column.values > 0):
-            return Bins(column.values), [column.name]
+    rising = {name: v for name, v in columns.items() if len(v) > 1 and np.all(v[1:] > v[:-1])}
+    for (first, low), (second, high) in itertools.permutations(rising.items(), 2):
+        if np.array_equal(low[1:], high[:-1]):
+            return Bins(high - low), [first, second]
+    for name, values in columns.items():
+        if "width" in name.lower() and np.all(values[np.isfinite(values)] > 0):
+            return Bins(np.abs(values)), [name]
     return None, []
 
 
@@ -128,22 +126,23 @@ def number_doubts(
     observed: Series, background: Series, signal: Floats | None, bins: Bins | None
 ) -> Iterator[str]:
     """Why the numbers suggest that the counts or the background are densities."""
-    counts, closed = observed.values, None if bins is None else np.isfinite(bins.widths)
-    if bins is None or closed is None or not closed.any():
+    if bins is None or not (closed := np.isfinite(bins.widths)).any():
         return
-    # An open bin has no width to divide by, so it is left as it stands.
-    units = dict.fromkeys([*np.unique(bins.widths[closed])[:10].tolist(), 1.0, 10.0, 100.0])
-    scales = {unit: np.where(closed, bins.widths / unit, 1.0) for unit in units}
+    # Nothing says what an open bin was divided by, so only the closed ones are compared.
+    counts, widths = observed.values[closed], bins.widths[closed]
+    values, errors = background.values[closed], background.errors[closed]
+    scales = {unit: widths / unit for unit in [*np.unique(widths)[:10].tolist(), 1.0, 10.0, 100.0]}
     for unit, scale in scales.items() if not is_whole(counts) else ():
-        if is_whole(counts * scale, observed.slack * scale):
+        if is_whole(counts * scale, observed.slack[closed] * scale):
             yield f"the observed values are whole only if they are events per {unit:g} of bin width"
-    as_counts = _best_misfit(counts, background, signal)
+    alone = misfit(counts, values, errors)
+    with_signal = misfit(counts, values + _best_signal(observed.values, background, signal)[closed], errors)
     for unit, scale in scales.items():
         for part, other in (
-            ("background", misfit(counts, background.values * scale, background.errors * scale)),
-            ("observed values", misfit(counts * scale, background.values, background.errors)),
+            ("background", misfit(counts, values * scale, errors * scale)),
+            ("observed values", misfit(counts * scale, values, errors)),
         ):
-            if fits_far_better(other, as_counts, len(counts)):
+            if fits_far_better(other, alone, len(counts)) and with_signal - other > _SIGNAL_MARGIN:
                 yield f"the data and the background agree only with the {part} per {unit:g} of bin width"
 
 
@@ -179,12 +178,12 @@ def is_whole(values: Floats, slack: Floats | float = 1e-6) -> bool:
 
 
 @np.errstate(all="ignore")
-def _best_misfit(counts: Floats, background: Series, signal: Floats | None) -> float:
-    """With the best strength, so that an excess which the signal explains raises no doubt."""
+def _best_signal(counts: Floats, background: Series, signal: Floats | None) -> Floats:
+    """The signal at its best strength. If the values are counts, the open bins have a say in that."""
     shape = np.ones(len(counts)) if signal is None else signal
     weights = shape / (counts + background.errors**2 + 1)
     strength = float(np.nan_to_num(weights @ (counts - background.values) / (weights @ shape)))
-    return misfit(counts, background.values + max(strength, 0) * shape, background.errors)
+    return max(strength, 0) * shape
 
 
 def _plain(text: str) -> str:

@@ -14,7 +14,7 @@ from refprior.io.cells import column_key
 from refprior.io.files import PathLike
 from refprior.io.quantities import Reading
 from refprior.io.sources import Kind, Source, identify
-from refprior.io.tables import Table, joint_model, table_of
+from refprior.io.tables import Table, joint_model, table_of, total_notes
 from refprior.models.counting import CountingModel
 from refprior.models.protocol import Model
 
@@ -28,6 +28,7 @@ _USES: dict[str, tuple[str, ...]] = {
     "ignore_columns": ("--ignore-column", "table"),
     "components": ("--component", "table", "HEPData record"),
     "events_per": ("--events-per", "table", "HEPData record"),
+    "keep_rows": ("--keep-row", "table"),
     "systematics": ("--systematic", "table"),
     "covariance": ("--covariance", "table"),
     "predictions": ("--predictions", "table"),
@@ -50,7 +51,7 @@ _FORMS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("columns", "systematics", "keywords", "priors"), (Mapping, "a dictionary by name")),
     **dict.fromkeys(("covariance", "predictions"), (str | os.PathLike, "the path of one file")),
     **dict.fromkeys(
-        ("ignore_columns", "components", "freeze", "control_channels"),
+        ("ignore_columns", "components", "keep_rows", "freeze", "control_channels"),
         (Iterable, "a name or a list of names"),
     ),
     "mass": (str | Real, "one number"),
@@ -66,6 +67,7 @@ class LoadOptions:
     ignore_columns: Sequence[str] | None = None
     components: Sequence[str] | None = None
     events_per: Any = None
+    keep_rows: Sequence[str] | None = None
     systematics: Mapping[str, Any] | None = None
     covariance: PathLike | None = None
     predictions: PathLike | None = None
@@ -135,6 +137,8 @@ def load(*sources: Any, **options: Any) -> tuple[Model, Any]:
         The columns, or a HEPData record's variables, whose sum is the background.
     events_per : "bin", float or dict
         The width that densities are per, or "bin" for counts; by part, as in ``{"background": 50}``.
+    keep_rows : list of str
+        Rows that look like totals, but are bins like the others.
     systematics : dict
         Relative errors common to all bins of a table, as in ``{"lumi": 0.017, "jes": {"signal": 0.03}}``.
     covariance : path
@@ -199,7 +203,7 @@ def read(given: Sequence[Any], options: LoadOptions) -> Loaded:
         unbinned = [name for other, _ in others for name in other.nuisance_names]
         binned = [(adjusted(model, options, _yield_names(tables), unbinned), observed)]
     model, observed = _combined(binned + others)
-    notes = [note for table in tables for note in table.notes]
+    notes = [note for table in tables for note in (*table.notes, *total_notes(table, _kept_rows(options)))]
     # The counting engine says this itself.
     if sum(map(len, tables)) > 1 and options.covariance is None and not isinstance(model, CountingModel):
         notes.append(
@@ -232,6 +236,10 @@ def adjusted(
     return adjust(
         model, options.freeze, options.priors or {}, as_list(options.control_channels), yields, unbinned
     )
+
+
+def _kept_rows(options: LoadOptions) -> list[str]:
+    return [str(name) for name in as_list(options.keep_rows)]
 
 
 def _yield_names(tables: Sequence[Table]) -> set[str]:
@@ -283,7 +291,7 @@ def _tables(sources: Sequence[Source], options: LoadOptions) -> list[Table]:
 
 
 def _counting(tables: Sequence[Table], options: LoadOptions) -> Measurement:
-    counting = joint_model(tables)
+    counting = joint_model(tables, _kept_rows(options))
     counts = [table.observed for table in tables if table.observed is not None]
     if 0 < len(counts) < len(tables):
         empty = next(table for table in tables if table.observed is None)

@@ -62,6 +62,16 @@ def is_part_of(name: str, group: str) -> bool:
     return any(re.fullmatch(whole, other) and re.fullmatch(part, own) for whole, part in _GROUPS.items())
 
 
+def may_overlap(name: str, other: str) -> bool:
+    """Whether the names leave room for shared events: one is unknown, or both are of one particle."""
+    if not (process_of(name) and process_of(other)):
+        return True
+    first, second = (
+        re.sub(rf"(?<=.){_DECAY}+$", "", next(filter(_family, own_words(text)))) for text in (name, other)
+    )
+    return first == second
+
+
 def mentions_process(name: str) -> bool:
     """Whether any word of the name is a process."""
     return any(map(_family, own_words(name)))

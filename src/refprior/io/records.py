@@ -14,6 +14,7 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.io import processes, sums
+from refprior.io.agreement import known_parts, missing_columns
 from refprior.io.cells import column_key
 from refprior.io.column_words import ERROR, KINDS
 from refprior.io.densities import Bins
@@ -207,18 +208,28 @@ def _entries(table: Table) -> Iterator[Entry]:
 def _objections(entry: Entry, rivals: Sequence[Entry], signal: Entry, data: Entry) -> Iterator[str]:
     """Why a variable may not be the whole background. The less its name says, the less it takes."""
     labels = entry.table.labels()
-    own, others = entry.series(labels), []
-    with_signal = sums.added([own, signal.series(labels)])
+    own, every = entry.series(labels), []
     for rival in rivals:
         # What has other bins or holds text is no part of this background.
         with contextlib.suppress(InputError):
-            column = rival.series(labels)
-            if not (column.equals(own) or column.equals(with_signal)):
-                others.append((rival, column))
+            every.append((rival, rival.series(labels)))
+    with_signal = sums.added([own, signal.series(labels)])
+    others = [
+        (rival, column)
+        for rival, column in every
+        # A process may be as large as the background by chance.
+        if processes.mentions_process(rival.own_name)
+        or not (column.equals(own) or column.equals(with_signal))
+    ]
     columns = [column for _, column in others]
     for column in columns:
         if parts := sums.parts_of(column, columns, including=own):
             yield f"{column.name} equals {sums.added(parts).name}"
+    parts = known_parts(own, columns)
+    inside = [*parts, *(column for column in columns if sums.parts_of(column, parts))]
+    outside = [column for _, column in every if not any(column is part for part in inside)]
+    if missing := missing_columns(data.series(labels).values, own, outside):
+        yield f"{sums.added(missing).name} would explain an excess of the data over it"
     if _mentions(_FIRST_MOMENT, entry.variable.name):
         return
     # "Total" alone may include a signal, so its parts must be known as backgrounds.

@@ -11,7 +11,7 @@ from refprior.numerics.arrays import Floats
 _MOST_PARTS = 14
 _MOST_DIGITS = 7
 # Three standard deviations, in χ².
-_CLEAR_GAIN = 9
+CLEAR_GAIN = 9
 
 
 class Series(NamedTuple):
@@ -96,9 +96,14 @@ def misfit(observed: Floats, expected: Floats, errors: Floats) -> float:
     return float(np.sum((observed - expected) ** 2 / (expected + errors**2 + 1)))
 
 
+def is_acceptable(chi_squared: float, bins: int) -> bool:
+    """Whether a χ² is within three standard deviations of its mean."""
+    return bool(chi_squared < bins + 3 * np.sqrt(2 * bins))
+
+
 def fits_far_better(new: float, old: float, bins: int) -> bool:
     """Whether one `misfit` is acceptable, and clearly better than another."""
-    return new < bins + 3 * np.sqrt(2 * bins) and old - new > _CLEAR_GAIN
+    return is_acceptable(new, bins) and old - new > CLEAR_GAIN
 
 
 def removes_excess(observed: Floats, background: Series, column: Series) -> bool:
@@ -110,4 +115,4 @@ def removes_excess(observed: Floats, background: Series, column: Series) -> bool
         misfit(observed, values, background.errors)
         for values in (background.values, column.values, background.values + column.values)
     )
-    return before - as_part > _CLEAR_GAIN or fits_far_better(as_total, before, len(observed))
+    return before - as_part > CLEAR_GAIN or fits_far_better(as_total, before, len(observed))

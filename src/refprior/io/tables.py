@@ -1,8 +1,8 @@
 """Counting experiments from tables: one row for each bin or signal region."""
 
-import bisect
 import contextlib
-import re
+import itertools
+import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.io import densities, processes, quantities, sums
+from refprior.io import densities, processes, quantities, rows, sums
 from refprior.io.cells import Place, column_key, parse_numbers, plain_numbers, plain_text
 from refprior.io.column_words import error_columns
 from refprior.io.columns import ErrorColumn, Layout, YieldColumns, layout_of
@@ -23,19 +23,6 @@ from refprior.models.gamma import Gamma
 from refprior.numerics.arrays import Floats
 
 _MOST_SPARE_COLUMNS = 40
-_TOTAL = re.compile(r"\W*(totals?|sum|(grand|sub)[\W_]*total)\W*", re.IGNORECASE)
-_TOTAL_WORDS = {
-    "total",
-    "totals",
-    "subtotal",
-    "sum",
-    "tot",
-    "all",
-    "inclusive",
-    "incl",
-    "combined",
-    "overall",
-}
 
 
 @dataclass(frozen=True)
@@ -93,12 +80,24 @@ class Table:
         return CountingModel(self.signal or Gamma(np.ones(len(self))), self.backgrounds, self.labels)
 
 
-def joint_model(tables: Sequence[Table]) -> CountingModel:
-    """The rows of all the tables as the bins of one measurement."""
+def total_notes(table: Table, kept: Collection[str]) -> list[str]:
+    """The rows that add up like totals, but may well do so by chance."""
+    return [
+        f"The row {table.label(row)} is about the sum of {parts}. It is taken as a bin of its own; "
+        "remove it if it is their total."
+        for row, parts, _ in _summed_rows(table, kept)
+    ]
+
+
+def joint_model(tables: Sequence[Table], kept: Collection[str] = ()) -> CountingModel:
+    """The rows of all the tables as the bins of one measurement. Those named in ``kept`` are no totals."""
+    for name in kept:
+        if not any(table.label(row) == name for table in tables for row in range(len(table))):
+            raise InputError(f"{tables[0].source}: no row is named {name!r}, so it cannot be kept")
     if len(tables) == 1 == len(tables[0]) and tables[0].signal is None:
         return tables[0].separate()
     for table in tables:
-        _check_bins(table)
+        _check_bins(table, kept)
     names = dict.fromkeys(name for table in tables for name in table.backgrounds)
     backgrounds = {name: _joined([table.backgrounds.get(name) for table in tables], tables) for name in names}
     labels = [table.label(row) for table in tables for row in range(len(table))]
@@ -151,10 +150,9 @@ def table_of(
     observed = None if layout.observed is None else cells.amounts(layout.observed)
     signal = None if layout.signal is None else cells.yields(layout.signal)
     candidates = {name: cells.yields(columns) for name, columns in layout.backgrounds.items()}
-    spare = cells.spare(layout)
-    bins, edges = densities.bins_of_edges(spare)
+    bins, edges = densities.bins_of_edges(cells.edges(layout))
     bins = bins or densities.bins_of_labels(labels)
-    spare = [column for column in spare if column.name not in edges]
+    spare = [column for column in cells.spare(layout) if column.name not in edges]
     backgrounds = _backgrounds(grid.source, layout, candidates, spare, observed, signal)
     notes = _layout_notes(layout, backgrounds, correlated)
 
@@ -273,20 +271,29 @@ class _Cells:
         return Yields(replace(quoted, errors=(*errors, *(Error(**pair) for pair in sides.values()))), place)
 
     def spare(self, layout: Layout) -> list[Series]:
-        """The unused columns that could be background yields or bin edges."""
-        signal = str(layout.signal and layout.signal.value)
-        errors = error_columns(layout.unused)
-        idle = {name for own in errors.values() for name in own}
+        """The unused columns that could be background yields."""
         found: list[Series] = []
-        for name in layout.unused:
-            is_signal = processes.are_alike(name, signal) or "signal" in column_key(name).split("_")
-            if name not in idle and not is_signal and not processes.means_no_yield(name):
-                with contextlib.suppress(InputError):
-                    column = self.yields(YieldColumns(name)).series(name)
-                    sizes = [self.yields(YieldColumns(own)).quoted.value for own in errors[name]]
-                    found.append(column._replace(errors=np.max([column.errors, *sizes], axis=0)))
+        for name, errors in _spare_names(layout):
+            with contextlib.suppress(InputError):
+                column = self.yields(YieldColumns(name)).series(name)
+                sizes = [self.yields(YieldColumns(own)).quoted.value for own in errors]
+                found.append(column._replace(errors=np.max([column.errors, *sizes], axis=0)))
             if len(found) == _MOST_SPARE_COLUMNS:
                 break
+        return found
+
+    def edges(self, layout: Layout) -> dict[str, Floats]:
+        """The unused columns that could be bin edges. A first or last cell that is no number is open."""
+        found, mark = {}, self.grid.decimal_mark
+        for name, _ in itertools.islice(_spare_names(layout), _MOST_SPARE_COLUMNS):
+            cells, place = self.grid.columns[name], self.place(name)
+            values = np.full(len(cells), np.nan)
+            values[0], values[-1] = -np.inf, np.inf
+            for part in (slice(1), slice(1, -1), slice(-1, None)):
+                with contextlib.suppress(InputError):
+                    values[part] = parse_numbers(cells[part], place, mark)
+            if not np.isnan(values).any():
+                found[name] = values
         return found
 
     def _errors(self, column: ErrorColumn, values: Floats) -> tuple[Error, ...]:
@@ -312,6 +319,17 @@ class _Cells:
             else:
                 errors.append(quantities.parse_errors(text, value, place(row), mark))
         return quantities.stacked_errors(errors)
+
+
+def _spare_names(layout: Layout) -> Iterator[tuple[str, Collection[str]]]:
+    """The unused columns that are named neither as signals nor as errors, each with its own errors."""
+    signal = str(layout.signal and layout.signal.value)
+    errors = error_columns(layout.unused)
+    idle = {name for own in errors.values() for name in own}
+    for name in layout.unused:
+        is_signal = processes.are_alike(name, signal) or "signal" in column_key(name).split("_")
+        if name not in idle and not is_signal and not processes.means_no_yield(name):
+            yield name, errors[name]
 
 
 def _labels(grid: Grid, name: str) -> list[str]:
@@ -375,7 +393,7 @@ def _layout_notes(layout: Layout, backgrounds: Collection[str], correlated: bool
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _check_bins(table: Table) -> None:
+def _check_bins(table: Table, kept: Collection[str]) -> None:
     if table.signal is None:
         raise InputError(
             f"{table.source}: the bins of one measurement need a signal yield; give one for "
@@ -386,49 +404,33 @@ def _check_bins(table: Table) -> None:
     adds_up = ((2 * counts == counts.sum()) & (counts > 0) & (len(table) > 2)).tolist()
     means = [prior.mean.tolist() for prior in (table.signal, *table.backgrounds.values())]
     for row, content in enumerate(zip(table.labels or (), *means, strict=False)):
-        if _is_total(content[0], adds_up[row]):
-            raise InputError(f"{table.places[row]}: a total would count its events twice; remove the row")
+        if content[0] not in kept and rows.is_named_total(content[0], adds_up[row]):
+            raise _total_refusal(table, row, "a total would count its events twice")
         if content in seen:
             raise InputError(f"{table.places[row]}: the row repeats an earlier one; remove or rename it")
         seen.add(content)
-    for row, parts in _summed_rows(table):
-        raise InputError(
-            f"{table.places[row]}: the row is the sum of {parts}, and a total would count its events twice; "
-            "remove it, or put it in a file of its own if it is a bin like the others"
-        )
+    for row, parts, evident in _summed_rows(table, kept):
+        if evident:
+            raise _total_refusal(
+                table, row, f"the row is the sum of {parts}, and a total would count its events twice"
+            )
 
 
-def _summed_rows(table: Table) -> Iterator[tuple[int, str]]:
-    """Rows of any name that are the sum of all others, or of those whose names begin with theirs."""
+def _summed_rows(table: Table, kept: Collection[str]) -> Iterator[tuple[int, str, bool]]:
     if table.observed is None or table.signal is None or len(table) < 3:
         return
-    counts, signal = table.observed, table.signal.mean
     background = np.sum([prior.mean for prior in table.backgrounds.values()], axis=0)
-    groups = [
-        (int(row), np.arange(len(table)) != row) for row in np.flatnonzero(2 * counts == counts.sum())[:2]
-    ]
-    ranked = sorted((label, row) for row, label in enumerate(table.labels or ()))
-    for position, (label, row) in enumerate(ranked):
-        end = bisect.bisect(ranked, (f"{label}\uffff",), position)
-        if end - position > 2 and not label[-1].isdigit():
-            groups.append((row, np.isin(np.arange(len(table)), [r for _, r in ranked[position + 1 : end]])))
-    for row, parts in groups:
-        # In rows that are multiples of one another, one chance sum would make all three.
-        alike = np.allclose(signal[parts] * background[row], background[parts] * signal[row])
-        if counts[row] == counts[parts].sum() > 0 and not alike:
-            slack = [
-                min(sums.rounding(v)[[row, *np.flatnonzero(parts)]].sum(), v[row] / 20)
-                for v in (signal, background)
-            ]
-            if np.all(np.abs([v[row] - v[parts].sum() for v in (signal, background)]) <= slack):
-                yield row, f"{', '.join(map(table.label, np.flatnonzero(parts).tolist())):.200}"
+    found = rows.summed_rows(table.labels or (), table.observed, table.signal.mean, background)
+    for row, parts, evident in found:
+        if table.label(row) not in kept:
+            yield row, f"{', '.join(map(table.label, parts)):.200}", evident
 
 
-def _is_total(label: str, adds_up: bool) -> bool:
-    """A name such as "sum pT > 500" may be a region's, so it takes the counts to tell."""
-    if adds_up:
-        return not _TOTAL_WORDS.isdisjoint(column_key(label).split("_"))
-    return _TOTAL.fullmatch(label) is not None
+def _total_refusal(table: Table, row: int, fault: str) -> InputError:
+    return InputError(
+        f"{table.places[row]}: {fault}; remove the row, or give --keep-row {shlex.quote(table.label(row))} "
+        "if it is a bin like the others (in Python, keep_rows=)"
+    )
 
 
 def _joined(priors: Sequence[Gamma | None], tables: Sequence[Table]) -> Gamma:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -26,12 +26,17 @@ _FAMILIES: dict[str, Family] = {
     "staterror": "staterror",
     "shapesys": "shapesys",
 }
+# The part of a bin's statistical error that a floor may cut from a variation without a note.
+_NOTICEABLE = 0.2
 _NOTES = {
     "no signal": "No sample has the parameter of interest {}, so the workspace is background only.",
     "repeated": "A modifier given twice in a sample counts once, with its last values, as in pyhf: {}.",
     "vanishing": "A normsys factor that is not positive is read as 0 from one standard deviation on: {}.",
     "empty": "A relative error has no effect in a bin whose yield is 0: {}.",
     "signed": "A background whose nominal yields are all 0 is a correction of either sign: {}.",
+    "floored": "A variation takes a sample's yield well below 0, where it is floored as in ROOT. That cuts "
+    "a large part of the nuisance's prior on one side: {}. To make it two-sided, give the variation to a "
+    "sample of its own whose nominal yields are 0 in every channel.",
     "freed": 'As in pyhf, "fixed": false gives a bin without an error one of 100%: {}.',
     "unused settings": "The measurement has settings for parameters that no sample uses: {}.",
     "unused observations": "These observations belong to no channel and are not used: {}.",
@@ -79,6 +84,12 @@ def build(document: Any, place: str, choices: Choices, patched: bool) -> tuple[T
     read = reader.with_signed_corrections(read)
     reader.check_strength(place, required=poi is not None)
     parameters = reader.priors(settings, choices.rules, config_place)
+    reader.found["floored"] += [
+        f"{name} in sample {sample}"
+        for channel in read.values()
+        for name, sample in _floored(channel)
+        if type(parameters[name]) is not Fixed
+    ]
     # Patches remove validation regions by their channels alone.
     reader.found["unused observations"] += [n for n in observations if n not in channels and not patched]
 
@@ -242,6 +253,18 @@ class _Reader:
             each.yields[index] += value
             each.variances[index] += error * error
         return BinScale(each.names[self._offsets[name] :])
+
+
+def _floored(channel: Channel) -> Iterator[tuple[str, str]]:
+    """The parameters and backgrounds whose floor matters at one standard deviation."""
+    backgrounds = [sample for sample in channel.samples if not sample.signal]
+    errors = np.sqrt(np.maximum(sum(np.asarray(sample.nominal) for sample in backgrounds), 1))
+    for sample in backgrounds:
+        morphs = [modifier for modifier in sample.modifiers if type(modifier) is Morph]
+        if sample.floor and morphs:
+            lowest = np.array([(morph.up, morph.down) for morph in morphs]).min(axis=1)
+            cut = (lowest < -_NOTICEABLE * errors) & np.greater_equal(sample.nominal, 0)
+            yield from ((morphs[k].parameter, sample.name) for k in np.flatnonzero(cut.any(axis=1)))
 
 
 def _plain(name: str) -> str:
