@@ -31,9 +31,17 @@ _SADDLE_POINT = 200.0
 
 
 class Statistic:
-    """The statistic of one model, on cells fine enough that gathering events in them loses nothing."""
+    """The statistic of one model, on cells fine enough that gathering events in them loses nothing.
 
-    def __init__(self, layout: Layout, fitted: Mapping[int, Coordinate]) -> None:
+    Parameters
+    ----------
+    fitted, correlations
+        The distributions that toys take in place of flat priors, and the correlations between them.
+    """
+
+    def __init__(
+        self, layout: Layout, fitted: Mapping[int, Coordinate], correlations: Floats | None = None
+    ) -> None:
         from scipy.special import ndtri
 
         layout = layout.with_coordinates(fitted)
@@ -43,7 +51,9 @@ class Statistic:
             layout = layout.with_channels([c.finer() for c in layout.channels]) if cells < 2000 else layout
         self._layout, size = layout, len(layout.names)
         self._free = _background_columns(layout)
-        self._allowed = allowed_share(layout)
+        self._mixing = _mixing(self._free, list(fitted), correlations)
+        self._allowed = allowed_share(layout, self._values, len(self._free))
+        self._unwalled = layout.with_channels([c.without_walls() if c.walls else c for c in layout.channels])
         widths = _unknown_positions(layout)
         natural = np.zeros((1, size))
         if widths:
@@ -135,12 +145,12 @@ class Statistic:
 
     def _values(self, deviates: Floats) -> Floats:
         values = np.repeat(self._layout.centre, len(deviates), axis=0)
-        for column, row in zip(self._free, deviates.T, strict=True):
+        for column, row in zip(self._free, self._mixing @ deviates.T, strict=True):
             values[:, column] = self._layout.coordinates[column].at_deviates(row)
         return values
 
     def _backgrounds(self, deviates: Floats) -> Floats:
-        return np.nan_to_num(self._layout.cell_rates(self._values(deviates))[1])
+        return np.nan_to_num(self._unwalled.cell_rates(self._values(deviates))[1])
 
     def _saddle(self, observed: float) -> tuple[Floats, Floats, float]:
         """The tilt for each position and the shift of the nuisances that make the data typical, and
@@ -157,10 +167,16 @@ class Statistic:
             growths = backgrounds @ np.expm1(tilt * weights)
             return tilt * target - growths[0] + shift @ shift / 2, shift - (growths[1:] - growths[0]) / 1e-6
 
+        def clearance(shift: Floats) -> float:
+            return float(self._layout.clearance(self._values(shift[None]))[0])
+
         shift = np.zeros(size)
         if size:
             options = {"maxiter": 60, "gtol": 0.02}
             shift = minimize(rate, shift, jac=True, bounds=[(-500, 500)] * size, options=options).x
+            if clearance(shift) <= 0:
+                wall = {"type": "ineq", "fun": lambda shift: clearance(shift) - 1e-6}
+                shift = minimize(rate, 0 * shift, jac=True, method="SLSQP", constraints=wall, tol=1e-3).x
         tilts = _tilts(self._weights, self._backgrounds(shift[None]), observed + self._offsets)
         if len(tilts) > 1 and tilts[typical] < 0:
             return np.maximum(tilts, 0), np.zeros(size), 0.0
@@ -197,15 +213,23 @@ def _tilts(weights: Floats, backgrounds: Floats, targets: Floats) -> Floats:
     return np.asarray((low + high) / 2)
 
 
+def _mixing(drawn: list[int], fitted: list[int], correlations: Floats | None) -> Floats:
+    """The matrix that gives the drawn nuisances' deviates the correlations of those that are fitted."""
+    mixing = np.eye(len(drawn))
+    if correlations is not None:
+        here, there = np.isin(drawn, fitted), np.isin(fitted, drawn)
+        values, vectors = np.linalg.eigh(correlations[np.ix_(there, there)])
+        mixing[np.ix_(here, here)] = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
+    return mixing
+
+
 def _background_columns(layout: Layout) -> list[int]:
-    found: set[int] = set()
+    found = set(layout.wall_columns)  # A wall in the signal's shape cuts the joint prior too.
     for channel, columns in zip(layout.channels, layout.columns, strict=True):
         for component in channel.components[1:]:
             own = [component.amount] if isinstance(component.amount, str) else []
             names = [*own, *component.shape.names, *(name for f in component.factors for name in f.names)]
             found.update(columns[channel.columns(names)].tolist())
-        for _, walled in channel.walls:
-            found.update(columns[walled].tolist())  # A wall in the signal's shape cuts the joint prior too.
     return sorted(found)
 
 

@@ -109,16 +109,18 @@ class UnbinnedEngine(EventEngine):
     def _deferred(self, likelihood: EventLikelihood, sampling: Sampling) -> Deferred:
         def divergences(guess: tuple[float, float]) -> Divergences:
             reach = 10.0 ** math.ceil(math.log10((guess[0] + 6 * guess[1]) / self._event)) * self._event
-            if fitted := fitted_priors(likelihood, with_signal=True) | at_best_fit(likelihood):
+            if fitted := fitted_priors(likelihood, with_signal=True)[0] | at_best_fit(likelihood):
                 return Divergences(likelihood.layout, reach, fitted)
             if reach not in self._divergences:
                 self._divergences[reach] = Divergences(self._layout, reach, {})
             return self._divergences[reach]
 
         def tail() -> BackgroundTail:
-            fitted = fitted_priors(likelihood, with_signal=False)
+            fitted, correlations = fitted_priors(likelihood, with_signal=False)
             statistic = (
-                Statistic(likelihood.layout, fitted) if fitted or self._layout.free else self._statistic
+                Statistic(likelihood.layout, fitted, correlations)
+                if fitted or self._layout.free
+                else self._statistic
             )
             return statistic.tail(likelihood.data, sampling.seed)
 

@@ -47,6 +47,9 @@ class FreeRanges:
         while short:
             for k, side in short:
                 steps[k][side] += 1
+                if k in self._layout.wall_columns:
+                    # The middle of the range must stay where the shape is positive, as it is at the start.
+                    steps[k][1 - side] += (k, 1 - side) not in short
                 if steps[k][side] > (_MOST_FOR_SHAPES if k in self._shaping else _MOST_STEPS):
                     raise unbounded(self._layout.names[k])
             try:
@@ -64,7 +67,10 @@ class FreeRanges:
         }
         if (key := tuple(ranges.values())) not in self._layouts:
             changed = {k: Coordinate(prior) for k, prior in ranges.items()}
-            self._layouts[key] = self._layout.with_coordinates(changed, wider=True)
+            layout = self._layout.with_coordinates(changed, wider=True)
+            if not layout.allowed(layout.centre)[0]:
+                raise InputError("a shape is negative in the middle of the free parameters' ranges")
+            self._layouts[key] = layout
         return EventLikelihood(self._layouts[key], data, factored=True)
 
     def _short_sides(self, likelihood: EventLikelihood) -> list[tuple[int, int]]:

@@ -42,7 +42,8 @@ class MarginalInformation:
 
     def __init__(self, layout: Layout) -> None:
         # The identity behind Z needs a prior without walls.
-        if (excluded := 1 - float(allowed_share(layout))) > _NEGLIGIBLE_SHARE:
+        share = allowed_share(layout, lambda u: layout.values_at(layout.natural(u)), len(layout.names))
+        if (excluded := 1 - share) > _NEGLIGIBLE_SHARE:
             raise ComputationError(
                 f"{excluded:.1%} of the priors' probability makes a shape negative, and Method 2 can't "
                 "simulate priors that are cut there; use Method 1, narrower priors or a Bernstein polynomial"

@@ -18,6 +18,8 @@ from refprior.numerics.arrays import Floats
 _TRIALS = np.array([2.0, 1.0, 0.5, 0.2, 0.05, 0.01, 0.001])
 _PLAIN_PROBES = np.array([-6.0, -4, -2.5, -1.5, -0.7, 0.7, 1.5, 2.5, 4, 6])
 _MOST_PEAKS = 24
+_ROOMY = 0.05
+"""A clearance from which a climb can start."""
 _PRIOR_SHARE, _WIDE_SHARE = 0.03, 0.12
 
 
@@ -52,16 +54,56 @@ def climb(
 ) -> Peak | None:
     """The nearest maximum over the nuisances and, if ``free``, over the strength's logarithm.
 
+    A climb that meets a wall, where a shape turns negative, could stick there far from the maximum. It is
+    repeated with a logarithmic barrier that weakens to one event's weight (Fiacco and McCormick).
+    """
+    if not likelihood.layout.wall_columns:
+        return _ascend(likelihood, start, strength, free, steps, 0.0)[0]
+    start = _inside_walls(likelihood, start)
+    peak, blocked = _ascend(likelihood, start, strength, free, steps, 0.0)
+    if blocked and steps:
+        for power in range(math.ceil(math.log10(likelihood.counts.sum() + 1)), -1, -1):
+            if found := _ascend(likelihood, start, strength, free, steps, 10.0**power)[0]:
+                peak, start, strength = found, found.centre, found.strength
+    return peak
+
+
+def _inside_walls(likelihood: EventLikelihood, start: Floats) -> Floats:
+    """The start if it is allowed; otherwise an allowed point, if one is found."""
+    from scipy.optimize import minimize
+
+    places, point = np.searchsorted(likelihood.active, likelihood.layout.wall_columns), start.copy()
+
+    def shortfall(deviates: Floats) -> float:
+        point[places] = deviates
+        return -min(float(likelihood.layout.clearance(likelihood.values(point[None]))[0]), _ROOMY)
+
+    if shortfall(start[places]) >= 0:
+        simplex = start[places] + 0.5 * np.eye(len(places) + 1, len(places), -1)
+        options = {"initial_simplex": simplex, "xatol": np.inf, "fatol": 1e-6}
+        point[places] = minimize(shortfall, start[places], method="Nelder-Mead", options=options).x
+    return point
+
+
+def _ascend(
+    likelihood: EventLikelihood, start: Floats, strength: float, free: bool, steps: int, barrier: float
+) -> tuple[Peak | None, bool]:
+    """The summit, and whether a wall blocked the last step. The barrier acts as so many more events.
+
     The curvature is that of the events' scores, which is positive definite and costs no more than a gradient.
     """
-    size = len(start)
+    size, blocked = len(start), False
+    counts = np.append(likelihood.counts, barrier) if barrier else likelihood.counts
     point, widths = np.append(start, [0.0] * free), np.full(size + free, 0.02)
 
     def evaluate(points: Floats) -> tuple[Floats, Floats]:
         strengths = strength * np.exp(points[:, size] if free else np.zeros(len(points)))
         terms = likelihood.terms(points[:, :size])
         logs = np.log(strengths[:, None] * terms.signal + terms.background + 1e-300)
-        heights = logs @ likelihood.counts - strengths * terms.signal_total - terms.background_total
+        if barrier:
+            clearance = likelihood.layout.clearance(likelihood.values(points[:, :size]))
+            logs = np.column_stack([logs, np.log(np.maximum(clearance, 1e-300))])
+        heights = logs @ counts - strengths * terms.signal_total - terms.background_total
         heights += points[:, size:].sum(axis=1) - 0.5 * np.square(points[:, :size]).sum(axis=1)
         return np.where(np.isnan(heights), -np.inf, heights), logs
 
@@ -70,13 +112,14 @@ def climb(
             shifts = np.diag(0.05 * widths)
             heights, logs = evaluate(np.vstack([point, point + shifts, point - shifts]))
             if not np.isfinite(heights).all():
-                if not step or not np.isfinite(heights[0]):
-                    return None
-                break  # At a wall where a shape turns negative; the last step's curvature serves.
+                if not (barrier and np.isfinite(heights[0]) and step < steps):
+                    return None, True
+                widths = widths / 10
+                continue
             ahead, behind = np.split(heights[1:], 2)
             slopes = (ahead - behind) / (0.1 * widths)
             scores = np.subtract(*np.split(logs[1:], 2)) / (0.1 * widths[:, None])
-            precision = (scores * likelihood.counts) @ scores.T + np.eye(len(point))
+            precision = (scores * counts) @ scores.T + np.eye(len(point))
             bends = (2 * heights[0] - ahead - behind) / (0.05 * widths) ** 2
             precision += np.diag(np.maximum(bends - np.diag(precision), 0) + 1e-12 * np.diag(precision))
             move = np.linalg.solve(precision, slopes)
@@ -85,20 +128,23 @@ def climb(
                 break
             trials = point + np.outer(_TRIALS, move / max(1, np.abs(move).max(initial=0) / 2))
             outcomes = evaluate(trials)[0]
+            blocked = bool(np.isneginf(outcomes[_TRIALS <= 1]).any())
             if outcomes.max() > heights[0] + 1e-3:
                 point = trials[outcomes.argmax()]
             elif resolved:
                 break
-    log_mass = heights[0] - 0.5 * np.linalg.slogdet(precision)[1]
+    log_mass = heights[0] - (barrier and barrier * logs[0, -1]) - 0.5 * np.linalg.slogdet(precision)[1]
     if not free:
-        return Peak(point, precision, log_mass, strength)
+        return Peak(point, precision, log_mass, strength), blocked
     marginal = (
         precision[:size, :size]
         - np.outer(precision[size, :size], precision[size, :size]) / precision[size, size]
     )
     spread = math.sqrt(np.linalg.inv(precision)[size, size])
     narrowing = spread * math.sqrt(precision[size, size])
-    return Peak(point[:size], marginal, log_mass, strength * math.exp(point[size]), spread, narrowing)
+    return Peak(
+        point[:size], marginal, log_mass, strength * math.exp(point[size]), spread, narrowing
+    ), blocked
 
 
 def find_peaks(likelihood: EventLikelihood, strength: float, free: bool) -> list[Peak]:
@@ -181,21 +227,25 @@ def _scans(likelihood: EventLikelihood, centre: Floats) -> tuple[list[Floats], l
     return scans, sorted(wide)
 
 
-def fitted_priors(likelihood: EventLikelihood, with_signal: bool) -> dict[int, Coordinate]:
-    """For each flat prior that the events improve on, by position, a normal one at the best fit.
+def fitted_priors(likelihood: EventLikelihood, with_signal: bool) -> tuple[dict[int, Coordinate], Floats]:
+    """For each flat prior that the events improve on, by position, a normal one at the best fit; and
+    the matrix of their correlations.
 
     With a signal it keeps the prior's width, and so leaves the nuisance free. Without, it is the posterior.
     """
     priors, coordinates = likelihood.layout.priors, likelihood.layout.coordinates
     if not any(priors[column].is_flat for column in likelihood.active):
-        return {}
+        return {}, np.eye(0)
     peak = find_peaks(likelihood, likelihood.guess()[0] * with_signal, free=with_signal)[0]
-    widths = np.sqrt(np.diag(np.linalg.inv(peak.precision)))
-    return {
+    covariance = np.linalg.inv(peak.precision)
+    widths = np.sqrt(np.diag(covariance))
+    fitted: dict[int, Coordinate] = {
         column: Fitted(coordinates[column].prior, centre, 1.0 if with_signal else width)
         for column, centre, width in zip(likelihood.active, peak.centre, widths, strict=True)
         if priors[column].is_flat and width < 0.99
     }
+    chosen = np.isin(likelihood.active, list(fitted))
+    return fitted, (covariance / np.outer(widths, widths))[np.ix_(chosen, chosen)]
 
 
 class Mixture:

@@ -43,15 +43,14 @@ def quasi_random(size: int, dimension: int, seed: int, key: int) -> Floats:
     return np.asarray(((digits[:, None] ^ shifts) + 0.5) / 2**30)
 
 
-def allowed_share(layout: Layout) -> Estimate:
-    """The priors' probability that no shape is negative."""
+def allowed_share(layout: Layout, values_at: Callable[[Floats], Floats], size: int) -> Estimate:
+    """The probability that no shape is negative, at the nuisances made from ``size`` normal deviates."""
     from scipy.special import ndtri
 
-    if not any(channel.walls for channel in layout.channels):
+    if not layout.wall_columns:
         return Estimate(1.0)
-    size = len(layout.names)
     deviates = ndtri(quasi_random(1024, size, 0, 0).reshape(-1, size))
-    shares = layout.allowed(layout.values_at(layout.natural(deviates))).reshape(-1, BATCHES).mean(axis=0)
+    shares = layout.allowed(values_at(deviates)).reshape(-1, BATCHES).mean(axis=0)
     return Estimate(float(shares.mean()), float(shares.std(ddof=1)) / math.sqrt(BATCHES))
 
 

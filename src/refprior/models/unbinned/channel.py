@@ -83,7 +83,9 @@ class Channel(Uncached):
         self.factor_columns = sorted(
             {k for c in components for f in c.factors for k in self.columns(f.names)}
         )
-        self.walls = [(c.shape.allowed, self.columns(c.shape.names)) for c in components if c.shape.allowed]
+        self.walls = [
+            (c.shape.clearance, self.columns(c.shape.names)) for c in components if c.shape.clearance
+        ]
         walled = (k for _, columns in self.walls for k in columns)
         self.yield_columns = sorted({*self.columns(own), *self.factor_columns, *walled})
         self.gamma_shapes = np.array(
@@ -108,10 +110,20 @@ class Channel(Uncached):
 
     def allowed(self, values: Floats) -> NDArray[np.bool_]:
         """For each draw, whether no polynomial or formula is negative anywhere in the window."""
-        allowed = np.ones(len(values), bool)
+        return self.clearance(values) > 0
+
+    def clearance(self, values: Floats) -> Floats:
+        """The least `Shape.clearance` by draw, which falls to zero at the edge of the `allowed` region."""
+        least = np.ones(len(values))
         for wall, columns in self.walls:
-            allowed &= wall(values[:, columns])
-        return allowed
+            least = np.minimum(least, wall(values[:, columns]))
+        return least
+
+    def without_walls(self) -> "Channel":
+        """This channel with the magnitudes of its shapes, for optimisers that step outside."""
+        other = self._on(self.rule)
+        other.walls = []
+        return other
 
     def yields(self, values: Floats) -> Floats:
         """Expected events at unit strength, by [draw, component]."""

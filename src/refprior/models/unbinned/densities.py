@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from refprior.errors import InputError
 from refprior.models.priors import Fixed, NuisancePrior, as_nuisance_prior
@@ -77,8 +76,8 @@ class Shape:
     masses
         Takes ends by [range, low or high] and nuisances; gives its integrals by [draw, range]. None if
         they need quadrature.
-    allowed
-        For each draw, whether the density is nowhere negative. None if no draw may make it so.
+    clearance
+        Positive for the draws at which the density is nowhere negative. None if no draw may make it so.
     """
 
     label: str
@@ -87,7 +86,7 @@ class Shape:
     marks: Sequence[Floats]
     opaque: bool = False
     masses: Callable[[Floats, Floats], Floats] | None = None
-    allowed: Callable[[Floats], NDArray[np.bool_]] | None = None
+    clearance: Callable[[Floats], Floats] | None = None
 
 
 def dimensions_of(shape: Any, scope: Scope) -> int | None:
@@ -223,13 +222,13 @@ def _from_signed(shape: SignedShape, label: str, scope: Scope, window: Window) -
     density = SignedDensity(
         lambda x, values: shape.formula(x, low, high, *arguments(values).values()), window.ranges[0]
     )
-    if not density.allowed(centre := scope.centre(names)[None])[0]:
+    if density.clearance(centre := scope.centre(names)[None])[0] <= 0:
         remedy = "centre the priors on values that keep it positive" if names else "check its parameters"
         raise InputError(
             f"{label} is negative at {describe(density.lowest(centre)[1], names, centre[0])}; {remedy}"
         )
     return Shape(
-        label, density, names, _no_marks(window), shape.opaque, None, density.allowed if names else None
+        label, density, names, _no_marks(window), shape.opaque, None, density.clearance if names else None
     )
 
 
@@ -268,13 +267,13 @@ def _from_factors(factors: Sequence[Any], label: str, scope: Scope, window: Wind
             product = product * np.where(factor < 0, np.nan, factor)
         return product
 
-    walls = [(part.allowed, own) for part, own in zip(parts, columns, strict=True) if part.allowed]
+    walls = [(part.clearance, own) for part, own in zip(parts, columns, strict=True) if part.clearance]
 
-    def allowed(values: Floats) -> NDArray[np.bool_]:
-        return np.asarray(np.all([wall(values[:, own]) for wall, own in walls], axis=0))
+    def clearance(values: Floats) -> Floats:
+        return np.asarray(np.min([wall(values[:, own]) for wall, own in walls], axis=0))
 
     marks, opaque = [part.marks[0] for part in parts], any(part.opaque for part in parts)
-    return Shape(label, evaluate, names, marks, opaque, None, allowed if walls else None)
+    return Shape(label, evaluate, names, marks, opaque, None, clearance if walls else None)
 
 
 def as_histogram(value: Any) -> tuple[Floats, list[Floats]] | None:

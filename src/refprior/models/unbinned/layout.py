@@ -86,11 +86,21 @@ class Layout(Uncached):
 
     def allowed(self, values: Floats) -> NDArray[np.bool_]:
         """For each draw, whether no polynomial or formula is negative. The priors are cut to such draws."""
-        allowed = np.ones(len(values), bool)
+        return self.clearance(values) > 0
+
+    def clearance(self, values: Floats) -> Floats:
+        """The least `Channel.clearance` by draw."""
+        least = np.ones(len(values))
         for channel, columns in zip(self.channels, self.columns, strict=True):
             if channel.walls:
-                allowed &= channel.allowed(values[:, columns])
-        return allowed
+                least = np.minimum(least, channel.clearance(values[:, columns]))
+        return least
+
+    @functools.cached_property
+    def wall_columns(self) -> list[int]:
+        """The positions of the nuisances that may make a shape negative."""
+        pairs = zip(self.channels, self.columns, strict=True)
+        return sorted({int(k) for channel, own in pairs for _, shape in channel.walls for k in own[shape]})
 
     def with_channels(self, channels: Sequence[Channel]) -> "Layout":
         """This layout with other versions of its channels."""

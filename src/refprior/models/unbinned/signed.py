@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from refprior.models.formulas import Scaled
 from refprior.numerics.arrays import Floats
@@ -41,7 +40,7 @@ class SignedDensity:
         )
 
     def __call__(self, points: Floats, values: Floats) -> Floats:
-        """Values by [draw, point]. Draws that aren't `allowed` get the magnitudes, as a harmless stand-in."""
+        """Values by [draw, point]. Draws without `clearance` get the magnitudes, as a harmless stand-in."""
         factor, exponent = self._function(points[:, 0], values)
         shape = len(values), len(points)
         with np.errstate(all="ignore"):
@@ -51,9 +50,9 @@ class SignedDensity:
                 factor = factor * np.exp(exponent - self._largest_exponent(values))
         return np.broadcast_to(factor, shape)
 
-    def allowed(self, values: Floats) -> NDArray[np.bool_]:
-        """For each draw, whether the function is nowhere negative."""
-        return np.asarray(self.lowest(values)[0] >= -_ROUNDING)
+    def clearance(self, values: Floats) -> Floats:
+        """For each draw, a number from −1 to 1 that is positive if the function is nowhere negative."""
+        return self.lowest(values)[0] + _ROUNDING
 
     def lowest(self, values: Floats) -> tuple[Floats, Floats]:
         """For each draw: the least value of the function's signed factor over its largest size, and where."""
@@ -68,9 +67,9 @@ class SignedDensity:
         return least / (np.abs(factors).max(axis=1) + 1e-300), places
 
     def _without_sign(self, factors: Floats, values: Floats) -> Floats:
-        """A dip too narrow for `allowed` to have seen it stays negative, so that it is refused."""
+        """A dip too narrow for `clearance` to have seen it stays negative, so that it is refused."""
         sizes = np.abs(self._part(0, self._grid, values)).max(axis=1, keepdims=True)
-        unseen = (factors < -_UNRESOLVED * sizes) & self.allowed(values)[:, None]
+        unseen = (factors < -_UNRESOLVED * sizes) & (self.clearance(values) > 0)[:, None]
         return np.where(unseen, factors, np.abs(factors))
 
     def _largest_exponent(self, values: Floats) -> Floats:
