@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 from unbinned import oracles
 from unbinned.oracles import WINDOW, assert_within_error
 
 import refprior as rp
 from refprior.engines.unbinned.background import Statistic
+from refprior.engines.unbinned.likelihood import EventLikelihood
+from refprior.engines.unbinned.proposal import find_peaks
+from refprior.models.priors import Free
 
 PEAK = stats.norm(125, 2)
 SQUARE = {"a": stats.uniform(-2, 4), "b": stats.uniform(-2, 4)}
@@ -71,6 +74,49 @@ def test_the_wall_lies_where_the_polynomial_touches_zero():
     assert is_positive(*np.transpose([model.draw_nuisances(0, rng) for _ in range(50)])).all()
     with pytest.raises(rp.InputError, match=r"negative in the window at a=1\.2"):
         model.simulate(0, [1.2, 0.0], rng)
+
+
+def test_the_wall_of_a_polynomial_with_several_valleys():
+    values = np.random.default_rng(0).normal(0, 0.4, (3000, 6))
+    layout = model_of(rp.shapes.chebyshev([stats.norm()] * 6)).layout
+    series = [np.polynomial.Chebyshev([1, *row]) for row in values]
+    least = np.array([f(np.append(f.deriv().roots().real.clip(-1, 1), [-1, 1])).min() for f in series])
+    assert (layout.allowed(values) == (least > 0)).all()
+
+
+@pytest.mark.parametrize("truth", [[-1.3, 0.31], [-1.2, 0.2], [0.0, 1.0]])
+def test_the_fit_follows_the_wall_to_a_maximum_on_it_or_near_it(truth):
+    model = model_of(rp.shapes.chebyshev(["a", "b"]), background=1e8, nuisances=SQUARE, bins=30)
+    counts = model.simulate(0, truth, np.random.default_rng(0))
+    likelihood = EventLikelihood(model.layout, model.events(counts), factored=True)
+    fitted = likelihood.values(find_peaks(likelihood, 0.0, free=False)[0].centre[None])[0]
+    assert model.log_likelihood(counts, 0, fitted) > model.log_likelihood(counts, 0, truth) - 2
+
+
+def test_free_coefficients_give_the_limit_of_a_flat_prior_that_holds_all_allowed_ones():
+    free = dict.fromkeys("ab", Free(0.0, -np.inf, power=0))
+    models = [
+        model_of(rp.shapes.chebyshev(["a", "b"]), background=1e3, nuisances=n, bins=30)
+        for n in (free, SQUARE)
+    ]
+    counts = models[1].simulate(0, [-1.3, 0.4], np.random.default_rng(0))
+    found, expected = (rp.posterior(model, counts).upper_limit() for model in models)
+    assert abs(found - expected) < 4 * np.hypot(found.error, expected.error)
+
+
+def test_correlated_free_parameters_do_not_hide_a_peak():
+    priors = {"p1": stats.uniform(0, 30), "p2": stats.uniform(0, 15), "p3": stats.uniform(-2, 4)}
+    dijet = rp.shapes.formula("(1 - x/13)^p1 / (x/13)^(p2 + p3*log(x/13))")
+    edges = np.geomspace(1.1, 8, 41)
+    model = rp.UnbinnedModel(1, 1e4, (1.1, 8), stats.norm(3, 0.15), dijet, nuisances=priors, bins=edges)
+    signal, background = model.layout.cell_rates(np.array([[9, 5, 0.1]]))
+    counts = 45 * signal[0] + background[0]
+    best = model.log_likelihood(counts, 45, [9, 5, 0.1])
+    null = optimize.minimize(
+        lambda p: best - model.log_likelihood(counts, 0, p), [9, 5, 0.1], method="Nelder-Mead"
+    )
+    tail = rp.posterior(model, counts, tolerance=0.02).marginal.background_tail()
+    assert stats.norm.isf(np.exp(tail.log_p)) == pytest.approx(np.sqrt(2 * null.fun), abs=1)
 
 
 @pytest.mark.parametrize("events", [[], [101.0, 102.5, 104.0, 107.0, 109.0, 113.0, 118.0, 124.5, 126.0]])

@@ -35,8 +35,8 @@ class SignedDensity:
         self._grid = (ranges[:, :1] + np.diff(ranges) * _GRID).ravel()
         within = np.arange(self._grid.size).reshape(len(ranges), -1)
         self._neighbours = (
-            self._grid[np.maximum(within - 1, within[:, :1]).ravel()],
-            self._grid[np.minimum(within + 1, within[:, -1:]).ravel()],
+            np.maximum(within - 1, within[:, :1]).ravel(),
+            np.minimum(within + 1, within[:, -1:]).ravel(),
         )
 
     def __call__(self, points: Floats, values: Floats) -> Floats:
@@ -57,14 +57,21 @@ class SignedDensity:
     def lowest(self, values: Floats) -> tuple[Floats, Floats]:
         """For each draw: the least value of the function's signed factor over its largest size, and where."""
         factors = self._part(0, self._grid, values)
-        places, least = self._grid[factors.argmin(axis=1)], factors.min(axis=1)
+        sides = np.array([factors[:, side] for side in self._neighbours])
+        valleys = (factors <= sides).all(axis=0) & (factors < sides).any(axis=0)
         # Between grid points a smooth function dips by far less than its whole range.
-        if (near := np.flatnonzero((least >= 0) & (least < np.ptp(factors, axis=1)))).size:
-            ends = tuple(side[factors[near].argmin(axis=1)] for side in self._neighbours)
+        valleys &= (factors.min(axis=1, keepdims=True) >= 0) & (
+            factors < np.ptp(factors, axis=1, keepdims=True)
+        )
+        least, places = factors.copy(), np.tile(self._grid, (len(values), 1))
+        if valleys.any():
+            rows, points = np.nonzero(valleys)
+            ends = tuple(self._grid[side[points]] for side in self._neighbours)
             for _ in range(2):
-                heights, places[near], ends = _zoom(lambda x: -self._part(0, x, values[near]), ends)
-            least[near] = -heights.max(axis=1)
-        return least / (np.abs(factors).max(axis=1) + 1e-300), places
+                heights, places[valleys], ends = _zoom(lambda x: -self._part(0, x, values[rows]), ends)
+            least[valleys] = -heights.max(axis=1)
+        best = np.arange(len(values)), least.argmin(axis=1)
+        return least[best] / (np.abs(factors).max(axis=1) + 1e-300), places[best]
 
     def _without_sign(self, factors: Floats, values: Floats) -> Floats:
         """A dip too narrow for `clearance` to have seen it stays negative, so that it is refused."""
@@ -76,7 +83,7 @@ class SignedDensity:
         """Roughly, by [draw, 1]. It depends on the draw alone, so normalising cancels it."""
         exponents = self._part(1, self._grid, values)
         largest, rows = exponents.max(axis=1), np.arange(len(values))
-        ends = tuple(side[exponents.argmax(axis=1)] for side in self._neighbours)
+        ends = tuple(self._grid[side[exponents.argmax(axis=1)]] for side in self._neighbours)
         for _ in range(_MOST_ZOOMS):
             if not (steep := np.ptp(exponents, axis=1) > _SAFE_SPREAD).any():
                 break
