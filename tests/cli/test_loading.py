@@ -129,6 +129,5 @@ def test_a_prior_for_a_frozen_parameter_is_refused(write, card):
 
 def test_an_unbinned_model_s_nuisances_are_not_passed_over(write, card):
     sources = write("card.txt", card), Path(__file__).parents[2] / "examples" / "peak.toml"
-    with pytest.raises(rp.InputError, match="belongs to an unbinned model"):
-        rp.load(*sources, freeze="*")
+    assert rp.load(*sources, freeze="*")[0].nuisance_names == ()
     assert "rate_error" not in rp.load(*sources, freeze="rate_error")[0].nuisance_names

@@ -11,7 +11,7 @@ _SECTIONS = {
     "--component --events-per --keep-row --predictions --signals",
     "Workspaces": "--patchset --patch --patch-name --accept-digest --member --measurement --poi",
     "Datacards": "--mass --keyword",
-    "Nuisances of binned inputs": "--freeze --nuisance-prior --control-channel",
+    "Nuisances": "--freeze --nuisance-prior --control-channel",
     "Sampling and toys": "--tolerance --seed --workers --scheduler --ensemble --toys",
     "Theory": "--theory --normalised-to --theory-unit",
     "Figures and records": "--style --experiment --caption --energy --reaction",

@@ -1,16 +1,19 @@
-"""What options add to a binned model: shared errors, frozen parameters, other priors and control channels."""
+"""What options add to a model: shared errors, frozen parameters, other priors and control channels."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from refprior.errors import InputError
 from refprior.io.cells import parse_number, plain_text
 from refprior.io.prior_text import nuisance_prior
+from refprior.models.adjustable import Adjustable
 from refprior.models.combination import as_spec, combine, disputed
 from refprior.models.correlated import Systematic, with_systematics
 from refprior.models.counting import CountingModel
-from refprior.models.names import fitting
+from refprior.models.names import matching
 from refprior.models.template.model import TemplateModel
+
+Changed = TypeVar("Changed", bound=Adjustable)
 
 
 def with_common_errors(model: CountingModel | TemplateModel, systematics: Mapping[str, Any]) -> TemplateModel:
@@ -33,27 +36,59 @@ def adjust(
     priors: Mapping[str, Any],
     control_channels: Sequence[str],
     yields: Collection[str] = (),
-    unbinned: Sequence[str] = (),
 ) -> TemplateModel:
     """The model with other priors and frozen parameters, and with its control channels named."""
     template = model if isinstance(model, TemplateModel) else TemplateModel(as_spec(model))
+    template = _changed(template, _frozen_values(freeze), priors, yields)
+    return template.with_control_channels(*control_channels) if control_channels else template
+
+
+def adjust_unbinned(
+    models: Sequence[Any], binned: Any, freeze: Any, priors: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any], dict[str, Any]]:
+    """The unbinned inputs, adjusted; and the frozen values and priors that are left for a ``binned`` model.
+
+    A name holds in every input that has it. With an input's label, as in ``background[part 2]``, it holds in
+    that one alone.
+    """
+    options, first = (_frozen_values(freeze), priors), 1 if binned is None else 2
+    adjusted, used = [], set[str]()
+    for number, model in enumerate(models, start=first):
+        names = {p: p.removesuffix(f"[part {number}]") for option in options for p in option}
+        known = {pattern: name for pattern, name in names.items() if model.has_parameter(name)}
+        values, own = ({known[p]: value for p, value in option.items() if p in known} for option in options)
+        adjusted.append(_changed(model, values, own, ()) if known else model)
+        used.update(known)
+    if binned is None:
+        for pattern in (p for option in options for p in option if p not in used):
+            matching(pattern, [name for model in models for name in model.parameters], "parameter")
+        return adjusted, {}, {}
+    template = binned if isinstance(binned, TemplateModel) else TemplateModel(as_spec(binned))
+    values, own = (
+        {p: value for p, value in option.items() if p not in used or template.has_parameter(p)}
+        for option in options
+    )
+    return adjusted, values, own
+
+
+def _changed(
+    model: Changed, values: Mapping[str, Any], priors: Mapping[str, Any], yields: Collection[str]
+) -> Changed:
     priors = {
         name: nuisance_prior(prior, f"the prior of {name}") if isinstance(prior, str) else prior
         for name, prior in priors.items()
     }
-    values = _frozen_values(freeze)
-    frozen = _parameters("--freeze", values, template, yields, unbinned)
-    if both := frozen & _parameters("--nuisance-prior", priors, template, yields, unbinned):
+    frozen = _parameters("--freeze", values, model, yields)
+    if both := frozen & _parameters("--nuisance-prior", priors, model, yields):
         raise InputError(
             f"{min(both)!r} is both frozen and given a prior, which would have no effect; keep one"
         )
-    template = template.with_priors(priors).freeze(
+    return model.with_priors(priors).freeze(
         *(
             name if value is None else {name: parse_number(value, f"--freeze {name}")}
             for name, value in values.items()
         )
     )
-    return template.with_control_channels(*control_channels) if control_channels else template
 
 
 def reconcile(models: Sequence[Any], freeze: Any, priors: Mapping[str, Any]) -> list[Any]:
@@ -78,7 +113,10 @@ def reconcile(models: Sequence[Any], freeze: Any, priors: Mapping[str, Any]) -> 
     replaced: set[str] = set()
     frozen: set[str] = set()
     for pattern, value in (*values.items(), *priors.items()):
-        (frozen if value is None else replaced).update(names.intersection(whole.parameters_matching(pattern)))
+        if whole.has_parameter(pattern):
+            (frozen if value is None else replaced).update(
+                names.intersection(whole.parameters_matching(pattern))
+            )
     return changed(replaced, frozen)
 
 
@@ -91,17 +129,12 @@ def _frozen_values(freeze: Any) -> Mapping[str, Any]:
 def _parameters(
     option: str,
     changes: Mapping[str, Any],
-    model: TemplateModel,
+    model: Adjustable,
     yields: Collection[str],
-    unbinned: Sequence[str],
 ) -> set[str]:
     """The parameters that an option changes. Refuses any to which it cannot apply as it is meant."""
     changed: set[str] = set()
     for pattern, value in changes.items():
-        if outside := fitting(pattern, unbinned):
-            raise InputError(
-                f"{option} {pattern}: {outside[0]!r} belongs to an unbinned model; change it in its file"
-            )
         if not (names := model.parameters_matching(pattern)):
             raise InputError(f"{option} {pattern}: the group has no parameter in this model; leave it out")
         # Such a parameter is a factor of mean 1, so a value meant as events would multiply the yield.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,8 +40,8 @@ _USES: dict[str, tuple[str, ...]] = {
     "member": ("--member", "workspace"),
     "mass": ("--mass", "datacard"),
     "keywords": ("--keyword", "datacard"),
-    "freeze": ("--freeze", *_BINNED),
-    "priors": ("--nuisance-prior", *_BINNED),
+    "freeze": ("--freeze", *_BINNED, "unbinned model"),
+    "priors": ("--nuisance-prior", *_BINNED, "unbinned model"),
     "control_channels": ("--control-channel", *_BINNED),
 }
 # The types that options take, for those whose readers don't check them.
@@ -198,10 +198,19 @@ def read(given: Sequence[Any], options: LoadOptions) -> Loaded:
         parts += [_counting(tables, options)] if kind == "table" else _READERS[kind](group, options)
     binned = [part for part in parts if hasattr(part[0], "bins")]
     others = [part for part in parts if not hasattr(part[0], "bins")]
-    if binned:
-        model, observed = _combined(_reconciled(binned, options))
-        unbinned = [name for other, _ in others for name in other.nuisance_names]
-        binned = [(adjusted(model, options, _yield_names(tables), unbinned), observed)]
+    binned = [_combined(_reconciled(binned, options))] if binned else []
+    if others and (options.freeze or options.priors):
+        from refprior.io.adjustments import adjust_unbinned
+
+        models, data = zip(*others, strict=True)
+        changed, freeze, priors = adjust_unbinned(
+            models, binned[0][0] if binned else None, options.freeze, options.priors or {}
+        )
+        others, options = (
+            list(zip(changed, data, strict=True)),
+            replace(options, freeze=freeze, priors=priors),
+        )
+    binned = [(adjusted(model, options, _yield_names(tables)), observed) for model, observed in binned]
     model, observed = _combined(binned + others)
     notes = [note for table in tables for note in (*table.notes, *total_notes(table, _kept_rows(options)))]
     # The counting engine says this itself.
@@ -222,20 +231,16 @@ def read_tables(given: Sequence[Any], options: LoadOptions, use: str = "--each")
     return _tables(sources, options)
 
 
-def adjusted(
-    model: Any, options: LoadOptions, yields: Collection[str] = (), unbinned: Sequence[str] = ()
-) -> Any:
+def adjusted(model: Any, options: LoadOptions, yields: Collection[str] = ()) -> Any:
     """A binned model with its parameters frozen or given other priors, and its control channels named.
 
-    ``yields`` names the components that come from tables, and ``unbinned`` the nuisances of other parts.
+    ``yields`` names the components that come from tables.
     """
     if not (options.freeze or options.priors or options.control_channels):
         return model
     from refprior.io.adjustments import adjust
 
-    return adjust(
-        model, options.freeze, options.priors or {}, as_list(options.control_channels), yields, unbinned
-    )
+    return adjust(model, options.freeze, options.priors or {}, as_list(options.control_channels), yields)
 
 
 def _kept_rows(options: LoadOptions) -> list[str]:

@@ -1,6 +1,8 @@
 """Priors described in a few words, such as ``uniform:0,10`` or ``gamma:1+-0.5``. Nothing is evaluated."""
 
 import math
+import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,11 +16,15 @@ from refprior.io.files import is_present
 from refprior.io.quantities import parse_quantity
 from refprior.io.sheets import read_sheet
 from refprior.models.gamma import Gamma
-from refprior.models.priors import Free, Normal, Uniform
+from refprior.models.priors import Free, GammaPrior, LogNormal, Normal, NuisancePrior, Uniform
 from refprior.numerics.arrays import Floats
 
 _FORMS = "method1, method2, flat, gamma:MEAN+-SD, normal:MEAN+-SD, lognormal:MEAN+-SD, exponential:MEAN, "
 _FORMS += "uniform:LOW,HIGH, loguniform:LOW,HIGH or power:EXPONENT"
+_NUISANCE_KINDS = ("normal", "lognormal", "gamma", "uniform", "free", "flat", "power")
+NUISANCE_FORMS = (
+    "gamma:MEAN+-SD, normal:MEAN+-SD, lognormal:MEAN+-SD, uniform:LOW,HIGH, free, flat or power:EXPONENT"
+)
 
 
 def strength_prior(text: str) -> Any:
@@ -53,8 +59,8 @@ def strength_prior(text: str) -> Any:
             return stats.norm(mean, sd)
         if name == "gamma":
             return stats.gamma((mean / sd) ** 2, scale=sd * sd / mean)
-        spread = 1 + (sd / mean) ** 2
-        return stats.lognorm(math.sqrt(math.log(spread)), scale=mean / math.sqrt(spread))
+        prior = LogNormal.from_moments(mean, sd)
+        return stats.lognorm(prior.spread, scale=prior.median)
     raise InputError(f"{place} is neither a file nor a known prior; choose {_FORMS}")
 
 
@@ -66,40 +72,82 @@ def signal_hypothesis(text: str, place: str) -> Any:
     return Gamma(mean, sd) if sd else mean
 
 
-def nuisance_prior(text: str, place: str) -> Any:
-    """The prior of a nuisance."""
-    name, _, arguments = text.partition(":")
-    match name.strip().lower():
+def is_nuisance_prior(text: str) -> bool:
+    """Whether the text begins with the name of a nuisance's prior."""
+    return re.split(r"[:\[]", text)[0].strip().lower() in _NUISANCE_KINDS
+
+
+def nuisance_prior(text: str, place: str) -> NuisancePrior:
+    """The prior of a nuisance, as in ``normal:1+-0.5[0,3]``."""
+    if not is_nuisance_prior(text):
+        raise InputError(f"{place}: {text!r} is not known; choose {NUISANCE_FORMS}")
+    head, bracket, ends = plain_text(text).partition("[")
+    kind, _, arguments = (part.strip() for part in head.lower().partition(":"))
+    prior = _uncut(kind, arguments, place)
+    if bracket:
+        if not ends.endswith("]") or not isinstance(prior, Normal | GammaPrior | Free):
+            raise InputError(f"{place}: a normal, gamma or free prior may end in a range, written [LOW,HIGH]")
+        low, high = _range(ends[:-1], place, endless=True)
+        prior = replace(prior, low=low, high=high)
+        if kind == "power" and prior.support()[0] > low:
+            raise InputError(f"{place}: a power law's range must not include negative values")
+        if isinstance(prior, Free):
+            prior = Free.on_range(prior.start, low, high) if kind == "free" else prior
+            prior = replace(prior, keeps_range=True)
+        if isinstance(prior, Free) and not low <= prior.start <= high:
+            if arguments and kind != "power":
+                raise InputError(f"{place}: the start, {prior.start:g}, lies outside the range")
+            prior = replace(prior, start=(low + high) / 2 if math.isfinite(high - low) else prior.nominal)
+    prior.check(place)
+    return prior
+
+
+def _uncut(kind: str, arguments: str, place: str) -> NuisancePrior:
+    match kind:
         case "gamma":
-            return Gamma(*_moments(arguments, place))
+            return GammaPrior.from_moments(*_moments(arguments, place))
+        case "lognormal":
+            return LogNormal.from_moments(*_moments(arguments, place))
         case "normal":
-            return Normal(*_moments(arguments, place, signed=True))
+            mean, above, below = _widths(arguments, place, signed=True)
+            return Normal(mean, above, sd_below=None if below == above else below)
         case "uniform":
             return Uniform(*_range(arguments, place))
-        case "flat" if not arguments:
-            return Free(power=0.0)
         case "power":
             return Free(power=parse_number(arguments, place))
-    raise InputError(
-        f"{place}: {text!r} is not known; choose gamma:MEAN+-SD, normal:MEAN+-SD, uniform:LOW,HIGH, flat "
-        "or power:EXPONENT"
+    start = parse_number(arguments, place) if arguments else 1.0
+    return (
+        Free.on_range(start, -math.inf, math.inf)
+        if start < 0
+        else Free(start, power=0.0 if kind == "flat" else None)
     )
 
 
 def _moments(text: str, place: str, signed: bool = False) -> tuple[float, float]:
+    mean, above, below = _widths(text, place, signed)
+    if above != below:
+        raise InputError(f"{place}: give a mean and its standard deviation, as in 1+-0.5")
+    return mean, above
+
+
+def _widths(text: str, place: str, signed: bool) -> tuple[float, float, float]:
+    """A value, and its errors upward and downward."""
     text = plain_text(text)
     negative = signed and text.startswith("-")
     quantity = parse_quantity(text[1:] if negative else text, place)
-    sd = math.hypot(*(error.up for error in quantity.errors))
-    if sd == 0 or quantity.asymmetric or not (signed or quantity.value):
+    above, below = (math.hypot(*(error[side] for error in quantity.errors)) for side in (0, 1))
+    if not (above and below and (signed or quantity.value)):
         raise InputError(
             f"{place}: give a {'' if signed else 'positive '}mean and its standard deviation, as in 1+-0.5"
         )
-    return -quantity.value if negative else quantity.value, sd
+    return -quantity.value if negative else quantity.value, above, below
 
 
-def _range(text: str, place: str) -> tuple[float, float]:
-    ends = [parse_number(end, place) for end in text.split(",")]
+def _range(text: str, place: str, endless: bool = False) -> tuple[float, float]:
+    ends = [
+        float(end) if endless and end.strip() in ("inf", "+inf", "-inf") else parse_number(end, place)
+        for end in text.split(",")
+    ]
     if len(ends) != 2 or ends[0] >= ends[1]:
         raise InputError(f"{place}: give the two ends of the range in rising order, as in 0,10")
     return ends[0], ends[1]

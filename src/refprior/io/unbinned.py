@@ -13,7 +13,7 @@ from refprior.errors import InputError
 from refprior.io.cells import column_key, parse_number, plain_text
 from refprior.io.events import EventFiles
 from refprior.io.files import PathLike, read_toml
-from refprior.io.prior_text import nuisance_prior
+from refprior.io.prior_text import NUISANCE_FORMS, is_nuisance_prior, nuisance_prior
 from refprior.io.quantities import parse_quantity
 from refprior.io.spectra import Spectrum, from_rows, read_histogram
 from refprior.models.gamma import Gamma
@@ -335,7 +335,11 @@ class _Reader:
         if isinstance(value, str) and value in self.nuisances:
             self._own.add(value)
             return value
-        if isinstance(value, str) and value.lstrip()[:1].isalpha() and ":" not in value:
+        if (
+            isinstance(value, str)
+            and value.lstrip()[:1].isalpha()
+            and not (":" in value or is_nuisance_prior(value))
+        ):
             raise InputError(f"{place}: {value!r:.60} is no nuisance; give it a prior under [nuisances]")
         return _prior(value, place)
 
@@ -355,14 +359,10 @@ def _merged(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, An
 
 
 def _prior(value: Any, place: str) -> Any:
-    """A number, or a prior as ``normal:125+-0.5``, ``gamma:2+-0.3`` or ``uniform:110,150``."""
+    """A number, or a prior as ``normal:125+-0.5``, ``uniform:110,150`` or ``free``."""
     text = plain_text(value) if isinstance(value, str) else ""
-    kind = text.partition(":")[0].strip().lower()
-    if kind not in ("normal", "gamma", "uniform"):
+    if not is_nuisance_prior(text):
         if any(mark in text for mark in (":", "+-", "+/-", "±")):
-            raise InputError(
-                f"{place}: {value!r:.60} names no prior; "
-                "write normal:MEAN+-SD, gamma:MEAN+-SD or uniform:LOW,HIGH"
-            )
+            raise InputError(f"{place}: {value!r:.60} names no prior; write {NUISANCE_FORMS}")
         return parse_number(value, place)
     return nuisance_prior(text, place)

@@ -47,7 +47,7 @@ class JointFit:
                 (np.append(np.clip(self._axis.position(self._model.null), -60, 60), self._start[1:]), [0])
             )
         for start, held in fits:
-            best, least = self._fit(start, held, posterior=True)
+            best, least, _ = self._fit(start, held, posterior=True)
             for name, prior in self._model.free.items() if least < math.inf else ():
                 for side in (0, 1):
                     if prior.on_finite_range().support()[side] != prior.support()[side]:
@@ -60,16 +60,17 @@ class JointFit:
             values = self._priors.values(point[1:])
             values[column] = prior.on_finite_range(step, step).support()[side]
             moved = np.append(point[0], self._priors.positions(values))
-            point, depth = self._fit(moved, [*held, column + 1], posterior=True)
-            if depth > enough:
+            point, depth, converged = self._fit(moved, [*held, column + 1], posterior=True)
+            # A fit that has lost a narrow ridge shows a fall that isn't there.
+            if depth > enough and (converged or depth == math.inf):
                 return
         raise unbounded(name)
 
     def _values(self, point: Floats) -> dict[str, float]:
         return dict(zip(self._model.nuisance_names, self._priors.values(point[1:]).tolist(), strict=True))
 
-    def _fit(self, start: Floats, held: list[int], posterior: bool) -> tuple[Floats, float]:
-        """The peak of the ``posterior`` or of the constrained likelihood, and minus its logarithm."""
+    def _fit(self, start: Floats, held: list[int], posterior: bool) -> tuple[Floats, float, bool]:
+        """The peak of the ``posterior`` or the likelihood, minus its logarithm, and whether it was reached."""
         moving, axis, priors = np.delete(np.arange(len(start)), held), self._axis, self._priors
 
         def depths(_: Integers, points: Floats) -> Floats:
@@ -84,9 +85,9 @@ class JointFit:
             return np.where(np.isnan(logs), np.inf, -logs)[None]
 
         if not moving.size:
-            return start, float(depths(moving, np.empty((1, 1, 0)))[0, 0])
+            return start, float(depths(moving, np.empty((1, 1, 0)))[0, 0]), True
         with np.errstate(all="ignore"):
             found = minimise(depths, start[None, moving], self._scales[moving])
         point = start.copy()
         point[moving] = found.points[0]
-        return point, float(found.values[0])
+        return point, float(found.values[0]), bool(found.converged[0])

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -92,13 +93,19 @@ class Distribution(NuisancePrior):
 def _moments(prior: Distribution) -> tuple[float, float]:
     """By the trapezoid rule in the deviate, as far out as an inverse of 1 − p can see."""
     deviates = np.linspace(-8, 8, 201)
-    values, weights = prior.at_deviates(deviates), np.exp(-(deviates**2) / 2)
+    values, weights = far_quantiles(prior, deviates), np.exp(-(deviates**2) / 2)
     with np.errstate(all="ignore"):
         mean = np.average(values, weights=weights)
         squares = weights * (values - mean) ** 2
     if squares[0] + squares[-1] < 1e-4 * squares.sum() < math.inf:
         return float(mean), math.sqrt(squares.sum() / weights.sum())
     return prior.nominal, (prior.quantiles[3] - prior.quantiles[1]) / 2
+
+
+def far_quantiles(prior: NuisancePrior, deviates: Floats) -> Floats:
+    """`at_deviates`, without SciPy's warnings where its inverses give out in a far tail."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return prior.at_deviates(deviates)
 
 
 def quantile_functions(distribution: Any) -> tuple[Any, Any]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,12 +59,14 @@ class Free(NuisancePrior):
 
     By default it is a normalisation: the range is cut at zero, and the power is −1/2 under the
     reference priors and 0 under the flat one. With ``power=0`` the range may include negative values.
+    In place of a signed parameter's prior, the default range becomes the whole line, unless ``keeps_range``.
     """
 
     start: float = 1.0
     low: float = 0.0
     high: float = math.inf
     power: float | None = None
+    keeps_range: bool = field(default=False, compare=False, repr=False)
 
     @classmethod
     def on_range(cls, start: float, low: float, high: float) -> "Free":

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refprior.errors import InputError
+from refprior.models.adjustable import Adjustable
 from refprior.models.cells import Cells, Nuisance, from_deviates, numbered
 from refprior.models.flat_priors import outweighed
 from refprior.models.gamma import as_amounts
-from refprior.models.names import fitting, listed, matching
-from refprior.models.priors import Choice, Fixed, Free, NuisancePrior, Uniform, as_nuisance_prior
+from refprior.models.names import listed, matching
+from refprior.models.priors import Choice, Fixed, Free, NuisancePrior, Uniform
 from refprior.models.protocol import Bins, Capabilities, PoissonProcess
 from refprior.models.scores import Scores, poisson_scores, stepped
 from refprior.models.template.compiler import channel_size, compile_spec
@@ -27,7 +28,7 @@ from refprior.models.wording import prior_words
 from refprior.numerics.arrays import Floats
 
 
-class TemplateModel(Capabilities):
+class TemplateModel(Adjustable, Capabilities):
     """Poisson counts with means ``strength * signal(nuisances) + background(nuisances)``.
 
     Workspaces, datacards and simplified likelihoods are all read into this model. Its data are one
@@ -194,24 +195,15 @@ class TemplateModel(Capabilities):
         pairs = zip(self.priors, nuisances, strict=True)
         return sum(float(prior.logpdf(value)) for prior, value in pairs if prior.is_proper)
 
-    def freeze(self, *patterns: str | Mapping[str, float]) -> "TemplateModel":
-        """Hold parameters at their central values, or at those in a dictionary."""
-        changes: dict[str, Fixed] = {}
-        for pattern in patterns:
-            if isinstance(pattern, str):
-                centres = {n: self.spec.parameters[n].frozen_value for n in self.parameters_matching(pattern)}
-            else:
-                centres = {n: value for key, value in pattern.items() for n in self.parameters_matching(key)}
-            changes |= {name: Fixed(float(value)) for name, value in centres.items()}
-        return self._with(parameters={**self.spec.parameters, **changes})
+    @property
+    def parameters(self) -> Mapping[str, NuisancePrior]:
+        return self.spec.parameters
 
-    def with_priors(self, priors: Mapping[str, Any]) -> "TemplateModel":
-        """Replace priors, by a `Gamma`, one of `refprior.priors`, a number or a SciPy distribution."""
-        changes = {
-            name: self._keeping_sign(name, as_nuisance_prior(prior, f"the prior of {name!r}"))
-            for pattern, prior in priors.items()
-            for name in self.parameters_matching(pattern)
-        }
+    @property
+    def groups(self) -> Mapping[str, Sequence[str]]:
+        return self.spec.groups
+
+    def with_parameters(self, changes: Mapping[str, NuisancePrior]) -> "TemplateModel":
         return self._with(parameters={**self.spec.parameters, **changes})
 
     def with_free_power(self, power: float) -> "TemplateModel":
@@ -221,22 +213,12 @@ class TemplateModel(Capabilities):
             for name, prior in self.spec.parameters.items()
             if isinstance(prior, Free) and prior.power is None
         }
-        return self._with(parameters={**self.spec.parameters, **changes})
+        return self.with_parameters(changes)
 
     def with_control_channels(self, *patterns: str) -> "TemplateModel":
         """Mark these channels, and no others, as the control regions."""
         chosen = {name for pattern in patterns for name in matching(pattern, self.channel_names, "channel")}
         return self._with(channels=[replace(c, control=c.name in chosen) for c in self.spec.channels])
-
-    def parameters_matching(self, pattern: str) -> list[str]:
-        """The parameters, fixed ones included, that a name, a group or a wildcard stands for."""
-        known, groups = self.spec.parameters, self.spec.groups
-        if pattern in known:
-            return [pattern]
-        # A wildcard picks groups only where it fits no parameter.
-        fitted = [] if pattern in groups else fitting(pattern, known)
-        found = matching(pattern, [*known, *groups], "parameter or group")
-        return fitted or [name for group in found for name in groups[group] if name in known]
 
     def layout(self, flat: bool = False) -> Layout:
         """The arrays for the kernels. Free normalisations are flat if asked, and go as k^−½ otherwise."""
@@ -308,13 +290,6 @@ class TemplateModel(Capabilities):
 
     def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
         return [prior_words(prior, flat) for prior in self.priors]
-
-    def _keeping_sign(self, name: str, prior: NuisancePrior) -> NuisancePrior:
-        """A flat prior that states no range covers both signs if the parameter is no plain normalisation."""
-        old = self.spec.parameters[name]
-        centre, low = old.nominal, old.support()[0]
-        signed = centre <= 0 if isinstance(old, Fixed) else low < 0 and (isinstance(old, Free) or centre <= 0)
-        return Free.on_range(centre, -math.inf, math.inf) if signed and prior == Free(power=0.0) else prior
 
     def _with(self, **changes: Any) -> "TemplateModel":
         return TemplateModel(replace(self.spec, **changes))

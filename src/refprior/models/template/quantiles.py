@@ -13,6 +13,7 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.priors import NuisancePrior
 from refprior.models.priors.base import FARTHEST_DEVIATE
+from refprior.models.priors.distribution import far_quantiles
 from refprior.models.template.layout import Column
 from refprior.numerics.arrays import Floats
 from refprior.numerics.compiled import kernel
@@ -33,7 +34,7 @@ def quantile_table(prior: NuisancePrior) -> Floats:
     below, median, above = prior.at_deviates(np.array([-1.0, 0.0, 1.0]))
     width, middle = (above - below) / 2, _INTERVALS // 2
     with np.errstate(all="ignore"):
-        heights = np.arcsinh((prior.at_deviates(_DEVIATES) - median) / width)
+        heights = np.arcsinh((far_quantiles(prior, _DEVIATES) - median) / width)
     heights[middle:], heights[middle::-1] = _continued(heights[middle:]), -_continued(-heights[middle::-1])
     nodes = np.arange(_INTERVALS + 1.0)
     curve = PchipInterpolator(nodes, heights)

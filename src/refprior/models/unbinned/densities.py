@@ -22,14 +22,19 @@ _TAIL_MARKS = np.array([0, 1e-15, 3e-7, 1e-3, 0.07, 0.5])
 
 
 class Scope:
-    """The nuisances that a category's shapes and yields may refer to, and those they add."""
+    """The nuisances that a category's shapes and yields may refer to, and those they add.
 
-    def __init__(self, declared: Mapping[str, Any]) -> None:
+    The priors in ``replaced`` take the place of those that are declared or given in place under these names.
+    """
+
+    def __init__(self, declared: Mapping[str, Any], replaced: Mapping[str, NuisancePrior]) -> None:
         if not isinstance(declared, Mapping):
             raise InputError(f"nuisances is {declared!r:.80}; give a dictionary of priors by name")
         self.declared = {
-            str(name): as_nuisance_prior(value, f"nuisance {name!r}") for name, value in declared.items()
+            str(name): replaced.get(str(name)) or as_nuisance_prior(value, f"nuisance {name!r}")
+            for name, value in declared.items()
         }
+        self.replaced = dict(replaced)
         self.used: dict[str, NuisancePrior] = {}
 
     def resolve(self, value: Any, label: str) -> str | float:
@@ -42,7 +47,7 @@ class Scope:
         name, prior = (
             (value, self.declared[value])
             if isinstance(value, str)
-            else (label, as_nuisance_prior(value, label))
+            else (label, self.replaced.get(label) or as_nuisance_prior(value, label))
         )
         if isinstance(prior, Fixed):
             return float(prior.value)

@@ -1,14 +1,14 @@
 """Several categories of events, and binned channels, as one measurement of one strength."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from refprior.errors import InputError
 from refprior.models.cells import Cells, joined
 from refprior.models.counting import CountingModel
-from refprior.models.priors import GammaPrior
+from refprior.models.priors import GammaPrior, NuisancePrior
 from refprior.models.scores import Scores, side_by_side
 from refprior.models.unbinned.cells import EventMesh
 from refprior.models.unbinned.channel import Bin, Channel, Events
@@ -135,6 +135,36 @@ class JointModel(LaidOutModel):
     def nuisance_names(self) -> tuple[str, ...]:
         """A shared nuisance has its own name; any other also has its part's."""
         return self.layout.names + (self.template.nuisance_names if self.template else ())
+
+    @property
+    def parameters(self) -> Mapping[str, NuisancePrior]:
+        return {whole: prior for _, _, whole, prior in self._parameters_by_part()}
+
+    @property
+    def groups(self) -> Mapping[str, Sequence[str]]:
+        return self.template.groups if self.template else {}
+
+    def with_parameters(self, changes: Mapping[str, NuisancePrior]) -> Self:
+        own: dict[str, dict[str, NuisancePrior]] = {}
+        for label, name, whole, _ in self._parameters_by_part():
+            if whole in changes:
+                own.setdefault(label, {})[name] = changes[whole]
+        other = type(self)(self.parts | {k: self.parts[k].with_parameters(new) for k, new in own.items()})
+        other.notes = self.notes
+        return other
+
+    def _parameters_by_part(self) -> Iterable[tuple[str, str, str, NuisancePrior]]:
+        """For each parameter: its part's label, its names in the part and in the whole, and its prior."""
+        binned = self.template.parameters if self.template else {}
+        for label, part in self.parts.items():
+            for name, prior in getattr(part, "parameters", {}).items():
+                templated = getattr(part, "template", part) is self.template and name in binned
+                yield (
+                    label,
+                    name,
+                    name if templated or name in part.shared_names else f"{name}[{label}]",
+                    prior,
+                )
 
     def central_nuisances(self) -> Floats:
         own = super().central_nuisances()

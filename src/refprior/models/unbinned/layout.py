@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import InputError
+from refprior.models.adjustable import Adjustable
 from refprior.models.cells import Cells, Nuisance
 from refprior.models.flat_priors import outweighed
 from refprior.models.priors import Free, NuisancePrior
@@ -147,7 +148,7 @@ class Layout(Uncached):
         return -math.inf if math.isnan(total) else float(total)
 
 
-class LaidOutModel(Capabilities):
+class LaidOutModel(Adjustable, Capabilities):
     """What `UnbinnedModel` and `JointModel` have in common."""
 
     support = (0.0, math.inf)

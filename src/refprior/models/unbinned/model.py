@@ -1,7 +1,8 @@
 """Parametric shapes in one window, for events or for their counts in bins."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from refprior.models.priors import Fixed, NuisancePrior
 from refprior.models.unbinned.binned import BinnedChannel
 from refprior.models.unbinned.binning import Binning
 from refprior.models.unbinned.channel import Channel, Component, Events, Factor
+from refprior.models.unbinned.coordinates import Logarithmic, coordinate_of
 from refprior.models.unbinned.densities import Scope, as_shape, dimensions_of
 from refprior.models.unbinned.functions import split_arguments
 from refprior.models.unbinned.layout import LaidOutModel, Layout
@@ -26,8 +28,8 @@ class UnbinnedModel(LaidOutModel):
     Parameters
     ----------
     signal
-        The yield for unit strength: a `Gamma`, a known number, a nuisance's name, or a function
-        whose arguments are named after nuisances.
+        The yield for unit strength: a `Gamma`, one of `refprior.priors`, a known number, a nuisance's name,
+        or a function whose arguments are named after nuisances.
     background
         The same; or several components, as a dictionary by name or a list.
     window
@@ -40,8 +42,8 @@ class UnbinnedModel(LaidOutModel):
     background_shape
         The same, for each component in the form that ``background`` has.
     nuisances
-        Priors by name: a `Gamma`, a SciPy distribution, or a number to fix one. In a `JointModel`,
-        categories share the nuisances that they name alike.
+        Priors by name: a `Gamma`, one of `refprior.priors`, a SciPy distribution, or a number to fix one.
+        In a `JointModel`, categories share the nuisances that they name alike.
     scales
         For ``"signal"`` or a background's name, a nuisance's name, a function of nuisances or a
         list of these, which multiply that yield.
@@ -69,7 +71,7 @@ class UnbinnedModel(LaidOutModel):
         bins: Any = None,
         notes: Sequence[str] = (),
     ) -> None:
-        scope = Scope({} if nuisances is None else nuisances)
+        scope = Scope({} if nuisances is None else nuisances, {})
         given = [("signal", signal, signal_shape), *_backgrounds(background, background_shape)]
         self.component_names = tuple(name for name, _, _ in given)
         if self.component_names.count("signal") > 1:
@@ -83,25 +85,40 @@ class UnbinnedModel(LaidOutModel):
         )
         if bins is not None:
             self.window = Binning(self.window, bins)
-        components = []
-        for name, amount, shape in given:
-            label = f"{name}_shape" if name in ("signal", "background") else f"the shape of {name}"
-            own, factors = _yield(name, amount, (scales or {}).get(name, ()), scope)
-            components.append(Component(name, own, as_shape(shape, label, scope, self.window), factors))
-        self.shared_names = frozenset(scope.declared)
+        self._given, self._scales = _snapshot(given), _snapshot(dict(scales or {}))
+        self._build(scope)
         if unused := [
             n for n, p in scope.declared.items() if n not in scope.used and not isinstance(p, Fixed)
         ]:
             raise InputError(
                 f"no shape or yield uses the nuisance {unused[0]!r}; check its name or remove it"
             )
+        self.notes = tuple(notes)
+
+    def _build(self, scope: Scope) -> None:
+        components = []
+        for name, amount, shape in self._given:
+            label = f"{name}_shape" if name in ("signal", "background") else f"the shape of {name}"
+            own, factors = _yield(name, amount, self._scales.get(name, ()), scope)
+            components.append(Component(name, own, as_shape(shape, label, scope, self.window), factors))
+        self.shared_names, self._scope = frozenset(scope.declared), scope
         self.channel = (
             BinnedChannel(components, self.window, scope.used)
             if isinstance(self.window, Binning)
             else Channel(components, self.window, scope.used)
         )
         self.layout = Layout([self.channel], [self.channel.names])
-        self.notes = tuple(notes)
+
+    @property
+    def parameters(self) -> Mapping[str, NuisancePrior]:
+        return self._scope.declared | self._scope.replaced | self._scope.used
+
+    def with_parameters(self, changes: Mapping[str, NuisancePrior]) -> Self:
+        for name, prior in changes.items():
+            prior.check(f"parameter {name!r}")
+        other = copy.copy(self)
+        other._build(Scope(self._scope.declared, self._scope.replaced | dict(changes)))
+        return other
 
     def select(self, events: Any) -> Floats:
         """The events that lie inside the window; for a model with bins, their counts."""
@@ -161,6 +178,15 @@ class UnbinnedModel(LaidOutModel):
         return f"UnbinnedModel({', '.join(self.component_names)} in {self.window})"
 
 
+def _snapshot(value: Any) -> Any:
+    """A copy of what the caller could still change, since the model is built anew when a prior is."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_snapshot, value))
+    if isinstance(value, dict):
+        return {key: _snapshot(item) for key, item in value.items()}
+    return copy.deepcopy(value) if isinstance(value, np.ndarray) or hasattr(value, "axes") else value
+
+
 def _backgrounds(yields: Any, shapes: Any) -> list[tuple[str, Any, Any]]:
     if isinstance(yields, Mapping):
         if not yields or not isinstance(shapes, Mapping) or set(shapes) != set(yields):
@@ -193,14 +219,18 @@ def _dimensions(shapes: Sequence[Any], window: Any, scope: Scope) -> int:
 
 def _yield(name: str, amount: Any, scales: Any, scope: Scope) -> tuple[float | str, list[Factor]]:
     scales = list(scales) if isinstance(scales, list | tuple) else [scales]
-    if isinstance(amount, str | NuisancePrior) or callable(amount) or hasattr(amount, "pdf"):
+    if isinstance(amount, str) or callable(amount) or hasattr(amount, "pdf"):
         amount, scales = 1.0, [amount, *scales]
-    elif name in scope.declared and isinstance(amount, Gamma):
+    elif name in scope.declared and isinstance(amount, Gamma | NuisancePrior):
         raise InputError(f"a nuisance and a yield are both named {name!r}; rename the nuisance")
     own = scope.resolve(amount, name)
     if not isinstance(own, str) and own < 0:
         raise InputError(f"{name} is {own:g}; give a yield that is not negative")
-    return own, [_factor(name, number, scale, scope) for number, scale in enumerate(scales, start=1)]
+    factors = [_factor(name, number, scale, scope) for number, scale in enumerate(scales, start=1)]
+    if isinstance(own, str) and not isinstance(coordinate_of(scope.used[own]), Logarithmic):
+        # The engine integrates a gamma yield in closed form. Any other is one more factor.
+        return 1.0, [Factor(lambda values: values[:, 0], (own,)), *factors]
+    return own, factors
 
 
 def _factor(name: str, number: int, scale: Any, scope: Scope) -> Factor:
