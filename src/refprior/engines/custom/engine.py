@@ -20,6 +20,7 @@ from refprior.engines.protocol import BackgroundTail, BlackBox, Engine, Loss, Ma
 from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel
 from refprior.models.datasets import as_counts
+from refprior.models.priors.flat import refuse_free
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.density import Density
@@ -140,6 +141,7 @@ class _BlackBox:
     @functools.cached_property
     def _null_priors(self) -> Any:
         assert self._model.null is not None
+        refuse_free(list(self._model.free))
         return self._model.priors_at(self._model.null)
 
     def null_quantiles(self, chances: Floats) -> Floats:

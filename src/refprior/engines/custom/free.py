@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,16 @@ from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.batch_newton import minimise
 
-# Each step at least doubles the distance from the best fit.
-_MOST_STEPS = 30
+# Each step goes four times as far, to 1e7 widths in all. Much further out, rounding hides a ridge.
+_MOST_STEPS = 12
+
+
+class _Peak(NamedTuple):
+    """A peak's coordinates, minus the logarithm of its height, and each coordinate's standard deviation."""
+
+    point: Floats
+    depth: float
+    widths: Floats
 
 
 class JointFit:
@@ -32,45 +40,49 @@ class JointFit:
         position = np.clip(self._axis.position(strength), -20, 20)
         self._start = np.append(position, priors.positions(priors.medians))
         self._scales = np.append(1.0, priors.widths)
+        # On any range but the whole line, a coordinate is a logarithm.
+        linear = [name for name, prior in self._model.free.items() if np.isinf(prior.support()).all()]
+        self._linear = np.array([False, *(name in linear for name in self._model.nuisance_names)])
 
     def centred(self, posterior: bool) -> Likelihood:
         """The model with its free nuisances starting at the posterior's peak, or the likelihood's."""
-        values = self._values(self._fit(self._start, [], posterior)[0])
-        changed = {name: replace(prior, start=values[name]) for name, prior in self._model.free.items()}
+        best = self._fit(self._start, [], posterior)
+        values = self._priors.values(best.point[1:])
+        steps = np.abs(self._priors.values(best.point[1:] + best.widths[1:]) - values)
+        changed = {
+            name: replace(self._model.free[name], start=float(value), step=float(step))
+            for name, value, step in zip(self._model.nuisance_names, values, steps, strict=True)
+            if name in self._model.free
+        }
         return Likelihood(self._model.with_priors(changed))
 
     def check_bounded(self) -> None:
         """Raise unless the posterior falls by `DEPTH` toward each open end, also at the null."""
         fits: list[tuple[Floats, list[int]]] = [(self._start, [])]
         if self._model.null is not None:
-            fits.append(
-                (np.append(np.clip(self._axis.position(self._model.null), -60, 60), self._start[1:]), [0])
-            )
+            null = np.clip(self._axis.position(self._model.null), -60, 60)
+            fits.append((np.append(null, self._start[1:]), [0]))
         for start, held in fits:
-            best, least, _ = self._fit(start, held, posterior=True)
-            for name, prior in self._model.free.items() if least < math.inf else ():
+            best = self._fit(start, held, posterior=True)
+            for name, prior in self._model.free.items() if best.depth < math.inf else ():
                 for side in (0, 1):
                     if prior.on_finite_range().support()[side] != prior.support()[side]:
-                        self._follow(name, side, best, held, least + DEPTH)
+                        self._follow(name, 2 * side - 1, best, held)
 
-    def _follow(self, name: str, side: int, point: Floats, held: list[int], enough: float) -> None:
-        column = self._model.nuisance_names.index(name)
-        prior = replace(self._model.free[name], start=self._values(point)[name])
-        for step in range(_MOST_STEPS):
-            values = self._priors.values(point[1:])
-            values[column] = prior.on_finite_range(step, step).support()[side]
-            moved = np.append(point[0], self._priors.positions(values))
-            point, depth, converged = self._fit(moved, [*held, column + 1], posterior=True)
-            # A fit that has lost a narrow ridge shows a fall that isn't there.
-            if depth > enough and (converged or depth == math.inf):
+    def _follow(self, name: str, direction: int, best: _Peak, held: list[int]) -> None:
+        """Profile the posterior outward along one nuisance."""
+        column, point = self._model.nuisance_names.index(name) + 1, best.point
+        for step in range(1, _MOST_STEPS + 1):
+            point = point.copy()
+            distance = best.widths[column] * 4.0**step if self._linear[column] else step * math.log(4)
+            point[column] = best.point[column] + direction * distance
+            point, depth, _ = self._fit(point, [*held, column], posterior=True)
+            if depth > best.depth + DEPTH:
                 return
         raise unbounded(name)
 
-    def _values(self, point: Floats) -> dict[str, float]:
-        return dict(zip(self._model.nuisance_names, self._priors.values(point[1:]).tolist(), strict=True))
-
-    def _fit(self, start: Floats, held: list[int], posterior: bool) -> tuple[Floats, float, bool]:
-        """The peak of the ``posterior`` or the likelihood, minus its logarithm, and whether it was reached."""
+    def _fit(self, start: Floats, held: list[int], posterior: bool) -> _Peak:
+        """The peak of the ``posterior``, or else of the likelihood with its constraints."""
         moving, axis, priors = np.delete(np.arange(len(start)), held), self._axis, self._priors
 
         def depths(_: Integers, points: Floats) -> Floats:
@@ -84,10 +96,17 @@ class JointFit:
                 )  # As under Jeffreys' prior; it keeps the fit off an end.
             return np.where(np.isnan(logs), np.inf, -logs)[None]
 
+        point, widths = start.copy(), self._scales.copy()
         if not moving.size:
-            return start, float(depths(moving, np.empty((1, 1, 0)))[0, 0]), True
-        with np.errstate(all="ignore"):
-            found = minimise(depths, start[None, moving], self._scales[moving])
-        point = start.copy()
-        point[moving] = found.points[0]
-        return point, float(found.values[0]), bool(found.converged[0])
+            return _Peak(point, float(depths(moving, np.empty((1, 1, 0)))[0, 0]), widths)
+        # The minimiser sees no width above ten times its scale, so a scale that proves too small grows.
+        for _ in range(_MOST_STEPS):
+            scales = widths[moving]
+            with np.errstate(all="ignore"):
+                found = minimise(depths, point[None, moving], scales)
+            point[moving], spreads = found.points[0], np.linalg.norm(found.factors[0], axis=1)
+            if not (small := (spreads > 5 * scales) & self._linear[moving]).any():
+                break
+            widths[moving[small]] = spreads[small]
+        widths[moving] = np.where(self._linear[moving], spreads, np.minimum(spreads, 1.0))
+        return _Peak(point, float(found.values[0]), widths)

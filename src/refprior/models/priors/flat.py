@@ -60,12 +60,14 @@ class Free(NuisancePrior):
     By default it is a normalisation: the range is cut at zero, and the power is −1/2 under the
     reference priors and 0 under the flat one. With ``power=0`` the range may include negative values.
     In place of a signed parameter's prior, the default range becomes the whole line, unless ``keeps_range``.
+    Searches move a signed parameter by half its start at first, or by ``step`` if that is more.
     """
 
     start: float = 1.0
     low: float = 0.0
     high: float = math.inf
     power: float | None = None
+    step: float = field(default=0.0, compare=False, repr=False)
     keeps_range: bool = field(default=False, compare=False, repr=False)
 
     @classmethod
@@ -97,7 +99,7 @@ class Free(NuisancePrior):
         if self.has_quantiles:
             return self
         if low < 0:
-            unit = abs(start) / 2 or 1.0
+            unit = max(abs(start) / 2, self.step) or 1.0
             low = low if math.isfinite(low) else start - unit * 2.0**below
             return replace(self, low=low, high=high if math.isfinite(high) else start + unit * 2.0**above)
         start = start or min(1.0, high / 2)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from refprior.errors import InputError
 from refprior.models.adjustable import Adjustable
-from refprior.models.cells import Cells, Nuisance
+from refprior.models.cells import Cells, Nuisance, from_deviates
 from refprior.models.flat_priors import outweighed
 from refprior.models.priors import Free, NuisancePrior
 from refprior.models.priors.flat import refuse_free
@@ -206,6 +206,8 @@ class LaidOutModel(Adjustable, Capabilities):
             Nuisance(name, own.at_deviates, "flat" if name in wide else "smooth")
             for name, own in zip(layout.names, layout.coordinates, strict=True)
         ]
+        for k, prior in layout.free.items():
+            nuisances[k] = Nuisance(layout.names[k], from_deviates(prior, layout.centre[0, k]), "free")
         signal, background = (
             functools.partial(mesh.rates, layout.channels, layout.columns, k) for k in (0, 1)
         )
@@ -217,13 +219,14 @@ class LaidOutModel(Adjustable, Capabilities):
 
     def scores(self, controls_only: bool) -> Scores:
         layout = self.layout
-        flat = np.array([prior.is_flat for prior in layout.priors], bool)
+        free = np.array([not prior.is_proper for prior in layout.priors], bool)
+        flat = np.array([prior.is_flat for prior in layout.priors], bool) & ~free
 
         def at(place: Floats) -> Floats:
             signals, backgrounds = layout.rough.cell_rates(layout.values_at(stepped_deviates(flat, place)))
             return poisson_scores(signals[0], backgrounds)
 
-        return Scores(flat, np.zeros_like(flat), at)
+        return Scores(flat, free, at)
 
     def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
         return [prior_words(prior, flat) for prior in self.layout.priors]
