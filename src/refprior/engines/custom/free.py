@@ -12,8 +12,9 @@ from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.batch_newton import minimise
 
-# Each step goes four times as far, to 1e7 widths in all. Much further out, rounding hides a ridge.
-_MOST_STEPS = 12
+# Each step goes four times as far, to 1e7 widths in all. A profile that is still level after 256 widths is
+# a ridge, and is not followed to where rounding would hide it.
+_MOST_STEPS, _LEVEL_STEPS = 12, 4
 
 
 class _Peak(NamedTuple):
@@ -79,6 +80,8 @@ class JointFit:
             point, depth, _ = self._fit(point, [*held, column], posterior=True)
             if depth > best.depth + DEPTH:
                 return
+            if step >= _LEVEL_STEPS and depth < best.depth + 1:
+                break
         raise unbounded(name)
 
     def _fit(self, start: Floats, held: list[int], posterior: bool) -> _Peak:
