@@ -152,19 +152,22 @@ class Placement:
         self._sites = sorted([*self._sites, self._site(modes)], key=lambda site: site.strength)
 
     def search_modes(self, drop: float, tails: bool, ends: tuple[int, ...]) -> None:
-        """Search for modes at every strength, and give a rung to each strength that lacks one.
+        """Search for modes, and give a rung to each strength that lacks one.
 
         A mode that is found anywhere is followed along the ladder, and beyond the given ends if it would
-        rise there to within ``drop`` of the peak. For the bulk the searches, with that for summits, share
-        one thorough round. In the tails the modes change quickly with the strength, and zero needs a round
-        of its own.
+        rise there to within ``drop`` of the peak. For the bulk every third strength is searched, and these
+        searches share one thorough round with that for summits. In the tails the modes change quickly, so
+        each strength is searched, and zero gets a round of its own.
         """
         while True:
             self._admit_summits()
-            share = THOROUGH // 3 if tails else math.ceil(2 * THOROUGH / 3 / len(self._sites))
+            searches = math.ceil(len(self._sites) / 3)
+            share = THOROUGH // 3 if tails else max(2 * THOROUGH // (3 * searches), 12)
             for index, site in enumerate(self._sites):
-                if site.starts < (starts := 2 * THOROUGH if tails and not index else max(share, 8)):
+                if tails and site.starts < (starts := share if index else 2 * THOROUGH):
                     self._search(index, starts)
+                elif not any(near.starts for near in self._sites[max(index - 2, 0) : index + 3]):
+                    self._search(index, share)
             rising = [end for end in ends if self._hidden_summit(end, drop) and self.can_extend(end)]
             if DOWN in rising and self.near_zero():
                 rising.remove(DOWN)
