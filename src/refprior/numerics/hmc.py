@@ -114,9 +114,20 @@ class _State(NamedTuple):
     value: Floats
 
 
-class _Scratch(NamedTuple):
-    """Working memory. ``moving`` is zero for the discrete coordinates and one for the rest."""
+class Scratch(NamedTuple):
+    """Working memory. Chains that allocate none need no reference counts, which would cost a third of the time.
 
+    Attributes
+    ----------
+    gradients, extras, values
+        Of each chain's state, in rows.
+    moving
+        Zero for the discrete coordinates, and one for the rest.
+    """
+
+    gradients: Floats
+    extras: Floats
+    values: Floats
     trial: _State
     end: _State
     point: Floats
@@ -127,12 +138,26 @@ class _Scratch(NamedTuple):
     shares: Floats
 
 
+def scratch_for(moves: Moves, chains: int, extras: int) -> Scratch:
+    """Memory for chains that record this many extras with each draw."""
+    size = moves.metric.centres.shape[1]
+    vectors, recorded, values = (np.ones((chains + 9, width)) for width in (size, extras, 1))
+    vectors[8, moves.discrete] = 0.0
+    trial, end = (_State(vectors[k], vectors[k + 2], recorded[k], values[k]) for k in (0, 1))
+    shares = np.empty(max(moves.metric.weights.size, moves.modes.weights.size))
+    point, momentum, force, spare, moving = vectors[4:9]
+    return Scratch(
+        vectors[9:], recorded[9:], values[9:], trial, end, point, momentum, force, spare, moving, shares
+    )
+
+
 @kernel(inline=True)
 def run_chains(
     density: Density,
     arguments: Any,
     moves: Moves,
     variates: Variates,
+    scratch: Scratch,
     positions: Floats,
     warm_up: int,
     log_densities: Floats,
@@ -147,13 +172,8 @@ def run_chains(
     -------
     The step size, and the numbers of evaluations and of divergent trajectories after warm-up.
     """
-    chains, length, size = variates.momenta.shape
-    gradients, kept, values = (
-        np.empty((chains, size)),
-        np.empty((chains, extras.shape[2])),
-        np.empty((chains, 1)),
-    )
-    scratch = _scratch(moves, size, extras.shape[2])
+    chains, length = log_densities.shape
+    gradients, kept, values = scratch.gradients, scratch.extras, scratch.values
     for chain in range(chains):
         state = _State(positions[chain], gradients[chain], kept[chain], values[chain])
         _start(density, arguments, moves.metric, state, scratch, warm_up > 0)
@@ -185,22 +205,9 @@ def run_chains(
     return step, evaluations, divergences
 
 
-@kernel
-def _scratch(moves: Moves, size: int, extras: int) -> _Scratch:
-    vectors, recorded, values = np.empty((9, size)), np.empty((2, extras)), np.empty((2, 1))
-    for j in range(size):
-        vectors[8, j] = 1.0
-    for j in moves.discrete:
-        vectors[8, j] = 0.0
-    trial = _State(vectors[0], vectors[1], recorded[0], values[0])
-    end = _State(vectors[2], vectors[3], recorded[1], values[1])
-    shares = np.empty(max(moves.metric.weights.size, moves.modes.weights.size))
-    return _Scratch(trial, end, vectors[4], vectors[5], vectors[6], vectors[7], vectors[8], shares)
-
-
 @kernel(inline=True)
 def _start(
-    density: Density, arguments: Any, metric: Mixture, state: _State, scratch: _Scratch, draw_in: bool
+    density: Density, arguments: Any, metric: Mixture, state: _State, scratch: Scratch, draw_in: bool
 ) -> None:
     """Evaluate a chain's start. If asked, one of very low density is first drawn in toward its mode."""
     position, least = state.position, -np.inf
@@ -218,7 +225,7 @@ def _start(
 
 
 @kernel(allocates=False)
-def _choose_frame(metric: Mixture, position: Floats, scratch: _Scratch, uniform: float) -> int:
+def _choose_frame(metric: Mixture, position: Floats, scratch: Scratch, uniform: float) -> int:
     """Draw a component, and leave the probability of each in ``scratch.shares``.
 
     It falls only as a power of the distance, so that a trajectory may end in another component's domain.
@@ -246,7 +253,7 @@ def _trajectory(
     uniforms: Floats,
     warming: bool,
     state: _State,
-    scratch: _Scratch,
+    scratch: Scratch,
 ) -> tuple[int, bool, float]:
     """Returns the evaluations, whether it diverged, and its acceptance less the one aimed at.
 
@@ -295,7 +302,7 @@ def _trajectory(
 
 @kernel(inline=True)
 def _leapfrog(
-    density: Density, arguments: Any, frame: Frame, time: float, steps: int, cliff: float, scratch: _Scratch
+    density: Density, arguments: Any, frame: Frame, time: float, steps: int, cliff: float, scratch: Scratch
 ) -> tuple[float, float]:
     """Move ``scratch.trial``. Returns the fall in energy at the end, and at the last point before a wall."""
     trial, point, momentum = scratch.trial, scratch.point, scratch.momentum
@@ -313,7 +320,7 @@ def _leapfrog(
 
 
 @kernel(allocates=False)
-def _kick(frame: Frame, scratch: _Scratch, time: float) -> None:
+def _kick(frame: Frame, scratch: Scratch, time: float) -> None:
     """The force that the rotation leaves out. Forbidden ground has none; only ending there is refused."""
     if scratch.trial.value[0] > -np.inf:
         whiten_gradient(frame, scratch.trial.gradient, scratch.spare, scratch.force)
@@ -332,7 +339,7 @@ def _rotate(momentum: Floats, point: Floats, moving: Floats, angle: float) -> No
 
 @kernel(inline=True)
 def _slices(
-    density: Density, arguments: Any, lines: Floats, variates: Floats, state: _State, scratch: _Scratch
+    density: Density, arguments: Any, lines: Floats, variates: Floats, state: _State, scratch: Scratch
 ) -> int:
     """Slice sampling by shrinkage, each time along a line drawn at random. Returns the evaluations."""
     trial, spent = scratch.trial, 0
@@ -353,7 +360,7 @@ def _slices(
 
 @kernel(inline=True)
 def _jumps(
-    density: Density, arguments: Any, modes: Mixture, variates: Floats, state: _State, scratch: _Scratch
+    density: Density, arguments: Any, modes: Mixture, variates: Floats, state: _State, scratch: Scratch
 ) -> int:
     """Keep the whitened point and change the mode. Returns the evaluations."""
     spent = 0
@@ -366,8 +373,8 @@ def _jumps(
     return spent
 
 
-@kernel
-def _propose_jump(modes: Mixture, position: Floats, uniforms: Floats, scratch: _Scratch) -> float:
+@kernel(allocates=False)
+def _propose_jump(modes: Mixture, position: Floats, uniforms: Floats, scratch: Scratch) -> float:
     """Fill the trial's position, and return the log odds apart from the density's. No jump has none.
 
     Modes are proposed as the roots of their weights, so that one whose weight is too low is still tried.
@@ -389,7 +396,7 @@ def _propose_jump(modes: Mixture, position: Floats, uniforms: Floats, scratch: _
 
 @kernel(inline=True)
 def _redraws(
-    density: Density, arguments: Any, discrete: Integers, variates: Floats, state: _State, scratch: _Scratch
+    density: Density, arguments: Any, discrete: Integers, variates: Floats, state: _State, scratch: Scratch
 ) -> None:
     position = scratch.trial.position
     for attempt in range(len(variates)):

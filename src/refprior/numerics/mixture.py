@@ -117,7 +117,7 @@ def mixture_of(frames: Sequence[Frame], log_weights: Floats | None = None) -> Mi
     )
 
 
-@kernel
+@kernel(inline=True)
 def component(mixture: Mixture, k: int) -> Frame:
     """One component's frame."""
     first, end = mixture.rows[k], mixture.rows[k + 1]

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from refprior.models.template.kernels import backward, forward
+from refprior.models.template.kernels import backward, forward, softplus
 from refprior.numerics.arrays import Floats
 from refprior.numerics.compiled import kernel
-from refprior.numerics.hmc import Moves, Variates, run_chains
+from refprior.numerics.hmc import Moves, Scratch, Variates, run_chains
 from refprior.numerics.lbfgs import climb
 from refprior.numerics.whitening import Frame, copy
 
@@ -22,9 +22,7 @@ _LARGEST_TILT = 40.0
 @kernel
 def bend(coordinate: float, offset: float) -> tuple[float, float, float]:
     """ln k = offset + 2 ln softplus(coordinate), its derivative, and that of the derivative's logarithm."""
-    small = math.exp(-abs(coordinate))
-    root = max(coordinate, 0.0) + math.log1p(small)
-    rise = (1.0 if coordinate > 0 else small) / (1 + small)
+    root, rise = softplus(coordinate)
     return offset + 2 * math.log(root), 2 * rise / root, 1 - rise - rise / root
 
 
@@ -132,18 +130,19 @@ def _density(arguments: Any, position: Floats, gradient: Floats, yields: Floats)
     return value
 
 
-@kernel
+@kernel(allocates=False)
 def sample(
     arguments: Any,
     moves: Moves,
     variates: Variates,
+    scratch: Scratch,
     positions: Floats,
     warm_up: int,
     values: Floats,
     yields: Floats,
 ) -> tuple[float, int, int]:
     """See `run_chains`."""
-    return run_chains(_density, arguments, moves, variates, positions, warm_up, values, yields)
+    return run_chains(_density, arguments, moves, variates, scratch, positions, warm_up, values, yields)
 
 
 @kernel

@@ -12,7 +12,7 @@ from refprior.models.priors import Free
 from refprior.models.template.kernels import jacobian
 from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Floats
-from refprior.numerics.hmc import CLIFF, Moves, variates_for
+from refprior.numerics.hmc import CLIFF, Moves, scratch_for, variates_for
 from refprior.numerics.mixture import Mixture, mixture_of
 from refprior.numerics.whitening import Frame, whiten
 
@@ -180,8 +180,9 @@ class Target:
         shape = len(positions), warm_up + draws
         variates = variates_for(moves, *shape, rng)
         values, yields = np.empty(shape), np.empty((*shape, 2 * self.counts.size))
+        scratch = scratch_for(moves, len(positions), yields.shape[2])
         step, *tally = kernels.sample(
-            self._arguments(CLIFF), moves, variates, positions, warm_up, values, yields
+            self._arguments(CLIFF), moves, variates, scratch, positions, warm_up, values, yields
         )
         kept = variates.momenta[:, warm_up:], values[:, warm_up:], yields[:, warm_up:]
         return Run(*kept, tuning._replace(step=step), *tally)

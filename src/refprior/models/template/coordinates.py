@@ -7,9 +7,13 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.models.priors import Choice, Free, GammaPrior, Normal, NuisancePrior, Uniform
-from refprior.models.template.layout import Column, Map
+from refprior.models.template.layout import ROOT_SOFTNESS, Column, Map
 from refprior.models.template.quantiles import deviates_of, quantile_table
 from refprior.numerics.arrays import Floats
+
+# Below this shape the logarithm of a gamma variable is so skewed that the sampler needs shorter steps. Its cube
+# root is nearly normal (Wilson and Hilferty, Proc. Natl. Acad. Sci. 17, 684).
+_SKEWED = 10.0
 
 
 def coordinate_table(priors: Mapping[str, NuisancePrior], flat: bool) -> Floats:
@@ -34,6 +38,8 @@ def _coordinate(prior: NuisancePrior, flat: bool) -> tuple[float, ...]:
     match prior:
         case Normal():
             first, second = (unit / prior.sd) ** 2, (unit / (prior.sd_below or prior.sd)) ** 2
+        case GammaPrior(shape) if 1 <= shape < _SKEWED and (low, high) == (0, math.inf):
+            return Map.CUBIC, -math.inf, math.inf, 1.0, origin, 1 / (3 * math.sqrt(shape)), shape, 0.0
         case GammaPrior(shape, rate):
             kind, unit = Map.LOGARITHMIC, max(shape**-0.5, 1 / shape)
             origin, first = (origin, shape) if origin <= high else (high, rate * high)
@@ -66,6 +72,9 @@ def unconstrain(table: Floats, nuisances: Floats, margin: float = 1e-15) -> Floa
     inner = np.clip(v, low, np.maximum(low, high))
     remaining = np.maximum(1 - np.abs(v - inner) / softness, margin)
     u: Floats = inner + np.sign(v - inner) * softness * (np.sqrt(1 - 2 * np.log(remaining)) - 1)
+    if (cubic := kind == Map.CUBIC).any():
+        scaled = np.cbrt(np.maximum(nuisances[..., cubic] / origin[cubic], 0.1 * margin)) / ROOT_SOFTNESS
+        u[..., cubic] = (ROOT_SOFTNESS * (scaled + np.log(-np.expm1(-scaled))) - 1) / unit[cubic]
     if (discrete := kind == Map.DISCRETE).any():
         from scipy.special import ndtri
 

@@ -2,7 +2,7 @@
 
 import math
 
-from refprior.models.template.layout import Column, Layout, Map, Size, Work
+from refprior.models.template.layout import ROOT_SOFTNESS, Column, Layout, Map, Size, Work
 from refprior.models.template.quantiles import quantile_at
 from refprior.models.template.yields import evaluate, pull_back
 from refprior.numerics.arrays import Floats
@@ -16,6 +16,13 @@ def exp_excess(z: float, exponential: float) -> float:
     if abs(z) < 0.01:
         return z * z * (1 / 2 + z * (1 / 6 + z * (1 / 24 + z * (1 / 120 + z / 720))))
     return exponential - 1.0 - z
+
+
+@kernel
+def softplus(z: float) -> tuple[float, float]:
+    """ln(1 + exp(z)) and its derivative."""
+    small = math.exp(-abs(z))
+    return max(z, 0.0) + math.log1p(small), (1.0 if z > 0 else small) / (1 + small)
 
 
 @kernel(allocates=False)
@@ -49,6 +56,13 @@ def constrain(layout: Layout, u: Floats, work: Floats) -> float:
             pull = unit * (first * (ratio - 1.0) - second)
             slots[j], map_slopes[j] = origin * ratio, origin * ratio * unit * stretch
             log_prior += second * unit * v - first * exp_excess(unit * v, ratio)
+        elif priors[j, Column.MAP] == Map.CUBIC.value:
+            softened, rise = softplus((1.0 + unit * v) / ROOT_SOFTNESS)
+            root = ROOT_SOFTNESS * softened + 1e-100
+            cube = root * root * root
+            pull = -unit * ((3 * first * (1.0 - cube) - 1.0) * rise / root + (1.0 - rise) / ROOT_SOFTNESS)
+            slots[j], map_slopes[j] = origin * cube, 3 * origin * root * root * rise * unit
+            log_prior += (3 * first - 1.0) * math.log(root) - first * (cube - 1.0) + math.log(rise + 1e-300)
         elif priors[j, Column.MAP] == Map.TABULATED.value:
             pull = v
             slots[j], map_slopes[j] = quantile_at(priors, j, v)

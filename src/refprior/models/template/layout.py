@@ -118,7 +118,8 @@ class Column(IntEnum):
 
     Within the edges v = u, and beyond them v bends toward a bound that is ``SOFTNESS`` away. Then
     x = origin + unit v, or origin exp(unit v) for a `Map.LOGARITHMIC` one. A `Map.TABULATED` one is the
-    quantile of a standard normal u, from the table that starts in the row ``FIRST``.
+    quantile of a standard normal u, from the table that starts in the row ``FIRST``. A `Map.CUBIC` one is
+    origin r³, where r is 1 + unit v bent away from zero, for a gamma prior whose shape is ``FIRST``.
     """
 
     MAP = 0
@@ -138,6 +139,11 @@ class Map(IntEnum):
     LOGARITHMIC = auto()
     DISCRETE = auto()
     TABULATED = auto()
+    CUBIC = auto()
+
+
+ROOT_SOFTNESS = 0.2
+"""Below about this value the cube root of a `Map.CUBIC` coordinate bends, so that it never reaches zero."""
 
 
 _HEADER = max(Work) + 1
