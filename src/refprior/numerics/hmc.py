@@ -115,7 +115,7 @@ class _State(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Working memory. Chains that allocate none need no reference counts, which would cost a third of the time.
+    """Working memory. Chains that allocate none need no reference counts, which cost a third of the time.
 
     Attributes
     ----------

@@ -22,6 +22,8 @@ class LogCurve:
         The powers below the first node and above the last.
     lean
         Shifts the interpolation and the continuations by this many times their errors.
+    zigzag
+        The same for the interpolation, with a sign that changes at each node, as its errors' often does.
     settled
         A shallow power above the last node is known to be the final one.
     """
@@ -31,6 +33,7 @@ class LogCurve:
     powers: tuple[float, float]
     lean: float = 0.0
     settled: bool = True
+    zigzag: float = 0.0
 
     @classmethod
     def through(cls, stencil: Stencil, values: Floats) -> "LogCurve":
@@ -44,9 +47,9 @@ class LogCurve:
         low, high = np.clip(tangents, *np.sort([0.7 * chords, 2 * chords], axis=0))
         return cls(stencil, values, (float(low), float(high)))
 
-    def changed(self, values: Floats, lean: float) -> "LogCurve":
+    def changed(self, values: Floats, lean: float, zigzag: float = 0.0) -> "LogCurve":
         """With this much added to the nodes' values."""
-        return replace(self, values=self.values + values, lean=lean)
+        return replace(self, values=self.values + values, lean=lean, zigzag=zigzag)
 
     def __call__(self, points: Floats) -> Floats:
         logs = np.log(np.maximum(points, 1e-300))
@@ -61,8 +64,9 @@ class LogCurve:
         inside = np.minimum(np.maximum(logs, nodes[0]), nodes[-1])
         weights, errors = self.stencil.weights(inside)
         low, high = self.powers
-        if self.lean:
-            weights += self.lean * INTERPOLATION_ERROR * errors
+        if self.lean or self.zigzag:
+            signs = 1 - 2 * (np.searchsorted(nodes, inside) % 2)
+            weights += (self.lean + self.zigzag * signs[:, None]) * INTERPOLATION_ERROR * errors
             # Powers that make an integral converge must still do so.
             low = (low + 1) * math.exp(0.3 * self.lean) - 1 if low > 1 else low
             high = (high + 1) * math.exp(0.3 * self.lean) - 1 if high < -4 or not self.settled else high

@@ -116,15 +116,15 @@ class SampledMarginal(Marginal):
         sources = bridges.sources(int(np.argmin(posterior.drops())), importance, _MOST_SOURCES[tails])
         remote = self._remote_error(heights)
         replicas = []
-        for offsets in replica_offsets(1 + len(sources) + (len(self._prior.sources) if self._prior else 0)):
-            lean, own, others = np.split(offsets, [1, 1 + len(sources)])
+        for offsets in replica_offsets(2 + len(sources) + (len(self._prior.sources) if self._prior else 0)):
+            lean, own, others = np.split(offsets, [2, 2 + len(sources)])
             changes = np.tensordot(own, sources, 1) + lean[0] * remote
             replica = copy.copy(self)
             replica._curves = [
-                c.changed(change, lean[0]) for c, change in zip(self._curves, changes, strict=True)
+                c.changed(change, *lean) for c, change in zip(self._curves, changes, strict=True)
             ]
             if self._prior:
-                replica._log_prior = self._prior.curve.changed(others @ self._prior.sources, lean[0])
+                replica._log_prior = self._prior.curve.changed(others @ self._prior.sources, *lean)
             vars(replica)["replicas"] = ()
             replicas.append(replica)
         return replicas

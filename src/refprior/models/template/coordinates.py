@@ -11,8 +11,8 @@ from refprior.models.template.layout import ROOT_SOFTNESS, Column, Map
 from refprior.models.template.quantiles import deviates_of, quantile_table
 from refprior.numerics.arrays import Floats
 
-# Below this shape the logarithm of a gamma variable is so skewed that the sampler needs shorter steps. Its cube
-# root is nearly normal (Wilson and Hilferty, Proc. Natl. Acad. Sci. 17, 684).
+# Below this shape the logarithm of a gamma variable is so skewed that the sampler needs shorter steps. Its
+# cube root is nearly normal (Wilson and Hilferty, Proc. Natl. Acad. Sci. 17, 684).
 _SKEWED = 10.0
 
 
