@@ -60,6 +60,11 @@ class Prior:
         return self.name in ("method1", "method2")
 
     @property
+    def is_users(self) -> bool:
+        """Whether the user gave its density."""
+        return self.name == "user"
+
+    @property
     def is_flat(self) -> bool:
         """Whether it is the flat prior, which free normalisations then have too."""
         return self.name == "flat"

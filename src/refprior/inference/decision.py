@@ -136,7 +136,7 @@ def intrinsic_z(post: Posterior, z_brc: Estimate | None) -> Estimate:
 
 def _data_z(post: Posterior) -> Estimate:
     """A user's prior can rule out the null by itself, so there the likelihood ratio must agree."""
-    if post.engine.prior.name != "user":
+    if not post.engine.prior.is_users:
         return Estimate(math.inf)
     strengths = np.append(post.ppf([0.05, 0.25, 0.5, 0.75, 0.95]), np.array(post.model.null, float))
     logs = post.resolved.marginal.log_likelihood(strengths)

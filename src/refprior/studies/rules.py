@@ -153,7 +153,7 @@ class DiscoveryTest:
         """The rule as a sentence."""
         reads = "the calibrated BRC's Z" if self.rule == "calibrated" else "Z_BRC"
         reads += " and Z_PP" * (self.rule == "confirmed")
-        if self.rule != "calibrated" and self.engine.prior.name == "user":
+        if self.rule != "calibrated" and self.engine.prior.is_users:
             reads += " and, under a user's prior, the likelihood ratio's Z"
         if self.critical is not None:
             reads = f"a BRC above {format_number(self.critical)}, which puts its calibrated Z"
