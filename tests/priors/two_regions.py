@@ -3,6 +3,8 @@
 There are two regions. Their background is k × BACKGROUND, and their signal is the strength × SIGNAL.
 """
 
+import functools
+
 import numpy as np
 from scipy import optimize, special
 
@@ -42,7 +44,7 @@ def custom(prior, counts=COUNTS):
 
 def grid_posterior(density, ends, rule, counts=COUNTS):
     """Strengths, values of k, and the posterior's mass at each pair, by the midpoint rule in √k."""
-    edges = np.linspace(*np.sqrt(ends), 1501) ** 2
+    edges = np.linspace(*np.sqrt(ends), 801) ** 2
     k, strengths = (edges[1:] + edges[:-1]) / 2, (np.arange(700) + 0.5) * 0.1
     means = strengths[:, None, None] * SIGNAL + k[:, None] * BACKGROUND
     masses = np.exp(np.log(means) @ counts - means.sum(axis=2)) * density(k) * np.diff(edges)
@@ -51,11 +53,13 @@ def grid_posterior(density, ends, rule, counts=COUNTS):
     return strengths, k, masses / masses.sum()
 
 
+@functools.cache
 def upper_limit(density, ends, rule, counts=COUNTS):
     strengths, _, masses = grid_posterior(density, ends, rule, counts)
     return np.interp(0.95, masses.sum(axis=1).cumsum(), strengths + 0.05)
 
 
+@functools.cache
 def free_brc(counts=COUNTS):
     """The expected profile loss of no signal under Method 1, with k free."""
     best = np.linalg.solve(np.column_stack([SIGNAL, BACKGROUND]), counts)[1]
