@@ -7,6 +7,7 @@ from unbinned import oracles
 from unbinned.oracles import WINDOW, assert_within_error
 
 import refprior as rp
+from refprior.scans.description import model_summary
 
 PEAK, FALLING = stats.norm(125, 2), stats.expon(0, 40)
 EDGES = np.array([100.0, 118, 123, 126, 140, 160])
@@ -107,6 +108,12 @@ def test_it_joins_events_and_is_fitted_in_its_own_bins():
     assert (np.abs(counts - means) < 5 * np.sqrt(means)).all()
     fit = rp.fit_summary(rp.posterior(joint, [COUNTS, events[:30]], tolerance=0.02), draws=400)
     assert [row[1] for row in fit.yields[:5]] == COUNTS.tolist()
+
+
+def test_a_changed_model_keeps_its_bins_and_a_paper_says_so():
+    frozen = binned(shape=rp.shapes.exponential(stats.norm(0, 0.1))).freeze({"*slope": -0.025})
+    assert frozen.log_likelihood(COUNTS, 1, []) == pytest.approx(binned().log_likelihood(COUNTS, 1, []))
+    assert model_summary(frozen)["binned_shapes"]
 
 
 def test_data_may_be_counts_or_a_histogram_that_is_finer_and_wider():

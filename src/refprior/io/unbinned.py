@@ -104,7 +104,7 @@ def _texts(value: Any, place: str) -> list[str]:
 
 
 def _text(value: Any, place: str) -> str:
-    return _texts(None if value is None else [value], place)[0]
+    return _texts([value] if value else value, place)[0]
 
 
 def _where(table: Mapping[str, Any], place: str) -> Mapping[str, Any]:

@@ -18,7 +18,7 @@ class PoissonProcess(Protocol):
 
     @property
     def windows(self) -> Sequence[str]:
-        """In words, the range of each channel that records single events."""
+        """In words, the range of each channel with parametric shapes, and any bins."""
 
     def mesh(self, models: Iterable[Any]) -> Any:
         """Cells that resolve the signals of all these models, which are of this kind and have its windows."""
@@ -68,6 +68,11 @@ class Capabilities(Protocol):
     def as_process(self) -> PoissonProcess | None:
         """The model's rates, if it has them."""
         return None
+
+    @property
+    def has_binned_shapes(self) -> bool:
+        """Whether it has parametric shapes, and every one is fitted to counts in bins."""
+        return False
 
     def as_bins(self) -> Bins | None:
         """The model's bins, if its data are nothing but counts."""

@@ -22,6 +22,7 @@ _LIKELIHOODS = {
     "JointModel": "the product of those of several categories, of which at least one is unbinned",
     "CustomModel": "a function supplied by the analyst",
 }
+_BINNED_SHAPES = "a Poisson probability for each count, with parametric shapes integrated over the bins"
 _PRIORS = {
     "method1": "the Method 1 reference prior of Ref. [1]: the reference prior conditional on the nuisance "
     "parameters",
@@ -76,7 +77,7 @@ def methods_paragraph(
     sentences = [
         f"The results are Bayesian, and were computed with refprior {versions.get('refprior', '')}".strip()
         + ".",
-        _sentence("The likelihood is {}.", (_LIKELIHOODS.get(model["kind"]) for model in models)),
+        _sentence("The likelihood is {}.", map(_likelihood, models)),
         strength_prior(settings, quantity),
         *_nuisances(models, settings["prior"]),
         _sentence("The posterior was computed {}.", map(_integration, results)),
@@ -91,6 +92,10 @@ def cited(paragraph: str) -> list[str]:
     """The references that a paragraph cites, with their numbers."""
     numbered = [(f"[{number}]", reference) for number, reference in enumerate(REFERENCES, start=1)]
     return [f"{mark} {reference}" for mark, reference in numbered if f"Ref. {mark}" in paragraph]
+
+
+def _likelihood(model: Mapping[str, Any]) -> str | None:
+    return _BINNED_SHAPES if model.get("binned_shapes") else _LIKELIHOODS.get(model["kind"])
 
 
 def _sentence(form: str, choices: Iterable[str | None]) -> str:

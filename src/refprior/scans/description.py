@@ -19,6 +19,7 @@ def model_summary(model: Model) -> dict[str, Any]:
     families = Counter(prior.family for prior in nuisance_priors(model))
     binned = model.as_bins()
     summary = {"kind": _kind(model), "bins": binned.bins if binned else None, "nuisances": dict(families)}
+    summary |= {"binned_shapes": True} if model.has_binned_shapes else {}
     controls = int(binned.control_bins.sum()) if binned else 0
     return summary | ({"control_bins": controls} if controls else {})
 

@@ -191,6 +191,10 @@ class LaidOutModel(Adjustable, Capabilities):
         return self
 
     @property
+    def has_binned_shapes(self) -> bool:
+        return all(channel.is_binned for channel in self.layout.channels)
+
+    @property
     def windows(self) -> list[str]:
         """In words, the range of each channel."""
         return [str(channel.window) for channel in self.layout.channels]

@@ -1,4 +1,4 @@
-"""Standard shapes for `UnbinnedModel`.
+"""Standard shapes, polynomials and formulas for `UnbinnedModel`, with events or with binned data.
 
 Each parameter is a number, the name of one of the model's nuisances, or a prior (a `Gamma` or a
 SciPy distribution), which makes it a nuisance of this shape alone. The model normalises every
