@@ -24,22 +24,30 @@ _ENGINES = {
     "JointModel": "refprior.engines.unbinned.choice",
     "CustomModel": "refprior.engines.custom.engine",
 }
+_USERS_OWN = "refprior.models.black_box"
 
 
 def engine_for(model: Model, prior: PriorLike = "method1") -> Engine:
     """The exact engine where there is one, a sampled one otherwise."""
-    for kind in type(model).__mro__:
-        if kind.__name__ in _ENGINES:
-            module = importlib.import_module(_ENGINES[kind.__name__])
-            chosen = as_prior(prior)
-            check_range(chosen, model.support)
-            return chosen.attach(module.make_engine(model, chosen))
-    raise InputError(f"a {type(model).__name__} is not a model; build one, or read one with refprior.load")
+    model, chosen = as_model(model), as_prior(prior)
+    check_range(chosen, model.support)
+    return chosen.attach(importlib.import_module(_module_for(model)).make_engine(model, chosen))
+
+
+def as_model(given: Any) -> Model:
+    """The model itself or, for a user's own class, the same as a custom model."""
+    return cast(
+        Model, given if _module_for(given) else importlib.import_module(_USERS_OWN).as_black_box(given)
+    )
+
+
+def _module_for(model: Any) -> str:
+    return next((_ENGINES[kind.__name__] for kind in type(model).__mro__ if kind.__name__ in _ENGINES), "")
 
 
 def exact_counts_of(model: Model) -> ExactCounts | None:
     """The exact distribution of a model's counts, if its engine knows it."""
-    return engine_for(model).exact_counts() if model.as_bins() else None
+    return engine_for(model).exact_counts() if as_model(model).as_bins() else None
 
 
 def as_prior(prior: PriorLike) -> Prior:

@@ -8,7 +8,7 @@ import numpy as np
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result
 from refprior.engines.protocol import PRIOR_TITLES
-from refprior.engines.select import PriorLike, as_prior, exact_counts_of
+from refprior.engines.select import PriorLike, as_model, as_prior, exact_counts_of
 from refprior.engines.truncation import truncation_notes
 from refprior.errors import InputError, RefpriorError
 from refprior.inference.intervals import check_credibility
@@ -48,7 +48,7 @@ def upper_limits(
     model: Model, observed: Any, credibility: float = 0.95, prior: PriorLike = "method1"
 ) -> UpperLimits:
     """Treat every bin of a counting model as a search of its own, and give its upper limit."""
-    binned, exact = model.as_bins(), exact_counts_of(model)
+    binned, exact = as_model(model).as_bins(), exact_counts_of(model)
     if binned is None or exact is None:
         raise InputError("only the bins of a CountingModel can be taken as separate searches")
     check_credibility(credibility)

@@ -1,12 +1,12 @@
 """Models that only their likelihood and simulator describe: a user's own class, and combinations with one."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.models.adjustable import Adjustable
 from refprior.models.custom import CustomModel
 from refprior.numerics.arrays import Floats
 
@@ -15,17 +15,18 @@ _ATTRIBUTES = ("support", "null", "nuisance_names")
 
 
 def priors_by_name(model: Any) -> dict[str, Any]:
-    """The nuisances' priors of anything that implements `Model`; raises `InputError` if it doesn't."""
+    """The nuisances' priors of a model or a user's own class; raises `InputError` if it doesn't."""
     kind = type(model).__name__
     if missing := [name for name in (*_METHODS, *_ATTRIBUTES) if not hasattr(model, name)]:
         remedy = "build one, or read one with refprior.load"
         if len(missing) < len(_METHODS + _ATTRIBUTES):
-            remedy = f"to implement refprior.Model it lacks {', '.join(missing)}"
+            remedy = f"it lacks {', '.join(missing)}"
         raise InputError(f"a {kind} is not a model; {remedy}")
-    names, priors = tuple(model.nuisance_names), getattr(model, "priors", ())
-    if not isinstance(priors, Mapping) and len(priors) == len(names):
-        priors = dict(zip(names, priors, strict=True))
-    if unknown := [name for name in names if name not in priors]:
+    names, priors = (
+        tuple(model.nuisance_names),
+        getattr(model, "parameters" if isinstance(model, Adjustable) else "priors", {}),
+    )
+    if unknown := [name for name in names if not isinstance(priors, Mapping) or name not in priors]:
         raise InputError(f"{kind}.priors has no prior for {unknown[0]!r}; give a dictionary of them by name")
     return {name: priors[name] for name in names}
 
@@ -37,12 +38,20 @@ class BlackBox(CustomModel):
 
     Parameters
     ----------
+    names
+        For each part, what its nuisances are called in the whole model. Equal names are one nuisance.
     priors
-        Of every part's nuisances, by name. Parts share those that they name alike.
+        By those names.
     """
 
-    def __init__(self, parts: Sequence[Any], priors: Mapping[str, Any], notes: Sequence[str] = ()) -> None:
-        self.parts = tuple(parts)
+    def __init__(
+        self,
+        parts: Sequence[Any],
+        names: Sequence[Sequence[str]],
+        priors: Mapping[str, Any],
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.parts, self._names = tuple(parts), tuple(names)
         support = max(part.support[0] for part in parts), min(part.support[1] for part in parts)
         nulls = {part.null for part in parts} - {None}
         if len(nulls) > 1:
@@ -69,20 +78,22 @@ class BlackBox(CustomModel):
         return tuple(part.validate(data) for part, data in zip(self.parts, observed, strict=True))
 
     def _logpdf(self, data: Any, strength: float, /, **nuisances: float) -> float:
-        total = 0.0
-        for part, own in zip(self.parts, data if len(self.parts) > 1 else [data], strict=True):
-            total += part.log_likelihood(own, float(strength), _row(part, nuisances))
-            if total == -math.inf:
-                break
-        return total
+        rows = zip(self.parts, data if len(self.parts) > 1 else [data], self._rows(nuisances), strict=True)
+        return float(sum(part.log_likelihood(own, float(strength), row) for part, own, row in rows))
 
     def _sample(self, strength: float, rng: np.random.Generator, /, **nuisances: float) -> Any:
-        data = tuple(part.simulate(strength, _row(part, nuisances), rng) for part in self.parts)
+        rows = zip(self.parts, self._rows(nuisances), strict=True)
+        data = tuple(part.simulate(strength, row, rng) for part, row in rows)
         return data if len(data) > 1 else data[0]
+
+    def _rows(self, nuisances: Mapping[str, float]) -> list[Floats]:
+        return [np.array([float(nuisances[name]) for name in own]) for own in self._names]
 
     def __repr__(self) -> str:
         return " and ".join(map(repr, self.parts))
 
 
-def _row(part: Any, nuisances: Mapping[str, float]) -> Floats:
-    return np.array([float(nuisances[name]) for name in part.nuisance_names])
+def as_black_box(model: Any) -> BlackBox:
+    """A user's own class, which has a likelihood, a simulator and `priors`."""
+    priors = priors_by_name(model)
+    return BlackBox([model], [list(priors)], priors)

@@ -9,7 +9,8 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
-from refprior.models.priors import Fixed, Free, GammaPrior, Normal, NuisancePrior
+from refprior.models.names import sharing_notes
+from refprior.models.priors import Fixed, Free, GammaPrior, Normal, NuisancePrior, as_nuisance_prior
 from refprior.models.template.spec import (
     BinScale,
     Channel,
@@ -31,13 +32,13 @@ def combine(*measurements: tuple[Any, Any]) -> tuple[Any, Any]:
     Parameters
     ----------
     *measurements
-        Pairs ``(model, observed)`` of counting, template or unbinned models, as `load` returns them.
+        Pairs ``(model, observed)`` of any models, as `load` returns them.
 
     Returns
     -------
     model, observed
         Counting models alone give a counting model. ``observed`` is None if every input's is.
-        With unbinned inputs it is a list: all the binned counts first, then each one's events.
+        With other than binned inputs it is a list: all the binned counts first, then each other input's data.
     """
     if not measurements or any(not isinstance(m, tuple | list) or len(m) != 2 for m in measurements):
         raise InputError("combine takes pairs, as in combine((model_a, observed_a), (model_b, observed_b))")
@@ -59,9 +60,55 @@ def combine(*measurements: tuple[Any, Any]) -> tuple[Any, Any]:
         binned = [(_merge_models([model for model, _ in binned]), counts)]
     if len(parts := binned + others) == 1:
         return parts[0]
-    from refprior.models.unbinned.joint import join
+    models = [model for model, _ in parts]
+    return _joined(models), None if missing else [observed for _, observed in parts]
 
-    return join(parts)
+
+def _joined(models: Sequence[Any]) -> Any:
+    """A `JointModel` where that can hold the parts, and otherwise the product of their likelihoods."""
+    from refprior.models.black_box import BlackBox, priors_by_name
+    from refprior.models.template.model import TemplateModel
+    from refprior.models.unbinned.joint import JointModel
+    from refprior.models.unbinned.layout import LaidOutModel
+
+    if all(isinstance(model, CountingModel | TemplateModel | LaidOutModel) for model in models):
+        templated = set(models[0].nuisance_names if isinstance(models[0], TemplateModel) else ())
+        if not any(templated & getattr(model, "shared_names", set()) for model in models):
+            return JointModel(models)
+    parts = [TemplateModel(as_spec(m)) if isinstance(m, CountingModel) else m for m in models]
+    given = [priors_by_name(part) for part in parts]
+    local = [
+        _local_names(part.spec)
+        if isinstance(part, TemplateModel)
+        else own.keys() - getattr(part, "shared_names", own)
+        for part, own in zip(parts, given, strict=True)
+    ]
+    priors: dict[str, Any] = {}
+    names = _whole_names(given, local)
+    for number, (own, whole) in enumerate(zip(given, names, strict=True), start=1):
+        for name, stated in own.items():
+            prior = (
+                stated
+                if callable(stated) and not hasattr(stated, "logpdf")
+                else as_nuisance_prior(stated, name)
+            )
+            priors[whole[name]] = (
+                _agreed(name, priors[name], prior, number) if whole[name] in priors else prior
+            )
+    rows = [list(whole.values()) for whole in names]
+    return BlackBox(parts, rows, priors, sharing_notes(rows))
+
+
+def _whole_names(names: Sequence[Collection[str]], local: Sequence[Collection[str]]) -> list[dict[str, str]]:
+    """What each input's parameters are called in the whole. A local one that is taken gets a number."""
+    taken = {name for own, private in zip(names, local, strict=True) for name in own if name not in private}
+    wholes = []
+    for number, (own, private) in enumerate(zip(names, local, strict=True), start=1):
+        wholes.append({name: name for name in own})
+        for name in (name for name in own if name in private):
+            wholes[-1][name] = _unused(name, taken, number)
+            taken.add(wholes[-1][name])
+    return wholes
 
 
 def as_spec(model: CountingModel, split: bool = False) -> Spec:
@@ -100,17 +147,12 @@ def merge_specs(specs: Sequence[Spec]) -> Spec:
     groups: dict[str, list[str]] = {}
     local: list[str] = []
     owns = [_local_names(spec) for spec in specs]
-    taken = {
-        name for spec, own in zip(specs, owns, strict=True) for name in spec.parameters if name not in own
-    }
-    for number, (spec, own) in enumerate(zip(specs, owns, strict=True), start=1):
-        renamed = {}
-        for name, prior in spec.parameters.items():
-            if name in own:
-                if (fresh := _unused(name, taken, number)) != name:
-                    renamed[name] = name = fresh
-                taken.add(name)
-                local.append(name)
+    wholes = _whole_names([spec.parameters for spec in specs], owns)
+    for number, (spec, own, whole) in enumerate(zip(specs, owns, wholes, strict=True), start=1):
+        renamed = {name: new for name, new in whole.items() if new != name}
+        local += [new for name, new in whole.items() if name in own]
+        for old, prior in spec.parameters.items():
+            name = whole[old]
             parameters[name] = _agreed(name, parameters[name], prior, number) if name in parameters else prior
         for group, members in spec.groups.items():
             groups[group] = list(dict.fromkeys(groups.get(group, []) + [renamed.get(m, m) for m in members]))
@@ -123,6 +165,9 @@ def merge_specs(specs: Sequence[Spec]) -> Spec:
                 labels = [f"{label}#{number}" for label in labels]
             channels[name] = replace(channel, name=name, samples=samples, labels=labels)
     notes = list(dict.fromkeys(note for spec in specs for note in spec.notes))
+    notes += sharing_notes(
+        [[n for n in whole.values() if not isinstance(parameters[n], Fixed)] for whole in wholes]
+    )
     return Spec(list(channels.values()), parameters, groups, notes, local)
 
 

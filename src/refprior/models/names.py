@@ -2,9 +2,12 @@
 
 import fnmatch
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from refprior.errors import InputError
+
+_MOST_SHARED = 20
 
 
 def fitting(pattern: str, names: Iterable[str]) -> list[str]:
@@ -33,6 +36,16 @@ def alternatives(wanted: str, names: Sequence[str]) -> str:
         if names
         else "there is none"
     )
+
+
+def sharing_notes(inputs: Sequence[Iterable[str]]) -> list[str]:
+    """The sentence that says which nuisances several inputs have in common; none for a single input."""
+    if len(inputs) < 2:
+        return []
+    counts = Counter(name for names in inputs for name in set(names))
+    if shared := sorted(name for name, count in counts.items() if count > 1):
+        return [f"The inputs share the strength and {listed(shared, _MOST_SHARED)}."]
+    return ["The inputs share the strength and no nuisance."]
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:

@@ -86,9 +86,9 @@ class Capabilities(Protocol):
         """The model whose free normalisations have the prior ``k**power``, whatever the strength's is."""
         raise InputError("this model has no free normalisations whose prior can be changed")
 
-    @abstractmethod
     def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
         """For each nuisance, its prior's family and parameters in words, if the strength's is flat or not."""
+        return []
 
     @abstractmethod
     def draw_nuisances(self, strength: float, rng: np.random.Generator) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refprior.display.report import with_errors
-from refprior.engines.select import PriorLike, as_prior
+from refprior.engines.select import PriorLike, as_model, as_prior
 from refprior.errors import InputError, RefpriorError, as_own
 from refprior.inference.evidence import significance_of
 from refprior.models.protocol import Model
@@ -93,7 +93,8 @@ class Analysed(NamedTuple):
 
 def analyse_point(load: Loader, analysis: Analysis, known: str | None, cores: Cores) -> Analysed:
     """Read a point, and compute it unless its digest is the ``known`` one."""
-    model, observed, notes = load()
+    given, observed, notes = load()
+    model = as_model(given)
     if observed is not None:
         observed = model.validate(observed)
     elif not is_blind(analysis.expected):

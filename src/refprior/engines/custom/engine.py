@@ -208,7 +208,7 @@ class _CustomMarginal(Marginal):
         self._work, self._replica, solution = work, replica, work.solution
         self.guess, self.landmarks, self.support = solution.guess, solution.landmarks, solution.support
         self.accuracy, self.tail_index, self.notes = solution.accuracy, solution.tail_index, solution.notes
-        self.notes = (*self.notes, *priors_note(solution.model.free, flat=False))
+        self.notes = (*solution.model.notes, *self.notes, *priors_note(solution.model.free, flat=False))
         self.losses = ("profile",) if solution.model.nuisance_names else ("marginal",)
         self.smallest_tail = 1e-4 if solution.sampled and not solution.tails else 0.0
         if solution.sampled and not replica:

@@ -1,5 +1,6 @@
 """Cards as the description of one model."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,6 +13,8 @@ from refprior.io.datacard.samples import SampleBuilder
 from refprior.io.datacard.shapes import ShapeFiles
 from refprior.io.datacard.statistics import Template, with_statistics
 from refprior.models.formulas import names_in
+from refprior.models.names import sharing_notes
+from refprior.models.priors import Fixed
 from refprior.models.template.spec import BinScale, Channel, PooledError, Scale, Spec
 from refprior.numerics.arrays import Floats
 
@@ -44,7 +47,9 @@ def build(deck: Sequence[Card], mass: float | None, files: ShapeFiles) -> tuple[
                 parameters.priors |= priors
                 statistical += priors
             channels.append(Channel(label, samples, clip=name in card.statistics))
-    used = _names_used(channels)
+    ends = list(itertools.accumulate((len(card.channels) for card in deck), initial=0))
+    by_card = [_names_used(channels[first:last]) for first, last in itertools.pairwise(ends)]
+    used = set().union(*by_card)
     priors = {name: prior for name, prior in parameters.priors.items() if name in used}
     groups = {name: [n for n in names if n in used] for name, names in _groups(deck, parameters).items()}
     groups |= {"autoMCStats": statistical} if statistical else {}
@@ -54,6 +59,9 @@ def build(deck: Sequence[Card], mass: float | None, files: ShapeFiles) -> tuple[
     if floored := [name for card in deck for name in card.floored]:
         notes.append(f"Negative bins are floored at zero, as in Combine, for {_some(floored)}.")
     notes += files.root_files.notes()
+    notes += sharing_notes(
+        [[n for n in priors if n in own and not isinstance(priors[n], Fixed)] for own in by_card]
+    )
     return Spec(channels, priors, groups, notes), None if blind else np.concatenate(counts)
 
 

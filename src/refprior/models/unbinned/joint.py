@@ -8,6 +8,7 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.cells import Cells, joined
 from refprior.models.counting import CountingModel
+from refprior.models.names import sharing_notes
 from refprior.models.priors import GammaPrior, NuisancePrior
 from refprior.models.scores import Scores, side_by_side
 from refprior.models.unbinned.cells import EventMesh
@@ -66,9 +67,17 @@ class JointModel(LaidOutModel):
         if self.template and (both := self.shared_names.intersection(self.template.nuisance_names)):
             raise InputError(
                 f"the nuisance {min(both)!r} occurs in both an unbinned part and the workspace or card, and "
-                "these can't share one; rename it in the unbinned part to treat the two as independent"
+                "a JointModel can't share one; join the two with refprior.combine, or rename it in one"
             )
         self.notes = tuple(dict.fromkeys(n for p in self.parts.values() if _is_unbinned(p) for n in p.notes))
+        self.notes += tuple(
+            sharing_notes(
+                [
+                    getattr(p, "shared_names", frozenset()) & set(self.layout.names)
+                    for p in self.parts.values()
+                ]
+            )
+        )
         position = {name: k for k, name in enumerate(self.layout.names)}
         rows = iter(names)
         self._columns = [
@@ -204,12 +213,6 @@ class JointModel(LaidOutModel):
 
     def __repr__(self) -> str:
         return f"JointModel({len(self.parts)} parts, {len(self.nuisance_names)} nuisances)"
-
-
-def join(pairs: Sequence[tuple[Any, Any]]) -> tuple[JointModel, list[Any] | None]:
-    """One model from (model, data) pairs, and its data unless some part has none."""
-    data = [observed for _, observed in pairs]
-    return JointModel([model for model, _ in pairs]), None if any(d is None for d in data) else data
 
 
 def _is_unbinned(part: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from refprior.engines.select import exact_counts_of
+from refprior.engines.select import as_model, exact_counts_of
 from refprior.errors import InputError
 from refprior.models.cells import Cells
 from refprior.models.protocol import PoissonProcess
@@ -43,7 +43,7 @@ def measurement(measurements: Measurements, name: str) -> tuple[Any, Any]:
     pair = measurements[name]
     if not (isinstance(pair, tuple | list) and len(pair) == 2 and hasattr(pair[0], "validate")):
         raise InputError(f"{name} is {pair!r:.60}; give each point as a pair (model, observed)")
-    model, observed = pair
+    model, observed = as_model(pair[0]), pair[1]
     if observed is None:
         raise InputError(f"{name} has no observed data, which the look-elsewhere effect needs")
     if model.null is None:
