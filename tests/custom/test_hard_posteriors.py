@@ -141,10 +141,10 @@ def test_faulty_information_is_explained():
         ({"guess": "two"}, "guess is"),
         ({"information": 2.0}, "give a function"),
         ({"nuisances": [rp.Gamma(1, 0.1)]}, "dictionary"),
-        ({"nuisances": {"a": 1.0}}, "the prior on a"),
+        ({"nuisances": {"a": "wide"}}, "the prior on a"),
         ({"nuisances": {"a": stats.poisson(3)}}, "continuous"),
         ({"nuisances": {"a": stats.norm(0, -1)}}, "invalid parameters"),
-        ({"nuisances": {"a": rp.Gamma(1.0)}}, "standard deviation"),
+        ({"nuisances": {"a": rp.Gamma([1.0, 2.0], 0.1)}}, "standard deviation"),
     ],
 )
 def test_bad_arguments(options, message):
