@@ -121,3 +121,11 @@ def test_one_model_gives_the_same_results_in_every_form(seed):
     for other in others:
         for ours, theirs in zip(first, other, strict=True):
             assert abs(ours - theirs) <= 4 * math.hypot(ours.error, theirs.error)
+
+
+@pytest.mark.parametrize("form", [template, unbinned, custom])
+@pytest.mark.parametrize(("high", "bounds"), [(2.0, ("k at 2",)), (20.0, ())])
+def test_every_form_names_a_bound_that_holds_the_background(form, high, bounds):
+    # Both regions have five times their nominal background, and no excess over that.
+    post = rp.posterior(*form(stats.uniform(0, high), np.array([20, 30])), tolerance=0.02)
+    assert tuple(post.marginal.binding_bounds()) == bounds

@@ -1,11 +1,13 @@
 """The engine of custom models."""
 
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from refprior.engines.bounds import piled_bounds
 from refprior.engines.custom.background import background_tail
 from refprior.engines.custom.curves import BATCHES, Coverage, error_of
 from refprior.engines.custom.divergences import DivergenceTable, tabulate
@@ -25,6 +27,7 @@ from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.density import Density
 from refprior.numerics.estimate import Estimate
+from refprior.numerics.parallel import generator
 
 
 def make_engine(model: CustomModel, prior: Prior) -> "CustomEngine":
@@ -65,7 +68,15 @@ class CustomEngine(Engine):
         """Integrate the nuisances out, and simulate the prior where the posterior needs it."""
         reference = self._reference_for(observed)
         found = survey(reference.likelihood, observed)
-        return _CustomMarginal(_Work(reference, self.prior, found, sampling, tails=False, level=0))
+
+        @functools.cache
+        def bounds() -> Sequence[str]:
+            priors = {} if self.model.null is None else self.model.priors
+            return piled_bounds(
+                priors, lambda size: self.null_nuisances(observed, size, generator(sampling.seed, 9))
+            )
+
+        return _CustomMarginal(_Work(reference, self.prior, found, sampling, tails=False, level=0), bounds)
 
     def log_prior(self, strengths: Floats, sampling: Sampling) -> tuple[Floats, Floats]:
         """The logarithm of the marginal prior, and its error: at most twice the tolerance where simulated."""
@@ -204,7 +215,8 @@ class _Work:
 
 
 class _CustomMarginal(Marginal):
-    def __init__(self, work: _Work, replica: int = 0) -> None:
+    def __init__(self, work: _Work, bounds: Callable[[], Sequence[str]], replica: int = 0) -> None:
+        self._bounds = bounds
         self._work, self._replica, solution = work, replica, work.solution
         self.guess, self.landmarks, self.support = solution.guess, solution.landmarks, solution.support
         self.accuracy, self.tail_index, self.notes = solution.accuracy, solution.tail_index, solution.notes
@@ -212,7 +224,7 @@ class _CustomMarginal(Marginal):
         self.losses = ("profile",) if solution.model.nuisance_names else ("marginal",)
         self.smallest_tail = 1e-4 if solution.sampled and not solution.tails else 0.0
         if solution.sampled and not replica:
-            self.replicas = [_CustomMarginal(work, index) for index in range(1, BATCHES + 1)]
+            self.replicas = [_CustomMarginal(work, bounds, index) for index in range(1, BATCHES + 1)]
 
     @property
     def loss_accuracy(self) -> float:  # type: ignore[override]
@@ -233,6 +245,9 @@ class _CustomMarginal(Marginal):
     def background_tail(self) -> BackgroundTail | None:
         return self._work.background_tail
 
+    def binding_bounds(self) -> Sequence[str]:
+        return self._bounds()
+
     def with_tails(self) -> Marginal:
         work = self._work.with_tails
-        return self if work is self._work else _CustomMarginal(work, self._replica)
+        return self if work is self._work else _CustomMarginal(work, self._bounds, self._replica)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from refprior.engines.bounds import piled_bounds
 from refprior.engines.free_parameters import priors_note
 from refprior.engines.protocol import BackgroundTail, Loss, Prior, Sampling
 from refprior.engines.unbinned.background import Statistic
@@ -27,7 +28,7 @@ from refprior.engines.unbinned.sampled import (
     quasi_random,
     sample_ladder,
 )
-from refprior.errors import ComputationError, ImproperPosteriorError
+from refprior.errors import ComputationError, ImproperPosteriorError, InputError
 from refprior.models.priors import Fixed
 from refprior.models.unbinned.channel import Events
 from refprior.models.unbinned.coordinates import Coordinate
@@ -124,7 +125,18 @@ class UnbinnedEngine(EventEngine):
             )
             return statistic.tail(likelihood.data, sampling.seed)
 
-        return Deferred(functools.cache(divergences), functools.cache(tail))
+        def draw(size: int) -> Floats:
+            return null_draws(
+                self.likelihood(likelihood.data, factored=False), size, generator(sampling.seed, 9)
+            )
+
+        def bounds() -> Sequence[str]:
+            try:
+                return piled_bounds(dict(zip(self._layout.names, self._layout.priors, strict=True)), draw)
+            except InputError:
+                return ()  # The events are impossible without a signal.
+
+        return Deferred(functools.cache(divergences), functools.cache(tail), functools.cache(bounds))
 
     def _assemble(
         self,

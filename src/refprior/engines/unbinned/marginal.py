@@ -1,6 +1,6 @@
 """An integral over the nuisances, with a prior on the strength, as the inference layer sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +20,7 @@ class Deferred:
 
     divergences: Callable[[tuple[float, float]], Divergences]
     tail: Callable[[], BackgroundTail]
+    bounds: Callable[[], Sequence[str]]
 
 
 class UnbinnedMarginal(Marginal):
@@ -54,6 +55,9 @@ class UnbinnedMarginal(Marginal):
 
     def background_tail(self) -> BackgroundTail:
         return self._deferred.tail()
+
+    def binding_bounds(self) -> Sequence[str]:
+        return self._deferred.bounds()
 
     def with_tails(self) -> Marginal:
         return self._resolved
