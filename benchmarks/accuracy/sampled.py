@@ -76,7 +76,7 @@ def comparisons(post, truth):
         value, error = truth.get(name, (math.nan, math.nan))
         if abs(value) < _HIGHEST_Z[len(post.model.priors) > 3] and error < _ROUGHEST_Z:
             yield name, measure, (value, math.hypot(error, 1e-3)), 1.0
-    if "BRC" in truth:
+    if truth.get("BRC", (math.inf,))[0] < _HIGHEST_Z[0] ** 2 / 2:
         # The least value over a cloud of points is a little above the minimum.
         value = truth["BRC"][0]
         yield "BRC", lambda: brc_of(post), (value, 0.003 + 0.002 * value), 1 + value
