@@ -33,6 +33,14 @@ class Minima:
     factors: Floats
     converged: np.ndarray[tuple[int, ...], np.dtype[np.bool_]]
 
+    def only(self, problems: list[int]) -> "Minima":
+        """The minima of some of the problems."""
+        return Minima(*(column[problems] for column in vars(self).values()))
+
+    def joined(self, other: "Minima") -> "Minima":
+        """These minima followed by the other's."""
+        return Minima(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+
 
 def minimise(objective: Objective, starts: Floats, scales: Floats, tolerance: float = 1e-4) -> Minima:
     """Minimise functions that change by about one over ``scales``, or over less."""

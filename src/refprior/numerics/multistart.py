@@ -14,6 +14,11 @@ import numpy as np
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
 
+THOROUGH = 96
+"""Starts in a round, where one search must do. A mode that draws 5% of them is missed once in 140 times."""
+GLANCE = 32
+"""Starts that check whether a search of another kind has missed anything."""
+
 # Each further optimum adds this share to a round. Searches of 96 starts in all thus get 8 for each optimum,
 # and miss one of several that are about equally easy to find less than once in a thousand.
 _PER_OPTIMUM = 1 / 12
@@ -31,6 +36,7 @@ def multistart(
     sds: Floats,
     starts: int,
     rng: np.random.Generator,
+    first: int | None = None,
 ) -> None:
     """Fit from rounds of random starts, until one of them finds nothing new.
 
@@ -45,14 +51,16 @@ def multistart(
         Of the priors. A coordinate whose ``sds`` is zero is never redrawn.
     starts
         The size of a round while one optimum is known.
+    first
+        A smaller size for the first round, where more optima are not expected.
     """
     if not sds.any():
         return
     while len(optima) <= _MOST_OPTIMA:
-        size = math.ceil(starts * (1 + _PER_OPTIMUM * (len(optima) - 1)))
+        size = math.ceil((first or starts) * (1 + _PER_OPTIMUM * (len(optima) - 1)))
         if (found := fit(_random_starts(optima, means, sds, size, rng))) is None:
             return
-        optima = found
+        optima, first = found, None
     raise ComputationError(
         f"the nuisances have more than {_MOST_OPTIMA:,} modes, which come from variations whose up and down "
         "sides act alike; symmetrise or freeze some of them"

@@ -10,14 +10,14 @@ from refprior.engines.custom.curves import BATCHES, abrupt, error_of
 from refprior.engines.custom.fisher import rounding_noise
 from refprior.engines.custom.free import JointFit
 from refprior.engines.custom.likelihood import Likelihood
+from refprior.engines.custom.profiling import Profile
 from refprior.engines.custom.regularity import Regularity
 from refprior.engines.custom.search import seeds_on, within
 from refprior.engines.custom.solution import Solution
 from refprior.engines.custom.trials import Section, Stream, Trial, derivative_controls, run_trial
 from refprior.errors import ComputationError, InputError
-from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
-from refprior.numerics.batch_newton import minimise
 from refprior.numerics.lagrange import interpolate
 
 _FAR_TAIL = 1e-10
@@ -128,7 +128,8 @@ def tabulate(solution: Solution, level: int) -> DivergenceTable:
     columns = np.append(
         axis.value(nodes), solution.survey.reliable.clip(np.array([model.null] if on_end else [], float))
     )
-    rows = [_row(solution, likelihood, *trials[node], index, columns) for index, node in enumerate(nodes)]
+    starts = _starts(solution, likelihood, [trials[node] for node in nodes], columns)
+    rows = [_row(solution, likelihood, *trials[node], k, columns, starts) for k, node in enumerate(nodes)]
     table = np.maximum(np.stack(rows, axis=1), 0)
     table, to_null = table[..., : len(nodes)], table[..., -1] if on_end else None
     order = np.sign(nodes[:, None] - nodes)
@@ -231,14 +232,38 @@ def _weights(section: Section, trial: Trial, regularity: Regularity) -> Floats:
     return trial.controlled_weights(controls[:, : 1 + (smooth and information > 300 * noise / trial.step)])
 
 
+def _starts(
+    solution: Solution, likelihood: Likelihood, trials: list[tuple[Trial, Floats]], columns: Floats
+) -> Floats:
+    """Where the profile's fits set out. Other minima win first between strengths that are far apart."""
+    starts = [np.zeros((1, len(likelihood.model.nuisance_names)))]
+    if starts[0].size:
+        null = likelihood.model.null
+        bulk = np.append(solution.density().ppf(np.array([1e-3, 1 - 1e-3])), [] if null is None else null)
+        ends = [int(abs(columns[: len(trials)] - end).argmin()) for end in (bulk.min(), bulk.max())]
+        for row, column in (ends, ends[::-1]):
+            trial, weights = trials[row]
+            # Some of the columns between the two serve to compare starts.
+            some = np.unique(np.linspace(row, column, 5).round().astype(int))
+            profile = Profile(likelihood, solution.axis, trial, weights[0], columns[some])
+            starts.append(profile.other_starts(int(some.searchsorted(column))))
+    return np.vstack(starts)
+
+
 def _row(
-    solution: Solution, likelihood: Likelihood, trial: Trial, weights: Floats, own: int, columns: Floats
+    solution: Solution,
+    likelihood: Likelihood,
+    trial: Trial,
+    weights: Floats,
+    own: int,
+    columns: Floats,
+    starts: Floats,
 ) -> Floats:
     """The divergence from one node to every column, by [replica, column]."""
     model = likelihood.model
     rows, penalties = np.empty((len(columns), 0)), np.zeros(len(columns))
     if model.nuisance_names:
-        rows, penalties = _profile(solution, likelihood, trial, weights[0], columns)
+        rows, penalties = Profile(likelihood, solution.axis, trial, weights[0], columns).best(starts)
     logs = likelihood.table(trial.datasets, columns, rows, strict=False)
     for index in np.flatnonzero(np.isnan(logs[:, -1])) if columns[-1] == model.null else ():
         logs[index, -1] = model.log_likelihood(trial.datasets[index], columns[-1], rows[-1])
@@ -246,36 +271,3 @@ def _row(
     values = weights @ (trial.logs[:, 1:2] - np.where(impossible, 0.0, logs)) + penalties
     values[:, impossible], values[:, own] = math.inf, 0.0
     return np.asarray(values)
-
-
-def _profile(
-    solution: Solution, likelihood: Likelihood, trial: Trial, weights: Floats, columns: Floats
-) -> tuple[Floats, Floats]:
-    """The nuisances that bring each column closest to the trial's data, and their constraint terms."""
-    model = likelihood.model
-    # The priors at an end of the support are their limits there.
-    inside = solution.axis.value(np.clip(solution.axis.position(columns), -200, 200))
-    priors = [model.priors_at(strength) for strength in inside]
-    peaks = np.array([prior.peak for prior in priors])
-    tops = np.array([prior.log_constraints(prior.peak) for prior in priors])
-
-    def evaluate(problems: Integers, points: Floats) -> tuple[Floats, Floats]:
-        if not model.dependent_names:
-            return priors[0].values(points), tops[0] - priors[0].log_constraints(points)
-        pairs = [
-            (priors[k].values(p), tops[k] - priors[k].log_constraints(p))
-            for k, p in zip(problems, points, strict=True)
-        ]
-        return np.array([pair[0] for pair in pairs]), np.array([pair[1] for pair in pairs])
-
-    def objective(problems: Integers, points: Floats) -> Floats:
-        rows, penalties = evaluate(problems, points)
-        strengths, flat = columns[problems].repeat(points.shape[1]), rows.reshape(-1, rows.shape[-1])
-        logs = likelihood.table(trial.datasets, strengths, flat, strict=False)
-        with np.errstate(invalid="ignore", over="ignore"):
-            values = penalties + (weights @ (trial.logs[:, 1:2] - logs)).reshape(penalties.shape)
-        return np.where(np.isfinite(values), values, np.inf)
-
-    best = minimise(objective, peaks, priors[len(priors) // 2].widths).points
-    rows, penalties = evaluate(np.arange(len(columns)), best[:, None])
-    return rows[:, 0], penalties[:, 0]

@@ -128,7 +128,8 @@ class CustomEngine(Engine):
         if self.model.null is None:
             raise InputError("the model has no null value to draw nuisances at; give it one with null=")
         likelihood = self._reference_for(observed).likelihood
-        conditionals = Conditionals(likelihood, observed, 4, int(rng.integers(2**32)))
+        landscape = survey(likelihood, observed).landscape
+        conditionals = Conditionals(likelihood, observed, 4, int(rng.integers(2**32)), landscape)
         if conditionals.log_marginal(self.model.null) is None:
             raise ComputationError("the nuisances cannot be fitted to the data at the null")
         draws = conditionals.at(self.model.null)

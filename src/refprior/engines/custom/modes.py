@@ -1,7 +1,7 @@
 """Separate peaks of the nuisances' posterior, such as those of an unknown sign or position."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +10,19 @@ import numpy as np
 from refprior.engines.custom.likelihood import Likelihood
 from refprior.engines.custom.narrow import scan_nuisances
 from refprior.engines.custom.peaks import Peak
+from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.batch_newton import Minima, Objective, minimise
 from refprior.numerics.importance import Histogram, uniform_points
+from refprior.numerics.multistart import THOROUGH, multistart
+from refprior.numerics.parallel import generator
 from refprior.numerics.valley import curved_valley
 
 _SCANNED, _SUMMITS, _BLIND = 1024, 32, 16
+_MOST_MODES = 300
+# A peak matters unless its log mass is this far below the highest.
+_NEGLIGIBLE = 12.0
 
 
 @dataclass(frozen=True)
@@ -74,17 +80,28 @@ def explore(
         depths = objective(np.zeros(1, int), scanned[None])[0]
         neighbours = KDTree(standard).query(standard, 2 * size + 3)[1]
         summits = np.flatnonzero((depths <= depths[neighbours].min(axis=1)) & np.isfinite(depths))
-        blind, scales = scanned[:_BLIND].copy(), np.append(min(width, 1), priors.widths)
+        scales = np.append(min(width, 1), priors.widths)
 
-        def along_strength(problems: Integers, points: Floats) -> Floats:
-            held = blind[problems, None, 1:].repeat(points.shape[1], axis=1)
-            return objective(problems, np.concatenate([points, held], axis=-1))
+        def settled(starts: Floats) -> Floats:
+            """A ridge between the strength and a nuisance hides summits from a scan at one strength."""
 
-        # A ridge between the strength and a nuisance hides summits from a scan at one strength.
-        blind[:, :1] = minimise(along_strength, blind[:, :1], scales[:1], 0.1).points
-        starts = np.vstack([scanned[summits[np.argsort(depths[summits])[:_SUMMITS]]], blind])
+            def along_strength(problems: Integers, points: Floats) -> Floats:
+                held = starts[problems, None, 1:].repeat(points.shape[1], axis=1)
+                return objective(problems, np.concatenate([points, held], axis=-1))
+
+            return np.hstack([minimise(along_strength, starts[:, :1], scales[:1], 0.1).points, starts[:, 1:]])
+
+        starts = np.vstack(
+            [scanned[summits[np.argsort(depths[summits])[:_SUMMITS]]], settled(scanned[:_BLIND])]
+        )
         starts = np.vstack([starts, np.insert(narrow[:_SUMMITS], 0, centre, axis=1)])
         found = _climb(objective, starts, scales)
+        # Nuisances that each have two peaks make more together than these starts can find.
+        if len(distinct(found)) > 1:
+            means, sds = np.append(centre, priors.positions(priors.medians)), np.append(0.0, priors.widths)
+            if histogram is not None:
+                sds[1 + histogram.columns] = 0.0  # The scan has covered these.
+            found = with_others(found, lambda rows: _climb(objective, settled(rows), scales), means, sds)
     modes = []
     for k in distinct(found):
         position, spread = found.points[k, 0], min(float(np.linalg.norm(found.factors[k, 0])), 1.0)
@@ -92,6 +109,30 @@ def explore(
         peak = Peak(float(axis.value(position)), spread, -float(found.values[k]))
         modes.append(Mode(peak, found.points[k, 1:]))
     return Landscape(modes, histogram)
+
+
+def with_others(found: Minima, descend: Callable[[Floats], Minima], means: Floats, sds: Floats) -> Minima:
+    """These minima and those that `multistart` adds. ``descend`` leads from starts to minima."""
+
+    def weighty() -> list[int]:
+        kept = np.array(distinct(found))
+        masses = np.linalg.slogdet(found.factors[kept])[1] - found.values[kept]
+        return list(kept[masses > masses.max() - _NEGLIGIBLE])
+
+    def fit(starts: Floats) -> Floats | None:
+        nonlocal found
+        before, lowest = len(weighty()), found.values[found.converged].min()
+        found = found.joined(descend(starts))
+        found = found.only(distinct(found))
+        if len(kept := weighty()) > _MOST_MODES:
+            raise ComputationError(
+                f"the nuisances' posterior has more than {_MOST_MODES} peaks; fix some nuisances, or narrow "
+                "their priors"
+            )
+        return found.points[kept] if len(kept) > before or found.values[0] < lowest - 0.1 else None
+
+    multistart(fit, found.points[weighty()], means, sds, THOROUGH, generator(0))
+    return found
 
 
 def _climb(objective: Objective, starts: Floats, scales: Floats) -> Minima:

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import gammainc, gammaincc, gammaln, logsumexp, xlogy
 
 from refprior.engines.protocol import BackgroundTail, Sampling
-from refprior.engines.sampled.modes import THOROUGH, Modes
+from refprior.engines.sampled.modes import Modes
 from refprior.engines.sampled.nominal import Nominal
 from refprior.engines.sampled.pool import unmeasured
 from refprior.engines.sampled.rung import CHAINS, Rung
@@ -23,6 +23,7 @@ from refprior.errors import ComputationError
 from refprior.models.flat_priors import unmeasured_ranges
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate, jackknife_error
+from refprior.numerics.multistart import THOROUGH
 from refprior.numerics.normal import z_value
 from refprior.numerics.parallel import generator, ordered_map, serial_blas
 

@@ -17,10 +17,7 @@ from refprior.engines.sampled.target import Peak, Target, Tuning
 from refprior.models.priors import Free
 from refprior.numerics.arrays import Floats
 from refprior.numerics.mixture import Mixture, mixture_of
-from refprior.numerics.multistart import multistart
-
-THOROUGH = 96
-"""Starts in a round, where one search must do. A mode that draws 5% of them is missed once in 140 times."""
+from refprior.numerics.multistart import THOROUGH, multistart
 
 # A mode matters unless its log mass is this far below the highest. That leaves a factor of 100 for the
 # error of Laplace's approximation before a mode that is left out could hold a thousandth.

@@ -12,13 +12,14 @@ from typing import Self
 import numpy as np
 
 from refprior.engines.sampled import kernels
-from refprior.engines.sampled.modes import THOROUGH, Modes, find_summits
+from refprior.engines.sampled.modes import Modes, find_summits
 from refprior.engines.sampled.problem import Problem
 from refprior.engines.sampled.rung import Rung
 from refprior.engines.sampled.shelves import ShelfScan
 from refprior.engines.sampled.target import Peak, Target
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
+from refprior.numerics.multistart import THOROUGH
 from refprior.numerics.parallel import generator
 from refprior.numerics.stencil import WIDTH
 

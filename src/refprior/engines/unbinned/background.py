@@ -9,6 +9,7 @@ events, so that the p-value does not depend on the prior's range.
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,12 +23,30 @@ from refprior.models.unbinned.coordinates import Coordinate
 from refprior.models.unbinned.layout import Layout
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
+from refprior.numerics.multistart import GLANCE, multistart
 from refprior.numerics.parallel import generator
 
 _Z_ERROR = 0.02
 _MOST_TOYS = 400_000
 # Beyond Z = 20 the saddle-point approximation serves, with a wide error.
 _SADDLE_POINT = 200.0
+# A saddle matters unless its rate is this far above the least.
+_NEGLIGIBLE = 8.0
+
+
+class _Saddle(NamedTuple):
+    """A tilt for each position and a shift of the nuisances that make the data typical.
+
+    The ``rate`` is minus the logarithm of that way's probability.
+    """
+
+    tilts: Floats
+    shift: Floats
+    rate: float
+
+    @property
+    def is_upper(self) -> bool:
+        return len(self.tilts) > 1 or bool(self.tilts[0] >= 0)
 
 
 class Statistic:
@@ -51,6 +70,7 @@ class Statistic:
             layout = layout.with_channels([c.finer() for c in layout.channels]) if cells < 2000 else layout
         self._layout, size = layout, len(layout.names)
         self._free = _background_columns(layout)
+        self._nonlinear = np.isin(self._free, layout.nonlinear_columns)
         self._mixing = _mixing(self._free, list(fitted), correlations)
         self._allowed = allowed_share(layout, self._values, len(self._free))
         self._unwalled = layout.with_channels([c.without_walls() if c.walls else c for c in layout.channels])
@@ -108,15 +128,15 @@ class Statistic:
                 "narrow the priors of the polynomial's or formula's parameters"
             )
         observed = self.of(data)
-        tilts, shift, rate = self._saddle(observed)
-        upper = len(tilts) > 1 or tilts[0] >= 0
+        saddles = self._saddles(observed)
+        (tilts, _, rate), upper = saddles[0], saddles[0].is_upper
         if upper and rate > _SADDLE_POINT:
             log_p = -rate - 0.5 * math.log(4 * math.pi * rate)
             return BackgroundTail(Estimate(log_p, 2 + (0.01 if len(tilts) == 1 else 0.1) * rate), self.name)
         rng, logs = generator(seed, 2), np.empty(0)
         size = min(2000, max(100, 2_000_000 // len(self._background)))
         while len(logs) < _MOST_TOYS:
-            statistics, log_weights = self._toys(tilts, shift, size, rng)
+            statistics, log_weights = self._toys(saddles, size, rng)
             beyond = (statistics >= observed - 1e-9 * (1 + abs(observed))) == upper
             logs = np.append(logs, np.where(beyond, log_weights, -np.inf))
             if logs.max() == -np.inf:
@@ -152,9 +172,29 @@ class Statistic:
     def _backgrounds(self, deviates: Floats) -> Floats:
         return np.nan_to_num(self._unwalled.cell_rates(self._values(deviates))[1])
 
-    def _saddle(self, observed: float) -> tuple[Floats, Floats, float]:
-        """The tilt for each position and the shift of the nuisances that make the data typical, and
-        minus the logarithm of that way's probability."""
+    def _saddles(self, observed: float) -> list[_Saddle]:
+        """The ways to reach the observed value that matter, the most probable first."""
+        saddles = [self._saddle(observed, np.zeros(len(self._free)))]
+
+        def fit(starts: Floats) -> Floats | None:
+            nonlocal saddles
+            known = saddles
+            for found in sorted((self._saddle(observed, start) for start in starts), key=lambda s: s.rate):
+                apart = all(np.linalg.norm(found.shift - other.shift) > 1 for other in saddles)
+                if (
+                    apart
+                    and found.is_upper == known[0].is_upper
+                    and found.rate < saddles[0].rate + _NEGLIGIBLE
+                ):
+                    saddles = sorted([*saddles, found], key=lambda s: s.rate)
+            return None if saddles is known else np.array([saddle.shift for saddle in saddles])
+
+        if saddles[0].rate > 0:
+            sds = self._nonlinear.astype(float)
+            multistart(fit, saddles[0].shift[None], 0 * sds, sds, GLANCE, generator(0))
+        return saddles
+
+    def _saddle(self, observed: float, start: Floats) -> _Saddle:
         from scipy.optimize import minimize
 
         typical = int(np.argsort(self._offsets)[len(self._offsets) // 2])
@@ -170,7 +210,7 @@ class Statistic:
         def clearance(shift: Floats) -> float:
             return float(self._layout.clearance(self._values(shift[None]))[0])
 
-        shift = np.zeros(size)
+        shift = start
         if size:
             options = {"maxiter": 60, "gtol": 0.02}
             shift = minimize(rate, shift, jac=True, bounds=[(-500, 500)] * size, options=options).x
@@ -179,25 +219,33 @@ class Statistic:
                 shift = minimize(rate, 0 * shift, jac=True, method="SLSQP", constraints=wall, tol=1e-3).x
         tilts = _tilts(self._weights, self._backgrounds(shift[None]), observed + self._offsets)
         if len(tilts) > 1 and tilts[typical] < 0:
-            return np.maximum(tilts, 0), np.zeros(size), 0.0
-        return (tilts if len(tilts) == 1 else np.maximum(tilts, 0)), shift, rate(shift)[0]
+            return _Saddle(np.maximum(tilts, 0), np.zeros(size), math.inf if start.any() else 0.0)
+        least = float(np.nan_to_num(rate(shift)[0], nan=math.inf))
+        return _Saddle(tilts if len(tilts) == 1 else np.maximum(tilts, 0), shift, least)
 
-    def _toys(
-        self, tilts: Floats, shift: Floats, size: int, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        """Statistics and log weights. A quarter of the toys are tilted less, and as many shifted less."""
-        levels = np.array([1.0, 1.0, 1.0, 0.5])
-        deviates = rng.standard_normal((size, len(shift))) + np.outer(rng.choice(levels, size), shift)
+    def _toys(self, saddles: list[_Saddle], size: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Statistics and log weights, from a mixture of the saddles. Some toys are tilted or shifted less."""
+        # A tilt suits only nuisances near its saddle, unless the background is about linear in them.
+        levels = np.array([1.0, 1.0, 0.0 if self._nonlinear.any() else 1.0, 0.5])
+        tilts, shifts, rates = map(np.array, zip(*saddles, strict=True))
+        shares = np.exp((rates[0] - rates) / 2)
+        shares /= shares.sum()
+        ways = rng.choice(len(saddles), size, p=shares) if len(saddles) > 1 else np.zeros(size, int)
+        deviates = rng.standard_normal((size, shifts.shape[1])) + rng.choice(levels, (size, 1)) * shifts[ways]
         backgrounds = self._backgrounds(deviates)
-        members = rng.integers(len(tilts), size=size)
-        exponents = (tilts[members] * rng.choice(levels, size))[:, None] * self._weights[members]
+        members = rng.integers(tilts.shape[1], size=size)
+        exponents = (tilts[ways, members] * rng.choice(levels, size))[:, None] * self._weights[members]
         sums = rng.poisson(backgrounds * np.exp(exponents)) @ self._weights.T
-        tilted, shifted = [], []
-        for level, share in ((1.0, 0.75), (0.5, 0.25)):
-            ratios = level * tilts * sums - backgrounds @ np.expm1(level * tilts[:, None] * self._weights).T
-            tilted.append(np.logaddexp.reduce(ratios, axis=1) + math.log(share / len(tilts)))
-            shifted.append(level * deviates @ shift - 0.5 * level**2 * shift @ shift + math.log(share))
-        log_weights = -np.logaddexp(*tilted) - np.logaddexp(*shifted) - math.log(self._allowed)
+        densities = []
+        for (tilt, shift, _), share in zip(saddles, shares, strict=True):
+            tilted, shifted = [], []
+            for level, times in zip(*np.unique(levels, return_counts=True), strict=True):
+                ratios = level * tilt * sums - backgrounds @ np.expm1(level * tilt[:, None] * self._weights).T
+                tilted.append(np.logaddexp.reduce(ratios, axis=1) + math.log(times / len(levels) / len(tilt)))
+                ratios = level * deviates @ shift - 0.5 * level**2 * shift @ shift
+                shifted.append(ratios + math.log(times / len(levels)))
+            densities.append(np.logaddexp.reduce(tilted) + np.logaddexp.reduce(shifted) + math.log(share))
+        log_weights = -np.logaddexp.reduce(densities) - math.log(self._allowed)
         log_weights[~self._layout.allowed(self._values(deviates))] = -np.inf
         return self._statistic(sums), log_weights
 

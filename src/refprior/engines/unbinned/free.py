@@ -13,8 +13,9 @@ from dataclasses import replace
 import numpy as np
 
 from refprior.engines.free_parameters import DEPTH, unbounded
+from refprior.engines.unbinned.ascent import Peak, climb
 from refprior.engines.unbinned.likelihood import EventLikelihood
-from refprior.engines.unbinned.proposal import Peak, climb, find_peaks
+from refprior.engines.unbinned.proposal import find_peaks
 from refprior.errors import ComputationError, InputError
 from refprior.models.priors import Fixed, Free
 from refprior.models.unbinned.channel import Events

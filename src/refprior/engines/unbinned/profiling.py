@@ -7,10 +7,15 @@ from refprior.errors import ComputationError
 from refprior.models.unbinned.coordinates import Fitted
 from refprior.models.unbinned.layout import Layout
 from refprior.numerics.arrays import Floats
+from refprior.numerics.multistart import GLANCE, THOROUGH, multistart
+from refprior.numerics.parallel import generator
 
 _GAUSS_NEWTON_STEPS = 6
 _MOST_ITERATIONS = 400
 _MOST_VALUES = 30_000_000
+_MOST_STARTS = 200
+# Minima whose values differ by less than this share count as one.
+_DISTINCT = 1e-3
 _STEPS = np.array([-6, -4, -2.5, -1.5, -0.8, -0.3, 0.3, 0.8, 1.5, 2.5, 4, 6])
 
 
@@ -28,11 +33,17 @@ class Profiler:
         self._layout, self._free, self._reach = layout, free, trials.max()
         self._cells = layout.central_cells
         self.starts = np.zeros((1, len(layout.names)))
+        redrawn = np.isin(np.arange(len(layout.names)), np.intersect1d(layout.nonlinear_columns, free))
+        strengths, others = np.append(0 * trials, trials), np.append(trials, 0 * trials)
         if lines := self._lines():
-            strengths, others = np.append(0 * trials, trials), np.append(trials, 0 * trials)
-            self.starts = np.vstack(
-                [self.starts, np.unique(self._hideouts(strengths, others, lines), axis=0)]
-            )
+            hideouts = np.unique(self._hideouts(strengths, others, lines), axis=0)
+            self.starts = np.vstack([self.starts, hideouts])
+            # Two nuisances that each have a second minimum have one more together.
+            if (forked := hideouts.any(axis=0)).sum() > 1:
+                redrawn |= forked
+        rng = generator(0)
+        for strength, other in zip(strengths, others, strict=True) if redrawn.any() else ():
+            self._search(strength, other, redrawn.astype(float), rng)
 
     def log_ratios(self, strengths: Floats, others: Floats) -> Floats:
         """ln(least divergence / divergence at the central nuisances)."""
@@ -43,6 +54,31 @@ class Profiler:
             )
         central = (np.outer(s, self._cells[0]) + self._cells[1] for s in (strengths, others))
         return np.asarray(np.log(least / np.maximum(_divergence(*central), 1e-300)))
+
+    def _search(self, strength: float, other: float, sds: Floats, rng: np.random.Generator) -> None:
+        """Add to the starts the minima of one pair that beat the centre's, and that no start leads to."""
+
+        def descend(starts: Floats, rival: float) -> tuple[Floats, Floats]:
+            pair = np.full(len(starts), strength), np.full(len(starts), other)
+            return self._minima(*pair, starts, rival, strict=False)
+
+        values, places = descend(self.starts.copy(), np.inf)
+        central = values[0]
+
+        def fit(starts: Floats) -> Floats | None:
+            nonlocal values, places
+            known, (found, ends) = len(values), descend(starts, central)
+            for k in np.argsort(found):
+                if found[k] < central and (np.abs(np.log(found[k] / values)) > _DISTINCT).all():
+                    values, places = np.append(values, found[k]), np.vstack([places, ends[k]])
+            self.starts = np.vstack([self.starts, places[known:]])
+            if len(self.starts) > _MOST_STARTS:
+                raise ComputationError(
+                    "the profile loss has too many minima; use central or HPD intervals for this model"
+                )
+            return places if len(values) > known else None
+
+        multistart(fit, places, 0 * sds, sds, THOROUGH, rng, GLANCE)
 
     def _lines(self) -> dict[int, Floats]:
         """Places to try for each nuisance that isn't a gamma yield, in which the divergence is convex."""
@@ -94,7 +130,12 @@ class Profiler:
         return np.where(np.isnan(totals), np.inf, totals)
 
     def _minima(
-        self, strengths: Floats, others: Floats, natural: Floats, rivals: Floats | float = np.inf
+        self,
+        strengths: Floats,
+        others: Floats,
+        natural: Floats,
+        rivals: Floats | float = np.inf,
+        strict: bool = True,
     ) -> tuple[Floats, Floats]:
         """The nearest minima and their places, unless it is soon clear that they lie above their rivals."""
         rivals = np.broadcast_to(rivals, len(strengths))
@@ -103,10 +144,12 @@ class Profiler:
         )
         parts = [slice(k, k + size) for k in range(0, len(strengths), size)]
         return np.concatenate(
-            [self._descend(strengths[p], others[p], natural[p], rivals[p]) for p in parts]
+            [self._descend(strengths[p], others[p], natural[p], rivals[p], strict) for p in parts]
         ), natural
 
-    def _descend(self, strengths: Floats, others: Floats, natural: Floats, rivals: Floats) -> Floats:
+    def _descend(
+        self, strengths: Floats, others: Floats, natural: Floats, rivals: Floats, strict: bool
+    ) -> Floats:
         """Moves ``natural`` downhill in place, by Gauss–Newton steps and then BFGS."""
         free, lengths, active = self._free, np.ones(len(strengths)), np.arange(len(strengths))
         least, gradients, hessians = self._expansion(strengths, others, natural)
@@ -123,7 +166,8 @@ class Profiler:
             trials[:, free] += moves
             values, slopes, curvatures = self._expansion(strengths[active], others[active], trials)
             if iteration >= _GAUSS_NEWTON_STEPS:
-                curvatures = _bfgs(hessians[active], moves, slopes - gradients[active])
+                with np.errstate(over="ignore", invalid="ignore"):  # Only a rejected step overflows.
+                    curvatures = _bfgs(hessians[active], moves, slopes - gradients[active])
             # The share of the first-order descent that came about places the parabola's minimum.
             achieved = (least[active] - values) / (lengths[active] * gains)
             factors = np.clip(0.5 / np.maximum(1 - achieved, 0.1), 0.2, 3)
@@ -132,7 +176,7 @@ class Profiler:
             improved = active[better]
             natural[improved], least[improved] = trials[better], values[better]
             gradients[improved], hessians[improved] = slopes[better], curvatures[better]
-        if (np.maximum(strengths, others)[active] < self._reach).any():
+        if strict and (np.maximum(strengths, others)[active] < self._reach).any():
             raise ComputationError(
                 "the profile loss did not converge; use central or HPD intervals for this model"
             )

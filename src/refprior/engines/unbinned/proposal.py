@@ -7,148 +7,34 @@ weight can exceed the likelihood by more than a constant factor.
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
+from refprior.engines.unbinned.ascent import Peak, climb, climb_all
 from refprior.engines.unbinned.likelihood import EventLikelihood
+from refprior.errors import ComputationError
 from refprior.models.unbinned.coordinates import Coordinate, Fitted
 from refprior.numerics.arrays import Floats
+from refprior.numerics.multistart import GLANCE, THOROUGH, multistart
+from refprior.numerics.parallel import generator
 
-_TRIALS = np.array([2.0, 1.0, 0.5, 0.2, 0.05, 0.01, 0.001])
 _PLAIN_PROBES = np.array([-6.0, -4, -2.5, -1.5, -0.7, 0.7, 1.5, 2.5, 4, 6])
-_MOST_PEAKS = 24
-_ROOMY = 0.05
-"""A clearance from which a climb can start."""
+_MOST_CLIMBS, _MOST_PEAKS = 24, 300
+# A peak matters unless its log mass is this far below the highest, and is forgotten at the second depth.
+_NEGLIGIBLE, _FORGOTTEN = 12.0, 30.0
+# A point belongs to a peak if the log density there is less than this above the peak's approximation.
+_EXPLAINED = 2.0
 _PRIOR_SHARE, _WIDE_SHARE = 0.03, 0.12
 
 
-@dataclass(frozen=True)
-class Peak:
-    """A normal approximation to the nuisances' posterior.
-
-    Attributes
-    ----------
-    log_mass
-        The logarithm of the integral under it.
-    strength, spread
-        The strength there, and the standard deviation of its logarithm.
-    narrowing
-        How many times better the strength would be known if the nuisances were.
-    """
-
-    centre: Floats
-    precision: Floats
-    log_mass: float = 0.0
-    strength: float = 0.0
-    spread: float = 1.0
-    narrowing: float = 1.0
-
-    def distance(self, deviates: Floats) -> float:
-        """The squared distance from the centre, in standard deviations."""
-        return float((deviates - self.centre) @ self.precision @ (deviates - self.centre))
-
-
-def climb(
-    likelihood: EventLikelihood, start: Floats, strength: float, free: bool, steps: int = 60
-) -> Peak | None:
-    """The nearest maximum over the nuisances and, if ``free``, over the strength's logarithm.
-
-    A climb that meets a wall, where a shape turns negative, could stick there far from the maximum. It is
-    repeated with a logarithmic barrier that weakens to one event's weight (Fiacco and McCormick).
-    """
-    if not likelihood.layout.wall_columns:
-        return _ascend(likelihood, start, strength, free, steps, 0.0)[0]
-    start = _inside_walls(likelihood, start)
-    peak, blocked = _ascend(likelihood, start, strength, free, steps, 0.0)
-    if blocked and steps:
-        for power in range(math.ceil(math.log10(likelihood.counts.sum() + 1)), -1, -1):
-            if found := _ascend(likelihood, start, strength, free, steps, 10.0**power)[0]:
-                peak, start, strength = found, found.centre, found.strength
-    return peak
-
-
-def _inside_walls(likelihood: EventLikelihood, start: Floats) -> Floats:
-    """The start if it is allowed; otherwise an allowed point, if one is found."""
-    from scipy.optimize import minimize
-
-    places, point = np.searchsorted(likelihood.active, likelihood.layout.wall_columns), start.copy()
-
-    def shortfall(deviates: Floats) -> float:
-        point[places] = deviates
-        return -min(float(likelihood.layout.clearance(likelihood.values(point[None]))[0]), _ROOMY)
-
-    if shortfall(start[places]) >= 0:
-        simplex = start[places] + 0.5 * np.eye(len(places) + 1, len(places), -1)
-        options = {"initial_simplex": simplex, "xatol": np.inf, "fatol": 1e-6}
-        point[places] = minimize(shortfall, start[places], method="Nelder-Mead", options=options).x
-    return point
-
-
-def _ascend(
-    likelihood: EventLikelihood, start: Floats, strength: float, free: bool, steps: int, barrier: float
-) -> tuple[Peak | None, bool]:
-    """The summit, and whether a wall blocked the last step. The barrier acts as so many more events.
-
-    The curvature is that of the events' scores, which is positive definite and costs no more than a gradient.
-    """
-    size, blocked = len(start), False
-    counts = np.append(likelihood.counts, barrier) if barrier else likelihood.counts
-    point, widths = np.append(start, [0.0] * free), np.full(size + free, 0.02)
-
-    def evaluate(points: Floats) -> tuple[Floats, Floats]:
-        strengths = strength * np.exp(points[:, size] if free else np.zeros(len(points)))
-        terms = likelihood.terms(points[:, :size])
-        logs = np.log(strengths[:, None] * terms.signal + terms.background + 1e-300)
-        if barrier:
-            clearance = likelihood.layout.clearance(likelihood.values(points[:, :size]))
-            logs = np.column_stack([logs, np.log(np.maximum(clearance, 1e-300))])
-        heights = logs @ counts - strengths * terms.signal_total - terms.background_total
-        heights += points[:, size:].sum(axis=1) - 0.5 * np.square(points[:, :size]).sum(axis=1)
-        return np.where(np.isnan(heights), -np.inf, heights), logs
-
-    with np.errstate(over="ignore", invalid="ignore"):
-        for step in itertools.count():
-            shifts = np.diag(0.05 * widths)
-            heights, logs = evaluate(np.vstack([point, point + shifts, point - shifts]))
-            if not np.isfinite(heights).all():
-                if not (barrier and np.isfinite(heights[0]) and step < steps):
-                    return None, True
-                widths = widths / 10
-                continue
-            ahead, behind = np.split(heights[1:], 2)
-            slopes = (ahead - behind) / (0.1 * widths)
-            scores = np.subtract(*np.split(logs[1:], 2)) / (0.1 * widths[:, None])
-            precision = (scores * counts) @ scores.T + np.eye(len(point))
-            bends = (2 * heights[0] - ahead - behind) / (0.05 * widths) ** 2
-            precision += np.diag(np.maximum(bends - np.diag(precision), 0) + 1e-12 * np.diag(precision))
-            move = np.linalg.solve(precision, slopes)
-            resolved = (0.05 * widths < 0.5 * (widths := np.diag(precision) ** -0.5)).all()
-            if step >= steps or (resolved and move @ slopes < 0.05):
-                break
-            trials = point + np.outer(_TRIALS, move / max(1, np.abs(move).max(initial=0) / 2))
-            outcomes = evaluate(trials)[0]
-            blocked = bool(np.isneginf(outcomes[_TRIALS <= 1]).any())
-            if outcomes.max() > heights[0] + 1e-3:
-                point = trials[outcomes.argmax()]
-            elif resolved:
-                break
-    log_mass = heights[0] - (barrier and barrier * logs[0, -1]) - 0.5 * np.linalg.slogdet(precision)[1]
-    if not free:
-        return Peak(point, precision, log_mass, strength), blocked
-    marginal = (
-        precision[:size, :size]
-        - np.outer(precision[size, :size], precision[size, :size]) / precision[size, size]
-    )
-    spread = math.sqrt(np.linalg.inv(precision)[size, size])
-    narrowing = spread * math.sqrt(precision[size, size])
-    return Peak(
-        point[:size], marginal, log_mass, strength * math.exp(point[size]), spread, narrowing
-    ), blocked
-
-
 def find_peaks(likelihood: EventLikelihood, strength: float, free: bool) -> list[Peak]:
-    """The posterior's peaks, the heaviest first, from fine scans along every nuisance."""
+    """The posterior's peaks, the heaviest first.
+
+    No climb leads to a narrow signal from afar, so each nuisance is first scanned. Where peaks can lie off
+    those lines, `multistart` then finds them.
+    """
     origin = np.zeros(len(likelihood.active))
     first = climb(likelihood, origin, strength, free) or Peak(
         origin, np.eye(len(origin)), -math.inf, strength
@@ -156,30 +42,11 @@ def find_peaks(likelihood: EventLikelihood, strength: float, free: bool) -> list
     scans, wide = _scans(likelihood, first.centre)
     if not scans:
         return [first]
-    strengths = np.array([strength])
-    if free:
-        strengths = likelihood.event * np.geomspace(0.5, likelihood.counts.sum() + 2, 16)
-        strengths = np.append(strengths, first.strength)
-    points = np.vstack(scans)
-    curves = likelihood.curves(points, strengths) + (np.log(strengths) if free else 0)
-    heights = curves.max(axis=1) - 0.5 * np.square(points).sum(axis=1)
-    summits = []
-    for end, scan in zip(np.cumsum([len(scan) for scan in scans]), scans, strict=True):
-        line = np.concatenate([[-np.inf], heights[end - len(scan) : end], [-np.inf]])
-        summits += list(end - len(scan) + np.flatnonzero((line[1:-1] > line[:-2]) & (line[1:-1] >= line[2:])))
-    # A probe may stand half a width from a peak, and so see only part of the gain over no signal.
-    gain = heights.max() - curves[heights.argmax(), 0] + 0.5 * np.square(points[heights.argmax()]).sum()
-    floor = heights.max() - 9 - 0.5 * min(gain, 1e300) if np.isfinite(heights.max()) else math.inf
-    peaks, tried = [first], 0
-    for index in sorted(summits, key=lambda index: -heights[index]):
-        if heights[index] < floor or tried == _MOST_PEAKS:
-            break
-        if min(peak.distance(points[index]) for peak in peaks) > 1:
-            tried += 1
-            peak = climb(likelihood, points[index], strengths[curves[index].argmax()], free)
-            peaks += [peak] if peak and min(other.distance(peak.centre) for other in peaks) > 1 else []
-    peaks.sort(key=lambda peak: -peak.log_mass)
-    peaks = [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - 30]
+    peaks, forked = _along_scans(likelihood, first, scans, strength, free)
+    redrawn = np.isin(likelihood.active, likelihood.layout.nonlinear_columns)
+    # Two nuisances that each have a second peak have one more together.
+    redrawn[list(forked if len(forked) > 1 else forked - set(wide))] = True
+    peaks = _with_others(likelihood, peaks, redrawn, free)
     if wide:
         # Without a signal its position is anywhere, while the other nuisances stay as well known.
         known = np.ones(len(origin))
@@ -190,8 +57,91 @@ def find_peaks(likelihood: EventLikelihood, strength: float, free: bool) -> list
     return peaks
 
 
-def _scans(likelihood: EventLikelihood, centre: Floats) -> tuple[list[Floats], list[int]]:
-    """Lines of points through the centre, and the signal's nuisances whose priors span many of its widths."""
+def with_null_peaks(likelihood: EventLikelihood, peaks: list[Peak]) -> list[Peak]:
+    """Also the peaks without a signal, if there are several: a strong signal can leave no trace of one."""
+    if len(peaks) == 1 and not likelihood.layout.nonlinear_columns:
+        return peaks
+    if likelihood.layout.nonlinear_columns or not _scans(likelihood, peaks[0].centre)[1]:
+        nulls = _within(find_peaks(likelihood, 0.0, free=False), _NEGLIGIBLE)
+        if len(nulls) > 1 or len(peaks) > 1 or peaks[0].distance(nulls[0].centre) > 2 * _NEGLIGIBLE:
+            top, lift = peaks[0], peaks[0].log_mass - nulls[0].log_mass - 2
+            peaks = peaks + [replace(p, log_mass=p.log_mass + lift, strength=top.strength) for p in nulls]
+    return peaks
+
+
+def _within(peaks: Sequence[Peak], depth: float) -> list[Peak]:
+    """The peaks whose log mass is at most so far below the greatest, the heaviest first."""
+    ranked = sorted(peaks, key=lambda peak: -peak.log_mass)
+    return [peak for peak in ranked if peak.log_mass >= ranked[0].log_mass - depth]
+
+
+def _with_others(
+    likelihood: EventLikelihood, peaks: list[Peak], redrawn: NDArray[np.bool_], free: bool
+) -> list[Peak]:
+    """These peaks and those that climbs reach when the ``redrawn`` nuisances start anywhere."""
+    peaks = _within(peaks, _FORGOTTEN)
+
+    def is_new(peak: Peak) -> bool:
+        return peak.log_mass > peaks[0].log_mass - _FORGOTTEN and all(
+            peak.height > other.height - 0.5 * other.distance(peak.centre) + _EXPLAINED for other in peaks
+        )
+
+    def centres() -> Floats:
+        return np.array([peak.centre for peak in _within(peaks, _NEGLIGIBLE)])
+
+    def fit(starts: Floats) -> Floats | None:
+        nonlocal peaks
+        ends, progress = climb_all(likelihood, starts, peaks[0].strength, free, peaks), False
+        for end in sorted(ends, key=lambda end: -end.height):
+            if is_new(end) and (peak := climb(likelihood, end.centre, end.strength, free)) and is_new(peak):
+                peaks = _within([*peaks, peak], _FORGOTTEN)
+                progress |= peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE
+        if len(centres()) > _MOST_PEAKS:
+            raise ComputationError(
+                f"the nuisances' posterior has more than {_MOST_PEAKS} peaks; freeze some nuisances, or "
+                "narrow their priors"
+            )
+        return centres() if progress else None
+
+    sds = redrawn.astype(float)
+    multistart(fit, centres(), 0 * sds, sds, THOROUGH, generator(0), GLANCE)
+    return peaks
+
+
+def _along_scans(
+    likelihood: EventLikelihood, first: Peak, scans: list[tuple[int, Floats]], strength: float, free: bool
+) -> tuple[list[Peak], set[int]]:
+    """The peaks that the scans' summits lead to, and the nuisances whose scans showed a further one."""
+    strengths = np.array([strength])
+    if free:
+        strengths = likelihood.event * np.geomspace(0.5, likelihood.counts.sum() + 2, 16)
+        strengths = np.append(strengths, first.strength)
+    points, lengths = np.vstack([scan for _, scan in scans]), [len(scan) for _, scan in scans]
+    owners = np.repeat([k for k, _ in scans], lengths)
+    curves = likelihood.curves(points, strengths) + (np.log(strengths) if free else 0)
+    heights = curves.max(axis=1) - 0.5 * np.square(points).sum(axis=1)
+    summits = []
+    for end, length in zip(np.cumsum(lengths), lengths, strict=True):
+        line = np.concatenate([[-np.inf], heights[end - length : end], [-np.inf]])
+        summits += list(end - length + np.flatnonzero((line[1:-1] > line[:-2]) & (line[1:-1] >= line[2:])))
+    # A probe may stand half a width from a peak, and so see only part of the gain over no signal.
+    gain = heights.max() - curves[heights.argmax(), 0] + 0.5 * np.square(points[heights.argmax()]).sum()
+    floor = heights.max() - 9 - 0.5 * min(gain, 1e300) if np.isfinite(heights.max()) else math.inf
+    peaks, forked, tried = [first], set[int](), 0
+    for index in sorted(summits, key=lambda index: -heights[index]):
+        if heights[index] < floor or tried == _MOST_CLIMBS:
+            break
+        if min(peak.distance(points[index]) for peak in peaks) > 1:
+            tried += 1
+            peak = climb(likelihood, points[index], strengths[curves[index].argmax()], free)
+            if peak and min(other.distance(peak.centre) for other in peaks) > 1:
+                peaks.append(peak)
+                forked.add(int(owners[index]))
+    return peaks, forked
+
+
+def _scans(likelihood: EventLikelihood, centre: Floats) -> tuple[list[tuple[int, Floats]], list[int]]:
+    """Nuisances with lines along them, and the signal's nuisances whose priors span many of its widths."""
     position = {column: k for k, column in enumerate(likelihood.active)}
     probes: dict[int, Floats] = {}
     groups = set()
@@ -206,11 +156,11 @@ def _scans(likelihood: EventLikelihood, centre: Floats) -> tuple[list[Floats], l
             groups.add(tuple(position[columns[own]] for own in channel.shape_columns[0]))
     wide = [k for k in set().union(*groups) if (np.abs(probes[k]) < 2).sum() > 6]
 
-    def line(through: Floats, k: int) -> Floats:
+    def line(through: Floats, k: int) -> tuple[int, Floats]:
         deviates = np.union1d(probes[k], through[k])
         points = np.tile(through, (len(deviates), 1))
         points[:, k] = deviates
-        return points
+        return k, points
 
     scans = [line(centre, k) for k in probes]
     for group in groups:

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.engines.protocol import Prior, Sampling
+from refprior.engines.unbinned.ascent import Peak, climb
 from refprior.engines.unbinned.integral import BATCHES, Integral
 from refprior.engines.unbinned.ladder import Ladder, rungs
 from refprior.engines.unbinned.likelihood import EventLikelihood
-from refprior.engines.unbinned.proposal import Mixture, Peak, climb, find_peaks
+from refprior.engines.unbinned.proposal import Mixture, find_peaks, with_null_peaks
 from refprior.errors import ComputationError, ImproperPosteriorError, InputError
 from refprior.models.unbinned.layout import Layout
 from refprior.numerics.arrays import Floats, Integers
@@ -175,7 +176,7 @@ def sample_ladder(
     guess = best.strength, best.strength * math.sqrt(best.spread**2 + min(1 / likelihood.scale_shape, 1))
     lowest, highest = 1e-6 * min(likelihood.event, best.strength), 1e3 * best.strength
     nodes = rungs(math.log(best.strength), best.spread, math.log(lowest), math.log(highest))
-    pool = Pool(likelihood, peaks, sampling)
+    pool = Pool(likelihood, with_null_peaks(likelihood, peaks) if depth >= TAIL_DEPTH else peaks, sampling)
     pool.draw(np.append(0, np.exp(nodes)))
     while True:
         logs, drops, needed = _estimates(pool, nodes, math.log(best.strength), prior, depth)

@@ -36,10 +36,11 @@ class Events(NamedTuple):
 
 @dataclass(frozen=True)
 class Factor:
-    """A function of some nuisances, by draw, that multiplies a yield."""
+    """A function of some nuisances, by draw, that multiplies a yield. A user's own is ``opaque``."""
 
     evaluate: Callable[[Floats], Floats]
     names: tuple[str, ...]
+    opaque: bool = False
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,18 @@ class Layout(Uncached):
         return least
 
     @functools.cached_property
+    def nonlinear_columns(self) -> list[int]:
+        """The positions of the nuisances in a user's function for a yield, or in a background's product."""
+        found: set[int] = set()
+        for channel, own in zip(self.channels, self.columns, strict=True):
+            for k, component in enumerate(channel.components):
+                varied = [factor for factor in component.factors if factor.names]
+                for factor in varied:
+                    if factor.opaque or (k > 0 and len(varied) > 1):
+                        found.update(own[channel.columns(factor.names)].tolist())
+        return sorted(found)
+
+    @functools.cached_property
     def wall_columns(self) -> list[int]:
         """The positions of the nuisances that may make a shape negative."""
         pairs = zip(self.channels, self.columns, strict=True)

@@ -240,7 +240,7 @@ def _factor(name: str, number: int, scale: Any, scope: Scope) -> Factor:
         if others:
             raise InputError(f"{label} takes {', '.join(others)}; give each argument a prior in nuisances")
         function, names = scope.bind(scale, names, label)
-        return Factor(lambda values: function(np.empty((1, 0)), values)[:, 0], names)
+        return Factor(lambda values: function(np.empty((1, 0)), values)[:, 0], names, opaque=True)
     value = scope.resolve(scale, label if isinstance(scale, str) else f"{name} scale {number}")
     if isinstance(value, str):
         return Factor(lambda values: values[:, 0], (value,))
