@@ -1,7 +1,10 @@
 """The one way functions are compiled, and where the machine code is kept."""
 
+import contextlib
 import functools
 import hashlib
+import os
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +18,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Lets sums vectorise. Numba's full fastmath would also remove the checks for NaN and infinity.
 _REORDER = {"reassoc", "contract", "arcp", "nsz"}
+# Several installations may share one cache.
+_KEPT_FOLDERS = 8
 
 
 @overload
@@ -27,8 +32,6 @@ def kernel(
     function: Any = None, /, *, reorder: bool = False, inline: bool = False, allocates: bool = True
 ) -> Any:
     """Compile a function with Numba, free of the GIL, and keep the result in the user's cache.
-
-    Import other modules' kernels by name, so that a change to them renews this one's cache.
 
     Parameters
     ----------
@@ -53,7 +56,7 @@ def kernel(
         return compiled
     configured = numba.config.CACHE_DIR
     root = Path(configured or platformdirs.user_cache_dir("refprior"))
-    numba.config.CACHE_DIR = str(root / _source_digest(function.__module__))
+    numba.config.CACHE_DIR = str(_cache_folder(root, function.__module__.partition(".")[0]))
     try:
         compiled.enable_caching()
     except RuntimeError:
@@ -64,17 +67,24 @@ def kernel(
 
 
 @functools.cache
-def _source_digest(module_name: str) -> str:
-    """Numba notices changes to a kernel's own file only, and would run stale code after an upgrade."""
-    module = sys.modules[module_name]
-    called = {v.py_func.__module__ for v in vars(module).values() if isinstance(v, _Dispatcher)}
-    digest = hashlib.sha256(Path(cast(str, module.__file__)).read_bytes())
-    for name in sorted(called - {module_name}):
-        digest.update(_source_digest(name).encode())
-    return digest.hexdigest()[:16]
+def _cache_folder(root: Path, package: str) -> Path:
+    """The folder for this state of a package's source. Those of states long unused are removed.
 
-
-_Dispatcher = numba.core.dispatcher.Dispatcher
+    Numba notices changes to a kernel's own file only, but builds in other files' kernels and constants.
+    """
+    source, digest = Path(cast(str, sys.modules[package].__file__)).parent, hashlib.sha256()
+    for path in sorted(source.rglob("[!.]*.py"), key=str):
+        digest.update(path.read_bytes() + b"\0")
+    folder = root / f"refprior-{digest.hexdigest()[:16]}"
+    with contextlib.suppress(OSError):  # The cache may be read-only, or another process may be tidying it.
+        is_new = not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        os.utime(folder)
+        if is_new:
+            folders = sorted(root.glob("refprior-" + "[0-9a-f]" * 16), key=lambda path: path.stat().st_mtime)
+            for stale in folders[:-_KEPT_FOLDERS]:
+                shutil.rmtree(stale, ignore_errors=True)
+    return folder
 
 
 class _CompilationNotice(event.Listener):  # type: ignore[misc]
