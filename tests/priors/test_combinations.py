@@ -1,6 +1,8 @@
 """Parts of different kinds that share a nuisance, and users' own classes, against quadrature."""
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -129,3 +131,19 @@ def test_every_form_names_a_bound_that_holds_the_background(form, high, bounds):
     # Both regions have five times their nominal background, and no excess over that.
     post = rp.posterior(*form(stats.uniform(0, high), np.array([20, 30])), tolerance=0.02)
     assert tuple(post.marginal.binding_bounds()) == bounds
+
+
+def test_a_wide_range_gives_a_custom_model_no_z_pp():
+    assert rp.posterior(*custom(stats.uniform(0, 200)), tolerance=0.05).marginal.background_tail() is None
+
+
+def test_a_cards_nuisance_is_not_taken_for_a_factor():
+    with pytest.raises(rp.InputError, match="counts standard deviations"):
+        rp.combine(template(rp.priors.Normal()), unbinned(PRIOR))
+
+
+def test_a_free_parameter_keeps_its_negative_range():
+    assert rp.priors.Free(-0.025, -1, 1).support() == (-1, 1)
+    assert rp.priors.Free(-0.025).support() == (-math.inf, math.inf)
+    script = "import refprior as rp; print(rp.priors.Free(0.5, -1, 1).exponent())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "0.0"

@@ -18,7 +18,7 @@ PEAK = EXAMPLES / "peak.toml"
 def test_a_free_yield_and_slope_against_quadrature():
     rng = np.random.default_rng(3)
     events = np.append(stats.truncexpon(2, scale=0.5).rvs(60, rng), rng.normal(0.5, 0.03, 8))
-    slope, peak = Free.on_range(1, -math.inf, math.inf), stats.norm(0.5, 0.03)
+    slope, peak = Free(1, -math.inf, math.inf), stats.norm(0.5, 0.03)
     model = rp.UnbinnedModel(1, Free(), (0, 1), peak, rp.shapes.exponential(slope))
     limit = rp.posterior(model, events, prior="flat", tolerance=0.003).upper_limit()
 
@@ -52,7 +52,7 @@ def test_a_custom_nuisance_that_the_data_don_t_bound_is_refused():
     model = rp.CustomModel(
         lambda x, theta, k: -((x - theta - k) ** 2) / 2,
         lambda theta, rng, k: rng.normal(theta + k),
-        nuisances={"k": Free.on_range(0, -math.inf, math.inf)},
+        nuisances={"k": Free(0, -math.inf, math.inf)},
     )
     with pytest.raises(rp.ImproperPosteriorError, match="the data don't bound 'k'"):
         rp.posterior(model, 1.0, prior="flat").upper_limit()

@@ -39,7 +39,7 @@ def test_counting():
         (GammaPrior(25, 25), False, ("gamma", "1 ± 0.2")),
         (GammaPrior(25, 25, high=3), False, ("gamma", "1 ± 0.2, from 0 to 3")),
         (Uniform(0.5, 2), False, ("uniform", "from 0.5 to 2")),
-        (Free(low=-5, high=10), False, ("free", "1/√k, from 0 to 10")),
+        (Free(low=-5, high=10), False, ("free", "flat, from -5 to 10")),
         (Free(), True, ("free", "flat, from 0 to ∞")),
         (Free(power=-1.0), True, ("free", "k^-1, from 0 to ∞")),
     ],

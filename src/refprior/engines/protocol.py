@@ -397,7 +397,7 @@ class Engine(ABC):
     ) -> JointPosterior:
         """At least ``size`` draws of the strength and the nuisances, given the marginal and its quantiles."""
         raise InputError(
-            f"a {type(self.model).__name__} has no bins or events to summarise; "
+            "a custom model, or a combination that is analysed as one, has no bins or events to summarise; "
             "give a table, workspace, datacard or unbinned model"
         )
 

@@ -92,7 +92,7 @@ def nuisance_prior(text: str, place: str) -> NuisancePrior:
         if kind == "power" and prior.support()[0] > low:
             raise InputError(f"{place}: a power law's range must not include negative values")
         if isinstance(prior, Free):
-            prior = Free.on_range(prior.start, low, high) if kind == "free" else prior
+            prior = Free(prior.start, low, high) if kind == "free" else prior
             prior = replace(prior, keeps_range=True)
         if isinstance(prior, Free) and not low <= prior.start <= high:
             if arguments and kind != "power":
@@ -116,11 +116,7 @@ def _uncut(kind: str, arguments: str, place: str) -> NuisancePrior:
         case "power":
             return Free(power=parse_number(arguments, place))
     start = parse_number(arguments, place) if arguments else 1.0
-    return (
-        Free.on_range(start, -math.inf, math.inf)
-        if start < 0
-        else Free(start, power=0.0 if kind == "flat" else None)
-    )
+    return Free(start, power=0.0 if kind == "flat" else None)
 
 
 def _moments(text: str, place: str, signed: bool = False) -> tuple[float, float]:

@@ -74,4 +74,4 @@ def _in_place_of(old: NuisancePrior, new: NuisancePrior) -> NuisancePrior:
         return new
     centre, low = old.nominal, old.support()[0]
     signed = centre <= 0 if isinstance(old, Fixed) else low < 0 and (isinstance(old, Free) or centre <= 0)
-    return Free.on_range(centre, -math.inf, math.inf) if signed else replace(new, start=centre or 1.0)
+    return Free(centre, -math.inf, math.inf) if signed else replace(new, start=centre or 1.0)

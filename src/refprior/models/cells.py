@@ -104,7 +104,7 @@ def numbered(names: Iterable[str]) -> list[str]:
 def from_deviates(prior: NuisancePrior, centre: float) -> Curve:
     """A nuisance by inverse transform of a standard normal deviate. A free one moves about its centre."""
     match prior:
-        case Free(_, low, high, power) if low >= 0 or power != 0:
+        case Free(_, low, high) if low >= 0:
             return lambda u: np.clip((centre or 1.0) * np.exp(np.minimum(u, 100.0)), low, high)
         case Free(_, low, high):
             return lambda u: np.clip(centre + max(abs(centre), 1.0) * u, low, high)

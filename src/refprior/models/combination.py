@@ -233,6 +233,12 @@ def _local_names(spec: Spec) -> set[str]:
 def _agreed(name: str, first: NuisancePrior, second: NuisancePrior, number: int) -> NuisancePrior:
     if (common := _common_prior(first, second)) is not None:
         return common
+    if Normal() in (first, second) and not any(isinstance(prior, Fixed) for prior in (first, second)):
+        raise InputError(
+            f"parameter {name!r} is {second} in input {number} but {first} in an earlier one. In a card or "
+            "workspace it counts standard deviations and is no factor, so give it a unit normal prior in the "
+            f"other input too, with a factor such as 1.1**{name}; or rename it if the two differ"
+        )
     value = next((f"{prior.value:g}" for prior in (first, second) if isinstance(prior, Fixed)), "VALUE")
     raise InputError(
         f"parameter {name!r} is {second} in input {number} but {first} in an earlier one; freeze it in both "
@@ -261,7 +267,7 @@ def _in_view_of(prior: Free, other: Free) -> Free:
     if prior == Free(prior.start) and other.low < 0:
         return replace(other, start=prior.start)
     if prior.low < 0 and other.power is None and other != Free(other.start):
-        return replace(prior, power=None)
+        return replace(prior, low=0.0, power=None)
     return prior
 
 

@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast, overload
+from typing import Any, TypeVar, overload
 
 import numba
 import platformdirs
@@ -56,7 +56,8 @@ def kernel(
         return compiled
     configured = numba.config.CACHE_DIR
     root = Path(configured or platformdirs.user_cache_dir("refprior"))
-    numba.config.CACHE_DIR = str(_cache_folder(root, function.__module__.partition(".")[0]))
+    package = Path(function.__code__.co_filename).parents[max(function.__module__.count(".") - 1, 0)]
+    numba.config.CACHE_DIR = str(_cache_folder(root, package))
     try:
         compiled.enable_caching()
     except RuntimeError:
@@ -67,13 +68,13 @@ def kernel(
 
 
 @functools.cache
-def _cache_folder(root: Path, package: str) -> Path:
+def _cache_folder(root: Path, package: Path) -> Path:
     """The folder for this state of a package's source. Those of states long unused are removed.
 
     Numba notices changes to a kernel's own file only, but builds in other files' kernels and constants.
     """
-    source, digest = Path(cast(str, sys.modules[package].__file__)).parent, hashlib.sha256()
-    for path in sorted(source.rglob("[!.]*.py"), key=str):
+    digest = hashlib.sha256()
+    for path in sorted(package.rglob("[!.]*.py"), key=str):
         digest.update(path.read_bytes() + b"\0")
     folder = root / f"refprior-{digest.hexdigest()[:16]}"
     with contextlib.suppress(OSError):  # The cache may be read-only, or another process may be tidying it.

@@ -22,6 +22,7 @@ from refprior.engines.protocol import BackgroundTail, BlackBox, Engine, Loss, Ma
 from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel
 from refprior.models.datasets import as_counts
+from refprior.models.flat_priors import outweighed
 from refprior.models.priors.flat import refuse_free
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
@@ -212,7 +213,10 @@ class _Work:
     @functools.cached_property
     def background_tail(self) -> BackgroundTail | None:
         model = self.solution.model
-        return None if model.null is None or model.free else background_tail(self.with_tails.solution)
+        # A range that the data outweigh is no prediction, as for template models.
+        if model.null is None or model.free or outweighed(model):
+            return None
+        return background_tail(self.with_tails.solution)
 
 
 class _CustomMarginal(Marginal):

@@ -163,7 +163,7 @@ def _as_combine_makes_them(deck: Sequence[Card]) -> list[Variable]:
 
 def _free_prior(variable: Variable, is_factor: bool) -> NuisancePrior:
     low, high = variable.bounds or (0.0 if is_factor and variable.value >= 0 else -math.inf, math.inf)
-    return Fixed(variable.value) if low == high else Free.on_range(variable.value, low, high)
+    return Fixed(variable.value) if low == high else Free(variable.value, low, high)
 
 
 def _row_prior(row: Row) -> tuple[NuisancePrior, float]:

@@ -106,7 +106,7 @@ class ParameterSet:
         high: float,
     ) -> NuisancePrior:
         if self.family in ("normfactor", "shapefactor"):
-            return Free.on_range(start, low, high)
+            return Free(start, low, high)
         if self.family in ("normsys or histosys", "lumi"):
             sd = own.get("sigmas", 1.0)
             return Normal(own.get("auxdata", 0.0), sd, low, high) if sd else Fixed(start)

@@ -57,8 +57,9 @@ class Uniform(NuisancePrior):
 class Free(NuisancePrior):
     """A parameter that only the data constrain, with prior ``x**power`` on a range.
 
-    By default it is a normalisation: the range is cut at zero, and the power is −1/2 under the
-    reference priors and 0 under the flat one. With ``power=0`` the range may include negative values.
+    By default it is a normalisation, whose power is −1/2 under the reference priors and 0 under the flat one.
+    If the range includes negative values it is signed, and flat on that range. A negative start makes the
+    default range the whole line.
     In place of a signed parameter's prior, the default range becomes the whole line, unless ``keeps_range``.
     Searches move a signed parameter by half its start at first, or by ``step`` if that is more.
     """
@@ -70,10 +71,11 @@ class Free(NuisancePrior):
     step: float = field(default=0.0, compare=False, repr=False)
     keeps_range: bool = field(default=False, compare=False, repr=False)
 
-    @classmethod
-    def on_range(cls, start: float, low: float, high: float) -> "Free":
-        """A normalisation or, if the range includes negative values, a signed factor that is flat on it."""
-        return cls(start, low, high, 0.0 if low < 0 else None)
+    def __post_init__(self) -> None:
+        if self.start < 0 and (self.low, self.high) == (0, math.inf):
+            object.__setattr__(self, "low", -math.inf)
+        if self.low < 0 and self.power is None:
+            object.__setattr__(self, "power", 0.0)
 
     def exponent(self, flat: bool = False) -> float:
         """The power, given whether the strength's prior is the flat one."""
@@ -81,7 +83,7 @@ class Free(NuisancePrior):
 
     def under(self, flat: bool) -> "Free":
         """This prior with its power settled."""
-        return replace(self, low=self.support()[0], power=self.exponent(flat))
+        return replace(self, power=self.exponent(flat))
 
     def deviate_of(self, value: float, farthest: float = 4.0) -> float:
         """The inverse of `at_deviates`, kept off the ends of the range."""
@@ -108,7 +110,7 @@ class Free(NuisancePrior):
         return replace(self, low=low, high=high if math.isfinite(high) else start * 4.0 ** (above + 1))
 
     def support(self) -> tuple[float, float]:
-        return self.low if self.power == 0 else max(self.low, 0.0), self.high
+        return self.low, self.high
 
     def moments(self) -> tuple[float, float]:
         return math.nan, math.nan
@@ -160,7 +162,7 @@ class Free(NuisancePrior):
         return "free", f"{form}, {range_in_words(*self.support())}"
 
     def _has_valid_parameters(self) -> bool:
-        return math.isfinite(self.exponent()) and self.support()[0] < self.high
+        return math.isfinite(self.exponent()) and self.low < self.high and (self.low >= 0 or not self.power)
 
     def _integral(self) -> Uniform:
         """The distribution of the density's integral, which is the parameter's Box–Cox transform."""

@@ -209,7 +209,7 @@ class TemplateModel(Adjustable, Capabilities):
     def with_free_power(self, power: float) -> "TemplateModel":
         """Give the free normalisations the prior ``k**power``, whatever the strength's prior."""
         changes = {
-            name: replace(prior, power=power, low=max(prior.low, 0.0))
+            name: replace(prior, power=power)
             for name, prior in self.spec.parameters.items()
             if isinstance(prior, Free) and prior.power is None
         }
