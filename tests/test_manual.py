@@ -20,6 +20,8 @@ from refprior.cli import main
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.S | re.M)
+# For commands whose output the manual doesn't show.
+QUICK_DEFAULTS = {"scan": {"tolerance": 0.03}}
 
 
 def read(path):
@@ -34,17 +36,20 @@ def test_links(page):
 
 @pytest.fixture
 def stand_ins(tmp_path, monkeypatch):
-    """A folder with the examples, and with small files under the names that the manual uses for a user's."""
+    """A folder with the examples, and with small files under the names that the manual uses for a user's.
+
+    The grid keeps four points, on both sides of the exclusion contour.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("REFPRIOR_DEBUG", "1")
     shutil.copytree(ROOT / "examples", "examples")
     shutil.copy("examples/grid/BkgOnly.json", "BkgOnly.json")
     patchset = json.loads(Path("examples/grid/patchset.json").read_text(encoding="utf-8"))
-    patchset["patches"] = [patchset["patches"][i] for i in (3, 5, 12, 16, 33, 37)]
+    patchset["patches"] = [patchset["patches"][i] for i in (3, 12, 14, 33)]
     card = Path("examples/card.txt").read_text(encoding="utf-8")
     files = {
-        "patchset.json": json.dumps(patchset),
-        "patch.json": json.dumps(patchset["patches"][2]["patch"]),
+        **dict.fromkeys(("patchset.json", "examples/grid/patchset.json"), json.dumps(patchset)),
+        "patch.json": json.dumps(patchset["patches"][1]["patch"]),
         **dict.fromkeys(("card.txt", "card1.txt", "card2.txt"), card),
         "regions.csv": "region,observed,background,background_error,signal\n"
         "A,12,8.4,1.7,1.1\nB,3,5.7,0.8,2.4\n",
@@ -63,7 +68,8 @@ def test_examples(page, stand_ins):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         for line in re.findall(r"^refprior (.*)", code.replace("\\\n", ""), re.M) if language == "sh" else ():
-            result = CliRunner().invoke(main, shlex.split(line, comments=True), catch_exceptions=False)
+            words, defaults = shlex.split(line, comments=True), None if shown else QUICK_DEFAULTS
+            result = CliRunner().invoke(main, words, catch_exceptions=False, default_map=defaults)
             assert result.exit_code == 0, f"{line}\n{result.output}"
             assert result.stdout.startswith(shown)
 
