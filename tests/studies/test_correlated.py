@@ -61,9 +61,10 @@ def test_free_parameters_get_postfit_toys_and_cannot_be_blinded():
 
 
 def test_calibration_with_a_control_region_reaches_five_sigma():
-    found, exact = rp.calibrate(*controlled(52), toys=200), rp.calibrate(EQUIVALENT, 52)
+    found = rp.calibrated_search(rp.posterior(*controlled(52)), 0.999, rule="calibrated", toys=200)
+    exact = rp.calibrate(EQUIVALENT, 52)
     assert exact.z > 5
-    assert within(found.z, exact.z)
+    assert within(found.calibration.z, exact.z) and found.discovery
 
 
 def test_compare_swaps_the_priors_of_free_normalisations():

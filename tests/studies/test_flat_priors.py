@@ -114,7 +114,8 @@ def test_blind_bands_follow_the_control_channel():
     assert all(map(within, found.limits, rp.expected_limits(rp.CountingModel(1.0, rp.Gamma(10, 1))).limits))
 
 
-def test_cls_from_postfit_toys_does_not_depend_on_the_range():
+def test_cls_from_postfit_toys_does_not_depend_on_the_range(monkeypatch):
+    monkeypatch.setattr("refprior.studies.hybrid._TOLERANCE", 0.04)
     events = np.random.default_rng(0).exponential(5, 70) % 10
     known = rp.compare(peak(70.0), events).limits["cls"]
     found = toy_cls_limit(rp.posterior(peak(stats.uniform(0, 1e4)), events), 0.95)

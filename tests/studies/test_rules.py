@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 from scipy import stats
 from studies.study_oracles import count_probabilities, one_bin, within
-from studies.test_correlated import controlled, on_off
+from studies.test_correlated import EQUIVALENT, controlled, on_off
 
 import refprior as rp
 from refprior.cli.application import main
@@ -87,11 +87,13 @@ def binding_bound(monkeypatch):
 
 
 @pytest.mark.parametrize("rule", ["confirmed", "intrinsic", "calibrated"])
-def test_no_rule_s_discovery_rests_on_a_declared_bound(binding_bound, rule):
-    post, toys = rp.posterior(*controlled(45)), 120 if rule == "calibrated" else None
-    found = rp.calibrated_search(post, 0.999, rule=rule, toys=toys)
+def test_no_rule_s_discovery_rests_on_a_declared_bound(binding_bound, monkeypatch, rule):
+    # test_correlated.py shows that this model's toys give the exact calibration.
+    exact = rp.calibrate(EQUIVALENT, 45)
+    monkeypatch.setattr("refprior.studies.calibration.calibration_of", lambda *_, **__: exact)
+    found = rp.calibrated_search(rp.posterior(*controlled(45)), 0.999, rule=rule)
     assert min(found.significance.z_pp, found.significance.z_brc) > 3.1 and not found.discovery
-    assert toys is None or found.calibration.z > 3.1
+    assert rule != "calibrated" or found.calibration.z > 3.1
     assert "k at 10" in found.verdict and "widen" in found.verdict
     assert any("k at 10" in note for note in found.significance.as_dict()["notes"])
 
