@@ -176,6 +176,8 @@ class Modes:
                 if _explained(known, peak.frame.centre[None], np.array([peak.log_density])).any():
                     break
                 if peak.log_density < before + _SETTLED:
+                    if _is_stalled(target, peak, known):
+                        break
                     known.append(peak)
                     pending = pending[~_explained([peak], ends[pending], values[pending])[:, 0]]
                     break
@@ -202,6 +204,18 @@ def find_summits(target: Target, near: Peak, rng: np.random.Generator) -> list[P
             strength = 0.5 * (peak.strength + math.hypot(peak.strength, 2 * fixed.precision**-0.5))
             summits.append(target.at(strength).peak(fixed))
     return summits
+
+
+def _is_stalled(target: Target, peak: Peak, known: Sequence[Peak]) -> bool:
+    """Whether a climb only met a wall on its way to a higher mode: Newton's step leads well toward it.
+
+    Chains pass through such walls. At a mode on a wall or a kink, that step leads to no other mode.
+    """
+    centre, gradient = peak.frame.centre, np.empty((1, peak.frame.centre.size))
+    target.evaluate(centre[None], gradient)
+    ways = [other.frame.centre - centre for other in known if other.log_density > peak.log_density]
+    step = peak.frame.solve(gradient[0])
+    return any(np.linalg.norm(way - step) < 0.7 * np.linalg.norm(way) for way in ways)
 
 
 def _centres(peaks: Sequence[Peak]) -> Floats:
