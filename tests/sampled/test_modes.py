@@ -42,6 +42,16 @@ def test_limit_interval_bayes_factor_and_z_pp(name):
     assert_agrees(factor.log_value, math.log(with_signal / without), 0.06)
 
 
+def test_a_lesser_peak_beyond_a_deep_valley_counts():
+    # The two roots of the control region give backgrounds that are twenty standard deviations apart.
+    case = SameSide(seed=2, nuisances=1, events=1e6, background=4000, excess=3, effect=0.3)
+    values, weights = case.backgrounds
+    case.observed[0] = case.count = round(values[weights > 1e-6].max())
+    post = rp.posterior(case.model, case.observed)
+    assert case.quantile(0.05) < 2 < 12 < case.quantile(0.95)
+    assert_agrees(post.cdf(case.quantile(0.05)), 0.05, 0.01)
+
+
 def test_toys_come_from_every_mode_in_proportion():
     case = SameSide(seed=3, nuisances=3, events=1e5)
     draws = engine_for(case.model).controls().posterior_draws(case.observed, 3000, np.random.default_rng(0))

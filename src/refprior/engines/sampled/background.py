@@ -169,9 +169,10 @@ class _Tail:
             log_tail = min(sum(steps) + float(logsumexp(chosen)) - math.log(chosen.size), -1e-300)
             return math.log1p(-min(math.exp(log_tail), 1 - 1e-16)) if self._deficit else log_tail
 
-        return Estimate(
-            estimate(np.ones(_BATCHES)), jackknife_error([estimate(k) for k in 1 - np.eye(_BATCHES)])
-        )
+        # Whole chains show a slow drift, which batches within them hide.
+        groups = np.eye(_BATCHES), np.repeat(np.eye(CHAINS), _BATCHES // CHAINS, axis=1)
+        error = max(jackknife_error([estimate(kept) for kept in 1 - left_out]) for left_out in groups)
+        return Estimate(estimate(np.ones(_BATCHES)), error)
 
     def _log_tails(self, means: Floats, rng: np.random.Generator) -> Floats:
         """For each row of backgrounds, the logarithm of an unbiased estimate of the Poisson tail."""

@@ -14,6 +14,8 @@ from refprior.numerics.log_curve import LogCurve
 from refprior.numerics.stencil import Stencil
 
 _CREDIBILITY = 0.95
+# The log of the least probability that any tail is resolved to.
+_FAINTEST = math.log(1e-12)
 _DIVISIONS = np.arange(8) / 8
 _BEYOND = np.geomspace(2e-3, 40, 40)
 
@@ -111,6 +113,14 @@ class GridPosterior:
     def quantile(self, probability: float) -> float:
         """The y with this probability below it."""
         return float(np.interp(probability, self._cumulative, self.grid))
+
+    def other_peaks(self) -> list[float]:
+        """The strengths of the lesser maxima, which a deep valley may hide from the integration."""
+        middle = self.heights[1:-1]
+        tops = (
+            (middle > self.heights[:-2]) & (middle >= self.heights[2:]) & (middle < 0) & (middle > _FAINTEST)
+        )
+        return [math.exp(log) for log in self.grid[1:-1][tops]]
 
     def mass_above(self, log: float) -> float:
         """The probability above a value of y."""

@@ -65,6 +65,7 @@ class SampledMarginal(Marginal):
         self._curves, self._log_prior = posterior.curves, ladder.problem.log_prior
         low, middle, high = (math.exp(posterior.quantile(p)) for p in (0.16, 0.5, 0.84))
         self.guess = middle, min(0.5 * (high - low), middle)
+        self.landmarks = posterior.other_peaks()
         self.smallest_tail = 0.0 if ladder.tails else 9e-4
         far = posterior.log_density(posterior.nodes[-1] + np.array([30.0, 31.0]))
         self.tail_index = 1 + float(far[0] - far[1]) if np.isfinite(far).all() else math.inf

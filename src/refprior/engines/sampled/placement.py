@@ -304,7 +304,10 @@ class Placement:
                 np.array([np.append(p.signal, p.background) for p in modes.peaks]), least
             )
             gains = np.nan_to_num(gains - gains[modes.log_masses.argmax()], nan=0.0)
-            grows = (gains > 1.6) & (modes.log_masses + gains > modes.best.log_mass - 5)
+            before, after = (
+                np.exp(np.minimum(modes.log_masses + g - modes.best.log_mass, 50)) for g in (0, gains)
+            )
+            grows = (after - before > _SLIGHT) & ((gains > 1.6) | (before < _LEADING))
             self._steady[modes] = not (grows.any() or (changes.size > 3 and changes[-2] - changes[1] > 1.6))
         return self._steady[modes]
 
