@@ -24,6 +24,8 @@ _FEWEST_EFFECTIVE = 16
 _LONGEST_UNMIXED, _UNMIXED_WORK = 4000, 1e9
 # Chains in a density that is far from normal need longer to show whether they mix.
 _SHORTEST_STRAINED = 60
+# The weight of modes that the lowest rung may leave unvisited. Longer chains than this show it to be less.
+_UNVISITED, _LONGEST_FOR_VISITS = 1e-3, 500
 # Numbers held in all the draws together.
 _MEMORY = 2e8
 # Evaluations times their size that the far tails may take: a few seconds.
@@ -74,6 +76,9 @@ class Allocation:
                 self.restarts.add(rung)
             elif wanted[index] > 2.5 * rung.length and 3 * noise.effective < noise.series.size:
                 self.restarts.add(rung)
+        # Reweighting toward zero knows nothing of a mode that no draw has visited, and shows no error for it.
+        if bridges.below and rungs[0].unvisited > _UNVISITED and rungs[0].length < _LONGEST_FOR_VISITS:
+            wanted[0] = max(wanted[0], 3 * rungs[0].length)
         # A short trial can overstate the need, so grow in stages.
         pairs = zip(rungs, np.floor(np.minimum(wanted, 10 * lengths)), strict=True)
         self.lengths = {rung: 2 * math.ceil(length / 2) for rung, length in pairs if length > rung.length}

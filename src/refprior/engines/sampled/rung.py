@@ -72,6 +72,11 @@ class Rung:
         """Whether the chains have more than one mode to cover."""
         return self.mixture.weights.size > 1
 
+    @property
+    def unvisited(self) -> float:
+        """The weight of the modes in which no draw lies."""
+        return float(np.delete(self.mixture.weights, self.mixture.component_of(self.labels.ravel())).sum())
+
     def run_to(self, length: int, afresh: bool = False) -> None:
         """Lengthen the chains. Draws so few that they were only a trial become warm-up."""
         if length <= self.length:
