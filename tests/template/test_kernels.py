@@ -229,8 +229,8 @@ def test_backward_and_jacobian_agree_with_differences():
         (GammaPrior(1e12, 1e12), False, stats.norm(1, 1e-6)),
         (GammaPrior(1.0, 0.01, high=10.0), False, stats.truncexpon(0.1, scale=100)),
         (Uniform(-1.0, 3.0), False, stats.uniform(-1, 4)),
-        (Free(1.0, -5.0, 5.0), False, stats.powerlaw(0.5, scale=5)),
-        (Free(1.0, -5.0, 5.0), True, stats.uniform(0, 5)),
+        (Free(1.0, 0.0, 5.0), False, stats.powerlaw(0.5, scale=5)),
+        (Free(1.0, 0.0, 5.0), True, stats.uniform(0, 5)),
         (Free(1.0, -5.0, 5.0, power=0), False, stats.uniform(-5, 10)),
     ],
 )
