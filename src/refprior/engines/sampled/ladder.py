@@ -18,7 +18,7 @@ from refprior.engines.sampled.grid_posterior import Ending, GridPosterior
 from refprior.engines.sampled.placement import DOWN, UP, Placement
 from refprior.engines.sampled.problem import Problem
 from refprior.engines.sampled.rung import Rung
-from refprior.errors import ComputationError
+from refprior.errors import ComputationError, ImproperPosteriorError
 from refprior.numerics import diagnostics
 from refprior.numerics.log_curve import INTERPOLATION_ERROR
 from refprior.numerics.parallel import ordered_map, serial_blas
@@ -29,6 +29,8 @@ _UNCOVERED = (2e-4, 1e-12)
 _LEAST_OVERLAP = 0.3
 # Two modes reach this when their odds go from 1:3 to 3:1.
 _MOST_TURNOVER = 1.1
+# The first short chains know the height of a far tail only to a factor of about two.
+_ENOUGH_TO_REFUSE = 200
 _MOST_ROUNDS = 80
 _MOST_SPLITS = 40
 
@@ -146,10 +148,16 @@ class Ladder:
             return False
         # Other priors may well be rising still, until the bulk is covered.
         may_level = problem.prior.name == "flat" or (self.tails and not problem.root)
-        if may_level and not self.ending and (lowest := valley(problem, self.rungs, self.posterior)):
-            self._close(lowest, "level")
+        try:
+            lowest = may_level and not self.ending and valley(problem, self.rungs, self.posterior)
+        except ImproperPosteriorError:
+            if min(rung.length for rung in self.rungs) >= _ENOUGH_TO_REFUSE:
+                raise
+            self._run(dict.fromkeys(self.rungs, _ENOUGH_TO_REFUSE), set())
             return False
-        return True
+        if lowest:
+            self._close(lowest, "level")
+        return not lowest
 
     def _covered(self) -> bool:
         """Extend the ladder where too much lies beyond it."""
