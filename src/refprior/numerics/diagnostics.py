@@ -1,6 +1,7 @@
-"""Convergence diagnostics of Markov chains, for draws indexed by [chain, draw].
+"""Diagnostics of importance weights, and of Markov chains whose draws are indexed by [chain, draw].
 
-They follow Vehtari, Gelman, Simpson, Carpenter and Bürkner, Bayesian Analysis 16, 667 (2021).
+Those of chains follow Vehtari, Gelman, Simpson, Carpenter and Bürkner, Bayesian Analysis 16, 667
+(2021).
 """
 
 import functools
@@ -11,6 +12,10 @@ import numpy as np
 
 from refprior.numerics.arrays import Floats
 from refprior.numerics.compiled import kernel
+
+# Vehtari et al. (2024): weights have a variance below the first k̂, and a usable mean below the second.
+FINITE_VARIANCE_K = 0.5
+RELIABLE_K = 0.7
 
 
 def r_hat(draws: Floats) -> float:
@@ -33,6 +38,34 @@ def tail_ess(draws: Floats) -> float:
 def mean_ess(draws: Floats) -> float:
     """The effective sample size for the mean."""
     return _effective_size(_split(draws))
+
+
+def pareto_k(log_weights: Floats) -> float:
+    """The shape k̂ of a generalised Pareto distribution fitted to the largest importance weights.
+
+    Weights with that tail have moments below the order 1/k. The diagnostic is that of Vehtari, Simpson,
+    Gelman, Yao and Gabry, JMLR 25, 72 (2024), and the fit is that of Zhang and Stephens, Technometrics 51,
+    316 (2009). It is −∞ if the largest weights are equal, and +∞ if fewer than five stand above the rest.
+    It ignores scale: weights that hardly differ can have a large k̂ and a harmless tail.
+    """
+    ordered = np.sort(np.ravel(log_weights))
+    length = math.ceil(min(ordered.size / 5, 3 * math.sqrt(ordered.size)))
+    if length < 5 or not math.isfinite(ordered[-1]):
+        return math.inf
+    largest = np.exp(ordered[-length - 1 :] - ordered[-1])
+    excesses = largest[largest > largest[0]] - largest[0]
+    if (size := len(excesses)) < 5:
+        return math.inf if size else -math.inf
+    # The posterior mean of θ = −k/σ on a grid of its prior's quantiles, by the profile likelihood.
+    nodes = 30 + math.isqrt(size)
+    quartile = max(excesses[int(size / 4 + 0.5) - 1], 1e-300)
+    thetas = 1 / excesses[-1] + (1 - np.sqrt(nodes / (np.arange(nodes) + 0.5))) / (3 * quartile)
+    thetas = thetas[thetas != 0]
+    shapes = np.log1p(-np.outer(thetas, excesses)).mean(axis=1)
+    log_likelihoods = size * (np.log(-thetas / shapes) - shapes - 1)
+    theta = np.average(thetas, weights=np.exp(log_likelihoods - log_likelihoods.max()))
+    # The weak prior of Vehtari et al. is worth ten weights at k = 1/2.
+    return float((np.log1p(-theta * excesses).sum() + 5) / (size + 10))
 
 
 def _split(draws: Floats) -> Floats:
