@@ -1,19 +1,36 @@
-"""Newton's method on many small problems at once, from function values alone."""
+"""Newton's method on many small problems at once.
+
+Each step is −H⁻¹g, cut to a trust radius and to any bounds, and followed by a search along its line if it
+gains much more or less than predicted (Nocedal and Wright, Numerical Optimization, chapters 3, 4 and 16.7).
+g and H come from central differences, unless the caller has them. A caller's H may be an approximation, such
+as Gauss–Newton's; where that converges slowly, damped BFGS updates take over (their procedure 18.2).
+"""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refprior.numerics.arrays import Floats, Integers
 
 Objective: TypeAlias = Callable[[Integers, Floats], Floats]
 """Given problems [k] and points [k, point, coordinate], the values [k, point]; +inf where undefined."""
+Expansion: TypeAlias = Callable[[Integers, Floats, Floats], tuple[Floats, Floats, Floats]]
+"""Given problems, a point for each and steps that suit differences there: values, gradients and Hessians."""
+Hopeless: TypeAlias = Callable[[Integers, Floats, Floats], NDArray[np.bool_]]
+"""Given problems, their points, and the values that Newton's step may bring at best: which to give up."""
 
+# Differences are taken over this share of a minimum's width, which leaves errors near a part in a thousand.
 _STEP = 0.05
-_TRIAL_LENGTHS = np.array([1 / 16, 1 / 4, 1.0, 2.5])
-_MOST_ITERATIONS = 80
+_OTHER_LENGTHS = np.array([1 / 16, 1 / 4, 2.5])
+# A full step that brings its predicted gain to within this share is near the lowest point of its line.
+_AS_PREDICTED = 0.3
+# A good approximate Hessian converges in fewer steps than this.
+_STEPS_BEFORE_BFGS = 6
 
 
 @dataclass(frozen=True)
@@ -42,43 +59,135 @@ class Minima:
         return Minima(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
-def minimise(objective: Objective, starts: Floats, scales: Floats, tolerance: float = 1e-4) -> Minima:
-    """Minimise functions that change by about one over ``scales``, or over less."""
+def minimise(
+    objective: Objective,
+    starts: Floats,
+    scales: Floats,
+    tolerance: float = 1e-4,
+    *,
+    relative: float = 1e-11,
+    expansion: Expansion | None = None,
+    widths: Floats | None = None,
+    bounds: Floats | None = None,
+    hopeless: Hopeless | None = None,
+    steps: int = 80,
+) -> Minima:
+    """Minimise functions that change by about one over ``scales``, or over less.
+
+    Parameters
+    ----------
+    tolerance, relative
+        A problem has converged once its predicted gain is below ``tolerance + relative * abs(value)``.
+    expansion
+        Its Hessians must be positive definite.
+    widths
+        A first guess of the minima's widths, if they are far below the scales.
+    bounds
+        By [low or high, coordinate]. Central differences would cross them, so they need an ``expansion``.
+    steps
+        The most that any problem takes.
+    """
     count, size = starts.shape
-    points, values = starts.copy(), np.full(count, np.inf)
-    steps = np.tile(_STEP * scales, (count, 1))
-    factors = np.tile(np.diag(scales), (count, 1, 1))
-    radius, converged = np.full(count, 4.0), np.zeros(count, bool)
-    active = np.arange(count)
-    for _ in range(_MOST_ITERATIONS):
-        values[active], gradient, hessian = derivatives(objective, active, points[active], steps[active])
-        usable = np.isfinite(hessian).all(axis=(1, 2))
-        active, gradient, hessian = active[usable], gradient[usable], hessian[usable]
-        curvatures, directions = np.linalg.eigh(hessian * np.outer(scales, scales))
-        factors[active] = scales[:, None] * directions / np.sqrt(np.maximum(abs(curvatures), 0.01))[:, None]
-        whitened = np.einsum("kij,ki->kj", factors[active], gradient)
-        widths = np.maximum(abs(hessian[:, range(size), range(size)]), scales**-2.0) ** -0.5
-        fine = (steps[active] < 4 * _STEP * widths).all(axis=1)
-        steps[active] = _STEP * widths
-        done = fine & ((whitened**2).sum(axis=1) < 2 * tolerance * (1 + 1e-7 * abs(values[active])))
-        converged[active[done]] = True
-        active, whitened = active[~done], whitened[~done]
-        if not active.size:
+    low, high = np.full((2, size), [[-np.inf], [np.inf]]) if bounds is None else bounds
+    points, values = starts.clip(low, high), np.full(count, np.inf)
+    factors, converged = np.tile(np.diag(scales), (count, 1, 1)), np.zeros(count, bool)
+    differences = np.tile(_STEP * (scales if widths is None else widths), (count, 1))
+    radii, active, updates = np.full(count, 4.0), np.arange(count), _Updates(count, size)
+    expand = expansion or partial(derivatives, objective)
+    for step in range(steps + 1):
+        values[active], gradients, hessians = expand(active, points[active], differences[active])
+        usable = np.isfinite(hessians).all(axis=(1, 2)) & np.isfinite(values[active] + gradients.sum(axis=1))
+        active, gradients, hessians = active[usable], gradients[usable], hessians[usable]
+        suitable = _STEP * np.maximum(abs(hessians.diagonal(0, 1, 2)), scales**-2.0) ** -0.5
+        resolved, differences[active] = (differences[active] < 4 * suitable).all(axis=1), suitable
+        if expansion is not None and step >= _STEPS_BEFORE_BFGS - 1:
+            hessians = updates.apply(active, points[active], gradients, hessians)
+        if bounds is not None:
+            moving = points[active] != np.where(gradients > 0, low, high)
+            gradients = gradients * moving
+            hessians = hessians * ((moving[:, :, None] & moving[:, None]) | np.eye(size, dtype=bool))
+        factors[active] = roots = _inverse_roots(hessians, scales, positive=expansion is not None)
+        whitened = np.einsum("kij,ki->kj", roots, gradients)
+        gains = np.square(whitened).sum(axis=1) / 2
+        converged[active] = resolved & (gains < tolerance + relative * abs(values[active]))
+        going = ~converged[active] & (step < steps)
+        if hopeless is not None:
+            # Away from a quadratic's reach, a descent can bring several times the predicted gain.
+            going &= ~hopeless(active, points[active], values[active] - 8 * gains)
+        if not (active := active[going]).size:
             break
-        move = -np.einsum("kij,kj->ki", factors[active], whitened)
-        length = np.maximum(np.linalg.norm(move / scales, axis=1), 1e-300)
-        move *= np.minimum(1, radius[active] / length)[:, None]
-        trials = points[active, None] + _TRIAL_LENGTHS[:, None] * move[:, None]
-        outcomes = objective(active, trials)
-        best = outcomes.argmin(axis=1)
-        better = outcomes.min(axis=1) < values[active]
-        points[active[better]] = trials[better, best[better]]
-        values[active[better]] = outcomes[better, best[better]]
-        radius[active] = np.where(better, 2 * radius[active], np.minimum(length, radius[active]) / 64)
-        active = active[radius[active] > 1e-9]
-        if not active.size:
+        moves = -np.einsum("kij,kj->ki", roots[going], whitened[going])
+        lengths = np.maximum(np.linalg.norm(moves / scales, axis=1), 1e-300)
+        shares = np.minimum(1, radii[active] / lengths)
+        line = _Line(objective, active, points[active], moves * shares[:, None], low, high)
+        ends, outcomes = line.lowest(values[active], gains[going] * shares * (2 - shares))
+        better = outcomes < values[active]
+        points[active[better]], values[active[better]] = ends[better], outcomes[better]
+        radii[active] = np.where(better, 2 * radii[active], np.minimum(lengths, radii[active]) / 64)
+        if not (active := active[radii[active] > 1e-9]).size:
             break
     return Minima(points, values, factors, converged)
+
+
+def _inverse_roots(hessians: Floats, scales: Floats, positive: bool) -> Floats:
+    """Matrices F with F Fᵀ the inverse Hessian, whose eigenvalues are first made positive if need be."""
+    if positive:
+        with suppress(np.linalg.LinAlgError):  # Rounding can spoil a matrix that is nearly singular.
+            return np.linalg.inv(np.linalg.cholesky(hessians * (1 + 1e-11 * np.eye(len(scales))))).mT
+    curvatures, directions = np.linalg.eigh(hessians * np.outer(scales, scales))
+    return np.asarray(scales[:, None] * directions / np.sqrt(np.maximum(abs(curvatures), 0.01))[:, None])
+
+
+@dataclass(frozen=True)
+class _Line:
+    """For each problem, the points ``start + length * move``, projected on the bounds."""
+
+    objective: Objective
+    problems: Integers
+    starts: Floats
+    moves: Floats
+    low: Floats
+    high: Floats
+
+    def lowest(self, values: Floats, predicted: Floats) -> tuple[Floats, Floats]:
+        """The best of a few points and its value, given the starts' values and the full steps' gains."""
+        ends = (self.starts + self.moves).clip(self.low, self.high)
+        outcomes = self.objective(self.problems, ends[:, None])[:, 0]
+        if (poor := np.flatnonzero(~(abs(values - outcomes - predicted) < _AS_PREDICTED * predicted))).size:
+            starts, moves = self.starts[poor], self.moves[poor]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                room = (np.where(moves > 0, self.high, self.low) - starts) / moves
+            # Shorter steps alone would approach a bound for ever, so the last trial ends on the nearest.
+            lengths = np.tile(_OTHER_LENGTHS, (len(poor), 1))
+            lengths[:, -1] = np.min(room * (1 + 1e-12), axis=1, where=room > 0, initial=_OTHER_LENGTHS[-1])
+            trials = (starts[:, None] + lengths[..., None] * moves[:, None]).clip(self.low, self.high)
+            others = self.objective(self.problems[poor], trials)
+            lower, best = others.min(axis=1) < outcomes[poor], others.argmin(axis=1)
+            ends[poor[lower]], outcomes[poor[lower]] = trials[lower, best[lower]], others[lower, best[lower]]
+        return ends, outcomes
+
+
+class _Updates:
+    """BFGS updates of each problem's Hessian. Powell's damping keeps them positive definite."""
+
+    def __init__(self, count: int, size: int) -> None:
+        self._points, self._gradients = np.full((2, count, size), np.nan)
+        self._hessians = np.empty((count, size, size))
+
+    def apply(self, problems: Integers, points: Floats, gradients: Floats, given: Floats) -> Floats:
+        """The updated Hessians; the ``given`` ones at first, and after a step that failed."""
+        old, moves = self._hessians[problems], points - self._points[problems]
+        changes = gradients - self._gradients[problems]
+        with np.errstate(all="ignore"):
+            predicted = (old @ moves[..., None])[..., 0]
+            expected, found = ((moves * each).sum(axis=1, keepdims=True) for each in (predicted, changes))
+            share = 0.8 * expected / np.maximum(expected - found, 0.8 * expected)
+            changes = share * changes + (1 - share) * predicted
+            added = changes[:, :, None] * (changes / (moves * changes).sum(axis=1, keepdims=True))[:, None]
+            new = old + added - predicted[:, :, None] * (predicted / expected)[:, None]
+        new = np.where(np.isfinite(new).all(axis=(1, 2), keepdims=True), new, given)
+        self._points[problems], self._gradients[problems], self._hessians[problems] = points, gradients, new
+        return new
 
 
 def derivatives(

@@ -8,10 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.engines.unbinned.likelihood import EventLikelihood
-from refprior.numerics.arrays import Floats
+from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.batch_newton import minimise
 
-_TRIALS = np.array([2.0, 1.0, 0.5, 0.2, 0.05, 0.01, 0.001])
-_MOST_STEPS = 60
+_MOST_STEPS, _MOST_SHRINKS = 60, 12
+# A fifth of a standard deviation from the summit is near enough to centre a proposal.
+_TOLERANCE = 0.025
+# In units of a prior's width. The first differences must not step over a narrow peak.
+_FIRST_WIDTH = 0.02
 _AT_ONCE = 200_000
 _ROOMY = 0.05
 """A clearance from which a climb can start."""
@@ -58,7 +62,7 @@ def climb(
     """
     walled = bool(likelihood.layout.wall_columns)
     start = _inside_walls(likelihood, start) if walled else start
-    (peak,), (blocked,) = _ascend(likelihood, start[None], strength, free, steps)
+    (peak,), blocked = _ascend(likelihood, start[None], strength, free, steps)
     if walled and blocked and steps:
         for power in range(math.ceil(math.log10(likelihood.counts.sum() + 1)), -1, -1):
             if found := _ascend(likelihood, start[None], strength, free, steps, 10.0**power)[0][0]:
@@ -70,7 +74,7 @@ def climb_all(
     likelihood: EventLikelihood, starts: Floats, strength: float, free: bool, known: Sequence[Peak]
 ) -> list[Peak]:
     """Where climbs from many starts end, unless they fail or come to a known peak. Walls may stop them."""
-    size = (2 * starts.shape[1] + len(_TRIALS)) * (len(likelihood.counts) + starts.shape[1])
+    size = (2 * starts.shape[1] + 1) * (len(likelihood.counts) + starts.shape[1])
     parts = np.array_split(starts, min(len(starts), 1 + len(starts) * size // _AT_ONCE))
     ends = (_ascend(likelihood, part, strength, free, _MOST_STEPS, known=known)[0] for part in parts)
     return [peak for peaks in ends for peak in peaks if peak]
@@ -101,67 +105,92 @@ def _ascend(
     steps: int,
     barrier: float = 0.0,
     known: Sequence[Peak] = (),
-) -> tuple[list[Peak | None], NDArray[np.bool_]]:
-    """Each start's summit, and whether a wall blocked its last step. The barrier acts as so many more events.
-
-    The curvature is that of the events' scores (Berndt, Hall, Hall and Hausman), which is positive definite
-    and costs no more than a gradient.
-    """
+) -> tuple[list[Peak | None], bool]:
+    """Each start's summit, and whether a wall blocked the last step."""
     count, size = starts.shape
-    counts = np.append(likelihood.counts, barrier) if barrier else likelihood.counts
-    points = np.hstack([starts, np.zeros((count, int(free)))])
-    widths, axes = np.full(points.shape, 0.02), np.eye(size + free)
-    stencil = 0.05 * np.vstack([np.zeros((1, len(axes))), axes, -axes])
-    peaks: list[Peak | None] = [None] * count
-    active, blocked = np.arange(count), np.zeros(count, bool)
+    depth = _Depth(likelihood, strength, count, size + free, barrier)
     homes = np.reshape([peak.centre for peak in known], (len(known), 1, size))
     metrics = np.reshape([peak.precision for peak in known], (len(known), size, size))
 
-    def evaluate(places: Floats) -> tuple[Floats, Floats]:
-        rows = places.reshape(math.prod(places.shape[:2]), len(axes))
-        strengths = strength * np.exp(rows[:, size] if free else np.zeros(len(rows)))
-        terms = likelihood.terms(rows[:, :size])
-        logs = np.log(strengths[:, None] * terms.signal + terms.background + 1e-300)
-        if barrier:
-            clearance = likelihood.layout.clearance(likelihood.values(rows[:, :size]))
-            logs = np.column_stack([logs, np.log(np.maximum(clearance, 1e-300))])
-        heights = logs @ counts - strengths * terms.signal_total - terms.background_total
-        heights += rows[:, size:].sum(axis=1) - 0.5 * np.square(rows[:, :size]).sum(axis=1)
-        heights[np.isnan(heights)] = -np.inf
-        return heights.reshape(places.shape[:2]), logs.reshape(*places.shape[:2], len(counts))
+    def at_home(points: Floats) -> NDArray[np.bool_]:
+        offsets = points[:, :size] - homes
+        return np.asarray((((offsets @ metrics) * offsets).sum(axis=2) <= _HOME).any(axis=0))
 
     with np.errstate(over="ignore", invalid="ignore"):
-        for step in range(steps + 1):
-            if known:
-                offsets = points[active, :size] - homes
-                active = active[((offsets @ metrics) * offsets).sum(axis=2).min(axis=0) > _HOME]
-            if not active.size:
+        found = minimise(
+            depth.values,
+            np.hstack([starts, np.zeros((count, int(free)))]),
+            np.ones(size + free),
+            _TOLERANCE,
+            expansion=depth.expansion,
+            widths=np.full(size + free, _FIRST_WIDTH),
+            hopeless=(lambda _, points, __: at_home(points)) if known else None,
+            steps=steps,
+        )
+    reached = np.isfinite(depth.heights) & ~at_home(found.points)
+    return [
+        _described(found.points[k], depth.precisions[k], depth.heights[k], strength, free) if valid else None
+        for k, valid in enumerate(reached)
+    ], depth.blocked
+
+
+class _Depth:
+    """Minus the log posterior, in the deviates and then the logarithm of a free strength's factor.
+
+    The curvature is that of the events' scores (Berndt, Hall, Hall and Hausman), which is positive definite
+    and costs no more than a gradient. The barrier acts as so many more events.
+
+    Attributes
+    ----------
+    heights, precisions
+        At each climb's last expansion. The height is without the barrier, and not finite if that failed.
+    blocked
+        Whether the last step met a wall.
+    """
+
+    def __init__(
+        self, likelihood: EventLikelihood, strength: float, climbs: int, size: int, barrier: float
+    ) -> None:
+        self._likelihood, self._strength, self._barrier = likelihood, strength, barrier
+        self._counts = np.append(likelihood.counts, barrier) if barrier else likelihood.counts
+        self._stencil = np.vstack([np.zeros((1, size)), np.eye(size), -np.eye(size)])
+        self.heights, self.precisions = np.empty(climbs), np.empty((climbs, size, size))
+        self.blocked = False
+
+    def values(self, _: Integers, points: Floats) -> Floats:
+        heights = self._evaluate(points)[0]
+        # Shorter steps are tried only after a full one, whose verdict stands.
+        self.blocked = bool(np.isneginf(heights).any()) if points.shape[1] == 1 else self.blocked
+        return -heights
+
+    def expansion(self, climbs: Integers, points: Floats, steps: Floats) -> tuple[Floats, Floats, Floats]:
+        heights, logs = self._evaluate(points[:, None] + self._stencil * steps[:, None])
+        for _ in range(_MOST_SHRINKS if self._barrier else 0):
+            if not (cramped := np.isfinite(heights[:, 0]) & np.isneginf(heights).any(axis=1)).any():
                 break
-            heights, logs = evaluate(points[active, None] + stencil * widths[active, None])
-            cramped = active[:0]
-            if not (valid := np.isfinite(heights).all(axis=1)).all():
-                blocked[active[~valid]] = True
-                cramped = active[~valid & np.isfinite(heights[:, 0]) & (barrier > 0)]
-                widths[cramped] /= 10
-                active, heights, logs = active[valid], heights[valid], logs[valid]
-            slopes, precisions = _differences(heights, logs, counts, 0.05 * widths[active])
-            moves = np.linalg.solve(precisions, slopes[..., None])[..., 0]
-            measured = precisions.diagonal(0, 1, 2) ** -0.5
-            resolved, widths[active] = (0.05 * widths[active] < 0.5 * measured).all(axis=1), measured
-            ended = (step == steps) | (resolved & ((moves * slopes).sum(axis=1) < 0.05))
-            if (going := np.flatnonzero(~ended)).size:
-                moves = moves[going] / np.maximum(1, np.abs(moves[going]).max(axis=1, initial=0) / 2)[:, None]
-                trials = points[active[going], None] + _TRIALS[:, None] * moves[:, None]
-                outcomes = evaluate(trials)[0]
-                blocked[active[going]] = np.isneginf(outcomes[:, _TRIALS <= 1]).any(axis=1)
-                better = outcomes.max(axis=1) > heights[going, 0] + 1e-3
-                points[active[going[better]]] = trials[better, outcomes.argmax(axis=1)[better]]
-                ended[going] = resolved[going] & ~better
-            for k in np.flatnonzero(ended):
-                height = heights[k, 0] - (barrier and barrier * logs[k, 0, -1])
-                peaks[active[k]] = _described(points[active[k]], precisions[k], height, strength, free)
-            active = np.append(active[~ended], cramped)
-    return peaks, blocked
+            steps = np.where(cramped[:, None], steps / 10, steps)
+            heights, logs = self._evaluate(points[:, None] + self._stencil * steps[:, None])
+        valid = np.isfinite(heights).all(axis=1)
+        self.blocked |= not valid.all()
+        slopes, self.precisions[climbs] = _differences(heights, logs, self._counts, steps)
+        walls = self._barrier * logs[:, 0, -1] if self._barrier else 0.0
+        self.heights[climbs] = np.where(valid, heights[:, 0] - walls, -np.inf)
+        return -heights[:, 0], -slopes, self.precisions[climbs]
+
+    def _evaluate(self, places: Floats) -> tuple[Floats, Floats]:
+        """The log posterior, and each event's log intensity."""
+        likelihood, size = self._likelihood, len(self._likelihood.active)
+        rows = places.reshape(math.prod(places.shape[:2]), places.shape[2])
+        log_factors = rows[:, size:].sum(axis=1)
+        strengths, terms = self._strength * np.exp(log_factors), likelihood.terms(rows[:, :size])
+        logs = np.log(strengths[:, None] * terms.signal + terms.background + 1e-300)
+        if self._barrier:
+            clearance = likelihood.layout.clearance(likelihood.values(rows[:, :size]))
+            logs = np.column_stack([logs, np.log(np.maximum(clearance, 1e-300))])
+        heights = logs @ self._counts - strengths * terms.signal_total - terms.background_total
+        heights += log_factors - 0.5 * np.square(rows[:, :size]).sum(axis=1)
+        heights[np.isnan(heights)] = -np.inf
+        return heights.reshape(places.shape[:2]), logs.reshape(*places.shape[:2], len(self._counts))
 
 
 def _differences(heights: Floats, logs: Floats, counts: Floats, steps: Floats) -> tuple[Floats, Floats]:
