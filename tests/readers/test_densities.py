@@ -95,9 +95,9 @@ def test_the_numbers_betray_a_density_without_a_unit(hepdata_record, yields, mes
         rp.load(hepdata_record(yields | {"Signal": [5, 1, 0]}))
 
 
-def test_an_excess_that_the_signal_explains_is_no_density(hepdata_record):
-    yields = {"Data": [100, 60, 20], "Total background": [100, 30, 2], "Signal": [0, 3, 2]}
-    assert rp.load(hepdata_record(yields))[1].tolist() == [100, 60, 20]
+def test_an_excess_that_the_signal_explains_better_is_no_density(hepdata_record):
+    yields = {"Data": [100, 90, 9], "Total background": [100, 30, 2], "Signal": [0, 6, 0.7]}
+    assert rp.load(hepdata_record(yields))[1].tolist() == [100, 90, 9]
 
 
 def test_densities_become_counts(hepdata_record):
@@ -218,3 +218,63 @@ def test_a_signal_must_explain_an_excess_as_well_as_a_density_does():
 def test_a_range_is_known_by_its_neighbours(labels, widths):
     found = widths_of_labels(labels.split("|"))
     assert (found if found is None else found.tolist()) == widths
+
+
+@pytest.mark.parametrize(
+    ("regions", "observed", "background", "signal", "unit"),
+    [
+        (["200-300", "300-400", "400-500"], [100, 60, 20], [50, 30, 10], [50, 30, 10], 50),
+        (["0-0.1", "0.1-0.3", "0.3-0.5"], [820, 290, 95], [8, 1.5, 0.5], [4, 1.5, 0.5], 0.001),
+        (["200-250", "250-350", "350-850"], [100, 60, 20], [100, 30, 2], [0, 3, 2], 50),
+        (["200-250"], [100], [2], [1], 1),
+    ],
+)
+def test_a_signal_that_mimics_a_density_leaves_the_choice(regions, observed, background, signal, unit):
+    table = {"region": regions, "observed": observed, "background": background, "signal": signal}
+    with pytest.raises(rp.InputError, match=f"may be a signal, but .* per {unit} .*--events-per bin"):
+        rp.load(table)
+    assert rp.load(table, events_per="bin")[1].tolist() == observed
+
+
+def test_a_density_need_not_fit_well():
+    table = {"region": ["0-50", "50-150", "150-650"], "observed": [11000, 5500, 2300], "signal": 1}
+    with pytest.raises(rp.InputError, match="with the background per 1 "):
+        rp.load(table | {"background": [200, 60, 4]})
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [[200, 250, 350, 850], [0, 25, 225, 425, 925, 1425], [110, 115, 120, 125, 130], 30 * 1.7 ** np.arange(7)],
+)
+@pytest.mark.parametrize("form", ["centres", "lower", "upper", "names", "two spectra"])
+def test_one_position_for_each_bin_hides_no_density(edges, form):
+    low, high = np.array(edges[:-1], float), np.array(edges[1:], float)
+    means = np.geomspace(400, 20, len(low))
+    table = {
+        "observed": np.random.default_rng(1).poisson(means).tolist(),
+        "background": (means / (high - low)).tolist(),
+        "signal": (means / 10).tolist(),
+        "mass": {"lower": low, "upper": high}.get(form, (low + high) / 2).round(1).tolist(),
+    }
+    if form == "names":
+        table["region"] = [f"2l {centre} GeV" for centre in table.pop("mass")]
+    if form == "two spectra":
+        table = {name: 2 * column for name, column in table.items()}
+    chosen = {"background": "background"}
+    with pytest.raises(rp.InputError, match=r"background per .* of bins of widths .*--events-per bin"):
+        rp.load(table, columns=chosen)
+    with pytest.raises(rp.InputError, match="needs both edges"):
+        rp.load(table, columns=chosen, events_per={"background": 1})
+    # Counts are read, also with an excess of 10σ in one bin.
+    table["background"] = np.resize(means, len(table["observed"])).tolist()
+    table["signal"] = [0, 1] + [0] * (len(table["observed"]) - 2)
+    table["observed"][1] += int(12 * means[1] ** 0.5)
+    assert rp.load(table, columns=chosen)[1].tolist() == table["observed"]
+
+
+@pytest.mark.parametrize(
+    "rows", [{"jets": [2, 3, 4]}, {"region": ["SR1", "SR2", "SR4"]}, {"region": ["0-2", "3-5", "6-8"]}]
+)
+def test_rows_that_are_no_spectrum_keep_an_even_excess(rows):
+    table = rows | {"observed": [400, 240, 80], "background": [100, 60, 20], "signal": [10, 6, 2]}
+    assert rp.load(table)[1].tolist() == [400, 240, 80]

@@ -8,9 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.io.agreement import deviance
 from refprior.io.cells import parse_number, plain_text
-from refprior.io.ranges import widths_of_labels
-from refprior.io.sums import Series, fits_far_better, misfit, rounding
+from refprior.io.ranges import (
+    ROLES,
+    are_multiples,
+    positions_of_labels,
+    round_numbers,
+    widths_of_labels,
+    widths_of_positions,
+)
+from refprior.io.sums import CLEAR_GAIN, Series, is_acceptable, rounding
 from refprior.numerics.arrays import Floats
 
 PARTS = ("observed", "background", "signal", "covariance")
@@ -34,15 +42,27 @@ _NO_COUNTS = re.compile(
     r"(?<![a-z\d])(?<!\d )[afpn]b(?![a-z])"
 )
 _STRAY_UNIT = re.compile(rf"(?<!\d)(?<!\d ){_ENERGY}|(?<![a-z])per(?![a-z])")
-# Two standard deviations, in χ²: a signal that fits this much worse than a density doesn't explain an excess.
+# Two standard deviations, in χ²: the lead that decides between a signal and a density.
 _SIGNAL_MARGIN = 4
+# A density that leaves this share of the χ² is suspected even if its fit is poor, as backgrounds' often are.
+_LEFT_OVER = 0.1
 
 
 class Bins(NamedTuple):
-    """The bins' widths, infinite for open ones, and the unit that those are in."""
+    """The bins' widths, infinite for open ones, and the unit that those are in.
+
+    Attributes
+    ----------
+    spectrum
+        Whether the bins are known to adjoin, or three or more rising positions suggest it.
+    premise
+        What was assumed to get the widths, if the input does not state them.
+    """
 
     widths: Floats
     unit: str = ""
+    spectrum: bool = True
+    premise: str = ""
 
 
 def unit_widths(given: Any) -> dict[str, float | None]:
@@ -67,7 +87,20 @@ def unit_widths(given: Any) -> dict[str, float | None]:
 def bins_of_labels(labels: Sequence[str] | None) -> Bins | None:
     """The bins that are labelled as ranges, such as ``200-250``; some may be open."""
     widths = widths_of_labels(labels or ())
-    return None if widths is None else Bins(widths)
+    if widths is None:
+        return None
+    return Bins(widths, spectrum=widths_of_labels(labels or (), gaps=False) is not None)
+
+
+def possible_bins(labels: Sequence[str] | None, columns: Mapping[str, Floats]) -> Iterator[Bins]:
+    """The bins that labels or columns of one number each may stand for. They serve only to raise doubts."""
+    positions = {f"the column {name!r} holds": values for name, values in columns.items()}
+    if (numbers := positions_of_labels(labels or ())) is not None:
+        positions["the rows' names are"] = numbers
+    for subject, values in positions.items():
+        for role, widths in widths_of_positions(values):
+            shown = ", ".join(f"{width:.4g}" for width in widths[:4]) + ", ..." * (len(widths) > 4)
+            yield Bins(widths, "", len(widths) > 2, f", if {subject} the {role} of bins of widths {shown}")
 
 
 def bins_of_edges(columns: Mapping[str, Floats]) -> tuple[Bins | None, list[str]]:
@@ -122,28 +155,49 @@ def unit_doubt(units: str, name: str, bins: Bins | None, is_signal: bool, captio
     return ""
 
 
-def number_doubts(
-    observed: Series, background: Series, signal: Floats | None, bins: Bins | None
-) -> Iterator[str]:
-    """Why the numbers suggest that the counts or the background are densities."""
-    if bins is None or not (closed := np.isfinite(bins.widths)).any():
-        return
+@np.errstate(all="ignore")
+def number_doubts(observed: Series, background: Series, signal: Floats | None, bins: Bins) -> Iterator[str]:
+    """Why the numbers suggest that the counts or the background are densities.
+
+    Each unit that they may be per is a rival to the signal as the cause of a misfit.
+    """
     # Nothing says what an open bin was divided by, so only the closed ones are compared.
+    closed = np.isfinite(bins.widths) & (bins.widths > 0)
+    if not closed.any():
+        return
     counts, widths = observed.values[closed], bins.widths[closed]
     values, errors = background.values[closed], background.errors[closed]
-    scales = {unit: widths / unit for unit in [*np.unique(widths)[:10].tolist(), 1.0, 10.0, 100.0]}
-    for unit, scale in scales.items() if not is_whole(counts) else ():
-        if is_whole(counts * scale, observed.slack[closed] * scale):
-            yield f"the observed values are whole only if they are events per {unit:g} of bin width"
-    alone = misfit(counts, values, errors)
-    with_signal = misfit(counts, values + _best_signal(observed.values, background, signal)[closed], errors)
-    for unit, scale in scales.items():
-        for part, other in (
-            ("background", misfit(counts, values * scale, errors * scale)),
-            ("observed values", misfit(counts * scale, values, errors)),
+    usual = [*np.unique(widths)[:10].tolist(), 1.0, 10.0, 100.0]
+    finer = [unit for unit in round_numbers(widths.min()).tolist() if are_multiples(widths, unit).all()]
+    units = list(dict.fromkeys(usual + finer * bins.spectrum))
+    whole = [u for u in units if is_whole(counts * widths / u, observed.slack[closed] * widths / u)]
+    for unit in whole if not is_whole(counts) and (bins.spectrum or not bins.premise) else ():
+        if unit in usual or not bins.premise:
+            yield f"the observed values are whole only if they are events {_per(unit, bins)}"
+    if (alone := deviance(counts, values, errors)) <= CLEAR_GAIN:
+        return
+    rivals = [(deviance(counts, values * widths / u, errors * widths / u), "background", u) for u in units]
+    rivals += [
+        (deviance(counts * widths / u, values, errors), "observed values", u) for u in whole if u in usual
+    ]
+    with_signal = None
+    for misfit, part, unit in sorted(rivals):
+        if alone - misfit <= CLEAR_GAIN or not (
+            is_acceptable(misfit, len(counts)) or misfit < _LEFT_OVER * alone
         ):
-            if fits_far_better(other, alone, len(counts)) and with_signal - other > _SIGNAL_MARGIN:
-                yield f"the data and the background agree only with the {part} per {unit:g} of bin width"
+            break
+        if with_signal is None:
+            added = _best_signal(observed.values, background, signal)[closed]
+            with_signal = deviance(counts, values + added, errors)
+        # Occam's factors, as in Schwarz's criterion: the signal's strength is fitted to 1 part in √χ², while
+        # a density is one of several units, of which 1 counts as much as all the others, and of readings.
+        trials = (1 if unit == 1 else len(units)) * (ROLES if bins.premise else 1)
+        lead = misfit - with_signal - np.log(alone) + 2 * np.log(trials)
+        if with_signal - misfit > _SIGNAL_MARGIN:
+            yield f"the data and the background agree only with the {part} {_per(unit, bins)}"
+        # Outside a spectrum some unit fits nearly any excess, so only a ratio of the width itself counts.
+        elif lead < _SIGNAL_MARGIN and (bins.spectrum or unit == 1 < widths.min()):
+            yield f"the excess may be a signal, but it also vanishes with the {part} {_per(unit, bins)}"
 
 
 def count_doubts(observed: Series) -> Iterator[str]:
@@ -177,13 +231,24 @@ def is_whole(values: Floats, slack: Floats | float = 1e-6) -> bool:
     return bool(np.all(np.abs(values - np.rint(values)) <= slack))
 
 
-@np.errstate(all="ignore")
+def _per(unit: float, bins: Bins) -> str:
+    return f"per {unit:g} of bin width{bins.premise}"
+
+
 def _best_signal(counts: Floats, background: Series, signal: Floats | None) -> Floats:
     """The signal at its best strength. If the values are counts, the open bins have a say in that."""
-    shape = np.ones(len(counts)) if signal is None else signal
-    weights = shape / (counts + background.errors**2 + 1)
-    strength = float(np.nan_to_num(weights @ (counts - background.values) / (weights @ shape)))
-    return max(strength, 0) * shape
+    from scipy.optimize import minimize_scalar
+
+    shape = np.ones(len(counts)) if signal is None else np.maximum(signal, 0)
+    if not 0 < shape.sum() < np.inf:
+        return np.zeros(len(counts))
+    shape = shape / shape.sum() * counts.sum()
+    best = minimize_scalar(
+        lambda share: deviance(counts, background.values + share * shape, background.errors),
+        bounds=(0, 2),
+        options={"xatol": 1e-9},
+    )
+    return np.asarray(best.x * shape)
 
 
 def _plain(text: str) -> str:

@@ -70,7 +70,7 @@ class Variable(NamedTuple):
             steps = np.abs(np.diff(self.numbers()))
             if steps.size and steps[0] > 0 and np.allclose(steps, steps[0]):
                 found = Bins(np.full(len(self.cells), steps[0]))
-        return found and Bins(found.widths, self.units)
+        return found and found._replace(unit=self.units)
 
     def errors(self) -> Floats:
         """The standard deviation that a value's errors make together; one labelled total stands for all."""

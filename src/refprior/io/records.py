@@ -60,7 +60,7 @@ class Entry(NamedTuple):
     def bins(self, labels: Sequence[str] | None) -> Bins | None:
         """The table's bins in the order of these labels."""
         bins = self.table.bins()
-        return bins and Bins(bins.widths[self._order(labels)], bins.unit)
+        return bins and bins._replace(widths=bins.widths[self._order(labels)])
 
     def _order(self, labels: Sequence[str] | None) -> list[int]:
         return order_of(self.table.labels(), labels, self.table.source) or list(

@@ -167,9 +167,11 @@ def _density_doubts(
             ):
                 yield f"{entry.name} {doubt}"
     if not {"observed", "background"} <= set(settled):
-        yield from densities.number_doubts(
-            events["observed"], events["background"], events["signal"].values, bins
-        )
+        labels = parts["background"][0].table.labels()
+        for possible in [bins] if bins else densities.possible_bins(labels, {}):
+            yield from densities.number_doubts(
+                events["observed"], events["background"], events["signal"].values, possible
+            )
     if "observed" not in settled:
         yield from densities.count_doubts(events["observed"])
 

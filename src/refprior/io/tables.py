@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -150,7 +150,8 @@ def table_of(
     observed = None if layout.observed is None else cells.amounts(layout.observed)
     signal = None if layout.signal is None else cells.yields(layout.signal)
     candidates = {name: cells.yields(columns) for name, columns in layout.backgrounds.items()}
-    bins, edges = densities.bins_of_edges(cells.edges(layout))
+    positions = cells.edges(layout)
+    bins, edges = densities.bins_of_edges(positions)
     bins = bins or densities.bins_of_labels(labels)
     spare = [column for column in cells.spare(layout) if column.name not in edges]
     backgrounds = _backgrounds(grid.source, layout, candidates, spare, observed, signal)
@@ -164,7 +165,11 @@ def table_of(
         observed = densities.counts_of(grid.source, observed, scales["observed"])
     signal = signal and signal.scaled(scales["signal"])
     backgrounds = {name: yields.scaled(scales["background"]) for name, yields in backgrounds.items()}
-    for doubt in _density_doubts(grid, layout, widths.keys(), bins, observed, signal, backgrounds):
+    possible = [bins] if bins else densities.possible_bins(labels, positions)
+    for doubt in itertools.chain(
+        _unit_doubts(grid, layout, widths.keys(), bins, backgrounds),
+        _number_doubts(widths.keys(), possible, observed, signal, backgrounds),
+    ):
         raise densities.refusal(grid.source, doubt)
     notes += densities.conversion_notes(widths)
 
@@ -283,7 +288,7 @@ class _Cells:
         return found
 
     def edges(self, layout: Layout) -> dict[str, Floats]:
-        """The unused columns that could be bin edges. A first or last cell that is no number is open."""
+        """The unused columns that could be edges or centres. An end cell that is no number is open."""
         found, mark = {}, self.grid.decimal_mark
         for name, _ in itertools.islice(_spare_names(layout), _MOST_SPARE_COLUMNS):
             cells, place = self.grid.columns[name], self.place(name)
@@ -355,14 +360,12 @@ def _backgrounds(
     return {part: candidates[part] for part in headers if any(columns[part] is own for own in taken)}
 
 
-def _density_doubts(
+def _unit_doubts(
     grid: Grid,
     layout: Layout,
     settled: Collection[str],
     bins: densities.Bins | None,
-    observed: Floats | None,
-    signal: Yields | None,
-    backgrounds: Mapping[str, Yields],
+    backgrounds: Iterable[str],
 ) -> Iterator[str]:
     """``settled`` holds the parts whose unit the user gave."""
     headers = [("observed", layout.observed), ("signal", layout.signal and layout.signal.value)]
@@ -373,7 +376,18 @@ def _density_doubts(
         for units in dict.fromkeys(str(cell or "") for cell in grid.columns[name]):
             if doubt := densities.unit_doubt(units, "", bins, is_signal=False):
                 yield f"by its column {name!r}, the table {doubt}"
-    if bins and observed is not None and not {"observed", "background"} <= set(settled):
+
+
+def _number_doubts(
+    settled: Collection[str],
+    possible: Iterable[densities.Bins],
+    observed: Floats | None,
+    signal: Yields | None,
+    backgrounds: Mapping[str, Yields],
+) -> Iterator[str]:
+    if observed is None or {"observed", "background"} <= set(settled):
+        return
+    for bins in possible:
         whole = sums.added([yields.series(name) for name, yields in backgrounds.items()])
         shape = None if signal is None else signal.quoted.value
         yield from densities.number_doubts(sums.series("observed", observed), whole, shape, bins)
