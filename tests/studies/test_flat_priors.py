@@ -170,3 +170,13 @@ def test_the_global_significance_does_not_depend_on_the_range():
     for size in (10, 100):
         found = rp.look_elsewhere({"only": (log_uniform(size), [25, 100])}, bayes_factor=False).local_z
         assert low - 4 * found.error < found < high + 4 * found.error
+
+
+def test_control_channels_beside_events_are_not_passed_over():
+    card = log_uniform(1.2).with_control_channels("control")
+    engine, observed = engine_for(rp.JointModel([peak(rp.Gamma(100, 10)), card]), "flat"), [[5.0], OBSERVED]
+    for options in ({"blind": True}, {"name": "prior"}):
+        with pytest.raises(rp.InputError, match="can't keep the control channels' counts"):
+            population_for(engine, observed, **options)
+    assert population_for(engine, observed).name == "postfit"
+    assert population_for(engine, observed, "fixed", blind=True).name == "fixed"

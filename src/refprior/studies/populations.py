@@ -127,7 +127,13 @@ def population_for(
         if blind:
             raise InputError("the post-fit ensemble depends on every count; a blind study needs 'prior'")
         return _postfit(engine, observed, seed)
-    if (controls := engine.controls()) and (binned := engine.model.as_bins()):
+    try:
+        controls = engine.controls()
+    except InputError:
+        if name == "prior" or blind or observed is None:
+            raise
+        return _postfit(engine, observed, seed, " This model's toys can't be held to control channels alone.")
+    if controls and (binned := engine.model.as_bins()):
         return _controlled(engine.model, observed, controls, binned.control_bins, seed)
     try:
         population = _prior(engine)

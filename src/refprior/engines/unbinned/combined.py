@@ -106,6 +106,13 @@ class CombinedEngine(EventEngine):
         binned = self._binned.null_nuisances(self.model.template_counts(observed), size, rng)
         return np.hstack([self._own.null_nuisances(observed, size, rng), binned])
 
+    def controls(self) -> None:
+        if self._binned.controls():
+            raise InputError(
+                "a-priori toys can't keep the control channels' counts when events are combined with a "
+                "workspace or datacard; study that alone, name no control channel, or choose 'fixed'"
+            )
+
     def joint_posterior(
         self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
     ) -> JointPosterior:
