@@ -36,31 +36,82 @@ def own_class(prior, counts=COUNTS):
     return Regions(prior), counts
 
 
-def limit_of_both(rule):
-    """Two experiments with one k are one experiment with twice the yields."""
-    k, strengths = np.linspace(0.1, 5, 1000), (np.arange(1500) + 0.5) * 0.03
+def posterior_of_both(rule):
+    """Strengths, values of k and masses. Two experiments with one k are one with twice the yields."""
+    k, strengths = np.linspace(0.1, 5, 500), (np.arange(1500) + 0.5) * 0.03
     means = 2 * (strengths[:, None, None] * SIGNAL + k[:, None] * BACKGROUND)
     masses = np.exp(np.log(means) @ (COUNTS + OTHER) - means.sum(axis=2)) * PRIOR.pdf(k)
     masses *= np.sqrt((SIGNAL**2 / means).sum(axis=2)) if rule == "method1" else 1.0
-    return np.interp(0.95, masses.sum(axis=1).cumsum() / masses.sum(), strengths + 0.015)
+    return strengths, k, masses / masses.sum()
+
+
+def assert_fit_matches(fit, name, strengths, k, masses):
+    own, mean = fit.names.index(name), masses.sum(axis=0) @ k
+    sd = np.sqrt(masses.sum(axis=0) @ (k - mean) ** 2)
+    for ours, truth in (
+        (fit.means, mean),
+        (fit.sds, sd),
+        (fit.impacts, strengths @ masses @ (k - mean) / sd),
+    ):
+        assert abs(ours[own] - truth) < 4 * ours[own].error < 0.25 * abs(truth)
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "rule"),
+    ("first", "second", "rule", "bins"),
     [
-        (template, template, "method1"),
-        (unbinned, unbinned, "method1"),
-        (template, unbinned, "flat"),
-        (template, custom, "method1"),
-        (custom, unbinned, "flat"),
-        (own_class, custom, "flat"),
+        (template, template, "method1", 4),
+        (unbinned, unbinned, "method1", 30),
+        (template, unbinned, "method1", 32),
+        (template, custom, "method1", 2),
+        (custom, unbinned, "flat", 30),
+        (own_class, custom, "flat", 0),
     ],
 )
-def test_any_two_parts_share_a_nuisance(first, second, rule):
+def test_any_two_parts_share_a_nuisance(first, second, rule, bins):
     post = rp.posterior(*rp.combine(first(PRIOR), second(PRIOR, OTHER)), rule, tolerance=0.01)
-    limit = post.upper_limit()
-    assert abs(limit - limit_of_both(rule)) < 4 * limit.error + 1e-3 * limit < 0.045 * limit
+    limit, (strengths, k, masses) = post.upper_limit(), posterior_of_both(rule)
+    expected = np.interp(0.95, masses.sum(axis=1).cumsum(), strengths + 0.015)
+    assert abs(limit - expected) < 4 * limit.error + 1e-3 * limit < 0.045 * limit
     assert "The inputs share the strength and 'k'." in post.notes
+    fit = rp.fit_summary(post)
+    assert_fit_matches(fit, "k", strengths, k, masses)
+    assert len(fit.yields) == bins
+    assert (fit.p_value is None) == (not bins) == ("no bins" in fit.report().text())
+    parts = sum(form in (template, unbinned) for form in (first, second))
+    assert sum(row.background for row in fit.yields) == pytest.approx(10 * parts * fit.draws["k"].mean())
+
+
+@pytest.mark.parametrize("form", ["apart", "custom"])
+def test_the_fit_weighs_a_nuisance_by_the_root_of_all_the_information(form):
+    efficiency, edges = stats.lognorm(0.6), [0.0, 1.0, 2.0]
+    shapes = (SIGNAL, edges), (BACKGROUND, edges)
+    events = rp.UnbinnedModel("e", 10.0, (0, 2), *shapes, nuisances={"e": efficiency})
+    other = (template if form == "apart" else custom)(1.0, OTHER)
+    fit = rp.fit_summary(rp.posterior(*rp.combine(other, (events, np.repeat([0.5, 1.5], COUNTS)))), 8000)
+    e, strengths = np.linspace(0.02, 12, 600), (np.arange(400) + 0.5) * 0.06
+    signals = np.hstack([np.outer(e, SIGNAL), np.tile(SIGNAL, (len(e), 1))])
+    means = strengths[:, None, None] * signals + np.tile(BACKGROUND, 2)
+    masses = np.exp(np.log(means) @ np.append(COUNTS, OTHER) - means.sum(axis=2)) * efficiency.pdf(e)
+    masses *= np.sqrt((signals**2 / means).sum(axis=2))
+    assert_fit_matches(fit, "e", strengths, e, masses / masses.sum())
+
+
+def test_events_take_a_card_as_a_channel_unless_its_yields_can_be_negative():
+    model, observed = rp.combine(template(PRIOR), unbinned(PRIOR, OTHER))
+    nested, data = rp.combine((model, observed), unbinned(PRIOR))
+    assert isinstance(nested, rp.JointModel)
+    assert nested.nuisance_names == ("k",)
+    parts = template(PRIOR), unbinned(PRIOR, OTHER), unbinned(PRIOR)
+    expected = sum(part.log_likelihood(own, 2.0, np.array([1.3])) for part, own in parts)
+    assert nested.log_likelihood(nested.validate(data), 2.0, np.array([1.3])) == pytest.approx(expected)
+
+    wide = stats.norm(1, 0.4)
+    events = rp.UnbinnedModel(
+        1.0, 5.0, (0, 1), rp.shapes.gaussian("k", 1), stats.uniform(), nuisances={"k": wide}
+    )
+    assert isinstance(rp.combine(template(wide), (events, [0.5]))[0], rp.CustomModel)
+    with pytest.raises(rp.InputError, match="let a yield turn negative in regions bin 1"):
+        rp.JointModel([template(wide)[0], events])
 
 
 def test_two_cards_say_what_they_share(write):

@@ -109,7 +109,6 @@ def test_a_joint_likelihood_is_the_sum_of_its_parts():
     )
     assert len(value) == 5
     assert joint.log_likelihood(data, 2.0, nuisances) == pytest.approx(expected)
-    assert joint.layout.log_likelihood(joint.events(data), 2.0, nuisances) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def fit(
         refuse_given(look, "applies to figures; add --plot or --plot-yields")
     summary = fit_summary(settings.posterior(*inputs.load()), draws=draws)
     emit(summary, settings, inputs.notes())
-    if not settings.json:
+    if summary.yields and not settings.json:
         click.echo(f"\n{summary.yields_report().text()}")
     if save_draws:
         _save_arrays(save_draws, summary.draws)

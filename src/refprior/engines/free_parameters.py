@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from refprior.engines.protocol import Prior
 from refprior.errors import ImproperPosteriorError, InputError
 from refprior.models.priors import Free
 from refprior.models.priors.base import range_in_words
@@ -18,9 +19,9 @@ def unbounded(name: str, cause: str = "") -> ImproperPosteriorError:
     )
 
 
-def check_method(rule: str, free: Sequence[str]) -> None:
+def check_method(prior: Prior, free: Sequence[str]) -> None:
     """Refuse Method 2, whose marginal model needs a proper prior for every nuisance."""
-    if rule == "method2" and free:
+    if prior.is_of_marginal_model and free:
         raise InputError(
             f"{free[0]!r} is free, and Method 2 needs a prior to simulate from; give it a prior, freeze it, "
             "or use Method 1"

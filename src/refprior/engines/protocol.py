@@ -60,6 +60,16 @@ class Prior:
         return self.name in ("method1", "method2")
 
     @property
+    def is_conditional(self) -> bool:
+        """Whether it is Method 1's, which is a function of the nuisances and lies inside their integral."""
+        return self.name == "method1"
+
+    @property
+    def is_of_marginal_model(self) -> bool:
+        """Whether it is Method 2's, which needs a proper prior for every nuisance."""
+        return self.name == "method2"
+
+    @property
     def is_users(self) -> bool:
         """Whether the user gave its density."""
         return self.name == "user"
@@ -396,10 +406,7 @@ class Engine(ABC):
         self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
     ) -> JointPosterior:
         """At least ``size`` draws of the strength and the nuisances, given the marginal and its quantiles."""
-        raise InputError(
-            "a custom model, or a combination that is analysed as one, has no bins or events to summarise; "
-            "give a table, workspace, datacard or unbinned model"
-        )
+        raise NotImplementedError
 
     def asymptotic_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
         """The profile likelihood's CLs limit, and its expected quantiles from −2σ to +2σ."""
@@ -418,7 +425,13 @@ class Engine(ABC):
         return None
 
     def controls(self) -> Controls | None:
-        """The control channels, if the model names any."""
+        """The control channels, if the model names any. Raises `InputError` if toys can't be held to them."""
+        if self.model.has_control_channels:
+            raise InputError(
+                "a-priori toys can't keep the control channels' counts when events or a custom model are "
+                "combined with a workspace or datacard; study that alone, name no control channel, or "
+                "choose 'fixed'"
+            )
         return None
 
     def tilted_signal(self, experiments: Experiments, strength: float) -> TiltedSignal | None:

@@ -24,7 +24,6 @@ _ENGINES = {
     "JointModel": "refprior.engines.unbinned.choice",
     "CustomModel": "refprior.engines.custom.engine",
 }
-_USERS_OWN = "refprior.models.black_box"
 
 
 def engine_for(model: Model, prior: PriorLike = "method1") -> Engine:
@@ -36,9 +35,11 @@ def engine_for(model: Model, prior: PriorLike = "method1") -> Engine:
 
 def as_model(given: Any) -> Model:
     """The model itself or, for a user's own class, the same as a custom model."""
-    return cast(
-        Model, given if _module_for(given) else importlib.import_module(_USERS_OWN).as_black_box(given)
-    )
+    if _module_for(given):
+        return cast(Model, given)
+    from refprior.models.black_box import as_black_box
+
+    return as_black_box(given)
 
 
 def _module_for(model: Any) -> str:

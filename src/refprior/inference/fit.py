@@ -62,6 +62,7 @@ class FitSummary(Result):
         Between the strength, which comes first, and the nuisances.
     p_value
         The posterior-predictive probability of a Poisson deviance at least as large as the one observed.
+        Like ``yields`` it covers the parts that have bins or events, and is None if a model has none.
     draws
         By name, then [chain, draw]. For ArviZ, use ``arviz.dict_to_dataset(summary.draws)``.
     """
@@ -74,7 +75,7 @@ class FitSummary(Result):
     impacts: tuple[Estimate, ...]
     correlations: Floats
     yields: tuple[BinYield, ...]
-    p_value: Estimate
+    p_value: Estimate | None
     draws: dict[str, Floats]
     diagnostics: Mapping[str, float]
     posterior: Posterior
@@ -82,6 +83,8 @@ class FitSummary(Result):
     @property
     def verdict(self) -> str:
         """What the p-value says of the fit, in words that hold for every value within twice its error."""
+        if self.p_value is None:
+            return "the model has no bins or events by which to judge the fit"
         p, margin = self.p_value, 2 * self.p_value.error
         worse, better = (_VERDICTS[bisect.bisect(_VERDICT_EDGES, end)] for end in (p - margin, p + margin))
         return worse if worse == better else f"within its error, between “{worse}” and “{better}”"
@@ -107,14 +110,17 @@ class FitSummary(Result):
             notes.insert(
                 0, f"{hidden} parameters of smaller impact are left out; the JSON has them, and the yields."
             )
-        notes.append(
-            "The p-value uses the data twice, which draws it towards a half and can hide a poor fit."
-        )
+        conclusion = f"There is no p-value: {self.verdict}."
+        if self.p_value is not None:
+            conclusion = f"The posterior-predictive p-value is {_p_text(self.p_value)}: {self.verdict}."
+            notes.append(
+                "The p-value uses the data twice, which draws it towards a half and can hide a poor fit."
+            )
         return Report(
             f"Nuisance parameters ({self.posterior.engine.prior.title})",
             rows,
             ("Parameter", "Mean", "Width", "Pull", "Constraint", "Impact") if rows else (),
-            f"The posterior-predictive p-value is {_p_text(self.p_value)}: {self.verdict}.",
+            conclusion,
             notes,
         )
 
@@ -162,7 +168,8 @@ def _p_text(p: Estimate) -> str:
 def fit_summary(posterior: Posterior, draws: int = 4000) -> FitSummary:
     """Pulls, constraints, correlations, impacts, yields and goodness of fit.
 
-    The events of an unbinned model are put in bins for the yields and the goodness of fit only.
+    The events of an unbinned model are put in bins for the yields and the goodness of fit only. A custom
+    model adds nothing to those two.
 
     Parameters
     ----------
@@ -212,7 +219,7 @@ def fit_summary(posterior: Posterior, draws: int = 4000) -> FitSummary:
         _mean((strengths - strengths.mean()) * (quiet - means) / np.maximum(sds, 1e-300)),
         rows.T @ rows / len(rows),
         tuple(BinYield(fit.bin_names[i], float(n), *(c[i] for c in columns)) for i, n in enumerate(counts)),
-        Estimate(p_value, max(p_value.error, 1 / len(rows))),
+        Estimate(p_value, max(p_value.error, 1 / len(rows))) if len(counts) else None,
         dict(zip((name, *names), np.moveaxis(everything, 2, 0), strict=True)),
         MappingProxyType(_figures(joint)),
         posterior,

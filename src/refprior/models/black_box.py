@@ -1,17 +1,22 @@
 """Models that only their likelihood and simulator describe: a user's own class, and combinations with one."""
 
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from refprior.errors import InputError
 from refprior.models.adjustable import Adjustable
-from refprior.models.custom import CustomModel
+from refprior.models.caches import Uncached
+from refprior.models.custom import CustomModel, read_prior
+from refprior.models.spectra import Spectra, end_to_end, no_spectra
+from refprior.numerics.array_probe import ArrayProbe
 from refprior.numerics.arrays import Floats
 
 _METHODS = ("validate", "simulate", "log_likelihood")
 _ATTRIBUTES = ("support", "null", "nuisance_names")
+_AT_ONCE = 256
 
 
 def priors_by_name(model: Any) -> dict[str, Any]:
@@ -31,7 +36,16 @@ def priors_by_name(model: Any) -> dict[str, Any]:
     return {name: priors[name] for name in names}
 
 
-class BlackBox(CustomModel):
+def _has_rates(part: Any) -> bool:
+    """Whether it is a template or an unbinned model, which have `cell_rates` and `log_likelihoods`."""
+    return isinstance(part, Adjustable)
+
+
+def _has_information(part: Any) -> bool:
+    return _has_rates(part) or (isinstance(part, CustomModel) and part.information is not None)
+
+
+class BlackBox(Uncached, CustomModel):
     """One model, or the product of the likelihoods of several, as the engine of custom models takes it.
 
     The data of several are a list with an item for each.
@@ -52,6 +66,7 @@ class BlackBox(CustomModel):
         notes: Sequence[str] = (),
     ) -> None:
         self.parts, self._names = tuple(parts), tuple(names)
+        self._known: dict[str, float] = {}
         support = max(part.support[0] for part in parts), min(part.support[1] for part in parts)
         nulls = {part.null for part in parts} - {None}
         if len(nulls) > 1:
@@ -65,8 +80,10 @@ class BlackBox(CustomModel):
             support,
             null=min(nulls, default=None),
             nuisances=priors,
+            information=self._information if all(map(_has_information, parts)) else None,
             guess=[guess for guess in guesses if support[0] < guess < support[1]],
         )
+        self.has_control_channels = any(getattr(part, "has_control_channels", False) for part in parts)
         self.notes = (*(note for part in parts for note in getattr(part, "notes", ())), *notes)
 
     def validate(self, observed: Any) -> Any:
@@ -77,20 +94,89 @@ class BlackBox(CustomModel):
             raise InputError(f"observed must be a list of {len(self.parts)} data sets")
         return tuple(part.validate(data) for part, data in zip(self.parts, observed, strict=True))
 
-    def _logpdf(self, data: Any, strength: float, /, **nuisances: float) -> float:
-        rows = zip(self.parts, data if len(self.parts) > 1 else [data], self._rows(nuisances), strict=True)
-        return float(sum(part.log_likelihood(own, float(strength), row) for part, own, row in rows))
+    def spectra(self, observed: Any, nuisances: Floats) -> Spectra:
+        """Those of the parts that have rates."""
+        rows = self._rows(self._known | self.named(nuisances), len(nuisances))
+        parts = zip(self.parts, self._by_part(observed), rows, strict=True)
+        own = [part.spectra(data, values) for part, data, values in parts if _has_rates(part)]
+        return end_to_end([no_spectra(len(nuisances)), *own])
+
+    def _adopt(self, nuisances: Mapping[str, Any]) -> None:
+        super()._adopt(nuisances)
+        held = {name: read_prior(given, name) for name, given in nuisances.items() if name not in self.priors}
+        self._known = self._known | {name: prior.value for name, prior in held.items()}
+
+    @functools.cached_property
+    def _probes(self) -> list[tuple[ArrayProbe, ArrayProbe]]:
+        return [(ArrayProbe(), ArrayProbe()) for _ in self.parts]
+
+    def _logpdf(self, data: Any, strength: Any, /, **nuisances: Any) -> Any:
+        """It takes arrays of parameters, and passes them on whole to the parts that do too."""
+        strengths = np.array(strength, float, ndmin=1)
+        rows, total = self._rows(nuisances, len(strengths)), np.zeros(len(strengths))
+        for part, own, values, probes in zip(
+            self.parts, self._by_part(data), rows, self._probes, strict=True
+        ):
+            total += _log_likelihoods(part, own, strengths, values, probes[0])
+        return total if np.ndim(strength) else float(total[0])
+
+    def _information(self, strength: Any, /, **nuisances: Any) -> Any:
+        strengths = np.array(strength, float, ndmin=1)
+        parts = zip(self.parts, self._rows(nuisances, len(strengths)), self._probes, strict=True)
+        total = np.sum(
+            [_information(part, strengths, values, probes[1]) for part, values, probes in parts], 0
+        )
+        return total if np.ndim(strength) else float(total[0])
 
     def _sample(self, strength: float, rng: np.random.Generator, /, **nuisances: float) -> Any:
-        rows = zip(self.parts, self._rows(nuisances), strict=True)
-        data = tuple(part.simulate(strength, row, rng) for part, row in rows)
+        rows = zip(self.parts, self._rows(nuisances, 1), strict=True)
+        data = tuple(part.simulate(strength, row, rng) for part, (row,) in rows)
         return data if len(data) > 1 else data[0]
 
-    def _rows(self, nuisances: Mapping[str, float]) -> list[Floats]:
-        return [np.array([float(nuisances[name]) for name in own]) for own in self._names]
+    def _by_part(self, data: Any) -> Sequence[Any]:
+        return data if len(self.parts) > 1 else [data]
+
+    def _rows(self, nuisances: Mapping[str, Any], size: int) -> list[Floats]:
+        """Each part's nuisances by [row, nuisance]."""
+        rows = [np.empty((size, len(own))) for own in self._names]
+        for values, own in zip(rows, self._names, strict=True):
+            for column, name in enumerate(own):
+                values[:, column] = nuisances[name]
+        return rows
 
     def __repr__(self) -> str:
         return " and ".join(map(repr, self.parts))
+
+
+def _log_likelihoods(part: Any, data: Any, strengths: Floats, rows: Floats, probe: ArrayProbe) -> Floats:
+    if _has_rates(part):
+        return np.asarray(part.log_likelihoods(data, strengths, rows))
+
+    def singly() -> Floats:
+        return np.array([part.log_likelihood(data, *at) for at in zip(strengths.tolist(), rows, strict=True)])
+
+    if not isinstance(part, CustomModel):
+        return singly()
+    return probe(lambda: part.logpdf(data, strengths.copy(), **part.named(rows.copy())), singly, len(rows))
+
+
+def _information(part: Any, strengths: Floats, rows: Floats, probe: ArrayProbe) -> Floats:
+    """A Poisson process has Σ signal² / mean. A custom model has its own."""
+    if isinstance(part, CustomModel):
+        function = cast(Any, part.information)
+        return probe(
+            lambda: function(strengths.copy(), **part.named(rows.copy())),
+            lambda: np.ravel(
+                [function(s, **part.named(row)) for s, row in zip(strengths, rows, strict=True)]
+            ),
+            len(rows),
+        )
+    sums = []
+    for some in np.array_split(np.arange(len(rows)), 1 + len(rows) // _AT_ONCE):
+        signal, background = part.cell_rates(rows[some])
+        means = strengths[some, None] * signal + background
+        sums.append(np.divide(signal**2, means, out=np.zeros(means.shape), where=means > 0).sum(axis=1))
+    return np.concatenate(sums)
 
 
 def as_black_box(model: Any) -> BlackBox:

@@ -10,7 +10,7 @@ from refprior.errors import InputError
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
 from refprior.models.names import sharing_notes
-from refprior.models.priors import Fixed, Free, GammaPrior, Normal, NuisancePrior, as_nuisance_prior
+from refprior.models.priors import Fixed, Free, GammaPrior, Normal, NuisancePrior
 from refprior.models.template.spec import (
     BinScale,
     Channel,
@@ -67,36 +67,59 @@ def combine(*measurements: tuple[Any, Any]) -> tuple[Any, Any]:
 def _joined(models: Sequence[Any]) -> Any:
     """A `JointModel` where that can hold the parts, and otherwise the product of their likelihoods."""
     from refprior.models.black_box import BlackBox, priors_by_name
+    from refprior.models.custom import read_prior
     from refprior.models.template.model import TemplateModel
     from refprior.models.unbinned.joint import JointModel
-    from refprior.models.unbinned.layout import LaidOutModel
 
-    if all(isinstance(model, CountingModel | TemplateModel | LaidOutModel) for model in models):
-        templated = set(models[0].nuisance_names if isinstance(models[0], TemplateModel) else ())
-        if not any(templated & getattr(model, "shared_names", set()) for model in models):
-            return JointModel(models)
     parts = [TemplateModel(as_spec(m)) if isinstance(m, CountingModel) else m for m in models]
     given = [priors_by_name(part) for part in parts]
-    local = [
-        _local_names(part.spec)
-        if isinstance(part, TemplateModel)
-        else own.keys() - getattr(part, "shared_names", own)
-        for part, own in zip(parts, given, strict=True)
-    ]
+    names = _whole_names(
+        given, [own.keys() - _shareable(p, own) for p, own in zip(parts, given, strict=True)]
+    )
     priors: dict[str, Any] = {}
-    names = _whole_names(given, local)
     for number, (own, whole) in enumerate(zip(given, names, strict=True), start=1):
         for name, stated in own.items():
-            prior = (
-                stated
-                if callable(stated) and not hasattr(stated, "logpdf")
-                else as_nuisance_prior(stated, name)
-            )
+            prior = read_prior(stated, name)
             priors[whole[name]] = (
                 _agreed(name, priors[name], prior, number) if whole[name] in priors else prior
             )
+    if _fit_joint_model(models):
+        changes = [
+            {name: priors[whole[name]] for name, prior in own.items() if prior != priors[whole[name]]}
+            for own, whole in zip(given, names, strict=True)
+        ]
+        return JointModel(
+            [m.with_parameters(new) if new else m for m, new in zip(models, changes, strict=True)]
+        )
     rows = [list(whole.values()) for whole in names]
     return BlackBox(parts, rows, priors, sharing_notes(rows))
+
+
+def _shareable(model: Any, names: Collection[str]) -> set[str]:
+    """Those of a model's nuisances that another input may have too."""
+    from refprior.models.unbinned.joint import template_of
+
+    if (template := template_of(model)) is None:
+        return set(getattr(model, "shared_names", names))
+    return set(template.nuisance_names) - _local_names(template.spec) | getattr(model, "shared_names", set())
+
+
+def _fit_joint_model(models: Sequence[Any]) -> bool:
+    """Whether all have rates, and a template that shares a name with events can be one of their channels."""
+    from refprior.models.unbinned.joint import template_of
+    from refprior.models.unbinned.layout import LaidOutModel
+
+    templates = [template for model in models if (template := template_of(model))]
+    if len(templates) > 1 or not all(
+        isinstance(m, CountingModel | LaidOutModel) or m in templates for m in models
+    ):
+        return False
+    named = {name for m in models for name in m.nuisance_names if name in getattr(m, "shared_names", ())}
+    if not templates or not (both := named.intersection(templates[0].nuisance_names)):
+        return True
+    from refprior.models.unbinned.template_channel import TemplateChannel
+
+    return both.isdisjoint(_local_names(templates[0].spec)) and not TemplateChannel(templates[0]).obstacle()
 
 
 def _whole_names(names: Sequence[Collection[str]], local: Sequence[Collection[str]]) -> list[dict[str, str]]:

@@ -85,10 +85,7 @@ class CustomModel(Capabilities):
 
     def _adopt(self, nuisances: Mapping[str, Any]) -> None:
         """Take these priors. A nuisance that is known exactly is bound to the functions, and is none."""
-        read: dict[str, Any] = {
-            name: given if _is_function(given) else as_nuisance_prior(given, f"the prior on {name}")
-            for name, given in nuisances.items()
-        }
+        read = {name: read_prior(given, name) for name, given in nuisances.items()}
         self.priors = {name: prior for name, prior in read.items() if not isinstance(prior, Fixed)}
         if known := {name: prior.value for name, prior in read.items() if name not in self.priors}:
             for name in ("logpdf", "sample", "information", "compact_sets"):
@@ -243,7 +240,13 @@ def describe_call(name: str, strength: float, named: Mapping[str, Any], *data: A
     return f"{name}({', '.join(arguments)})"
 
 
+def read_prior(given: Any, name: str) -> Any:
+    """A nuisance's checked prior, or the function of θ that gives it."""
+    return given if _is_function(given) else as_nuisance_prior(given, f"the prior on {name}")
+
+
 def _is_function(prior: Any) -> bool:
+    """Whether a nuisance's prior was given as a function of θ."""
     return callable(prior) and not hasattr(prior, "logpdf") and not hasattr(prior, "logpmf")
 
 

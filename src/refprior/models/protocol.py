@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from refprior.errors import InputError
 from refprior.models.cells import Cells
 from refprior.models.scores import Scores
+from refprior.models.spectra import Spectra, no_spectra
 from refprior.numerics.arrays import Floats
 
 
@@ -54,6 +55,8 @@ class Capabilities(Protocol):
         Sentences on what was assumed in building the model.
     has_signal
         Whether the data depend on the strength at all.
+    has_control_channels
+        Whether any channel is named as a control region.
     free_names
         The nuisances without a prior that `with_free_power` and control channels can deal with.
     least_nuisance
@@ -62,6 +65,7 @@ class Capabilities(Protocol):
 
     notes: tuple[str, ...] = ()
     has_signal: bool = True
+    has_control_channels: bool = False
     free_names: tuple[str, ...] = ()
     least_nuisance: float = -np.inf
 
@@ -77,6 +81,10 @@ class Capabilities(Protocol):
     def as_bins(self) -> Bins | None:
         """The model's bins, if its data are nothing but counts."""
         return None
+
+    def spectra(self, observed: Any, nuisances: Floats) -> Spectra:
+        """Whichever data can be put in bins, and their expectations for each row of nuisances."""
+        return no_spectra(len(nuisances))
 
     def scores(self, controls_only: bool) -> Scores | None:
         """The scores without a signal, of all data or of the control channels. None if no prior is flat."""

@@ -108,6 +108,11 @@ class WeightedDraws:
         return np.asarray(weights / weights.sum())
 
     @property
+    def effective(self) -> float:
+        """The effective sample size, (Σw)² / Σw² (Kish)."""
+        return self.effective_fraction * self.log_weights.size
+
+    @property
     def effective_fraction(self) -> float:
         """The effective sample size over the number of draws."""
         if not np.isfinite(self.log_weights.max()):
@@ -136,6 +141,12 @@ class WeightedDraws:
         with np.errstate(divide="ignore"):
             sums = (np.exp(terms - top).sum(axis=-1) * kept).sum(axis=-1)
             return np.asarray(top + np.log(sums / (draws * kept.sum(axis=-1))))
+
+
+def resample(weights: Floats, size: int, rng: np.random.Generator) -> Integers:
+    """Independent indices, in proportion to these weights."""
+    sums = np.cumsum(weights)
+    return np.asarray(sums.searchsorted(sums[-1] * rng.random(size), "right").clip(max=len(sums) - 1))
 
 
 def triangular(factors: Floats) -> Floats:

@@ -11,6 +11,7 @@ from refprior.engines.bounds import piled_bounds
 from refprior.engines.custom.background import background_tail
 from refprior.engines.custom.curves import BATCHES, Coverage, error_of
 from refprior.engines.custom.divergences import DivergenceTable, tabulate
+from refprior.engines.custom.draws import conditional_draws
 from refprior.engines.custom.free import JointFit
 from refprior.engines.custom.likelihood import Likelihood
 from refprior.engines.custom.nuisances import NO_DATA, Conditionals
@@ -18,13 +19,23 @@ from refprior.engines.custom.reference import Effort, Reference
 from refprior.engines.custom.search import Survey, survey
 from refprior.engines.custom.solution import Solution, exact_log_prior, run_to_tolerance
 from refprior.engines.free_parameters import check_method, priors_note
-from refprior.engines.protocol import BackgroundTail, BlackBox, Engine, Loss, Marginal, Prior, Sampling
+from refprior.engines.protocol import (
+    BackgroundTail,
+    BlackBox,
+    Engine,
+    JointPosterior,
+    Loss,
+    Marginal,
+    Prior,
+    Sampling,
+)
+from refprior.engines.resampling import Strata, resampled_posterior
 from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel
 from refprior.models.datasets import as_counts
 from refprior.models.flat_priors import outweighed
 from refprior.models.priors.flat import refuse_free
-from refprior.numerics.arrays import Floats
+from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.density import Density
 from refprior.numerics.estimate import Estimate
@@ -33,12 +44,12 @@ from refprior.numerics.parallel import generator
 
 def make_engine(model: CustomModel, prior: Prior) -> "CustomEngine":
     """The engine for a custom model."""
-    if prior.name == "method1" and model.dependent_names:
+    if prior.is_conditional and model.dependent_names:
         raise InputError(
             f"the prior on {model.dependent_names[0]} depends on theta, which Method 1 does not allow; "
             "use prior='method2'"
         )
-    check_method(prior.name, list(model.free))
+    check_method(prior, list(model.free))
     return CustomEngine(model, prior)
 
 
@@ -50,8 +61,8 @@ class CustomEngine(Engine):
 
     def __init__(self, model: CustomModel, prior: Prior) -> None:
         self.model, self.prior = model, prior
-        settled = {name: free.under(prior.name == "flat") for name, free in model.free.items()}
-        self._reference = Reference(Likelihood(model.with_priors(settled) if settled else model), prior.name)
+        settled = {name: free.under(prior.is_flat) for name, free in model.free.items()}
+        self._reference = Reference(Likelihood(model.with_priors(settled) if settled else model), prior)
 
     def _reference_for(self, observed: Any) -> Reference:
         """The searches set out from the nuisances' medians, so free ones must first be moved to the data."""
@@ -63,7 +74,7 @@ class CustomEngine(Engine):
             fit = JointFit(likelihood, observed, strength)
             likelihood = fit.centred(posterior=True)
         fit.check_bounded()
-        return Reference(likelihood, self.prior.name)
+        return Reference(likelihood, self.prior)
 
     def marginal(self, observed: Any, sampling: Sampling) -> Marginal:
         """Integrate the nuisances out, and simulate the prior where the posterior needs it."""
@@ -82,7 +93,7 @@ class CustomEngine(Engine):
     def log_prior(self, strengths: Floats, sampling: Sampling) -> tuple[Floats, Floats]:
         """The logarithm of the marginal prior, and its error: at most twice the tolerance where simulated."""
         reference, exact = self._reference, np.zeros(len(strengths))
-        if self.prior.name not in ("method1", "method2") or not strengths.size:
+        if not self.prior.is_reference or not strengths.size:
             return (
                 exact.copy() if self.prior.log_density is None else self.prior.log_density(strengths)
             ), exact
@@ -136,6 +147,19 @@ class CustomEngine(Engine):
         draws = conditionals.at(self.model.null)
         points = rng.choice(draws.points.reshape(draws.weights.size, -1), size, p=draws.weights.ravel())
         return likelihood.model.sampling_priors_at(self.model.null).values(points)
+
+    def joint_posterior(
+        self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
+    ) -> JointPosterior:
+        if not isinstance(marginal, _CustomMarginal):
+            marginal = self.marginal(observed, sampling)
+        assert isinstance(marginal, _CustomMarginal)
+        rng = generator(sampling.seed, 4)
+        strata = Strata.drawn(quantiles, size, rng)
+        values, sources = conditional_draws(marginal.solution, strata, rng)
+        return resampled_posterior(
+            self.model, observed, strata, values, sources, [*self.model.priors.values()]
+        )
 
     def data_key(self, data: Any) -> tuple[float, ...] | None:
         return as_counts(data)
@@ -222,7 +246,8 @@ class _Work:
 class _CustomMarginal(Marginal):
     def __init__(self, work: _Work, bounds: Callable[[], Sequence[str]], replica: int = 0) -> None:
         self._bounds = bounds
-        self._work, self._replica, solution = work, replica, work.solution
+        self._work, self._replica = work, replica
+        self.solution = solution = work.solution
         self.guess, self.landmarks, self.support = solution.guess, solution.landmarks, solution.support
         self.accuracy, self.tail_index, self.notes = solution.accuracy, solution.tail_index, solution.notes
         self.notes = (*solution.model.notes, *self.notes, *priors_note(solution.model.free, flat=False))

@@ -1,5 +1,6 @@
 """The reference prior of a custom model: the right rule at each strength, and its fit."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,11 +17,12 @@ from refprior.engines.custom.nuisances import Conditionals
 from refprior.engines.custom.regularity import Regularity, check_simulator, classify
 from refprior.engines.custom.surfaces import design_over, surface_among
 from refprior.engines.custom.trials import MovingSupportError, Section, Stream
+from refprior.engines.protocol import Prior
 from refprior.errors import InputError
 from refprior.models.datasets import numbers_in
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
-from refprior.numerics.importance import Proposal
+from refprior.numerics.importance import Proposal, WeightedDraws
 
 _SMALL_DATA = 20_000
 
@@ -36,19 +38,27 @@ class Effort:
 
 @dataclass(frozen=True)
 class FittedPrior:
-    """The logarithm of the prior, or under Method 1 of its mean over the nuisances, and how it came about."""
+    """The logarithm of the prior, or under Method 1 of its mean over the nuisances, and how it came about.
+
+    Attributes
+    ----------
+    conditional
+        Under Method 1, the logarithm at one strength and weighted draws of the nuisances, by [replica,
+        batch, draw]; None where it is beyond reach.
+    """
 
     fit: Fit
     regularity: Regularity
     notes: tuple[str, ...]
+    conditional: Callable[[float, WeightedDraws], Floats | None] | None = None
 
 
 class Reference:
     """Computes reference priors for one model and method, and keeps what does not depend on the data."""
 
-    def __init__(self, likelihood: Likelihood, method: str) -> None:
+    def __init__(self, likelihood: Likelihood, prior: Prior) -> None:
         self.likelihood, self.model = likelihood, likelihood.model
-        self.conditional = method == "method1" and bool(self.model.nuisance_names)
+        self.conditional = prior.is_conditional and bool(self.model.nuisance_names)
         self.section = Section(likelihood, None if self.model.nuisance_names else np.empty(0))
         self._analytic = self.model.information is not None and (
             self.conditional or not self.model.nuisance_names
@@ -117,14 +127,15 @@ class Reference:
                 return FittedPrior(fit, effort.regularity, tuple(notes))
             assert conditionals is not None and region is not None
             normalisation, note = self._normalisation(axis, coverage.seeds[0][0], region, effort, affordable)
+            conditional = functools.partial(self._at_draws, normalisation, effort)
             fit = fit_curve(
-                lambda u: self._mean_prior(float(axis.value(u)), conditionals, normalisation, effort),
+                lambda u: _mean_prior(float(axis.value(u)), conditionals, conditional),
                 axis,
                 wide,
                 log_mass,
                 (lambda position: True) if self._analytic else affordable,
             )
-            return FittedPrior(fit, effort.regularity, (*notes, note))
+            return FittedPrior(fit, effort.regularity, (*notes, note), conditional)
         except MovingSupportError:
             return self.fit(
                 axis, coverage, replace(effort, regularity=Regularity.MOVING), log_mass, conditionals, region
@@ -170,17 +181,10 @@ class Reference:
             values = None if values is None else values[:1].repeat(BATCHES + 1)
         return np.full(BATCHES + 1, math.nan) if values is None else values
 
-    def _mean_prior(
-        self,
-        strength: float,
-        conditionals: Conditionals,
-        normalisation: Callable[[Floats], Floats],
-        effort: Effort,
+    def _at_draws(
+        self, normalisation: Callable[[Floats], Floats], effort: Effort, strength: float, draws: WeightedDraws
     ) -> Floats | None:
-        """Method 1: draws from the flat-prior posterior, weighted by the conditional prior."""
-        if (total := conditionals.log_marginal(strength)) is None:
-            return None
-        draws, priors = conditionals.at(strength), self.model.sampling_priors_at(strength)
+        priors = self.model.sampling_priors_at(strength)
         if self._analytic:
             logs, used = np.zeros(draws.log_weights.shape), draws.weights > 1e-15
             rows = priors.values(draws.points[used])
@@ -194,7 +198,7 @@ class Reference:
             if surface is None:
                 return None
             logs = surface
-        return np.asarray(draws.log_integral(logs - normalisation(draws.points)) - total)
+        return np.asarray(logs - normalisation(draws.points))
 
     def _normalisation(
         self,
@@ -226,6 +230,17 @@ class Reference:
         logs = log_normalisations(self.model, axis, profiles, rows)
         how = "for each value of the nuisances" if proper else "through the given compact sets"
         return lambda points: design.predict(logs, points), f"The conditional prior is normalised {how}."
+
+
+def _mean_prior(
+    strength: float, conditionals: Conditionals, conditional: Callable[[float, WeightedDraws], Floats | None]
+) -> Floats | None:
+    """Method 1: draws from the flat-prior posterior, weighted by the conditional prior."""
+    if (total := conditionals.log_marginal(strength)) is None:
+        return None
+    draws = conditionals.at(strength)
+    logs = conditional(strength, draws)
+    return None if logs is None else np.asarray(draws.log_integral(logs) - total)
 
 
 _ASKED = "constructive=True was given"

@@ -85,12 +85,13 @@ class Solution:
         self.conditionals: Conditionals | None = None
         self._likelihood: Fit | None = None
         self._prior: Fit | None = None
+        self._conditional: Callable[[float, WeightedDraws], Floats | None] | None = None
         if model.nuisance_names:
             self._marginalise()
         self.axis = axis_for(model.support, self.peaks[0])
-        if self.prior.name in ("method1", "method2"):
+        if self.prior.is_reference:
             self._simulate_prior()
-        elif self.prior.name == "user":
+        elif self.prior.is_users:
             self.peaks = weighted_peaks(lambda x: self.log_density(x)[0], self._range, self.peaks)
         self.sampled = self._likelihood is not None or self._prior is not None
         self.accuracy = _FIT_ACCURACY if self.sampled else max(1e-10, 3 * self.survey.noise())
@@ -122,6 +123,13 @@ class Solution:
             prior[:, possible] = self._log_prior(strengths[possible])
         return np.asarray(logs + prior)
 
+    def conditional_log_prior(self, strength: float, draws: WeightedDraws) -> Floats | None:
+        """The part of the strength's prior that depends on the nuisances; None where it is beyond reach."""
+        if self._conditional is None:
+            return np.zeros(draws.log_weights.shape)
+        logs = self._conditional(strength, draws)
+        return None if logs is None else logs[0]
+
     def density(self) -> Density:
         """The normalised posterior from all the batches."""
         arguments = self._range, self.guess, self.accuracy, self.tail_index, self.landmarks
@@ -146,7 +154,7 @@ class Solution:
             return self._prior(self.axis.position(strengths))
         if self.prior.log_density is not None:
             return self.prior.log_density(strengths)
-        if self.prior.name == "flat":
+        if self.prior.is_flat:
             return np.zeros(len(strengths))
         return exact_log_prior(self.reference, strengths)
 
@@ -161,7 +169,7 @@ class Solution:
     def _marginalise(self) -> None:
         """Fit the marginal likelihood. Its draws are cheap, so they are made precise before any prior is."""
         summits = [mode.peak for mode in self.survey.landscape.modes]
-        if self.prior.name == "method2" and any(_differ(summits[0], peak) for peak in within(summits, 7)):
+        if self.prior.is_of_marginal_model and any(_differ(summits[0], peak) for peak in within(summits, 7)):
             # Each simulated data set is integrated around one peak only, which serves for mirror images.
             raise ComputationError(
                 "the nuisances' posterior has separate peaks, which Method 2 cannot follow; use "
@@ -203,7 +211,7 @@ class Solution:
 
         def log_mass(positions: Floats, logs: Floats) -> Floats:
             if self.prior.log_density is None:
-                return logs + axis.log_slope(positions) * (1.0 if self.prior.name == "flat" else 0.5)
+                return logs + axis.log_slope(positions) * (1.0 if self.prior.is_flat else 0.5)
             prior = np.maximum(self.prior.log_density(axis.value(positions)), -1e6)
             return logs + axis.log_slope(positions) + prior
 
@@ -253,7 +261,7 @@ class Solution:
 
         effort = Effort(self.sampling.seed, self.level, regularity)
         fitted = self.reference.fit(axis, coverage, effort, log_mass, self.conditionals, self._region())
-        self._prior, self.notes = fitted.fit, fitted.notes
+        self._prior, self.notes, self._conditional = fitted.fit, fitted.notes, fitted.conditional
         if fitted.regularity == Regularity.JUMPING:
             self.highest_level = _HIGHEST_FOR_JUMPS
         elif self.reference.check_rule(fitted.regularity):
@@ -283,7 +291,7 @@ class Solution:
         return float(index)
 
     def _remedy(self) -> str:
-        if self.prior.name not in ("method1", "method2"):
+        if not self.prior.is_reference:
             return "use a reference prior, or a proper one"
         if self.reference.conditional and self.model.compact_sets is not None:
             return "choose compact sets that share the model's invariance, or leave compact_sets out"

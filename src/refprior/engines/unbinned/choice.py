@@ -12,14 +12,12 @@ def make_engine(model: UnbinnedModel | JointModel, prior: Prior) -> Engine:
     """The engine for this model's parts."""
     if not any(yields[0] > 0 for yields in model.layout.central_yields):
         raise InputError("signal is 0 in every category, so the events say nothing about it; give its yield")
-    check_method(prior.name, [model.layout.names[k] for k in model.layout.free])
-    if isinstance(model, JointModel) and model.template is not None:
+    check_method(prior, [model.layout.names[k] for k in model.layout.free])
+    if isinstance(model, JointModel) and model.separate is not None:
         from refprior.engines.unbinned.combined import CombinedEngine
 
         own = UnbinnedEngine(model, prior)
-        return CombinedEngine(
-            model, prior, UnbinnedEngine(model, Prior("method1"), prior.name == "flat"), own
-        )
+        return CombinedEngine(model, prior, UnbinnedEngine(model, Prior("method1"), prior.is_flat), own)
     from refprior.engines.unbinned.counted import as_counting
 
     return as_counting(model, prior) or UnbinnedEngine(model, prior)

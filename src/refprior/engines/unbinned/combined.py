@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from refprior.engines.protocol import BackgroundTail, JointPosterior, Loss, Marginal, Prior, Sampling
+from refprior.engines.resampling import Strata, prior_moments, with_spectra
 from refprior.engines.sampled.engine import SampledEngine
 from refprior.engines.unbinned.base import EventEngine
 from refprior.engines.unbinned.engine import UnbinnedEngine
@@ -16,7 +17,6 @@ from refprior.engines.unbinned.integral import BATCHES
 from refprior.engines.unbinned.marginal import UnbinnedMarginal, density_of
 from refprior.engines.unbinned.quadrature import Quadrature, has_quadrature
 from refprior.engines.unbinned.sampled import TAIL_DEPTH
-from refprior.errors import InputError
 from refprior.models.unbinned.joint import JointModel
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.estimate import Estimate
@@ -62,12 +62,12 @@ class CombinedEngine(EventEngine):
         unbinned = self._conditional.integrate(self.model.events(observed), sampling, TAIL_DEPTH)
         integral = unbinned.integral
         roots: Sequence[Curve] = [integral.log_root_information]
-        if self.prior.name == "method2" and self.model.layout.names:
+        if self.prior.is_of_marginal_model and self.model.layout.names:
             table = self._own.prior_table(
                 density_of(unbinned, (0, math.inf)).ppf(np.array([0.999]))[0], sampling
             )
             roots = [lambda s, row=row: table(s, row) for row in range(BATCHES + 1)]
-        spread = integral.root_distribution if self.prior.name == "method1" else None
+        spread = integral.root_distribution if self.prior.is_conditional else None
         log_likelihood: Curve = integral.log_likelihood
         if isinstance(integral, Quadrature):
             unbinned.accuracy = max(3 * unbinned.accuracy, 1e-7)
@@ -79,7 +79,7 @@ class CombinedEngine(EventEngine):
             """What leaving out one batch of the unbinned draws does, if their information dominates."""
             replica = integral.replicas[k] if integral.replicas else integral
             root = roots[(k + 1) % len(roots)]
-            if self.prior.name == "method1":
+            if self.prior.is_conditional:
                 return lambda s: _difference(replica.log_weighted, integral.log_weighted, s)
             return lambda s: (
                 _difference(replica.log_likelihood, integral.log_likelihood, s)
@@ -92,10 +92,10 @@ class CombinedEngine(EventEngine):
 
     def log_prior(self, strengths: Floats, sampling: Sampling) -> tuple[Floats, Floats]:
         """The logarithm of the marginal prior and its error."""
-        if self.prior.name in ("flat", "user"):
+        if not self.prior.is_reference:
             return self._own.log_prior(strengths, sampling)
         spread = None
-        if self.prior.name == "method1" and has_quadrature(self.model.layout):
+        if self.prior.is_conditional and has_quadrature(self.model.layout):
             spread = Quadrature(self.model.layout, None).root_distribution
         companion = _Companion(np.zeros_like, lambda s: self._own.log_prior(s, sampling)[0], spread)
         logs, errors = self._binned.log_prior(strengths, sampling, companion)
@@ -106,17 +106,28 @@ class CombinedEngine(EventEngine):
         binned = self._binned.null_nuisances(self.model.template_counts(observed), size, rng)
         return np.hstack([self._own.null_nuisances(observed, size, rng), binned])
 
-    def controls(self) -> None:
-        if self._binned.controls():
-            raise InputError(
-                "a-priori toys can't keep the control channels' counts when events are combined with a "
-                "workspace or datacard; study that alone, name no control channel, or choose 'fixed'"
-            )
-
     def joint_posterior(
         self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
     ) -> JointPosterior:
-        raise InputError("a fit can't join unbinned parts to a workspace or datacard; fit each on its own")
+        """The binned part's chains draw the strength too. The events' nuisances are drawn given those."""
+        from refprior.engines.unbinned.draws import conditional_draws
+
+        if not isinstance(marginal, _Combined):
+            marginal = self.marginal(observed, sampling)
+        assert isinstance(marginal, _Combined)
+        counts, layout = self.model.template_counts(observed), self.model.layout
+        binned = self._binned.joint_posterior(counts, marginal.binned, quantiles, size, sampling)
+        chains, length = binned.draws.strengths.shape
+        strengths, own, signal, background, controls = (
+            column.reshape(chains * length, *column.shape[2:]) for column in binned.draws
+        )
+        means, strata = strengths[:, None] * signal + background, Strata.of(strengths)
+        information = np.divide(signal**2, means, out=np.zeros(means.shape), where=means > 0).sum(axis=1)
+        data = self.model.events(observed)
+        values = conditional_draws(layout, data, self.prior, strata, sampling, information)[0]
+        controls, values = np.hstack([0 * values, controls]), np.hstack([values, own])
+        moments = [*prior_moments(layout.priors), *binned.prior_moments]
+        return with_spectra(self.model, observed, strata, values, controls, moments, chains)
 
 
 def _difference(first: Curve, second: Curve, strengths: Floats) -> Floats:
@@ -136,7 +147,7 @@ class _Combined(Marginal):
         changes: Sequence[Curve] | None,
         change: Curve = np.zeros_like,
     ) -> None:
-        self._binned, self._unbinned, self._changes, self._change = binned, unbinned, changes, change
+        self.binned, self._unbinned, self._changes, self._change = binned, unbinned, changes, change
         self.guess, self.tail_index, self.smallest_tail = (
             binned.guess,
             binned.tail_index,
@@ -153,24 +164,22 @@ class _Combined(Marginal):
         logs, possible = np.full(len(strengths), -math.inf), np.ones(len(strengths), bool)
         # An event that only signal explains outweighs the pole that it gives a reference prior at zero.
         possible[strengths == 0] = self._unbinned.log_likelihood(strengths[strengths == 0]) > -math.inf
-        logs[possible] = self._binned.log_density(strengths[possible]) + self._change(strengths[possible])
+        logs[possible] = self.binned.log_density(strengths[possible]) + self._change(strengths[possible])
         return logs
 
     def log_likelihood(self, strengths: Floats) -> Floats:
-        return self._binned.log_likelihood(strengths) + self._change(strengths)
+        return self.binned.log_likelihood(strengths) + self._change(strengths)
 
     def divergences(self, strengths: Floats, proxies: Floats, loss: Loss) -> tuple[Floats, Floats]:
-        first, second = (
-            part.divergences(strengths, proxies, loss) for part in (self._binned, self._unbinned)
-        )
+        first, second = (part.divergences(strengths, proxies, loss) for part in (self.binned, self._unbinned))
         return first[0] + second[0], first[1] + second[1]
 
     @property
     def loss_accuracy(self) -> float:  # type: ignore[override]
-        return max(self._binned.loss_accuracy, self._unbinned.loss_accuracy)
+        return max(self.binned.loss_accuracy, self._unbinned.loss_accuracy)
 
     def background_tail(self) -> BackgroundTail:
-        own, other = self._unbinned.background_tail(), self._binned.background_tail()
+        own, other = self._unbinned.background_tail(), self.binned.background_tail()
         if other is None:
             return BackgroundTail(own.log_p, f"{own.statistic}, without the binned channels")
         total = own.log_p + other.log_p
@@ -179,14 +188,14 @@ class _Combined(Marginal):
         return BackgroundTail(Estimate(log_p, math.hypot(own.log_p.error, other.log_p.error)), name)
 
     def binding_bounds(self) -> Sequence[str]:
-        return (*self._unbinned.binding_bounds(), *self._binned.binding_bounds())
+        return (*self._unbinned.binding_bounds(), *self.binned.binding_bounds())
 
     def with_tails(self) -> Marginal:
         return self._resolved
 
     @cached_property
     def _resolved(self) -> Marginal:
-        binned = self._binned.with_tails()
+        binned = self.binned.with_tails()
         return (
-            self if binned is self._binned else _Combined(binned, self._unbinned, self._changes, self._change)
+            self if binned is self.binned else _Combined(binned, self._unbinned, self._changes, self._change)
         )

@@ -49,12 +49,13 @@ class UnbinnedEngine(EventEngine):
 
     def __init__(self, model: UnbinnedModel | JointModel, prior: Prior, flat: bool = False) -> None:
         self.model, self.prior, self._layout = model, prior, model.layout
-        flat = flat or prior.name == "flat"
+        flat = flat or prior.is_flat
         self._ranges = FreeRanges(self._layout, flat)
         self._notes = priors_note({self._layout.names[k]: p for k, p in self._layout.free.items()}, flat)
         self._exact = has_quadrature(self._layout)
         # Without nuisances the two methods are one.
-        self._rule = "method1" if prior.name == "method2" and not self._layout.names else prior.name
+        self._method2 = prior.is_of_marginal_model and bool(self._layout.names)
+        self._method1 = prior.is_reference and not self._method2
         self._divergences: dict[float, Divergences] = {}
         self._event = 1 / (sum(yields[0] for yields in self._layout.central_yields) or 1.0)
 
@@ -69,7 +70,7 @@ class UnbinnedEngine(EventEngine):
 
     def marginal(self, observed: Any, sampling: Sampling) -> UnbinnedMarginal:
         """Integrate the nuisances out."""
-        if self._rule == "flat" and self.prior.support[1] == math.inf and self._tail_index() <= 1:
+        if self.prior.is_flat and self.prior.support[1] == math.inf and self._tail_index() <= 1:
             raise ImproperPosteriorError(
                 "a flat prior gives an improper posterior, because the signal yield's error is as large "
                 "as the yield; use a reference prior (method1 or method2)"
@@ -91,7 +92,7 @@ class UnbinnedEngine(EventEngine):
             guess = centre, math.hypot(width, centre * min(1, likelihood.scale_shape**-0.5))
             return self._assemble(Quadrature(self._layout, likelihood), guess, [], deferred, sampling)
         # Method 2's prior has an error of its own, so the two share the tolerance.
-        tolerance = sampling.tolerance * (0.6 if self._rule == "method2" else 0.9)
+        tolerance = sampling.tolerance * (0.6 if self._method2 else 0.9)
 
         def shortfall(integral: Integral, guess: tuple[float, float]) -> float:
             return (
@@ -164,8 +165,8 @@ class UnbinnedEngine(EventEngine):
             marginals[0].replicas = marginals[1:]
             return marginals[0]
 
-        if self._rule != "method2":
-            return build([None if self._rule == "method1" else self.prior.log_density or np.zeros_like])
+        if not self._method2:
+            return build([None if self._method1 else self.prior.log_density or np.zeros_like])
         stand_in = build([lambda strengths: -np.log(strengths + guess[0])])
         if sampling is None:
             return stand_in
@@ -193,16 +194,16 @@ class UnbinnedEngine(EventEngine):
 
     def _tail_index(self) -> float:
         shape = sum(self._layout.signal_scales.values()) or math.inf
-        return {"flat": shape, "user": math.inf}.get(self._rule, shape + 1)
+        return math.inf if self.prior.is_users else shape + self.prior.is_reference
 
     def log_prior(self, strengths: Floats, sampling: Sampling) -> tuple[Floats, Floats]:
         """The logarithm of the strength's marginal prior, up to a constant, and its error."""
-        if self._rule in ("flat", "user"):
+        if not self.prior.is_reference:
             return (self.prior.log_density or np.zeros_like)(strengths), np.zeros_like(strengths)
-        if self._rule == "method1" and self._exact:
+        if self._method1 and self._exact:
             integral = Quadrature(self._layout, None)
             return integral.log_root_information(strengths), np.full_like(strengths, integral.accuracy)
-        if self._rule == "method2":
+        if self._method2:
             table = self.prior_table(
                 strengths.max(initial=self._event), sampling, strengths.min(initial=math.inf)
             )

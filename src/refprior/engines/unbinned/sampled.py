@@ -205,7 +205,7 @@ def sample_ladder(
                 pool,
                 nodes,
                 _widened(logs, caution),
-                prior.name == "method1",
+                prior.is_conditional,
                 accuracy,
                 generator(sampling.seed, 0),
             )
@@ -268,7 +268,7 @@ def _estimates(
 def _drops(nodes: Floats, logs: Floats, centre: float, prior: Prior) -> Floats:
     """How far the posterior of ln(strength) lies below its peak, at zero and at each rung."""
     # A reference prior falls at least as the square root, from zero on or from some strength on.
-    volumes = [nodes / 2, nodes if prior.name == "flat" else nodes - np.logaddexp(nodes, centre) / 2]
+    volumes = [nodes / 2, nodes if prior.is_flat else nodes - np.logaddexp(nodes, centre) / 2]
     drops = np.minimum(*(h.max() - h for h in (logs + np.append(-np.inf, v) for v in volumes)))
     log_prior = prior.log_density
     if log_prior is not None:

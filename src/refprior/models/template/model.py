@@ -19,6 +19,7 @@ from refprior.models.names import listed, matching
 from refprior.models.priors import Choice, Fixed, Free, NuisancePrior, Uniform
 from refprior.models.protocol import Bins, Capabilities, PoissonProcess
 from refprior.models.scores import Scores, poisson_scores, stepped
+from refprior.models.spectra import Spectra
 from refprior.models.template.compiler import channel_size, compile_spec
 from refprior.models.template.coordinates import coordinate_table, unconstrain
 from refprior.models.template.kernels import constrain_rows, yield_rows
@@ -65,6 +66,7 @@ class TemplateModel(Adjustable, Capabilities):
             itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0)))
         )
         self.control_bins = np.repeat([channel.control for channel in spec.channels], sizes)
+        self.has_control_channels = bool(self.control_bins.any())
         self.clipped_bins = np.repeat([channel.clip for channel in spec.channels], sizes)
 
         for name, prior in spec.parameters.items():
@@ -170,7 +172,7 @@ class TemplateModel(Adjustable, Capabilities):
         first, middle, last = np.hstack(self.yields(rows))
         return bool((np.abs(first + last - 2 * middle) <= 1e-9 * (np.abs(first) + np.abs(last))).all())
 
-    def expected_counts(self, strength: float, nuisances: ArrayLike) -> Floats:
+    def expected_counts(self, strength: float | Floats, nuisances: ArrayLike) -> Floats:
         """The Poisson mean of each bin."""
         signal, background = self.yields(nuisances)
         return np.maximum(strength * signal + background, np.where(self.clipped_bins, 0.0, -np.inf))
@@ -181,12 +183,19 @@ class TemplateModel(Adjustable, Capabilities):
 
     def log_likelihood(self, observed: Floats, strength: float, nuisances: Floats) -> float:
         """The Poisson log-probability of the counts."""
+        return float(self.log_likelihoods(observed, np.array([strength]), np.asarray(nuisances)[None])[0])
+
+    def log_likelihoods(self, observed: Floats, strengths: Floats, nuisances: Floats) -> Floats:
+        """The same for each strength and its row of nuisances."""
         from scipy.special import gammaln, xlogy
 
-        expected = self.expected_counts(strength, nuisances)
-        if not (expected >= 0).all():
-            return -math.inf
-        return float(np.sum(xlogy(observed, expected) - expected - gammaln(np.add(observed, 1))))
+        expected = self.expected_counts(strengths[:, None], nuisances)
+        logs = (xlogy(observed, expected) - expected).sum(axis=1) - gammaln(np.add(observed, 1)).sum()
+        return np.where((expected >= 0).all(axis=1), logs, -math.inf)
+
+    def cell_rates(self, nuisances: Floats) -> tuple[Floats, Floats]:
+        """The `yields`, under the name that models of events give theirs."""
+        return self.yields(nuisances)
 
     def log_constraints(self, nuisances: Floats) -> float:
         """The logarithm of the evidence-based priors, up to a constant."""
@@ -272,6 +281,10 @@ class TemplateModel(Adjustable, Capabilities):
             return np.where(totals >= 0, totals, np.where(self.clipped_bins, 0.0, np.nan))
 
         return Cells(numbered(names), observed, self.yields(centres)[0], nuisances, evaluate, pooled)
+
+    def spectra(self, observed: Floats, nuisances: Floats) -> Spectra:
+        names = list(map(self.bin_name, range(self.bins)))
+        return Spectra(names, observed, *self.yields(nuisances), self.clipped_bins)
 
     def scores(self, controls_only: bool) -> Scores:
         flat = np.array([isinstance(prior, Uniform) for prior in self.priors], bool)

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import ComputationError, InputError
+from refprior.models.caches import Uncached
 from refprior.models.priors import GammaPrior, NuisancePrior
-from refprior.models.unbinned.caches import Uncached
 from refprior.models.unbinned.coordinates import Coordinate, coordinate_of
 from refprior.models.unbinned.densities import Shape
 from refprior.models.unbinned.functions import describe
@@ -22,7 +22,7 @@ from refprior.numerics.arrays import Floats
 PLAUSIBLE = 5.0
 """Within this many deviates a function must be valid. Beyond, an invalid value means zero density."""
 
-_FIRST_PROBES = np.array([-8, -4.99, -3, -1.5, 0, 1.5, 3, 4.99, 8])
+FIRST_PROBES = np.array([-8, -4.99, -3, -1.5, 0, 1.5, 3, 4.99, 8])
 _LEAST_OVERLAP = 0.85
 _MOST_PROBES = 4000
 
@@ -97,7 +97,7 @@ class Channel(Uncached):
         if any(self.shape_columns):
             self.tolerance = max(self.tolerance, 1e-7 if window.dimensions == 1 else 1e-6)
         for column in self.factor_columns:
-            self.yields(self._varied(column, _FIRST_PROBES))
+            self.yields(self._varied(column, FIRST_PROBES))
 
     def columns(self, names: Sequence[str]) -> list[int]:
         """The positions of these nuisances."""
@@ -351,7 +351,7 @@ class Channel(Uncached):
         searching = any(shape.opaque for shape in shapes)
         divisions = (512, 24, 4, 1)[min(dimensions, 4) - 1] if searching else 2 if dimensions < 3 else 1
         rule = Rule.over(self.window, divisions, self._shape_marks())
-        probes = {column: _FIRST_PROBES for columns in self.shape_columns for column in columns}
+        probes = {column: FIRST_PROBES for columns in self.shape_columns for column in columns}
         if probes or searching:
             rule = rule.refined(self._integrands(None, probes), self.tolerance)
         while self._add_probes(rule, probes):
@@ -387,7 +387,7 @@ class Channel(Uncached):
         draws = [self.centre, *(self._varied(column, probes[column]) for column in columns)]
         widest = max(columns, key=lambda column: len(probes[column]), default=None)
         for column in columns:
-            if widest is not None and column != widest and len(probes[widest]) > len(_FIRST_PROBES):
+            if widest is not None and column != widest and len(probes[widest]) > len(FIRST_PROBES):
                 for value in self._varied(column, np.array([-3.0, 3.0]))[:, column]:
                     draws.append(self._varied(widest, probes[widest]))
                     draws[-1][:, column] = value

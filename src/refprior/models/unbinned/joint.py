@@ -11,10 +11,12 @@ from refprior.models.counting import CountingModel
 from refprior.models.names import sharing_notes
 from refprior.models.priors import GammaPrior, NuisancePrior
 from refprior.models.scores import Scores, side_by_side
+from refprior.models.spectra import Spectra, end_to_end
 from refprior.models.unbinned.cells import EventMesh
 from refprior.models.unbinned.channel import Bin, Channel, Events
 from refprior.models.unbinned.layout import LaidOutModel, Layout
 from refprior.models.unbinned.model import UnbinnedModel
+from refprior.models.unbinned.spectra import event_spectra
 from refprior.numerics.arrays import Floats
 
 
@@ -27,15 +29,17 @@ class JointModel(LaidOutModel):
     ----------
     parts
         A dictionary by name, or a list, of `UnbinnedModel`, `CountingModel` and `JointModel`, with
-        at most one `TemplateModel`. Unbinned parts share the ``nuisances`` that they name alike;
-        a `Gamma` given as a yield belongs to its part alone.
+        at most one `TemplateModel`. Parts share the nuisances that they name alike; a `Gamma` given as a
+        yield belongs to its part alone.
 
     Attributes
     ----------
     layout
-        Every part but the `TemplateModel`, whose nuisances come after the layout's.
+        The channels of the parts. A `TemplateModel` that shares a nuisance with them is the last.
     template
         The `TemplateModel`, if there is one.
+    separate
+        The same if it shares nothing. Its nuisances then come after the layout's, and have their own sampler.
     """
 
     def __init__(self, parts: Mapping[str, Any] | Sequence[Any]) -> None:
@@ -47,60 +51,30 @@ class JointModel(LaidOutModel):
             parts if isinstance(parts, Mapping) else {f"part {k}": p for k, p in enumerate(parts, start=1)}
         )
         self.parts = dict(named)
-        self.template: Any = None
-        self.shared_names: frozenset[str] = frozenset()
+        self.template = self.separate = _only_template(self.parts)
+        self.has_control_channels = bool(self.template and self.template.has_control_channels)
+        self.shared_names = frozenset[str]().union(*map(_shared_names, self.parts.values()))
         channels: list[Channel] = []
         names: list[list[str]] = []
-        self._channel_counts, self.channel_names = [], ()
+        self.channel_names = ()
         for label, part in self.parts.items():
-            own, own_names = self._channels_of(label, part)
-            shared: frozenset[str] = getattr(part, "shared_names", frozenset())
-            self.shared_names |= shared
-            channels += own
-            names += [[name if name in shared else f"{name}[{label}]" for name in row] for row in own_names]
-            self._channel_counts.append(len(own))
-            inner = part.channel_names if _is_unbinned(part) else map(part.bin_name, range(len(own)))
-            self.channel_names += tuple(f"{label} {name}".strip() for name in inner)
+            for name, channel, own in _channels_of(label, part):
+                channels.append(channel)
+                names.append([_whole_name(label, part, nuisance) for nuisance in own])
+                self.channel_names += (f"{label} {name}".strip(),)
         if not channels:
             raise InputError("a JointModel needs an unbinned part; use the TemplateModel itself")
+        if self.template and (both := set().union(*names).intersection(self.template.nuisance_names)):
+            channels.append(_template_channel(self.template, min(both)))
+            names.append(self.template.nuisance_names)
+            self.separate = None
         self.layout = Layout(channels, names)
-        if self.template and (both := self.shared_names.intersection(self.template.nuisance_names)):
-            raise InputError(
-                f"the nuisance {min(both)!r} occurs in both an unbinned part and the workspace or card, and "
-                "a JointModel can't share one; join the two with refprior.combine, or rename it in one"
-            )
+        wholes = [[_whole_name(k, part, n) for n in part.nuisance_names] for k, part in self.parts.items()]
+        position = {name: k for k, name in enumerate(self.nuisance_names)}
+        self._columns = [np.array([position[name] for name in own], np.int64) for own in wholes]
         self.notes = tuple(dict.fromkeys(n for p in self.parts.values() if _is_unbinned(p) for n in p.notes))
-        self.notes += tuple(
-            sharing_notes(
-                [
-                    getattr(p, "shared_names", frozenset()) & set(self.layout.names)
-                    for p in self.parts.values()
-                ]
-            )
-        )
-        position = {name: k for k, name in enumerate(self.layout.names)}
-        rows = iter(names)
-        self._columns = [
-            np.array(list(dict.fromkeys(position[n] for _ in range(count) for n in next(rows))), np.int64)
-            for count in self._channel_counts
-        ]
-
-    def _channels_of(self, label: str, part: Any) -> tuple[Sequence[Channel], Sequence[Sequence[str]]]:
-        template = getattr(part, "template", part if hasattr(part, "spec") else None)
-        if template is not None:
-            if self.template is not None:
-                raise InputError(f"{label} holds a second TemplateModel; merge the two with refprior.combine")
-            self.template = template
-        if _is_unbinned(part):
-            return part.layout.channels, [[part.layout.names[k] for k in own] for own in part.layout.columns]
-        if isinstance(part, CountingModel):
-            bins = [_bin(part, index) for index in range(part.bins)]
-            return bins, [channel.names for channel in bins]
-        if template is None:
-            raise InputError(
-                f"{label} is a {type(part).__name__}; give an unbinned, counting or template model"
-            )
-        return [], []
+        self.notes += (*(self.template.notes if self.template and not self.separate else ()),)
+        self.notes += tuple(sharing_notes(wholes))
 
     def validate(self, observed: Any) -> tuple[Any, ...]:
         """The validated data of each part, in order."""
@@ -126,9 +100,12 @@ class JointModel(LaidOutModel):
         events: list[Events] = []
         for part, data in zip(self.parts.values(), observed, strict=True):
             if _is_unbinned(part):
-                events += part.events(data)
+                events += part.events(data)[: len(part.channel_names)]
             elif isinstance(part, CountingModel):
                 events += [Events(np.zeros((int(n > 0), 1)), np.full(int(n > 0), n)) for n in data]
+        if self.template and not self.separate:
+            counts = self.template_counts(observed)
+            events.append(Events(np.flatnonzero(counts)[:, None].astype(float), counts[counts > 0]))
         return events
 
     def template_counts(self, observed: Sequence[Any]) -> Any:
@@ -143,7 +120,7 @@ class JointModel(LaidOutModel):
     @property
     def nuisance_names(self) -> tuple[str, ...]:
         """A shared nuisance has its own name; any other also has its part's."""
-        return self.layout.names + (self.template.nuisance_names if self.template else ())
+        return self.layout.names + (self.separate.nuisance_names if self.separate else ())
 
     @property
     def parameters(self) -> Mapping[str, NuisancePrior]:
@@ -164,52 +141,56 @@ class JointModel(LaidOutModel):
 
     def _parameters_by_part(self) -> Iterable[tuple[str, str, str, NuisancePrior]]:
         """For each parameter: its part's label, its names in the part and in the whole, and its prior."""
-        binned = self.template.parameters if self.template else {}
         for label, part in self.parts.items():
             for name, prior in getattr(part, "parameters", {}).items():
-                templated = getattr(part, "template", part) is self.template and name in binned
-                yield (
-                    label,
-                    name,
-                    name if templated or name in part.shared_names else f"{name}[{label}]",
-                    prior,
-                )
+                yield label, name, _whole_name(label, part, name), prior
 
     def central_nuisances(self) -> Floats:
         own = super().central_nuisances()
-        return np.append(own, self.template.central_nuisances()) if self.template else own
+        return np.append(own, self.separate.central_nuisances()) if self.separate else own
 
     def draw_nuisances(self, strength: float, rng: np.random.Generator) -> Floats:
         own = super().draw_nuisances(strength, rng)
-        return np.append(own, self.template.draw_nuisances(strength, rng)) if self.template else own
+        return np.append(own, self.separate.draw_nuisances(strength, rng)) if self.separate else own
 
     def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> tuple[Any, ...]:
         """One data set for each part."""
-        return tuple(part.simulate(strength, own, rng) for part, own in self._with_nuisances(nuisances))
+        parts, values = zip(self.parts.values(), self._columns, strict=True), np.asarray(nuisances, float)
+        return tuple(part.simulate(strength, values[columns], rng) for part, columns in parts)
 
-    def log_likelihood(self, observed: Any, strength: float, nuisances: Floats) -> float:
+    def log_likelihoods(self, observed: Any, strengths: Floats, nuisances: Floats) -> Floats:
         """The sum of the parts' log-likelihoods."""
-        pairs = zip(self._with_nuisances(nuisances), observed, strict=True)
-        return float(sum(part.log_likelihood(data, strength, own) for (part, own), data in pairs))
+        logs = super().log_likelihoods(observed, strengths, nuisances)
+        if self.separate:
+            own = nuisances[:, len(self.layout.names) :]
+            logs += self.separate.log_likelihoods(self.template_counts(observed), strengths, own)
+        return logs
+
+    def cell_rates(self, nuisances: Floats) -> tuple[Floats, Floats]:
+        parts = [super().cell_rates(nuisances)]
+        parts += [self.separate.cell_rates(nuisances[:, len(self.layout.names) :])] if self.separate else []
+        signal, background = map(np.hstack, zip(*parts, strict=True))
+        return signal, background
 
     def cells(self, observed: Any, mesh: EventMesh) -> Cells:
         own = super().cells(observed, mesh)
         return (
-            joined(own, self.template.cells(self.template_counts(observed), None)) if self.template else own
+            joined(own, self.separate.cells(self.template_counts(observed), None)) if self.separate else own
         )
+
+    def spectra(self, observed: Any, nuisances: Floats) -> Spectra:
+        own = event_spectra(self.layout, self.channel_names, self.events(observed), nuisances)
+        if self.template is None:
+            return own
+        columns = [self.nuisance_names.index(name) for name in self.template.nuisance_names]
+        return end_to_end([own, self.template.spectra(self.template_counts(observed), nuisances[:, columns])])
 
     def scores(self, controls_only: bool) -> Scores:
         own = super().scores(controls_only)
-        return side_by_side(own, self.template.scores(controls_only)) if self.template else own
+        return side_by_side(own, self.separate.scores(controls_only)) if self.separate else own
 
     def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
-        return super().describe_priors(flat) + (self.template.describe_priors(flat) if self.template else [])
-
-    def _with_nuisances(self, nuisances: Floats) -> Iterable[tuple[Any, Floats]]:
-        values = np.asarray(nuisances, float)
-        for part, columns in zip(self.parts.values(), self._columns, strict=True):
-            templated = self.template is not None and getattr(part, "template", part) is self.template
-            yield part, np.append(values[columns], values[len(self.layout.names) :] if templated else [])
+        return super().describe_priors(flat) + (self.separate.describe_priors(flat) if self.separate else [])
 
     def __repr__(self) -> str:
         return f"JointModel({len(self.parts)} parts, {len(self.nuisance_names)} nuisances)"
@@ -217,6 +198,52 @@ class JointModel(LaidOutModel):
 
 def _is_unbinned(part: Any) -> bool:
     return isinstance(part, UnbinnedModel | JointModel)
+
+
+def template_of(part: Any) -> Any:
+    """The `TemplateModel` that a part is or holds, if any."""
+    return getattr(part, "template", part if hasattr(part, "spec") else None)
+
+
+def _only_template(parts: Mapping[str, Any]) -> Any:
+    labels = [label for label, part in parts.items() if template_of(part) is not None]
+    if len(labels) > 1:
+        raise InputError(f"{labels[1]} holds a second TemplateModel; merge the two with refprior.combine")
+    return template_of(parts[labels[0]]) if labels else None
+
+
+def _shared_names(part: Any) -> frozenset[str]:
+    return getattr(part, "shared_names", frozenset())
+
+
+def _whole_name(label: str, part: Any, name: str) -> str:
+    templated = (template := template_of(part)) is not None and name in template.parameters
+    return name if templated or name in _shared_names(part) else f"{name}[{label}]"
+
+
+def _channels_of(label: str, part: Any) -> Iterable[tuple[str, Channel, Sequence[str]]]:
+    """Each channel but a template's, with its name and those of its nuisances in the part."""
+    if _is_unbinned(part):
+        names = ([part.layout.names[k] for k in own] for own in part.layout.columns)
+        return zip(part.channel_names, part.layout.channels, names, strict=False)
+    if isinstance(part, CountingModel):
+        bins = [_bin(part, index) for index in range(part.bins)]
+        return [(part.bin_name(index), channel, channel.names) for index, channel in enumerate(bins)]
+    if template_of(part) is None:
+        raise InputError(f"{label} is a {type(part).__name__}; give an unbinned, counting or template model")
+    return []
+
+
+def _template_channel(template: Any, shared: str) -> Channel:
+    from refprior.models.unbinned.template_channel import TemplateChannel
+
+    channel = TemplateChannel(template)
+    if obstacle := channel.obstacle():
+        raise InputError(
+            f"a JointModel can't share {shared!r} with this workspace or card, because {obstacle}; join "
+            "the two with refprior.combine, or rename the nuisance in one"
+        )
+    return channel
 
 
 def _bin(model: CountingModel, index: int) -> Bin:

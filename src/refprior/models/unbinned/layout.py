@@ -11,18 +11,20 @@ from numpy.typing import NDArray
 
 from refprior.errors import InputError
 from refprior.models.adjustable import Adjustable
+from refprior.models.caches import Uncached
 from refprior.models.cells import Cells, Nuisance, from_deviates
 from refprior.models.flat_priors import outweighed
 from refprior.models.priors import Free, NuisancePrior
 from refprior.models.priors.flat import refuse_free
 from refprior.models.protocol import Capabilities, Model, PoissonProcess
 from refprior.models.scores import Scores, poisson_scores, stepped_deviates
-from refprior.models.unbinned.caches import Uncached
 from refprior.models.unbinned.cells import EventMesh
 from refprior.models.unbinned.channel import Channel, Events
 from refprior.models.unbinned.coordinates import Coordinate
 from refprior.models.wording import prior_words
 from refprior.numerics.arrays import Floats
+
+_CHUNK = 200_000
 
 
 class Layout(Uncached):
@@ -71,9 +73,9 @@ class Layout(Uncached):
 
     @property
     def shape_columns(self) -> set[int]:
-        """The positions of the nuisances that change a shape."""
+        """The positions of the nuisances that change a parametric shape."""
         pairs = zip(self.channels, self.columns, strict=True)
-        return {int(k) for channel, own in pairs for shape in channel.shape_columns for k in own[shape]}
+        return {int(own[k]) for c, own in pairs for part in c.components for k in c.columns(part.shape.names)}
 
     def natural(self, deviates: Floats) -> Floats:
         """Natural coordinates from standard normal deviates, both by [draw, nuisance]."""
@@ -148,16 +150,19 @@ class Layout(Uncached):
         rates = [c.rates(None, values[:, k]) for c, k in zip(self.channels, self.columns, strict=True)]
         return np.hstack([r[0] for r in rates]), np.hstack([r[1] for r in rates])
 
-    def log_likelihood(self, data: Sequence[Events], strength: float, nuisances: Floats) -> float:
-        """The extended likelihood, as a density of unordered events or a probability of counts."""
+    def log_likelihoods(self, data: Sequence[Events], strengths: Floats, values: Floats) -> Floats:
+        """The extended likelihood by draw, as a density of unordered events or a probability of counts."""
         from scipy.special import xlogy
 
-        total = 0.0
+        total = np.zeros(len(values))
         for channel, columns, events in zip(self.channels, self.columns, data, strict=True):
-            signal, background, yields = channel.rates(events.points, nuisances[None, columns])
-            total += xlogy(events.counts, strength * signal[0] + background[0]).sum()
-            total -= strength * yields[0, 0] + yields[0, 1:].sum() - channel.log_combinatorial(events)
-        return -math.inf if math.isnan(total) else float(total)
+            step = 1 + _CHUNK // (len(events.counts) + channel.cells)
+            for rows in (slice(start, start + step) for start in range(0, len(values), step)):
+                signal, background, yields = channel.rates(events.points, values[rows][:, columns])
+                total[rows] += xlogy(events.counts, strengths[rows, None] * signal + background).sum(axis=1)
+                total[rows] -= strengths[rows] * yields[:, 0] + yields[:, 1:].sum(axis=1)
+            total += channel.log_combinatorial(events)
+        return np.where(np.isnan(total), -math.inf, total)
 
 
 class LaidOutModel(Adjustable, Capabilities):
@@ -193,7 +198,15 @@ class LaidOutModel(Adjustable, Capabilities):
 
     def log_likelihood(self, observed: Any, strength: float, nuisances: Floats) -> float:
         """The extended log-likelihood."""
-        return self.layout.log_likelihood(self.events(observed), strength, np.asarray(nuisances, float))
+        return float(self.log_likelihoods(observed, np.array([strength]), np.array([nuisances], float))[0])
+
+    def log_likelihoods(self, observed: Any, strengths: Floats, nuisances: Floats) -> Floats:
+        """The same for each strength and its row of nuisances."""
+        return self.layout.log_likelihoods(self.events(observed), strengths, nuisances)
+
+    def cell_rates(self, nuisances: Floats) -> tuple[Floats, Floats]:
+        """Signal at unit strength and background by [draw, cell], in cells that hold all the information."""
+        return self.layout.rough.cell_rates(nuisances)
 
     def events(self, observed: Any) -> list[Events]:
         """Validated data, by channel."""

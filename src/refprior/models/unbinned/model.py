@@ -9,6 +9,7 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.gamma import Gamma
 from refprior.models.priors import Fixed, NuisancePrior
+from refprior.models.spectra import Spectra
 from refprior.models.unbinned.binned import BinnedChannel
 from refprior.models.unbinned.binning import Binning
 from refprior.models.unbinned.channel import Channel, Component, Events, Factor
@@ -16,6 +17,7 @@ from refprior.models.unbinned.coordinates import Logarithmic, coordinate_of
 from refprior.models.unbinned.densities import Scope, as_shape, dimensions_of
 from refprior.models.unbinned.functions import split_arguments
 from refprior.models.unbinned.layout import LaidOutModel, Layout
+from refprior.models.unbinned.spectra import event_spectra
 from refprior.models.unbinned.window import Window
 from refprior.numerics.arrays import Floats
 
@@ -150,6 +152,9 @@ class UnbinnedModel(LaidOutModel):
         """A Poisson number of events, or a count for each bin."""
         data = self.channel.simulate(strength, np.asarray(nuisances, float), rng)
         return data if self.channel.is_binned else self._own_form(data)
+
+    def spectra(self, observed: Floats, nuisances: Floats) -> Spectra:
+        return event_spectra(self.layout, self.channel_names, self.events(observed), nuisances)
 
     def _own_form(self, points: Floats) -> Floats:
         return points[:, 0] if self.window.dimensions == 1 else points

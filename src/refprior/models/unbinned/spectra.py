@@ -1,10 +1,10 @@
 """Events and their expectations in bins, to show and to judge a fit."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from refprior.models.spectra import Spectra
 from refprior.models.unbinned.binning import Binning
 from refprior.models.unbinned.channel import Bin, Channel, Events
 from refprior.models.unbinned.layout import Layout
@@ -14,20 +14,14 @@ _BINS = 30
 _MOST_DIVIDED = 6
 
 
-class Spectra(NamedTuple):
-    """Bins along each channel's first axis. Yields are by [draw, bin], the signal's for unit strength."""
+def event_spectra(layout: Layout, labels: Sequence[str], data: Sequence[Events], values: Floats) -> Spectra:
+    """The data's own bins or about 30 along the first axis, for as many channels as have labels.
 
-    names: list[str]
-    counts: Floats
-    signal: Floats
-    background: Floats
-
-
-def spectra(layout: Layout, labels: Sequence[str], data: Sequence[Events], values: Floats) -> Spectra:
-    """The data's own bins or about 30, for these draws of the nuisances. Many channels get one bin each."""
-    divided = sum(not isinstance(channel, Bin) for channel in layout.channels)
+    Many channels get one bin each.
+    """
+    divided = sum(not isinstance(channel, Bin) for channel in layout.channels[: len(labels)])
     names, parts = [], []
-    for channel, columns, label, events in zip(layout.channels, layout.columns, labels, data, strict=True):
+    for channel, columns, label, events in zip(layout.channels, layout.columns, labels, data, strict=False):
         if isinstance(channel, Bin) or divided > _MOST_DIVIDED:
             yields = channel.yields(values[:, columns])
             names.append(label)
@@ -45,7 +39,7 @@ def spectra(layout: Layout, labels: Sequence[str], data: Sequence[Events], value
             else:
                 parts.append(_in_bins(channel.cut(bins.ravel()), bins[1:, 0], events, own))
     counts, signal, background = np.split(np.hstack(parts), [1, 1 + len(values)])
-    return Spectra(names, counts[0], signal, background)
+    return Spectra(names, counts[0], signal, background, np.ones(len(names), bool))
 
 
 def _bins(ranges: Floats, count: int) -> Floats:

@@ -8,7 +8,6 @@ from refprior.errors import RefpriorError
 from refprior.inference.fit import FitSummary, fit_summary
 from refprior.inference.posteriors import Posterior
 from refprior.models.counting import CountingModel
-from refprior.models.custom import CustomModel
 from refprior.paper import plots
 from refprior.paper.cells import Cell, Column, Measured, Sheet
 from refprior.paper.page.layout import Section
@@ -18,18 +17,22 @@ _YIELD_TITLES = ("Bin", "Observed", "Signal", "Background", "Its width", "Total"
 
 
 def data_section(post: Posterior, look: Mapping[str, Any]) -> Section:
-    """The counts beside their priors or, where nuisances are shared, beside the fit. Empty if custom."""
+    """The counts beside their priors or, where nuisances are shared, beside the fit."""
     if isinstance(post.model, CountingModel):
         return Section("Data", tables=[_counts(post.model, post.observed.tolist())])
-    if isinstance(post.model, CustomModel):
+    if post.model.as_process() is None and not post.model.nuisance_names:
         return Section("Data")
     try:
         fit = fit_summary(post)
     except RefpriorError as error:
         return Section("Data and fit", [f"There is no summary of the fit: {error}."])
-    pictures = [picture_of("The counts against the posterior yields.", plots.yields(fit, **look))]
-    columns = zip(_YIELD_TITLES, zip(*fit.yields, strict=True), strict=True)
-    tables = [Sheet("Posterior yields", [Column("", title, cells) for title, cells in columns]).report()]
+    pictures, tables = [], []
+    if fit.yields:
+        pictures.append(picture_of("The counts against the posterior yields.", plots.yields(fit, **look)))
+        columns = zip(_YIELD_TITLES, zip(*fit.yields, strict=True), strict=True)
+        tables.append(
+            Sheet("Posterior yields", [Column("", name, cells) for name, cells in columns]).report()
+        )
     if fit.names:
         caption = "The nuisance parameters of largest impact on the strength, and their pulls."
         pictures.append(picture_of(caption, plots.pulls(fit, **look)))

@@ -37,7 +37,8 @@ def yields(summary: FitSummary, path: Destination = None, **look: Unpack[Look]) 
 
     On the user's own Axes the ratio's panel is left out.
     """
-    bins = summary.yields
+    if not (bins := summary.yields):
+        raise InputError("a custom model has no bins, so there are no yields to draw")
     counts, background, total, spread = (
         np.array([getattr(row, key) for row in bins], float)
         for key in ("observed", "background", "total", "total_sd")
