@@ -125,10 +125,17 @@ class Sampling:
 
 @dataclass(frozen=True)
 class BackgroundTail:
-    """The prior-predictive p-value of no signal, as a logarithm, and the statistic it is for."""
+    """The prior-predictive p-value of no signal, as a logarithm, and the statistic it is for.
+
+    Attributes
+    ----------
+    root
+        The observed √q0 of the profile likelihood ratio, which is the asymptotic significance.
+    """
 
     log_p: Estimate
     statistic: str
+    root: Estimate | None = None
 
 
 class Marginal(ABC):

@@ -58,7 +58,7 @@ def multistart(
         return
     while len(optima) <= _MOST_OPTIMA:
         size = math.ceil((first or starts) * (1 + _PER_OPTIMUM * (len(optima) - 1)))
-        if (found := fit(_random_starts(optima, means, sds, size, rng))) is None:
+        if (found := fit(random_starts(optima, means, sds, size, rng))) is None:
             return
         optima, first = found, None
     raise ComputationError(
@@ -67,7 +67,8 @@ def multistart(
     )
 
 
-def _random_starts(optima: Floats, means: Floats, sds: Floats, size: int, rng: np.random.Generator) -> Floats:
+def random_starts(optima: Floats, means: Floats, sds: Floats, size: int, rng: np.random.Generator) -> Floats:
+    """One round's starts, in rows; see `multistart`."""
     varied = np.flatnonzero(sds)
     starts = optima[rng.integers(len(optima), size=size)]
     # Half of the starts redraw every coordinate, and the rest a number that is uniform in its logarithm.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from refprior.engines.profile.batches import descend_rows
 from refprior.engines.profile.descent import NEGLIGIBLE, Objective, Term, descend, deviance
 from refprior.errors import ComputationError, InputError
 from refprior.models.priors import GammaPrior, Normal
@@ -20,7 +21,7 @@ from refprior.numerics.multistart import multistart
 from refprior.numerics.parallel import generator, serial_blas
 from refprior.numerics.whitening import Frame, whiten
 
-_MOST_RUNS = 40
+_MOST_RUNS, _MOST_FRAMES = 40, 6
 # Counts this large come from far out in an algebraic tail, where rounding keeps a fit from settling.
 _REMOTE, _REMOTE_RUNS = 1e9, 3
 # Beyond this many entries in the Jacobian, a new frame costs more than the steps it saves.
@@ -142,6 +143,31 @@ class Likelihood:
         multistart(improve, here[None], centre, sds, starts, self._rng)
         return fit
 
+    def refit(
+        self, counts: Floats, starts: Floats, strengths: Floats | None, tolerance: float
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """Local fits of rows of other counts: their values, strengths, nuisances and expected counts.
+
+        They start from rows of nuisances and of strengths; without strengths there is no signal. All share
+        the frame of a typical row, and those for which it is too poor go on with frames of their own.
+        """
+        high, bins = 0.0 if strengths is None else math.inf, self.model.bins
+        points = self._point(np.zeros(len(starts)) if strengths is None else strengths, starts)
+        counts, points = np.array(counts, float, order="C"), np.ascontiguousarray(points)
+        found, terms = np.empty((len(points), 2 + bins)), self._objective(0.0, high).terms
+        pending = [np.arange(len(points))] if len(points) else []
+        for attempt in range(_MOST_FRAMES):
+            for rows in pending:
+                own, results = points[rows], found[rows]
+                typical = Objective(np.median(counts[rows], axis=0), terms)
+                frame = self._whitened(typical, np.median(own, axis=0), np.equal(*terms[:2]))
+                descend_rows(
+                    self._layout, terms, self._work, counts[rows], own, *frame[1:], tolerance, results
+                )
+                points[rows], found[rows] = own, results
+            pending = list(np.flatnonzero(found[:, 1] > max(tolerance, _RANKING))[:, None])
+        return found[:, 0], points[:, -1], self._nuisances(points), found[:, 2:]
+
     def strength_error(self, fit: Fit) -> float:
         """The strength's standard error from the information at a fit."""
         objective, point = self._objective(-math.inf, math.inf), self._point(fit.strength, fit.nuisances)
@@ -153,21 +179,23 @@ class Likelihood:
         terms[[Term.LOW, Term.HIGH], -1] = low, high
         return Objective(self.counts, terms)
 
-    def _point(self, strength: float, nuisances: Floats) -> Floats:
-        point, logarithmic = np.append(nuisances, strength), self._logarithmic
-        point[logarithmic] = np.log(
-            np.maximum(point[logarithmic] / self._terms[Term.CENTRE, logarithmic], 1e-200)
-        )
+    def _point(self, strength: Floats | float, nuisances: Floats) -> Floats:
+        """The variables of the descent. Rows of nuisances, each with its strength, give rows."""
+        point = np.concatenate((nuisances, np.asarray(strength)[..., None]), axis=-1)
+        columns, logarithmic = point.reshape(-1, point.shape[-1]).T, self._logarithmic
+        centres = self._terms[Term.CENTRE, logarithmic, None]
+        columns[logarithmic] = np.log(np.maximum(columns[logarithmic] / centres, 1e-200))
         for j in self._tabulated:
-            point[j] = deviates_of(self._layout.priors, j, point[j : j + 1])[0]
+            columns[j] = deviates_of(self._layout.priors, j, columns[j].copy())
         return np.asarray(np.clip(point, self._terms[Term.LOW], self._terms[Term.HIGH]))
 
     def _nuisances(self, point: Floats) -> Floats:
         values, logarithmic = point.copy(), self._logarithmic
-        values[logarithmic] = self._terms[Term.CENTRE, logarithmic] * np.exp(point[logarithmic])
+        values[..., logarithmic] = self._terms[Term.CENTRE, logarithmic] * np.exp(point[..., logarithmic])
         for j in self._tabulated:
-            values[j] = quantile_at(self._layout.priors, j, point[j])[0]
-        return values[:-1]
+            for row in np.atleast_2d(values):
+                row[j] = quantile_at(self._layout.priors, j, row[j])[0]
+        return values[..., :-1]
 
     def _minimise(
         self, strength: float, low: float, high: float, start: Floats | None, tolerance: float = 0.0
@@ -216,8 +244,9 @@ class Likelihood:
         natural_jacobian(self._layout, work, point[-1], jacobian)
         jacobian[:, :-1] *= work[index[Work.MAP_SLOPES] :][: len(point) - 1]
         jacobian[:, -1] = signal
-        means = np.maximum(np.abs(point[-1] * signal + background), 1e-4 * self.counts) + (self.counts == 0)
-        jacobian *= (np.sqrt(np.maximum(self.counts, means)) / means)[:, None] * ~held
+        counts = objective.counts
+        means = np.maximum(np.abs(point[-1] * signal + background), 1e-4 * counts) + (counts == 0)
+        jacobian *= (np.sqrt(np.maximum(counts, means)) / means)[:, None] * ~held
         jacobian.clip(-1e60, 1e60, out=jacobian)
         diagonal = terms[Term.PRECISION_ABOVE] + terms[Term.SLOPE] ** 2
         diagonal += terms[Term.COUNT] * np.exp(np.maximum(point, 0) * self._logarithmic)

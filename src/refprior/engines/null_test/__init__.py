@@ -1,0 +1,1 @@
+"""The background-only test: the tail of the profile likelihood ratio, under the prior predictive."""

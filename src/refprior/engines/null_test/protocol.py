@@ -1,0 +1,78 @@
+"""What the background-only test asks of a model.
+
+The statistic is the root r = √q0 of the profile likelihood ratio of the best strength to none (Cowan,
+Cranmer, Gross and Vitells, Eur. Phys. J. C 71, 1554). Data that favour no signal get negative values instead,
+which only put them in order. A toy draws the nuisances as standard normal deviates, and then the data.
+
+A tilt is a row of numbers that makes toy data more like a signal's. A row of zeros changes nothing, and
+multiples of a tilt must be tilts too. For Poisson cells it is the logarithm of a factor on each mean.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.estimate import Estimate
+
+
+class Tangents(NamedTuple):
+    """Ways for the background to imitate a signal, one in each row, scaled to a root of one.
+
+    Attributes
+    ----------
+    deviates
+        Where the nuisances lie.
+    slopes
+        The gradient there, in the deviates, of the logarithm of the chance of such data.
+    tilts
+        What must happen to the data besides.
+    """
+
+    deviates: Floats
+    slopes: Floats
+    tilts: Floats
+
+
+class Toys(Protocol):
+    """A batch of simulated data sets."""
+
+    @property
+    def statistics(self) -> Floats:
+        """Each need only lie on the right side of the threshold. NaN marks nuisances without prior density."""
+
+    def confirm(self, rows: Integers) -> None:
+        """Make sure of the statistics of some toys that count most, by seeking lower minima of their fits."""
+
+    def log_ratios(self, tilts: Floats) -> Floats:
+        """By [toy, tilt], ln p(data | nuisances, tilt) / p(data | nuisances)."""
+
+    def tangents(self, rows: Integers) -> Tangents:
+        """For toys whose roots are at least one, the ways in which they came about."""
+
+
+class Ensemble(Protocol):
+    """The background-only experiments of one model, with any free parameters fitted to the observed data.
+
+    Attributes
+    ----------
+    observed
+        The statistic of those data.
+    allowed
+        The probability that the deviates give nuisances with a prior density.
+    metric
+        For each number in a tilt, the standard deviations of the data that a unit of it stands for.
+    """
+
+    observed: float
+    allowed: Estimate
+    metric: Floats
+
+    def seeds(self, root: float, rng: np.random.Generator) -> Tangents | None:
+        """All the likely ways to reach about this root; None if the nuisances can imitate any signal.
+
+        It is called once, before anything but ``observed`` is read.
+        """
+
+    def simulate(self, deviates: Floats, tilts: Floats, threshold: float, rng: np.random.Generator) -> Toys:
+        """One toy for each row of deviates and of tilts."""
