@@ -7,12 +7,11 @@ tolerance relative to its own bin, so that the tail of a steep spectrum is as ex
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from refprior.errors import ComputationError
 from refprior.models.priors import NuisancePrior
 from refprior.models.unbinned.binning import Binning
 from refprior.models.unbinned.channel import Channel, Component, Events
-from refprior.models.unbinned.functions import describe
 from refprior.models.unbinned.window import Integrands, Rule
 from refprior.numerics.arrays import Floats
 
@@ -70,22 +69,12 @@ class BinnedChannel(Channel):
         """This channel with as few nodes as give its bins to five digits."""
         return self._on(self.rule.thinned(self._integrated(self.probes), 1e-5, self.window.bins[1:, 0]))
 
-    def check_normalisation(self, values: Floats) -> None:
-        finer, events = self.rule.halved(), max(self.yields(values).sum(axis=1).max(), 100.0)
-        for k, columns in enumerate(self.shape_columns):
-            if columns:
-                given = values[:, columns]
-                used, better = (self._integrals(k, given, rule) for rule in (self.rule, finer))
-                used, better = (own / own.sum(axis=1, keepdims=True) for own in (used, better))
-                chi_squares = events * (np.square(used - better) / (used + better + 1e-300)).sum(axis=1) * 2
-                if (bad := np.flatnonzero(chi_squares > _HARMLESS_CHI_SQUARE)).size:
-                    shape = self.components[k].shape
-                    at = describe(np.empty(0), shape.names, given[bad[0]])
-                    raise ComputationError(
-                        f"{shape.label} can't be integrated over the bins at {at}; if a nuisance moves a "
-                        "sharp edge, give the shape as a function that returns a SciPy distribution, and "
-                        "otherwise centre the priors near these values"
-                    )
+    def _is_poorly_integrated(self, k: int, values: Floats) -> NDArray[np.bool_]:
+        given, events = values[:, self.shape_columns[k]], max(self.yields(values).sum(axis=1).max(), 100.0)
+        used, better = (self._integrals(k, given, rule) for rule in (self.rule, self.rule.halved()))
+        used, better = (own / own.sum(axis=1, keepdims=True) for own in (used, better))
+        chi_squares = events * (np.square(used - better) / (used + better + 1e-300)).sum(axis=1) * 2
+        return np.asarray(chi_squares > _HARMLESS_CHI_SQUARE)
 
     def simulate(self, strength: float, values: Floats, rng: np.random.Generator) -> Floats:
         """One count for each bin."""

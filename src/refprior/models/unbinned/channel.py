@@ -233,17 +233,22 @@ class Channel(Uncached):
     def check_normalisation(self, values: Floats) -> None:
         """Raise unless the rule, made without data, also serves these nuisances."""
         for k, columns in enumerate(self.shape_columns):
-            if columns and self.components[k].shape.masses is None:
-                finer, given = self.rule.halved(), values[:, columns]
-                ratios = self._raw(k, finer.points, given) @ finer.weights / self._cells(k, given)[1][:, 0]
-                if (bad := np.flatnonzero(np.abs(ratios - 1) > 3e-4)).size:
-                    shape = self.components[k].shape
-                    at = describe(np.empty(0), shape.names, given[bad[0]])
-                    raise ComputationError(
-                        f"{shape.label} can't be normalised at {at}; if a nuisance moves a sharp edge, give "
-                        "the shape as a function that returns a SciPy distribution, and otherwise check that "
-                        "the priors cover the data"
-                    )
+            if columns and (bad := np.flatnonzero(self._is_poorly_integrated(k, values))).size:
+                shape = self.components[k].shape
+                at = describe(np.empty(0), shape.names, values[bad[0], columns])
+                raise ComputationError(
+                    f"{shape.label} can't be integrated at {at}; if a nuisance moves a sharp edge, give the "
+                    "shape as a function that returns a SciPy distribution, and otherwise centre the priors "
+                    "near these values"
+                )
+
+    def _is_poorly_integrated(self, k: int, values: Floats) -> NDArray[np.bool_]:
+        """For each draw of the nuisances, whether a rule twice as fine changes this shape's integral."""
+        if self.components[k].shape.masses is not None:
+            return np.zeros(len(values), bool)
+        finer, given = self.rule.halved(), values[:, self.shape_columns[k]]
+        ratios = self._raw(k, finer.points, given) @ finer.weights / self._cells(k, given)[1][:, 0]
+        return np.asarray(np.abs(ratios - 1) > 3e-4)
 
     def simulate(self, strength: float, values: Floats, rng: np.random.Generator) -> Floats:
         """Events by [event, axis], by rejection under a ceiling for each box of the rule."""
