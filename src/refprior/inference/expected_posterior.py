@@ -11,18 +11,21 @@ from typing import Any
 
 import numpy as np
 
+from refprior.engines.protocol import Sampling
 from refprior.errors import ComputationError, InputError
 from refprior.inference.posteriors import Posterior, tested_null
 from refprior.inference.summaries import Summaries
+from refprior.inference.toys import Known, Toy, ToyDriver
 from refprior.models.datasets import fingerprint
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate, jackknife_error
-from refprior.numerics.parallel import generator, ordered_map
+from refprior.numerics.parallel import generator
 
 _TRAINING_TOLERANCE = 0.05
 _CHEAP_DRAWS = 20_000
-_MOST_DRAWS = 400_000
 _MOST_POSTERIORS = 20_000
+# Few seeds, the data's own among them, so that what an engine keeps for each serves many toys.
+_SEEDS = 8
 
 
 def log_objective_factor(post: Posterior) -> tuple[Estimate, str]:
@@ -34,37 +37,49 @@ def log_objective_factor(post: Posterior) -> tuple[Estimate, str]:
     training = _Training(post)
     if training.at_null[0] == -math.inf:
         return Estimate(math.inf), training.note
-    tolerance, rng = post.sampling.tolerance, generator(post.sampling.seed, 1)
+    tolerance, rungs = post.sampling.tolerance, len(training.ladder)
     patience = int(np.clip((0.16 / tolerance) ** 2, 16, 64 if post.marginal.replicas else 1024))
-    terms = np.empty((0, len(training.ladder), len(training.at_null)))
-    while len(terms) * len(training.ladder) < _MOST_DRAWS and len(training.known) < _MOST_POSTERIORS:
-        rounds = max(len(terms) // 2, min(patience, 64) // len(training.ladder), 8)
-        terms = np.concatenate([terms, training.draw(rounds, rng)])
-        top = terms.max()
-        if top == -math.inf:
-            continue
+    batches: list[Floats] = []
+    found = Estimate(math.nan)
+
+    def add(done: int, size: int) -> float:
+        nonlocal found
+        if len(training.known) >= _MOST_POSTERIORS:
+            raise ComputationError(
+                f"the objective Bayes factor did not reach its tolerance; {training.remedy}"
+            )
+        batches.append(training.draw(math.ceil(size / rungs)))
+        terms = np.concatenate(batches)
+        if (top := terms.max()) == -math.inf:
+            return 2 * tolerance
         sums = np.exp(terms - top).sum(axis=1)
         logs = top + np.log(sums.mean(axis=0)) - training.at_null
         error = float(sums[:, 0].std(ddof=1) / sums[:, 0].mean()) / math.sqrt(len(sums))
-        # Data that repeat cost little, so they run on toward the tolerance itself.
-        costly = len(training.known) >= patience or terms[..., 0].size >= _CHEAP_DRAWS
-        allowed = min(10 * tolerance * max(1.0, abs(logs[0]) / 2), 0.25) if costly else tolerance
+        found = Estimate(logs[0], math.hypot(error, jackknife_error(logs[1:].tolist()), 3e-4))
+        # Data that repeat cost little, so they run on toward the tolerance itself while patience lasts.
+        allowed, draws = min(10 * tolerance * max(1.0, abs(logs[0]) / 2), 0.25), len(terms) * rungs
+        spare = math.sqrt(min(patience / len(training.known), _CHEAP_DRAWS / draws))
+        excess = min(error / tolerance, max(error / allowed, spare))
+        excess = max(excess, math.sqrt(patience / draws))
         if post.sampling.progress is not None:
-            post.sampling.progress(
-                "Training the signal's prior", min(1.0, (allowed / max(error, 1e-300)) ** 2)
-            )
-        if error <= allowed and terms[..., 0].size >= patience:
-            error = math.hypot(error, jackknife_error(logs[1:].tolist()), 3e-4)
-            return Estimate(logs[0], error), training.note
-    raise ComputationError("the objective Bayes factor did not reach its tolerance; raise the tolerance")
+            post.sampling.progress("Training the signal's prior", min(1.0, excess**-2))
+        return excess * tolerance
+
+    training.grow(add, max(min(patience, 64), 8 * rungs))
+    return found, training.note
 
 
-class _Training:
+class _Training(ToyDriver):
     """Imaginary data, drawn on a ladder from the null toward the observed excess and weighted back."""
+
+    most, remedy = 400_000, "raise the tolerance"
 
     def __init__(self, post: Posterior) -> None:
         from scipy.special import ndtr
 
+        workers = post.sampling.workers if post.marginal.replicas else 1
+        super().__init__(post.engine, None, replace(post.sampling, workers=workers, progress=None))
+        self.seeds, self._rng, self._drawn = _SEEDS, generator(post.sampling.seed, 1), 0
         self._post, self._null = post, tested_null(post.model)
         tails, median = ndtr(np.linspace(-5.8, 0, 240)), float(post.median())
         ends = [end for end in post.model.support if math.isfinite(end)]
@@ -78,7 +93,7 @@ class _Training:
         excess = math.sqrt(2 * min(max(logs[0].max() - logs[0, -1], 0.0), 1e4))
         best = points[logs[0].argmax()]
         self.ladder = self._null + (best - self._null) * np.linspace(0, 0.75, 1 + int(excess / 1.5))
-        self.known: dict[Hashable, Floats] = {}
+        self.known: Known = {}
         self.note = "The signal's prior is the mean posterior of a repeat of this measurement without signal."
         try:
             post.model.draw_nuisances(self._null, generator(0))
@@ -87,47 +102,44 @@ class _Training:
             self._predictive = False
             self.note += " Some nuisances have no proper prior, so the repeats take them from the data's fit."
 
-    def draw(self, rounds: int, rng: np.random.Generator) -> Floats:
+    def seed_of(self, toy: Toy) -> int:
+        return self.sampling.seed + toy.number % _SEEDS
+
+    def key(self, toy: Toy) -> Hashable:
+        return fingerprint(toy.data) or toy.number
+
+    def draw(self, rounds: int) -> Floats:
         """The logarithm of weight times mean likelihood, by [round, rung, replica]."""
-        post, model = self._post, self._post.model
+        post, model, rng = self._post, self._post.model, self._rng
         strengths = np.tile(self.ladder, rounds)
         if self._predictive:
             nuisances = [model.draw_nuisances(strength, rng) for strength in strengths]
         else:
             nuisances = list(post.engine.null_nuisances(post.observed, len(strengths), rng))
         toys = [
-            model.simulate(strength, row, rng) for strength, row in zip(strengths, nuisances, strict=True)
+            Toy(model.simulate(strength, row, rng), strength, self._drawn + index)
+            for index, (strength, row) in enumerate(zip(strengths, nuisances, strict=True))
         ]
-        keys = [fingerprint(toy) or (None, len(self.known), index) for index, toy in enumerate(toys)]
-        new = {key: toy for key, toy in zip(keys, toys, strict=True) if key not in self.known}
-        workers = post.sampling.workers if post.marginal.replicas else 1
-        self.known.update(zip(new, ordered_map(self._train, enumerate(new.values()), workers), strict=True))
-        terms = np.array([self.known[key] for key in keys])
+        self._drawn += len(toys)
+        terms = np.array(self.analyse(self._train, toys, _TRAINING_TOLERANCE, self.known))
         if not self._predictive:
             for term, toy, row in zip(terms, toys, nuisances, strict=True):
-                term += _log_weight(np.array([model.log_likelihood(toy, rung, row) for rung in self.ladder]))
+                logs = [model.log_likelihood(toy.data, rung, row) for rung in self.ladder]
+                term += _log_weight(np.array(logs))
         return terms.reshape(rounds, len(self.ladder), -1)
 
-    def _train(self, numbered: tuple[int, Any]) -> Floats:
-        post, (index, toy) = self._post, numbered
-        sampling = replace(
-            post.sampling,
-            tolerance=_TRAINING_TOLERANCE,
-            seed=post.sampling.seed + index % 8,
-            workers=1,
-            progress=None,
-        )
-        marginal, weight = post.engine.marginal(toy, sampling), 0.0
+    def _train(self, data: Any, sampling: Sampling) -> list[float]:
+        marginal, weight = self.engine.marginal(data, sampling), 0.0
         if self._predictive and len(self.ladder) > 1:
             marginal = marginal.with_tails()
             weight = _log_weight(marginal.log_likelihood(self.ladder))
-        density = Summaries(marginal, post.engine).density
+        density = Summaries(marginal, self.engine).density
         positions = density.axis.to_u(np.clip(self._grid, density.axis.low, density.axis.high))
         below, above = (np.exp(density.rough_log_tail(positions, side)) for side in (0, 1))
         masses = np.maximum(np.where(below[1:] < 0.5, np.diff(below), -np.diff(above)), 0)
         top = self._logs.max()
         with np.errstate(divide="ignore"):
-            return np.asarray(weight + top + np.log(np.exp(self._logs - top) @ masses))
+            return list(weight + top + np.log(np.exp(self._logs - top) @ masses))
 
 
 def _log_weight(logs: Floats) -> float:

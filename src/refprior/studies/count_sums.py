@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from refprior.engines.protocol import ExactCounts, Sampling
+from refprior.inference.toys import Each
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.lagrange import interpolate, interpolation_error
 from refprior.studies.counts import CountDistribution
-from refprior.studies.outcomes import Each, Goal, Measure, Outcomes, stack
+from refprior.studies.outcomes import Goal, Measure, Outcomes, stack
 
 _DIP_COUNTS = 64
 # Interpolation pays when there are this many cuts, and measured counts are this far apart.

@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 from scipy.special import erf
 
+from refprior.inference.toys import TOY_TOLERANCE, Each, Toy
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
-from refprior.studies.ensembles import BLOCK, TOY_TOLERANCE, Toy, Toys
-from refprior.studies.outcomes import MEDIAN_TOLERANCE, Each, Quantiles, stack
+from refprior.studies.ensembles import BLOCK, Toys
+from refprior.studies.outcomes import MEDIAN_TOLERANCE, Quantiles, stack
 
 # The most data sets that are listed. Beyond _SMALL nuisances an analysis is costly, and few must do.
 _MOST_LISTED, _FEW_LISTED, _SMALL = 150, 16, 20

@@ -15,13 +15,14 @@ from refprior.engines.protocol import Engine, Sampling, Surrogates
 from refprior.engines.select import PriorLike, engine_for
 from refprior.inference.decision import z_pp_of
 from refprior.inference.posteriors import Posterior
+from refprior.inference.toys import Each, Toy
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value
 from refprior.numerics.parallel import generator
-from refprior.studies.ensembles import Toy, Toys, ensemble_for
-from refprior.studies.outcomes import Each, Goal, Measure, Outcomes, stack
+from refprior.studies.ensembles import Toys, ensemble_for
+from refprior.studies.outcomes import Goal, Measure, Outcomes, stack
 from refprior.studies.populations import EnsembleName, null_of, population_for, true_strengths
 
 _SIMULATED = 4000

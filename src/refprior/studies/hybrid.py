@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from refprior.engines.protocol import Sampling
 from refprior.errors import ComputationError, InputError
 from refprior.inference.posteriors import Posterior
+from refprior.inference.toys import Known
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate, jackknife_error
 from refprior.studies.ensembles import Toys
@@ -45,6 +46,7 @@ def toy_cls_limit(post: Posterior, confidence: float, executor: Any = None) -> t
     observed, rows, limit = np.array(log_ratios(post.observed, post.sampling)), [], Estimate(math.nan)
 
     conditional: list[Floats] = []
+    known: Known = {}
 
     def conditional_ratios(strength: float, index: int) -> Floats:
         data, nuisances = toys.simulate(strength, index)
@@ -54,7 +56,7 @@ def toy_cls_limit(post: Posterior, confidence: float, executor: Any = None) -> t
     def add(done: int, size: int) -> float:
         nonlocal limit
         plan = [(float(simulated[i % simulated.size]), i) for i in range(done, done + size)]
-        rows.extend(toys.measure(log_ratios, plan))
+        rows.extend(toys.measure(log_ratios, plan, known))
         # Post-fit toys don't follow the marginal likelihood, so that at their true nuisances weights them.
         conditional.extend(conditional_ratios(*toy) for toy in plan if not population.predictive)
         statistics, number = np.array(rows)[:, simulated.size :], np.arange(len(rows))

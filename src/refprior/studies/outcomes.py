@@ -4,23 +4,21 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from refprior.display.numbers import format_number
-from refprior.engines.protocol import Sampling
 from refprior.inference.posteriors import Posterior
 from refprior.inference.summaries import Summaries
+from refprior.inference.toys import Each
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.studies.counts import ACCURACY, NEGLECTED
 
 MEDIAN_TOLERANCE = 4
 """The median over experiments runs to this many times the tolerance of one limit."""
-
-Each: TypeAlias = Callable[[Any, Sampling], Sequence[float]]
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,11 @@ import numpy as np
 from refprior.engines.protocol import Engine, Sampling, TiltedSignal
 from refprior.errors import ComputationError
 from refprior.inference.posteriors import Posterior
+from refprior.inference.toys import TOY_TOLERANCE, Known
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
-from refprior.studies.ensembles import TOY_TOLERANCE, Toys
+from refprior.studies.ensembles import Toys
 from refprior.studies.outcomes import ToyPosterior
 from refprior.studies.populations import null_of
 
@@ -202,12 +203,13 @@ def rare_probability(
     values: list[float] = []
     ratios: list[Any] = []
     found: list[tuple[Estimate, WeightDiagnostics]] = []
+    known: Known = {}
     overlap = 0.0
 
     def add(done: int, size: int) -> float:
         nonlocal overlap
         plan = [mixture.plan(i) for i in range(done, done + size)]
-        for toy, row in zip(plan, mixture.measure(each, plan), strict=True):
+        for toy, row in zip(plan, mixture.measure(each, plan, known), strict=True):
             values.append(row[0])
             ratios.append(row[1:] if marginal else mixture.conditional_ratios(*toy))
         component = np.arange(done + size) % mixture.components

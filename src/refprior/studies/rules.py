@@ -24,13 +24,10 @@ from refprior.inference.decision import (
 from refprior.inference.evidence import brc_of, z_brc_of
 from refprior.inference.intervals import check_credibility
 from refprior.inference.posteriors import Posterior
+from refprior.inference.toys import MOST_TOYS, TOY_TOLERANCE
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
-from refprior.studies.ensembles import (
-    MOST_TOYS,
-    TOY_TOLERANCE,
-    Toys,
-)
+from refprior.studies.ensembles import Toys
 from refprior.studies.outcomes import ToyPosterior
 from refprior.studies.populations import (
     Population,

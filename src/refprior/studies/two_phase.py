@@ -15,11 +15,12 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from refprior.errors import RefpriorError
+from refprior.inference.toys import TOY_TOLERANCE, Each, Toy
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator, serial_blas
-from refprior.studies.ensembles import BLOCK, TOY_TOLERANCE, Toy, Toys
-from refprior.studies.outcomes import Each, Outcomes, Quantiles
+from refprior.studies.ensembles import BLOCK, Toys
+from refprior.studies.outcomes import Outcomes, Quantiles
 from refprior.studies.quantiles import Surrogate
 
 _OUTER_TOLERANCE = 1.5  # For quantiles other than the median, in units of its tolerance.
