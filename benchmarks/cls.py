@@ -46,8 +46,8 @@ def time_workspace(options, name, files, backends):
     import numpy as np
 
     import refprior as rp
+    from refprior.engines.profile.asimov import template_loss
     from refprior.engines.profile.cls import AsymptoticCLs
-    from refprior.engines.profile.loss import ProfileLoss
 
     workspace, patch = (options.data / "pyhf" / file for file in files)
     model, counts = rp.load(workspace, patch=patch)
@@ -72,7 +72,7 @@ def time_workspace(options, name, files, backends):
         f"Six CLs limits, {name}", harness.seconds(lambda: AsymptoticCLs(model, counts).limits(), 3), ""
     )
     strengths = np.geomspace(1e-3, 100, 200)
-    seconds = harness.seconds(lambda: ProfileLoss(model, counts).divergences(strengths, strengths), 1)
+    seconds = harness.seconds(lambda: template_loss(model, counts).divergences(strengths, strengths), 1)
     harness.row(f"Profile loss, 200 by 200 strengths, {name}", seconds, "")
 
 

@@ -64,6 +64,12 @@ def test_the_loss_leaves_a_free_parameter_free_at_its_best_fit(form):
 
 
 @every_form
+def test_the_loss_takes_a_wide_flat_prior_for_a_free_parameter(form):
+    loss = rp.posterior(*form(stats.uniform(0, 200)), tolerance=0.02).expected_loss(0.0)
+    assert close(loss, two_regions.free_brc(power=0.0), slack=5e-3)
+
+
+@every_form
 @pytest.mark.parametrize("kind", ["log-normal", "free"])
 def test_post_fit_toys_follow_the_background_only_posterior(form, kind):
     prior, density, _ = KINDS[kind]

@@ -60,7 +60,7 @@ def upper_limit(density, ends, rule, counts=COUNTS):
 
 
 @functools.cache
-def free_brc(counts=COUNTS):
+def free_brc(counts=COUNTS, power=-0.5):
     """The expected profile loss of no signal under Method 1, with k free."""
     best = np.linalg.solve(np.column_stack([SIGNAL, BACKGROUND]), counts)[1]
 
@@ -70,7 +70,7 @@ def free_brc(counts=COUNTS):
             lambda k: special.kl_div(asimov, other * SIGNAL + k * BACKGROUND).sum(), bounds=(1e-9, 20)
         ).fun
 
-    strengths, _, masses = grid_posterior(lambda k: k**-0.5, (0, 8), "method1", counts)
+    strengths, _, masses = grid_posterior(lambda k: k**power, (0, 8), "method1", counts)
     nodes = np.linspace(0, 70, 36)
     roots = np.sqrt([min(divergence(s, 0), divergence(0, s)) for s in nodes])
     return masses.sum(axis=1) @ np.interp(strengths, nodes, roots) ** 2

@@ -8,10 +8,10 @@ import pytest
 from scipy import optimize, special, stats
 
 import refprior as rp
+from refprior.engines.profile.asimov import template_loss
 from refprior.engines.profile.cls import AsymptoticCLs
 from refprior.engines.profile.ensembles import fittable
 from refprior.engines.profile.fit import Likelihood
-from refprior.engines.profile.loss import ProfileLoss
 from refprior.errors import ComputationError, InputError
 from refprior.io.histfactory.reader import read_histfactory
 from refprior.models.combination import as_spec
@@ -51,7 +51,7 @@ def gamma_divergence(strength, proxy, signal_shape, background, background_shape
 )
 def test_loss_of_a_counting_model(observed, background, sd):
     model = rp.TemplateModel(as_spec(rp.CountingModel(rp.Gamma(1, 0.2), rp.Gamma(background, sd))))
-    loss = ProfileLoss(model, np.array([observed], float))
+    loss = template_loss(model, np.array([observed], float))
     strengths = (abs(observed - background) + sd) * np.array([0, 0.05, 0.6, 1.1, 3, 50])
     forward, reverse = loss.divergences(strengths, strengths[:5])
     exact = np.array(
@@ -67,7 +67,7 @@ def test_loss_of_a_counting_model(observed, background, sd):
 
 
 def test_loss_without_background_is_infinite_in_one_direction():
-    forward, reverse = ProfileLoss(one_bin(), np.array([3.0])).divergences(
+    forward, reverse = template_loss(one_bin(), np.array([3.0])).divergences(
         np.array([0, 0.5, 4.0]), np.array([0, 2.0])
     )
     assert forward[:, 0].tolist() == [0, math.inf, math.inf]
@@ -77,7 +77,7 @@ def test_loss_without_background_is_infinite_in_one_direction():
 
 def test_loss_does_not_depend_on_earlier_requests(workspace):
     model, counts = read_histfactory(workspace)
-    first, second = (ProfileLoss(model.freeze("fakes", "jes"), counts) for _ in range(2))
+    first, second = (template_loss(model.freeze("fakes", "jes"), counts) for _ in range(2))
     first.divergences(np.array([1e4]), np.array([0.0]))
     strengths = np.array([0, 0.3, 2.0, 40.0])
     np.testing.assert_allclose(
@@ -89,13 +89,13 @@ def test_loss_with_a_free_normalisation_is_the_on_off_formula(one_channel):
     model, counts = read_histfactory(one_channel([9, 17], [1.0, 0.0], ([1.0, 4.0], ("k", "normfactor"))))
     on, off = 6.0 + 17 / 4, 17.0
     exact = special.kl_div([on, off], (on + off) * np.array([0.2, 0.8])).sum()
-    loss = ProfileLoss(model, counts)
+    loss = template_loss(model, counts)
     assert loss.divergences(np.array([6.0]), np.zeros(1))[0][0, 0] == pytest.approx(exact, rel=0.003)
 
 
 def test_loss_with_a_uniform_nuisance():
     model = one_bin(Sample("b", [10.0], [LogNormal("t", 1.3, 1 / 1.3)]), t=Uniform(-1.0, 1.0))
-    loss, strengths = ProfileLoss(model, np.array([12.0])), np.array([1.0, 2.5, 6.0, 20.0])
+    loss, strengths = template_loss(model, np.array([12.0])), np.array([1.0, 2.5, 6.0, 20.0])
     exact = special.kl_div(10 + strengths, np.minimum(10 + strengths, 13))
     np.testing.assert_allclose(
         loss.divergences(strengths, np.zeros(1))[0][:, 0], exact, rtol=0.005, atol=0.002
@@ -105,7 +105,7 @@ def test_loss_with_a_uniform_nuisance():
 def test_a_kink_in_the_larger_direction_does_not_spoil_the_loss():
     # The signal's free factor mimics any larger strength, but smaller ones only until it meets its bound.
     model = one_bin(signal=[Scale("k")], k=Free(1.0, 0.0, 10.0))
-    loss, strengths = ProfileLoss(model, np.array([2000.0])), np.array([0.0, 300.0, 2e3, 3e4, 1e5])
+    loss, strengths = template_loss(model, np.array([2000.0])), np.array([0.0, 300.0, 2e3, 3e4, 1e5])
     assert loss.accuracy < 0.004
     assert np.minimum(*loss.divergences(strengths, strengths)).max() < 1e-3
 
@@ -120,7 +120,7 @@ def test_loss_finds_the_lower_of_two_minima(public_data):
     sds = np.nan_to_num(model.prior_sds)
     lowest = min(asimov.fit(0.0, centres + sds * rng.standard_normal(len(sds))).value for _ in range(100))
     assert asimov.fit(0.0).value > 1.3 * lowest
-    found = ProfileLoss(model, counts).divergences(np.array([2.0]), np.zeros(1))[0][0, 0]
+    found = template_loss(model, counts).divergences(np.array([2.0]), np.zeros(1))[0][0, 0]
     assert found == pytest.approx(lowest, rel=0.003)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refprior.errors import InputError
 from refprior.models.priors import Choice, Fixed, Free, Normal, NuisancePrior, as_nuisance_prior
@@ -63,20 +64,25 @@ class NuisancePriors:
 
     def log_density(self, positions: Floats) -> Floats:
         """The joint prior's log density in the coordinates."""
-        return self._log_density(positions, with_free=True)
+        return self._log_density(positions, with_flat=True)
 
     def log_constraints(self, positions: Floats) -> Floats:
-        """The same without the free nuisances, on which nothing was measured."""
-        return self._log_density(positions, with_free=False)
+        """The same without the flat priors, for which nothing was measured."""
+        return self._log_density(positions, with_flat=False)
 
-    def _log_density(self, positions: Floats, with_free: bool) -> Floats:
+    def _log_density(self, positions: Floats, with_flat: bool) -> Floats:
         total = np.zeros(positions.shape[:-1])
         with np.errstate(all="ignore"):
             for column, (prior, axis) in enumerate(zip(self._priors, self._axes, strict=True)):
-                if with_free or prior.is_proper:
+                if with_flat or not prior.is_flat:
                     position = positions[..., column]
                     total += prior.logpdf(axis.value(position)) + axis.log_slope(position)
         return np.where(total < np.inf, total, -np.inf)
+
+    @property
+    def flat_ends(self) -> NDArray[np.bool_]:
+        """By [low or high, nuisance], whether a flat prior has a finite end there."""
+        return np.array([np.isfinite(prior.support()) & prior.is_flat for prior in self._priors]).T
 
     @functools.cached_property
     def medians(self) -> Floats:

@@ -1,7 +1,7 @@
 """Newton's method on many small problems at once.
 
-Each step is −H⁻¹g, cut to a trust radius and to any bounds, and followed by a search along its line if it
-gains much more or less than predicted (Nocedal and Wright, Numerical Optimization, chapters 3, 4 and 16.7).
+Each step is −H⁻¹g, cut to a trust radius and to any bounds, and followed by a search along its line
+(Nocedal and Wright, Numerical Optimization, chapters 3, 4 and 16.7).
 g and H come from central differences, unless the caller has them. A caller's H may be an approximation, such
 as Gauss–Newton's; where that converges slowly, damped BFGS updates take over (their procedure 18.2).
 """
@@ -26,7 +26,7 @@ Hopeless: TypeAlias = Callable[[Integers, Floats, Floats], NDArray[np.bool_]]
 
 # Differences are taken over this share of a minimum's width, which leaves errors near a part in a thousand.
 _STEP = 0.05
-_OTHER_LENGTHS = np.array([1 / 16, 1 / 4, 2.5])
+_LENGTHS = np.array([1 / 16, 1 / 4, 1.0, 2.5])
 # A full step that brings its predicted gain to within this share is near the lowest point of its line.
 _AS_PREDICTED = 0.3
 # A good approximate Hessian converges in fewer steps than this.
@@ -120,7 +120,10 @@ def minimise(
         lengths = np.maximum(np.linalg.norm(moves / scales, axis=1), 1e-300)
         shares = np.minimum(1, radii[active] / lengths)
         line = _Line(objective, active, points[active], moves * shares[:, None], low, high)
-        ends, outcomes = line.lowest(values[active], gains[going] * shares * (2 - shares))
+        if expansion is None:  # The differences cost far more than any search.
+            ends, outcomes = line.lowest(np.arange(len(active)))
+        else:
+            ends, outcomes = line.full_step_or_lowest(values[active], gains[going] * shares * (2 - shares))
         better = outcomes < values[active]
         points[active[better]], values[active[better]] = ends[better], outcomes[better]
         radii[active] = np.where(better, 2 * radii[active], np.minimum(lengths, radii[active]) / 64)
@@ -149,21 +152,24 @@ class _Line:
     low: Floats
     high: Floats
 
-    def lowest(self, values: Floats, predicted: Floats) -> tuple[Floats, Floats]:
-        """The best of a few points and its value, given the starts' values and the full steps' gains."""
+    def lowest(self, rows: Integers) -> tuple[Floats, Floats]:
+        """For some of the problems, the best of a few points and its value."""
+        starts, moves = self.starts[rows], self.moves[rows]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            room = (np.where(moves > 0, self.high, self.low) - starts) / moves
+        # Shorter steps alone would approach a bound for ever, so the last trial ends on the nearest.
+        lengths = np.tile(_LENGTHS, (len(rows), 1))
+        lengths[:, -1] = np.min(room * (1 + 1e-12), axis=1, where=room > 0, initial=_LENGTHS[-1])
+        trials = (starts[:, None] + lengths[..., None] * moves[:, None]).clip(self.low, self.high)
+        outcomes = self.objective(self.problems[rows], trials)
+        return trials[np.arange(len(rows)), outcomes.argmin(axis=1)], outcomes.min(axis=1)
+
+    def full_step_or_lowest(self, values: Floats, predicted: Floats) -> tuple[Floats, Floats]:
+        """The same for all, but without a search where the full step brings the gain that was predicted."""
         ends = (self.starts + self.moves).clip(self.low, self.high)
         outcomes = self.objective(self.problems, ends[:, None])[:, 0]
         if (poor := np.flatnonzero(~(abs(values - outcomes - predicted) < _AS_PREDICTED * predicted))).size:
-            starts, moves = self.starts[poor], self.moves[poor]
-            with np.errstate(divide="ignore", invalid="ignore"):
-                room = (np.where(moves > 0, self.high, self.low) - starts) / moves
-            # Shorter steps alone would approach a bound for ever, so the last trial ends on the nearest.
-            lengths = np.tile(_OTHER_LENGTHS, (len(poor), 1))
-            lengths[:, -1] = np.min(room * (1 + 1e-12), axis=1, where=room > 0, initial=_OTHER_LENGTHS[-1])
-            trials = (starts[:, None] + lengths[..., None] * moves[:, None]).clip(self.low, self.high)
-            others = self.objective(self.problems[poor], trials)
-            lower, best = others.min(axis=1) < outcomes[poor], others.argmin(axis=1)
-            ends[poor[lower]], outcomes[poor[lower]] = trials[lower, best[lower]], others[lower, best[lower]]
+            ends[poor], outcomes[poor] = self.lowest(poor)
         return ends, outcomes
 
 

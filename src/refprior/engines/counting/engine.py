@@ -222,11 +222,11 @@ class CountingMarginal(Marginal):
 
     @cached_property
     def _profile_loss(self) -> "ProfileLoss":
-        from refprior.engines.profile.loss import ProfileLoss
+        from refprior.engines.profile.asimov import template_loss
         from refprior.models.combination import as_spec
         from refprior.models.template.model import TemplateModel
 
-        return ProfileLoss(TemplateModel(as_spec(self._engine.model)), self._observed)
+        return template_loss(TemplateModel(as_spec(self._engine.model)), self._observed)
 
     def loss_accuracy_of(self, loss: Loss) -> float:
         return self._profile_loss.accuracy if loss == "profile" else self.loss_accuracy

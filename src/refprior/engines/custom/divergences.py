@@ -8,17 +8,19 @@ import numpy as np
 
 from refprior.engines.custom.curves import BATCHES, abrupt, error_of
 from refprior.engines.custom.fisher import rounding_noise
-from refprior.engines.custom.free import JointFit
+from refprior.engines.custom.free import JointFit, with_wide_ranges_free
 from refprior.engines.custom.likelihood import Likelihood
-from refprior.engines.custom.profiling import Profile
+from refprior.engines.custom.profiling import SimulatedFits
 from refprior.engines.custom.regularity import Regularity
 from refprior.engines.custom.search import seeds_on, within
 from refprior.engines.custom.solution import Solution
 from refprior.engines.custom.trials import Section, Stream, Trial, derivative_controls, run_trial
+from refprior.engines.profile.continuation import FitTable
 from refprior.errors import ComputationError, InputError
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.lagrange import interpolate
+from refprior.numerics.multistart import GLANCE
 
 _FAR_TAIL = 1e-10
 _MOST_PEAKS = 6
@@ -104,8 +106,8 @@ def tabulate(solution: Solution, level: int) -> DivergenceTable:
     if regularity >= Regularity.JUMPING and model.nuisance_names:
         raise InputError(f"the profile loss needs a regular model; {_REMEDY}")
     trials: dict[float, tuple[Trial, Floats]] = {}
-    likelihood = reference.likelihood
-    if model.free:
+    likelihood = with_wide_ranges_free(reference.likelihood)
+    if likelihood.model.free:
         likelihood = JointFit(likelihood, solution.survey.observed, top.strength).centred(posterior=False)
         model = likelihood.model
 
@@ -128,8 +130,8 @@ def tabulate(solution: Solution, level: int) -> DivergenceTable:
     columns = np.append(
         axis.value(nodes), solution.survey.reliable.clip(np.array([model.null] if on_end else [], float))
     )
-    starts = _starts(solution, likelihood, [trials[node] for node in nodes], columns)
-    rows = [_row(solution, likelihood, *trials[node], k, columns, starts) for k, node in enumerate(nodes)]
+    profiled = _profiled(solution, likelihood, [trials[node] for node in nodes], columns)
+    rows = [_row(likelihood, *trials[node], k, columns, *profiled[k]) for k, node in enumerate(nodes)]
     table = np.maximum(np.stack(rows, axis=1), 0)
     table, to_null = table[..., : len(nodes)], table[..., -1] if on_end else None
     order = np.sign(nodes[:, None] - nodes)
@@ -232,38 +234,34 @@ def _weights(section: Section, trial: Trial, regularity: Regularity) -> Floats:
     return trial.controlled_weights(controls[:, : 1 + (smooth and information > 300 * noise / trial.step)])
 
 
-def _starts(
+def _profiled(
     solution: Solution, likelihood: Likelihood, trials: list[tuple[Trial, Floats]], columns: Floats
-) -> Floats:
-    """Where the profile's fits set out. Other minima win first between strengths that are far apart."""
-    starts = [np.zeros((1, len(likelihood.model.nuisance_names)))]
-    if starts[0].size:
-        null = likelihood.model.null
-        bulk = np.append(solution.density().ppf(np.array([1e-3, 1 - 1e-3])), [] if null is None else null)
-        ends = [int(abs(columns[: len(trials)] - end).argmin()) for end in (bulk.min(), bulk.max())]
-        for row, column in (ends, ends[::-1]):
-            trial, weights = trials[row]
-            # Some of the columns between the two serve to compare starts.
-            some = np.unique(np.linspace(row, column, 5).round().astype(int))
-            profile = Profile(likelihood, solution.axis, trial, weights[0], columns[some])
-            starts.append(profile.other_starts(int(some.searchsorted(column))))
-    return np.vstack(starts)
+) -> list[tuple[Floats, Floats]]:
+    """For each trial, by column, the nuisances that come closest to it and their constraint terms."""
+    if not likelihood.model.nuisance_names:
+        return [(np.empty((len(columns), 0)), np.zeros(len(columns)))] * len(trials)
+    strengths, places = np.unique(columns, return_inverse=True)
+    fits = SimulatedFits(likelihood, solution.axis, strengths, dict(zip(columns, trials, strict=False)))
+    table, null = FitTable(fits, strengths), likelihood.model.null
+    # Other minima win first between strengths that are far apart.
+    bulk = np.append(solution.density().ppf(np.array([1e-3, 1 - 1e-3])), [] if null is None else null)
+    low, high = np.clip([bulk.min(), bulk.max()], columns[0], columns[len(trials) - 1])
+    table.explore([(low, high), (high, low)], GLANCE // 2, thorough=False)
+    found = (fits.nuisances(places, table.points[row, places, None]) for row in places[: len(trials)])
+    return [(rows[:, 0], penalties[:, 0]) for rows, penalties in found]
 
 
 def _row(
-    solution: Solution,
     likelihood: Likelihood,
     trial: Trial,
     weights: Floats,
     own: int,
     columns: Floats,
-    starts: Floats,
+    rows: Floats,
+    penalties: Floats,
 ) -> Floats:
-    """The divergence from one node to every column, by [replica, column]."""
+    """The divergence from one node to every column with its row of nuisances, by [replica, column]."""
     model = likelihood.model
-    rows, penalties = np.empty((len(columns), 0)), np.zeros(len(columns))
-    if model.nuisance_names:
-        rows, penalties = Profile(likelihood, solution.axis, trial, weights[0], columns).best(starts)
     logs = likelihood.table(trial.datasets, columns, rows, strict=False)
     for index in np.flatnonzero(np.isnan(logs[:, -1])) if columns[-1] == model.null else ():
         logs[index, -1] = model.log_likelihood(trial.datasets[index], columns[-1], rows[-1])

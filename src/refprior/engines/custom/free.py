@@ -8,6 +8,8 @@ import numpy as np
 
 from refprior.engines.custom.likelihood import Likelihood
 from refprior.engines.free_parameters import DEPTH, unbounded
+from refprior.models.flat_priors import outweighed
+from refprior.models.priors import Free, as_nuisance_prior
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.batch_newton import minimise
@@ -15,6 +17,15 @@ from refprior.numerics.batch_newton import minimise
 # Each step goes four times as far, to 1e7 widths in all. A profile that is still level after 256 widths is
 # a ridge, and is not followed to where rounding would hide it.
 _MOST_STEPS, _LEVEL_STEPS = 12, 4
+
+
+def with_wide_ranges_free(likelihood: Likelihood) -> Likelihood:
+    """The model in which each flat prior that the data outweigh is only a free nuisance's range."""
+    model = likelihood.model
+    wide = [name for name in outweighed(model) if name not in (*model.free, *model.dependent_names)]
+    priors = {name: as_nuisance_prior(model.priors[name], name) for name in wide}
+    free = {name: Free(own.nominal, *own.support(), power=0.0) for name, own in priors.items()}
+    return Likelihood(model.with_priors(free)) if free else likelihood
 
 
 class _Peak(NamedTuple):

@@ -1,112 +1,205 @@
-"""Fits between all pairs of some strengths, by numerical continuation from one pair to the next.
+"""Fits between all pairs of some strengths, with numerical continuation from one pair to the next.
 
-Each fit starts from its neighbour's end, which follows one minimum. Where the likelihood has several, a lower
-one that turns up at any pair spreads to its neighbours for as long as it is the lower there too. The table is
-then the continuous lower envelope of all the minima that were met.
+Where the likelihood has several minima, a lower one that turns up at any pair starts the fits of its
+neighbours, and so spreads for as long as it is the lower there too. The table is then the continuous lower
+envelope of all the minima that were met.
 """
 
-from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from refprior.engines.profile.fit import Fit, Likelihood
-from refprior.numerics.arrays import Floats
-
-Pair: TypeAlias = tuple[int, int]
+from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.multistart import THOROUGH, multistart
+from refprior.numerics.parallel import generator
 
 # Another minimum is far enough away for its constraints alone to cost more than this.
 _NEAREST_MINIMUM = 0.1
-# The relative gain for which a minimum replaces another; a quarter of the error that the loss aims at.
-_LOWER = 1e-3
+# A minimum replaces another for this relative gain, a quarter of the error that the loss aims at, plus this
+# absolute one, which is the loosest of the fits' own tolerances.
+_LOWER, _NEGLIGIBLE = 1e-3, 1e-4
+# Minima within the first of these of the lowest keep a search going, if their values differ by the second.
+_RIVAL, _DISTINCT = 2.0, 0.1
+# Pulls whose squares are below this share of the value point in directions that mean nothing.
+_FAINT_PULLS = 0.05
+_SIDES = np.array([[-1, 1, 0, 0], [0, 0, -1, 1]])
+
+
+class AsimovFits(ABC):
+    """What a kind of model supplies for the profile loss. Points are the nuisances, in any coordinates.
+
+    Attributes
+    ----------
+    centre
+        The point that makes the Asimov data and their auxiliary measurements.
+    widths
+        Those of the priors; infinite for a free parameter.
+    spreads
+        Those of random starts; zero for a coordinate that can't make another minimum.
+    """
+
+    centre: Floats
+    widths: Floats
+    spreads: Floats
+
+    @abstractmethod
+    def fit(
+        self, strengths: Floats, proxies: Floats, starts: Floats, rivals: Floats
+    ) -> tuple[Floats, Floats]:
+        """Row by row, the nearest minimum of KL(strength ‖ proxy) over the proxy's nuisances, and its point.
+
+        A fit may be left unfinished once it is clear that it ends above its rival.
+        """
+
+    def valleys(self, strength: float, proxy: float, point: Floats, value: float) -> Floats:
+        """Given one minimum, starts for others that are too narrow for random starts to find."""
+        return np.empty((0, len(point)))
 
 
 class FitTable:
     """By [row, column], the fit at the column's strength to Asimov data of the row's strength.
 
-    Parameters
+    Attributes
     ----------
-    asimov
-        The likelihood of the Asimov data of a strength.
-    centres, sds
-        The nuisances that made those data, and their priors' widths; NaN for free ones.
+    strengths
+        In rising order.
+    values, points
+        Of the lowest minima so far.
     """
 
-    def __init__(self, asimov: Callable[[float], Likelihood], centres: Floats, sds: Floats) -> None:
-        self._asimov, self._centres, self._weights = asimov, centres, np.nan_to_num(1 / sds, posinf=0.0)
-        self.strengths: list[float] = []
-        self.likelihoods: list[Likelihood] = []
-        self.fits: dict[Pair, Fit] = {}
-        self._first_open = 0
+    def __init__(self, fits: AsimovFits, strengths: Floats) -> None:
+        self._fits, self._first_open, self._rng = fits, 0, generator(0)
+        self.strengths, self.values, self.points = strengths[:1], np.zeros((1, 1)), fits.centre[None, None]
+        self.extend(strengths[1:])
 
-    def add(self, strength: float) -> None:
-        """A row and a column for a strength above all the others."""
-        last = len(self.strengths)
-        self.strengths.append(strength)
-        self.likelihoods.append(self._asimov(strength))
-        self.fits[last, last] = Fit(0.0, 0.0, strength, self._centres)
-        for other in reversed(range(last)):
-            self.offer((last, other), self.fits[last, other + 1].nuisances)
-            self.offer((other, last), self.fits[other, last - 1].nuisances)
+    def extend(self, strengths: Floats) -> None:
+        """Add rows and columns, whose fits start from the nearest old ones.
 
-    def freeze(self) -> None:
-        """Keep the fits so far, so that results don't depend on how far the table has grown."""
-        self._first_open = len(self.strengths)
+        Those stay as they are, so that results don't depend on how far the table has grown.
+        """
+        old = self._first_open = len(self.strengths)
+        self.strengths, added = np.append(self.strengths, strengths), (0, len(strengths))
+        self.values = np.pad(self.values, added, constant_values=np.nan)
+        self.points = np.pad(self.points, (added, added, (0, 0)), mode="edge")
+        np.fill_diagonal(self.values[old:, old:], 0.0)
+        rows, columns = np.nonzero(np.isnan(self.values))
+        self.offer(rows, columns, self.points[rows, columns])
 
-    def offer(self, pair: Pair, start: Floats) -> None:
-        """Fit from this start, and pass on the minimum if it is the lowest there so far."""
-        pending = [(pair, start)]
-        while pending:
-            pair, start = pending.pop()
-            if pair[0] == pair[1] or max(pair) < self._first_open:
-                continue
-            old, fit = self.fits.get(pair), self.likelihoods[pair[0]].fit(self.strengths[pair[1]], start)
-            if old is not None and not is_lower(fit, old):
-                continue
-            self.fits[pair] = fit
-            for neighbour, other in self._neighbours(pair):
-                if old is not None or self._apart(fit, other):
-                    pending.append((neighbour, fit.nuisances))
-                    if old is None and other.nuisances is not start:
-                        pending.append((pair, other.nuisances))
+    def offer(self, rows: Integers, columns: Integers, starts: Floats) -> None:
+        """Fit from these starts, and pass on each minimum that is the lowest at its pair so far."""
+        while (is_open := (rows != columns) & (np.maximum(rows, columns) >= self._first_open)).any():
+            rows, columns, starts = rows[is_open], columns[is_open], starts[is_open]
+            old = self.values[rows, columns]
+            values, points = self._fit(rows, columns, starts, np.nan_to_num(old, nan=np.inf, posinf=np.inf))
+            if (failed := np.isnan(old) & np.isinf(values) & (starts != self._fits.centre).any(axis=1)).any():
+                centres = np.tile(self._fits.centre, (failed.sum(), 1))
+                values[failed], points[failed] = self._fit(rows[failed], columns[failed], centres, np.inf)
+            order = values.argsort(kind="stable")
+            kept = order[np.unique((rows * len(self.values) + columns)[order], return_index=True)[1]]
+            kept = kept[np.isnan(old[kept]) | is_lower(values[kept], old[kept])]
+            rows, columns = rows[kept], columns[kept]
+            self.values[rows, columns], self.points[rows, columns] = values[kept], points[kept]
+            rows, columns, starts = self._consequences(rows, columns, starts[kept], np.isnan(old[kept]))
 
-    def explore(self, strength: float, proxy: float, starts: int) -> None:
-        """Seek a lower minimum from random starts, at the nearest pair."""
-        row, column = pair = self.nearest(strength, proxy)
-        if row != column:
-            self.offer(pair, self.likelihoods[row].explore(self.fits[pair], starts).nuisances)
+    def explore(self, pairs: Iterable[tuple[float, float]], first: int, thorough: bool) -> None:
+        """Seek lower minima near these pairs of strengths, along `valleys` and by `multistart`.
+
+        A first round has so many starts. A ``thorough`` search goes on while it finds minima that are
+        nearly the lowest, and any other only while it finds lower ones.
+        """
+        everywhere = np.indices(self.values.shape).reshape(2, -1)
+        for row, column in sorted({tuple(self.nearest(np.array(pair)).tolist()) for pair in pairs}):
+            if row != column and np.isfinite(before := self.values[row, column]):
+                values, points = self._minima(row, column, first, _RIVAL * thorough)
+                # One that is not the lowest here may be so between other strengths.
+                for k in values.argsort()[: is_lower(values, before).sum()]:
+                    self.offer(everywhere[0], everywhere[1], np.tile(points[k], (self.values.size, 1)))
 
     def adopt(self, other: "FitTable") -> None:
-        """Try the minima of a table of other strengths."""
-        indices = [self.nearest(strength, strength)[0] for strength in other.strengths]
-        for (row, column), fit in other.fits.items():
-            self.offer((indices[row], indices[column]), fit.nuisances)
+        """Try the minima of a table of other strengths, where they differ from this one's."""
+        rows, columns = self.nearest(other.strengths)[np.indices(other.values.shape)]
+        apart = self._apart(
+            other.values, other.points, self.values[rows, columns], self.points[rows, columns]
+        )
+        self.offer(rows[apart], columns[apart], other.points[apart])
 
-    def nearest(self, strength: float, proxy: float) -> Pair:
-        """The pair that is closest to these strengths."""
-        row, column = (int(np.abs(np.subtract(self.strengths, own)).argmin()) for own in (strength, proxy))
-        return row, column
+    def nearest(self, strengths: Floats) -> Integers:
+        """The places of the table's strengths that are closest to these."""
+        return np.asarray(np.abs(strengths[:, None] - self.strengths).argmin(axis=1))
 
-    def around(self, strength: float, proxy: float) -> list[Fit]:
-        """The fits at the corners of the cell that holds these strengths."""
-        above = np.searchsorted(self.strengths, [strength, proxy])
-        rows, columns = ({max(k - 1, 0), min(k, len(self.strengths) - 1)} for k in above.tolist())
-        return [self.fits[row, column] for row in rows for column in columns]
+    def around(self, strengths: Floats, proxies: Floats) -> Floats:
+        """By [corner, pair], the points of the fits that enclose each pair of strengths."""
+        rows, columns = (self.strengths[:-1].searchsorted(own).clip(1) for own in (strengths, proxies))
+        return np.array([self.points[rows - i, columns - j] for i in (0, 1) for j in (0, 1)])
 
-    def _neighbours(self, pair: Pair) -> Iterator[tuple[Pair, Fit]]:
-        row, column = pair
-        for other in ((row - 1, column), (row + 1, column), (row, column - 1), (row, column + 1)):
-            if other in self.fits:
-                yield other, self.fits[other]
+    def _fit(
+        self, rows: Integers, columns: Integers, starts: Floats, rivals: Floats | float
+    ) -> tuple[Floats, Floats]:
+        strengths, proxies = self.strengths[rows], self.strengths[columns]
+        return self._fits.fit(strengths, proxies, starts, np.broadcast_to(rivals, len(rows)))
 
-    def _apart(self, fit: Fit, other: Fit) -> bool:
-        """Whether neighbouring fits may be in different minima: they differ by much of their own pulls."""
-        if min(fit.value, other.value) < _NEAREST_MINIMUM:
-            return False
-        own, theirs = ((each.nuisances - self._centres) * self._weights for each in (fit, other))
-        return bool(3 * (own - theirs) @ (own - theirs) > max(own @ own, theirs @ theirs))
+    def _minima(self, row: int, column: int, first: int, depth: float) -> tuple[Floats, Floats]:
+        """The table's minimum at one pair, the lower ones, and any within ``depth`` of the lowest."""
+        fits = self._fits
+        values, points = self.values[row, [column]], self.points[row, [column]]
+
+        def fit(starts: Floats) -> Floats | None:
+            nonlocal values, points
+            known, highest = len(values), max(values[0], values.min() + depth)
+            if len(starts):
+                found, ends = self._fit(
+                    np.full(len(starts), row), np.full(len(starts), column), starts, highest
+                )
+                for k in found.argsort():
+                    distinct = (abs(found[k] - values) > _DISTINCT + _LOWER * values).all()
+                    if is_lower(found[k], values.min()) or (distinct and found[k] < highest):
+                        values, points = np.append(values, found[k]), np.vstack([points, ends[k]])
+            return points[values <= values.min() + depth] if len(values) > known else None
+
+        scanned = -1
+        while scanned != (scanned := int(values.argmin())):
+            fit(fits.valleys(self.strengths[row], self.strengths[column], points[scanned], values[scanned]))
+        multistart(fit, points[[scanned]], fits.centre, fits.spreads, THOROUGH // 2, self._rng, first)
+        return values, points
+
+    def _consequences(
+        self, rows: Integers, columns: Integers, starts: Floats, new: NDArray[np.bool_]
+    ) -> tuple[Integers, Integers, Floats]:
+        """The next offers, once these pairs have been given minima.
+
+        A lower minimum goes to the neighbours that got none. A first one is exchanged with those that may lie
+        in another minimum.
+        """
+        size, own = len(self.values), np.arange(len(rows)).repeat(4)
+        beside = (np.array([rows, columns])[..., None] + _SIDES[:, None]).reshape(2, -1)
+        inside = ((beside >= 0) & (beside < size)).all(axis=0)
+        inside[inside] = ~np.isnan(self.values[*beside[:, inside]])
+        own, beside = own[inside], beside[:, inside]
+        here = np.array([rows[own], columns[own]])
+        ours, theirs = self.points[*here], self.points[*beside]
+        apart = self._apart(self.values[*here], ours, self.values[*beside], theirs)
+        stale = ~np.isin(beside[0] * size + beside[1], rows * size + columns)
+        given, taken = (~new[own] & stale) | apart, new[own] & apart & (theirs != starts[own]).any(axis=1)
+        rows, columns = np.hstack([beside[:, given], here[:, taken]])
+        return rows, columns, np.vstack([ours[given], theirs[taken]])
+
+    def _apart(self, values: Floats, points: Floats, others: Floats, places: Floats) -> NDArray[np.bool_]:
+        """Whether neighbouring fits may be in different minima.
+
+        Along one minimum the pulls grow about as the root of the value, and so that ratio changes little.
+        """
+        with np.errstate(all="ignore"):
+            ours, theirs = (
+                (own - self._fits.centre) / self._fits.widths / np.sqrt(value)[..., None]
+                for own, value in ((points, values), (places, others))
+            )
+            gap, *pulls = (np.square(each).sum(axis=-1) for each in (ours - theirs, ours, theirs))
+        far = 3 * gap > np.maximum(np.maximum(*pulls), _FAINT_PULLS)
+        return np.asarray(far & (np.minimum(values, others) > _NEAREST_MINIMUM))
 
 
-def is_lower(fit: Fit, other: Fit) -> bool:
-    """Whether the fit is lower by more than rounding and the other's own error."""
-    return fit.value < (1 - _LOWER) * other.value - other.error
+def is_lower(values: Floats, others: Floats | float) -> NDArray[np.bool_]:
+    """Whether minima are lower than others by enough to matter."""
+    return np.asarray(values + _LOWER * abs(values) + _NEGLIGIBLE < others)

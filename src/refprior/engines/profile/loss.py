@@ -6,11 +6,8 @@ import threading
 
 import numpy as np
 
-from refprior.engines.profile.continuation import FitTable, is_lower
-from refprior.engines.profile.ensembles import fittable
-from refprior.engines.profile.fit import Likelihood, converged, lowest
+from refprior.engines.profile.continuation import AsimovFits, FitTable, is_lower
 from refprior.errors import ComputationError
-from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import serial_blas
 from refprior.numerics.tables import interpolation_matrix
@@ -21,7 +18,9 @@ _WANTED, _TOLERATED = 4e-3, 0.1
 # the kinks where one minimum takes over from another, and are too dear to chase a small error.
 _REFINEMENTS = {0: _WANTED, 1.5: _WANTED, 5: 0.03, 12: 0.08, 25: _TOLERATED}
 _STENCIL = 6
-# Random starts in a round, at each pair of strengths. What one pair finds serves them all.
+# Nodes are added in batches of one size, so that results don't depend on the order of requests.
+_GROWTH = 3
+# Random starts at each pair of strengths. What one pair finds serves them all.
 _STARTS = 12
 # Below this a slope is interpolated as it stands, and above it as a logarithm.
 _SMALL_SLOPE = 0.03
@@ -29,13 +28,35 @@ _SMALL_SLOPE = 0.03
 _ASIDE = 1e-3
 
 
+class PoissonFits(AsimovFits):
+    """The fits of a model of Poisson counts, whose strength runs from zero upward.
+
+    Attributes
+    ----------
+    best, width
+        A strength in the posterior's bulk, and the rough width of the bulk.
+    signal, background
+        In each cell at the centre. The signal is for unit strength.
+    costly
+        Whether fits are so slow that the loss should make do with a third of its accuracy.
+    neglected
+        The relative error from any nuisances that the fits leave out.
+    """
+
+    best: float
+    width: float
+    signal: Floats
+    background: Floats
+    costly: bool = False
+    neglected: float = 0.0
+
+
 class ProfileLoss:
     """Divergences between strengths, each minimised over the nuisances of the second.
 
-    The Asimov data have the nuisances at their central values, and free ones at their best fit to
-    ``counts``. Fits are made on a lattice that is dense near zero and near the best strength, and grows
+    Fits are made on a lattice that is dense near zero and near the best strength, and grows
     on demand. What is interpolated is the slope √(2 KL) / distance, which is smooth where KL vanishes.
-    Lopsided modifiers give some likelihoods several minima. They are sought from random starts between a
+    Lopsided modifiers give some likelihoods several minima. They are sought between a
     few pairs of strengths, and a `FitTable` spreads them to the rest.
 
     Attributes
@@ -44,77 +65,62 @@ class ProfileLoss:
         The largest relative difference from direct fits between strengths in the posterior's bulk.
     """
 
-    def __init__(self, model: TemplateModel, counts: Floats) -> None:
-        self._model = model = fittable(model)
-        self._lock = threading.Lock()
-        observed = Likelihood(model, counts)
-        best = observed.best_fit()
-        self._centres = np.where(np.isnan(model.prior_sds), best.nuisances, model.central_nuisances())
-        self._signal, self._background = model.yields(self._centres)
-        self._best = best.strength
-        self._width = self._one_sigma(observed.strength_error(best))
-        with_signal = self._signal > 0
-        first_felt = np.min(self._background[with_signal] / self._signal[with_signal], initial=math.inf)
-        self._reach = self._best + self._width
-        self._least = min(max(first_felt / 4, 1e-4 * self._width), self._reach)
-
-        around = self._best + self._width * np.array([-2.2, -1.1, -0.3, 0.5, 1.2, 2.0, 3.1])
-        probes = np.append(np.array([0.0, 0.04, 0.14]) * self._reach, around[around > 0.2 * self._reach])
-        probes = probes[(probes == 0) | (probes > self._best - 4 * self._width)]
-        probes = probes[:: 2 if observed.large else 1]
-        far = self._best + self._width * np.array([2.0, 5.0, 15.0])
-        for self._refinement, enough in _REFINEMENTS.items():
-            fits, self._beside = FitTable(self._asimov, self._centres, model.prior_sds), list[float]()
-            for strength in self._strengths(np.arange(self._place(far)[-1] // _SPACING + 1) * _SPACING):
-                fits.add(strength)
-            if self._refinement:
-                fits.adopt(self._fits)
-            else:
-                self._explore(fits, far)
-            self._fits: FitTable = fits
-            direct = np.array([self.fitted(strength, probes) for strength in probes])
-            self._table = self._tabulate(0)
-            interpolated = self.divergences(probes, probes)[0]
-            # A free factor that meets its bound puts a kink in the larger direction, which no result uses.
-            self.accuracy = _largest_miss(_used(interpolated, probes), _used(direct, probes))
-            if self.accuracy <= max(enough, 3 * _WANTED * observed.large):
-                break
+    def __init__(self, fits: PoissonFits) -> None:
+        self._fits, self._lock, self._best = fits, threading.Lock(), fits.best
+        with serial_blas:
+            self._width = self._one_sigma(fits.width)
+            with_signal = fits.signal > 1e-200 * fits.background.clip(0)
+            first_felt = np.min(fits.background[with_signal] / fits.signal[with_signal], initial=math.inf)
+            self._reach = self._best + self._width
+            self._least = min(max(first_felt / 4, 1e-4 * self._width), self._reach)
+            self.accuracy = self._refine() + fits.neglected
         if not self.accuracy <= _TOLERATED:
             raise ComputationError(
                 f"the profile loss is good to only {self.accuracy:.0%}, since its fits jump between "
                 "minima; the upper limit and the central and HPD intervals don't need it"
             )
 
-    def _explore(self, fits: FitTable, far: Floats) -> None:
-        # The evidence for a signal rests on the best strength's divergence from zero, so it gets more starts.
-        fits.explore(self._best, 0.0, 4 * _STARTS)
-        for near, other in itertools.product({0.0, self._best}, far):
-            fits.explore(near, other, _STARTS)
-            fits.explore(other, near, _STARTS)
-
-    def fitted(self, strength: float, proxies: Floats) -> Floats:
-        """KL(strength ‖ proxy) for each proxy, by fits of its own: by a walk, and from the table's."""
-        asimov, values = self._asimov(strength), []
-        for proxy in proxies:
-            fit = lowest(asimov.fit(proxy, near.nuisances) for near in self._fits.around(strength, proxy))
-            walked = asimov.fit(proxy, asimov.fit((strength + proxy) / 2, self._centres).nuisances)
-            if is_lower(walked, fit):
-                fit = walked
-                self._fits.offer(self._fits.nearest(strength, proxy), fit.nuisances)
-            values.append(converged(fit).value)
-        return np.array(values)
+    def _refine(self) -> float:
+        """Make finer lattices until one agrees with direct fits, and return its accuracy."""
+        around = self._best + self._width * np.array([-2.2, -1.1, -0.3, 0.5, 1.2, 2.0, 3.1])
+        probes = np.append(np.array([0.0, 0.04, 0.14]) * self._reach, around[around > 0.2 * self._reach])
+        probes = probes[(probes == 0) | (probes > self._best - 4 * self._width)][:: 1 + self._fits.costly]
+        far = self._best + self._width * np.array([2.0, 5.0, 15.0])
+        checks = _DirectFits(self._fits, probes)
+        for self._refinement, enough in _REFINEMENTS.items():
+            places = np.arange(self._place(far)[-1] // _SPACING + 1) * _SPACING
+            table = FitTable(self._fits, self._strengths(places))
+            if self._refinement:
+                table.adopt(self._table)
+            else:
+                # The evidence for a signal rests on the best strength's divergence from zero.
+                table.explore([(self._best, 0.0)], 4 * _STARTS, thorough=True)
+                pairs = list(itertools.product({0.0, self._best}, far))
+                table.explore(pairs + [pair[::-1] for pair in pairs], _STARTS, thorough=False)
+            direct = checks.compared_with(table)
+            self._table: FitTable = table
+            self._beside = np.empty(0)
+            self._slopes = self._tabulate(0)
+            # A free factor that meets its bound puts a kink in the larger direction, which no result uses.
+            accuracy = _largest_miss(
+                _used(self.divergences(probes, probes)[0], probes), _used(direct, probes)
+            )
+            if accuracy <= max(enough, 3 * _WANTED * self._fits.costly):
+                break
+        checks.require_convergence()
+        return accuracy
 
     def divergences(self, strengths: Floats, proxies: Floats) -> tuple[Floats, Floats]:
         """KL(strength ‖ proxy) and KL(proxy ‖ strength), each indexed by [strength, proxy]."""
         places = [self._place(np.asarray(values, float)) / _SPACING for values in (strengths, proxies)]
         size = int(max(np.max(own, initial=0.0) for own in places)) + _STENCIL // 2 + 1
         with self._lock, serial_blas:
-            if size > len(self._table[0]):
-                self._table = self._tabulate(max(size, _STENCIL))
+            if size > len(self._slopes[0]):
+                self._slopes = self._tabulate(max(size, _STENCIL))
             return self._between(*places), self._between(*places[::-1]).T
 
     def _between(self, rows: Floats, columns: Floats) -> Floats:
-        slopes, infinite = self._table
+        slopes, infinite = self._slopes
         nodes = np.arange(len(slopes), dtype=float)
         left, right = (interpolation_matrix(nodes, places, _STENCIL) for places in (rows, columns))
         roots = _SMALL_SLOPE * np.sinh(left @ slopes @ right.T) * (rows[:, None] - columns) * _SPACING
@@ -126,17 +132,14 @@ class ProfileLoss:
 
     def _tabulate(self, size: int) -> tuple[Floats, Floats]:
         """The scaled slopes between the first nodes, and which of them are infinite."""
-        fits, nodes = self._fits, np.arange(max(size, len(self._fits.strengths)), dtype=float)
-        strengths, aside = (self._strengths((nodes + offset) * _SPACING) for offset in (0.0, _ASIDE))
-        for strength in strengths[len(fits.strengths) :]:
-            fits.freeze()
-            fits.add(strength)
-        fits.freeze()
-        for row in range(len(self._beside), nodes.size):
-            self._beside.append(fits.likelihoods[row].fit(aside[row]).value)
-        divergences = np.diag(self._beside)
-        for pair, fit in fits.fits.items():
-            divergences[pair] += fit.value
+        table = self._table
+        while (known := len(table.strengths)) < size:
+            table.extend(self._strengths(np.arange(known, known + _GROWTH, dtype=float) * _SPACING))
+        nodes = np.arange(known, dtype=float)
+        strengths, aside = table.strengths, self._strengths((nodes + _ASIDE) * _SPACING)
+        new = slice(len(self._beside), None)
+        self._beside = np.append(self._beside, _from_centre(self._fits, strengths[new], aside[new])[0])
+        divergences = table.values + np.diag(self._beside)
         distances = np.maximum(np.abs(nodes[:, None] - nodes), _ASIDE) * _SPACING
         slopes = np.arcsinh(np.sqrt(2 * divergences) / distances / _SMALL_SLOPE)
         infinite = np.isinf(slopes)
@@ -150,10 +153,10 @@ class ProfileLoss:
 
         The information alone misjudges it where bounds or flat priors matter.
         """
-        asimov, step = self._asimov(self._best), guess
+        best, step = np.array([self._best]), guess
         low, high = 0.0, math.inf
         for _ in range(20):
-            value = asimov.fit(self._best + step).value
+            value = _from_centre(self._fits, best, best + step)[0][0]
             if 0.35 < value < 0.7:
                 return step
             low, high = (low, step) if value > 0.5 else (step, high)
@@ -161,14 +164,6 @@ class ProfileLoss:
                 math.sqrt(low * high) if low > 0 and high < math.inf else step * (0.25 if value > 0.5 else 2)
             )
         return step if high < math.inf else guess
-
-    def _asimov(self, strength: float) -> Likelihood:
-        return Likelihood(
-            self._model,
-            np.maximum(strength * self._signal + self._background, 0.0),
-            self._centres,
-            rough=True,
-        )
 
     def _place(self, strengths: Floats) -> Floats:
         """The lattice's coordinate, which is zero at strength zero. Refinement spares the far tail."""
@@ -192,6 +187,45 @@ class ProfileLoss:
             beyond = self._place(self._least * np.exp(middle)) > places
             low, high = np.where(beyond, low, middle), np.where(beyond, middle, high)
         return np.where(places > 0, self._least * np.exp(low), 0.0)
+
+
+class _DirectFits:
+    """Fits between all pairs of some probes, off the lattice. The first walk there from the centre."""
+
+    def __init__(self, fits: AsimovFits, probes: Floats) -> None:
+        self._fits, self._size = fits, len(probes)
+        self._pairs = strengths, proxies = probes.repeat(len(probes)), np.tile(probes, len(probes))
+        halfway = _from_centre(fits, strengths, (strengths + proxies) / 2)[1]
+        self._values, self._points = fits.fit(strengths, proxies, halfway, np.full(len(halfway), np.inf))
+
+    def compared_with(self, table: FitTable) -> Floats:
+        """The lowest values, once the table's minima have been tried here and any lower ones there."""
+        starts, pairs = table.around(*self._pairs), np.arange(len(self._values))
+        repeated = (np.tile(each, len(starts)) for each in (*self._pairs, self._values))
+        strengths, proxies, rivals = repeated
+        values, points = self._fits.fit(strengths, proxies, np.vstack(list(starts)), rivals)
+        lowest = values.reshape(len(starts), -1).argmin(axis=0) * len(pairs) + pairs
+        values, points = values[lowest], points[lowest]
+        missed, better = is_lower(self._values, values), values < self._values
+        rows, columns = (table.nearest(each[missed]) for each in self._pairs)
+        table.offer(rows, columns, self._points[missed])
+        self._values[better], self._points[better] = values[better], points[better]
+        return self._values.reshape(self._size, -1)
+
+    def require_convergence(self) -> None:
+        """Raise if starting a fit anew from its end lowers it by a part in a thousand."""
+        again = self._fits.fit(*self._pairs, self._points, self._values)[0]
+        if (bad := np.flatnonzero(again + 1e-3 * (1 + again) < self._values)).size:
+            raise ComputationError(
+                f"the profile loss's fit at strength {self._pairs[1][bad[0]]:.4g} did not converge; look for "
+                "free parameters that the data can't tell apart, and freeze one of them"
+            )
+
+
+def _from_centre(fits: AsimovFits, strengths: Floats, proxies: Floats) -> tuple[Floats, Floats]:
+    return fits.fit(
+        strengths, proxies, np.tile(fits.centre, (len(proxies), 1)), np.full(len(proxies), np.inf)
+    )
 
 
 def _largest_miss(interpolated: Floats, direct: Floats) -> float:

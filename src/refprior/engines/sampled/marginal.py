@@ -38,9 +38,9 @@ class Shared:
     @cached_property
     def loss(self) -> "ProfileLoss":
         """The profile loss."""
-        from refprior.engines.profile.loss import ProfileLoss
+        from refprior.engines.profile.asimov import template_loss
 
-        return ProfileLoss(self._target.model, self._target.counts)
+        return template_loss(self._target.model, self._target.counts)
 
     @cached_property
     def bounds(self) -> Sequence[str]:

@@ -9,13 +9,15 @@ import numpy as np
 
 from refprior.engines.bounds import piled_bounds
 from refprior.engines.free_parameters import priors_note
+from refprior.engines.profile.loss import ProfileLoss
 from refprior.engines.protocol import BackgroundTail, Loss, Prior, Sampling
 from refprior.engines.unbinned.background import Statistic
 from refprior.engines.unbinned.base import EventEngine
-from refprior.engines.unbinned.free import FreeRanges, at_best_fit
+from refprior.engines.unbinned.event_fits import best_nuisances
+from refprior.engines.unbinned.free import FreeRanges
 from refprior.engines.unbinned.integral import BATCHES, Integral
 from refprior.engines.unbinned.likelihood import EventLikelihood
-from refprior.engines.unbinned.loss import Divergences
+from refprior.engines.unbinned.loss import ExactLoss, events_loss
 from refprior.engines.unbinned.marginal import Deferred, UnbinnedMarginal, density_of, limit_error
 from refprior.engines.unbinned.method2 import MarginalInformation, PriorTable
 from refprior.engines.unbinned.proposal import fitted_priors
@@ -29,6 +31,7 @@ from refprior.engines.unbinned.sampled import (
     sample_ladder,
 )
 from refprior.errors import ComputationError, ImproperPosteriorError, InputError
+from refprior.models.flat_priors import outweighed
 from refprior.models.priors import Fixed
 from refprior.models.unbinned.channel import Events
 from refprior.models.unbinned.coordinates import Coordinate
@@ -56,12 +59,24 @@ class UnbinnedEngine(EventEngine):
         # Without nuisances the two methods are one.
         self._method2 = prior.is_of_marginal_model and bool(self._layout.names)
         self._method1 = prior.is_reference and not self._method2
-        self._divergences: dict[float, Divergences] = {}
+        self._losses: dict[float, ExactLoss | ProfileLoss] = {}
         self._event = 1 / (sum(yields[0] for yields in self._layout.central_yields) or 1.0)
 
     @functools.cached_property
     def _statistic(self) -> Statistic:
         return Statistic(self._layout, {})
+
+    @functools.cached_property
+    def _at_best_fit(self) -> list[int]:
+        """The nuisances whose priors predict no value: free, outweighed, or a signal's unknown position."""
+        layout, wide = self._layout, outweighed(self.model)
+        pairs = zip(layout.channels, layout.columns, strict=True)
+        positions = {k for channel, own in pairs for k in own[channel.shape_columns[0]]}
+        return [
+            k
+            for k, (name, prior) in enumerate(zip(layout.names, layout.priors, strict=True))
+            if name in wide or not prior.is_proper or (prior.is_flat and k in positions)
+        ]
 
     @functools.cached_property
     def information(self) -> MarginalInformation:
@@ -109,13 +124,15 @@ class UnbinnedEngine(EventEngine):
         return marginal
 
     def _deferred(self, likelihood: EventLikelihood, sampling: Sampling) -> Deferred:
-        def divergences(guess: tuple[float, float]) -> Divergences:
-            reach = 10.0 ** math.ceil(math.log10((guess[0] + 6 * guess[1]) / self._event)) * self._event
-            if fitted := fitted_priors(likelihood, with_signal=True)[0] | at_best_fit(likelihood):
-                return Divergences(likelihood.layout, reach, fitted)
-            if reach not in self._divergences:
-                self._divergences[reach] = Divergences(self._layout, reach, {})
-            return self._divergences[reach]
+        def loss(guess: tuple[float, float]) -> ExactLoss | ProfileLoss:
+            if self._at_best_fit:
+                best = best_nuisances(likelihood)
+                return events_loss(likelihood.layout, {k: best[k] for k in self._at_best_fit}, guess[0])
+            # The loss then depends on the data only through its lattice, so toys can share a few.
+            near = self._event * 3.0 ** round(math.log(guess[0] / self._event, 3)) * bool(self._layout.names)
+            if near not in self._losses:
+                self._losses[near] = events_loss(self._layout, {}, near) if near else ExactLoss(self._layout)
+            return self._losses[near]
 
         def tail() -> BackgroundTail:
             fitted, correlations = fitted_priors(likelihood, with_signal=False)
@@ -137,7 +154,7 @@ class UnbinnedEngine(EventEngine):
             except InputError:
                 return ()  # The events are impossible without a signal.
 
-        return Deferred(functools.cache(divergences), functools.cache(tail), functools.cache(bounds))
+        return Deferred(functools.cache(loss), functools.cache(tail), functools.cache(bounds))
 
     def _assemble(
         self,

@@ -1,27 +1,32 @@
 """Fisher information of the expected events, in the strength and the nuisances' natural coordinates."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 import numpy as np
 
 from refprior.models.unbinned.layout import Layout
 from refprior.numerics.arrays import Floats, Integers
 
-_STEP = 1e-6
+STEP = 1e-6
+"""In natural coordinates, for derivatives."""
 
 
 def linearised(
-    layout: Layout, natural: Floats, strengths: Floats, free: Sequence[int]
+    layout: Layout, natural: Floats, strengths: Floats, free: Sequence[int], points: Sequence[Floats] = ()
 ) -> Iterator[tuple[Floats, Floats, Integers, Floats]]:
     """For each channel: expected counts and the signal by [problem, cell], the places in ``free`` of its
-    nuisances, and the counts' derivatives by [problem, nuisance, cell]."""
-    values, shifted = layout.values_at(natural), layout.values_at(natural + _STEP)
+    nuisances, and the counts' derivatives by [problem, nuisance, cell].
+
+    With ``points`` for each channel, the intensities there take the place of the counts.
+    """
+    values, shifted = layout.values_at(natural), layout.values_at(natural + STEP)
     place = {column: k for k, column in enumerate(free)}
-    for channel, columns in zip(layout.channels, layout.columns, strict=True):
+    for channel, columns, at in zip_longest(layout.channels, layout.columns, points):
         own = values[:, columns]
         scales = np.ones((len(own), len(channel.components)))
         scales[:, 0] = strengths
-        yields, densities = channel.yields(own), channel.densities(None, own)
+        yields, densities = channel.yields(own), channel.densities(at, own)
         counts = _mixed(yields * scales, densities)
         varied = [k for k, column in enumerate(columns) if column in place]
         slopes = np.empty((len(own), len(varied), counts.shape[1]))
@@ -29,13 +34,11 @@ def linearised(
             moved = own.copy()
             moved[:, k] = shifted[:, columns[k]]
             if any(k in shape for shape in channel.shape_columns):
-                slopes[:, row] = (
-                    _mixed(channel.yields(moved) * scales, channel.densities(None, moved)) - counts
-                )
+                slopes[:, row] = _mixed(channel.yields(moved) * scales, channel.densities(at, moved)) - counts
             else:
                 slopes[:, row] = _mixed((channel.yields(moved) - yields) * scales, densities)
         places = np.array([place[columns[k]] for k in varied], np.int64)
-        yield counts, yields[:, :1] * densities[0], places, np.nan_to_num(slopes / _STEP, copy=False)
+        yield counts, yields[:, :1] * densities[0], places, np.nan_to_num(slopes / STEP, copy=False)
 
 
 def _mixed(yields: Floats, densities: Sequence[Floats]) -> Floats:

@@ -6,11 +6,7 @@ the declared one, so the cut changes nothing but a constant factor of the margin
 """
 
 import copy
-import math
 from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from refprior.engines.free_parameters import DEPTH, unbounded
 from refprior.engines.unbinned.ascent import Peak, climb
@@ -19,15 +15,11 @@ from refprior.engines.unbinned.proposal import find_peaks
 from refprior.errors import ComputationError, InputError
 from refprior.models.priors import Fixed, Free
 from refprior.models.unbinned.channel import Events
-from refprior.models.unbinned.coordinates import Coordinate, Unconstrained
+from refprior.models.unbinned.coordinates import Coordinate
 from refprior.models.unbinned.layout import Layout
-from refprior.numerics.arrays import Floats, Integers
-from refprior.numerics.batch_newton import minimise
 
 # Each step at least doubles a range. A shape is integrated anew for every range, so it gets fewer.
 _MOST_STEPS, _MOST_FOR_SHAPES = 30, 10
-# The loss is tabulated up to e^11 times the posterior's strengths, and a yield must be able to follow.
-_ROOM_FOR_YIELDS = 1e7
 
 
 class FreeRanges:
@@ -97,33 +89,3 @@ def _reaches(likelihood: EventLikelihood, peak: Peak, fitted: bool, column: int,
     held.layout = likelihood.layout.with_coordinates({column: Coordinate(Fixed(value))})
     found = climb(held, peak.centre, peak.strength, fitted)
     return found is not None and found.log_mass > peak.log_mass - DEPTH
-
-
-def at_best_fit(likelihood: EventLikelihood) -> dict[int, Coordinate]:
-    """For the profile loss: coordinates that leave the free parameters free, centred on their best fit."""
-    layout = likelihood.layout
-    if not (free := [k for k in layout.free if k in likelihood.active]):
-        return {}
-    peak = find_peaks(likelihood, likelihood.guess()[0], free=True)[0]
-    constrained = ~np.isin(likelihood.active, free)
-
-    def deviance(_: Integers, points: Floats) -> Floats:
-        # The strength is the square of the last coordinate, so that zero is an ordinary minimum.
-        deviates, strengths = points[0, :, :-1], peak.strength * points[0, :, -1] ** 2
-        with np.errstate(all="ignore"):
-            terms = likelihood.terms(deviates)
-            logs = np.log(strengths[:, None] * terms.signal + terms.background + 1e-300) @ likelihood.counts
-            values = strengths * terms.signal_total + terms.background_total - logs
-        values += 0.5 * np.square(deviates[:, constrained]).sum(axis=1)
-        return np.where(np.isnan(values), np.inf, values)[None]
-
-    scales = np.append(np.sqrt(np.diag(np.linalg.inv(peak.precision))), min(peak.spread, 1.0))
-    best = likelihood.values(minimise(deviance, np.append(peak.centre, 1.0)[None], scales).points[:, :-1])[0]
-    coordinates: dict[int, Coordinate] = {}
-    for k in free:
-        prior = layout.coordinates[k].prior
-        assert isinstance(prior, Free)
-        if layout.free[k].high == math.inf and prior.low >= 0 and k not in layout.shape_columns:
-            prior = replace(prior, high=_ROOM_FOR_YIELDS * prior.high)
-        coordinates[k] = Unconstrained(prior, prior.deviate_of(best[k], farthest=8.0), 1.0)
-    return coordinates

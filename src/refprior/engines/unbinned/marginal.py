@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from refprior.engines.profile.loss import ProfileLoss
 from refprior.engines.protocol import BackgroundTail, Loss, Marginal
 from refprior.engines.unbinned.integral import Integral
-from refprior.engines.unbinned.loss import Divergences
+from refprior.engines.unbinned.loss import ExactLoss
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.density import Density
 from refprior.numerics.estimate import jackknife_error
@@ -18,7 +19,7 @@ from refprior.numerics.estimate import jackknife_error
 class Deferred:
     """What is computed only if a result asks for it, and then once for a marginal and all its replicas."""
 
-    divergences: Callable[[tuple[float, float]], Divergences]
+    loss: Callable[[tuple[float, float]], ExactLoss | ProfileLoss]
     tail: Callable[[], BackgroundTail]
     bounds: Callable[[], Sequence[str]]
 
@@ -46,12 +47,11 @@ class UnbinnedMarginal(Marginal):
         return self.integral.log_likelihood(strengths)
 
     def divergences(self, strengths: Floats, proxies: Floats, loss: Loss) -> tuple[Floats, Floats]:
-        divergences = self._deferred.divergences(self.guess)
-        return divergences(strengths, proxies), divergences(proxies, strengths).T
+        return self._deferred.loss(self.guess).divergences(strengths, proxies)
 
     @property
     def loss_accuracy(self) -> float:  # type: ignore[override]
-        return self._deferred.divergences(self.guess).accuracy
+        return self._deferred.loss(self.guess).accuracy
 
     def background_tail(self) -> BackgroundTail:
         return self._deferred.tail()

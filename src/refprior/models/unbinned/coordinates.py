@@ -98,8 +98,35 @@ class Fitted(Coordinate):
 
 
 @dataclass(frozen=True)
-class Unconstrained(Fitted):
-    """The same with no penalty for leaving the centre."""
+class Unconstrained(Coordinate):
+    """For fits: a flat prior's nuisance, which costs nothing between ``low`` and ``high``.
+
+    The natural coordinate is linear over the prior's range and logarithmic beyond, where a yield may follow
+    a far larger strength.
+    """
+
+    centre: float
+    low: float
+    high: float
+
+    @property
+    def ends(self) -> Floats:
+        """The natural coordinates of the bounds."""
+        return self.of(np.array([self.low, self.high]))
+
+    @property
+    def _unit(self) -> float:
+        return float(np.ptp(self.prior.support())) / math.sqrt(12)
+
+    def of(self, values: Floats) -> Floats:
+        """The inverse of `at`."""
+        return np.arcsinh((values - self.centre) / self._unit)
+
+    def at(self, natural: Floats) -> Floats:
+        return np.clip(self.centre + self._unit * np.sinh(np.minimum(natural, 300)), self.low, self.high)
+
+    def natural(self, deviates: Floats) -> Floats:
+        return self.of(self.prior.at_deviates(deviates))
 
     def penalty(self, natural: Floats) -> tuple[Floats, Floats, Floats]:
         zeros = np.zeros_like(natural)
