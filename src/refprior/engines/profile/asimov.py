@@ -40,10 +40,11 @@ class _TemplateFits(PoissonFits):
         # Starts beyond a bound are reflected, since the likelihood is often zero on it.
         bounds = self._model.bounds.T
         starts = (2 * starts.clip(*bounds) - starts).clip(*bounds)
-        fits = [self._asimov(s).fit(*rest) for s, *rest in zip(strengths, proxies, starts, strict=True)]
-        return np.array([fit.value for fit in fits]), np.reshape(
-            [fit.nuisances for fit in fits], starts.shape
-        )
+        values = np.empty(len(starts))
+        for strength in np.unique(strengths):
+            own = strengths == strength
+            values[own], starts[own] = self._asimov(strength).fit_each(proxies[own], starts[own])
+        return values, starts
 
     def _asimov(self, strength: float) -> Likelihood:
         if strength not in self._likelihoods:

@@ -22,6 +22,7 @@ from refprior.numerics.parallel import generator, serial_blas
 from refprior.numerics.whitening import Frame, whiten
 
 _MOST_RUNS, _MOST_FRAMES = 40, 6
+_KEPT_FRAME_RUNS = 2
 # Counts this large come from far out in an algebraic tail, where rounding keeps a fit from settling.
 _REMOTE, _REMOTE_RUNS = 1e9, 3
 # Beyond this many entries in the Jacobian, a new frame costs more than the steps it saves.
@@ -76,6 +77,31 @@ class Likelihood:
     def fit(self, strength: float, start: Floats | None = None) -> Fit:
         """The best nuisances at one strength. The value is infinite if no start can give the counts."""
         return self._minimise(strength, strength, strength, start)
+
+    def fit_each(self, strengths: Floats, starts: Floats) -> tuple[Floats, Floats]:
+        """The values and nuisances of `fit`, for rows of starts.
+
+        A frame costs several descents, so it is kept for as long as they settle in it.
+        """
+        points, values = self._point(strengths, starts), np.empty(len(starts))
+        objective = self._objective(0.0, 0.0)
+        for row, point in enumerate(points):
+            objective.terms[:2, -1] = point[-1] = strengths[row]
+            before = math.inf
+            for _ in range(_KEPT_FRAME_RUNS if self._frame else 0):
+                assert self._frame is not None
+                frame, tolerance = self._frame[1:], self._tolerance
+                values[row], smooth = descend(self._layout, objective, self._work, point, *frame, tolerance)
+                settled = smooth or before - values[row] < tolerance * before < math.inf
+                if settled and values[row] < math.inf:
+                    break
+                before = values[row]
+            else:
+                fit = self.fit(strengths[row], self._nuisances(point))
+                values[row], point[:] = fit.value, self._point(fit.strength, fit.nuisances)
+                if fit.value < math.inf:
+                    self._frame = self._whitened(objective, point, np.equal(*objective.terms[:2]))
+        return values, self._nuisances(points)
 
     @cached_property
     def null_fit(self) -> Fit:
