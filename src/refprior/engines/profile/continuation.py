@@ -109,13 +109,24 @@ class FitTable:
         A first round has so many starts. A ``thorough`` search goes on while it finds minima that are
         nearly the lowest, and any other only while it finds lower ones.
         """
-        everywhere = np.indices(self.values.shape).reshape(2, -1)
-        for row, column in sorted({tuple(self.nearest(np.array(pair)).tolist()) for pair in pairs}):
-            if row != column and np.isfinite(before := self.values[row, column]):
-                values, points = self._minima(row, column, first, _RIVAL * thorough)
-                # One that is not the lowest here may be so between other strengths.
-                for k in values.argsort()[: is_lower(values, before).sum()]:
-                    self.offer(everywhere[0], everywhere[1], np.tile(points[k], (self.values.size, 1)))
+        places = {tuple(self.nearest(np.array(pair)).tolist()) for pair in pairs}
+        found = [
+            (row, point)
+            for row, column in sorted(places)
+            if row != column and np.isfinite(self.values[row, column])
+            for point in self._minima(row, column, first, _RIVAL * thorough)
+        ]
+        if not found:
+            return
+        # A ridge can keep the fits of nearer pairs from any of these, so each is tried along its whole row.
+        size, (rows, points) = len(self.strengths), map(np.array, zip(*found, strict=True))
+        known = self.values[rows]
+        columns = np.tile(np.arange(size), len(rows))
+        values = self._fit(rows.repeat(size), columns, points.repeat(size, axis=0), known.ravel())[0]
+        values, everywhere = values.reshape(known.shape), np.indices((size, size)).reshape(2, -1)
+        for k in values.sum(axis=1).argsort():
+            if is_lower(values[k], self.values[rows[k]]).any():
+                self.offer(everywhere[0], everywhere[1], np.tile(points[k], (size * size, 1)))
 
     def adopt(self, other: "FitTable") -> None:
         """Try the minima of a table of other strengths, where they differ from this one's."""
@@ -140,8 +151,8 @@ class FitTable:
         strengths, proxies = self.strengths[rows], self.strengths[columns]
         return self._fits.fit(strengths, proxies, starts, np.broadcast_to(rivals, len(rows)))
 
-    def _minima(self, row: int, column: int, first: int, depth: float) -> tuple[Floats, Floats]:
-        """The table's minimum at one pair, the lower ones, and any within ``depth`` of the lowest."""
+    def _minima(self, row: int, column: int, first: int, depth: float) -> Floats:
+        """The points of the table's minimum at one pair, of lower ones, and of any this near the lowest."""
         fits = self._fits
         values, points = self.values[row, [column]], self.points[row, [column]]
 
@@ -162,7 +173,7 @@ class FitTable:
         while scanned != (scanned := int(values.argmin())):
             fit(fits.valleys(self.strengths[row], self.strengths[column], points[scanned], values[scanned]))
         multistart(fit, points[[scanned]], fits.centre, fits.spreads, THOROUGH // 2, self._rng, first)
-        return values, points
+        return points
 
     def _consequences(
         self, rows: Integers, columns: Integers, starts: Floats, new: NDArray[np.bool_]

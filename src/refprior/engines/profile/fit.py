@@ -92,8 +92,7 @@ class Likelihood:
                 assert self._frame is not None
                 frame, tolerance = self._frame[1:], self._tolerance
                 values[row], smooth = descend(self._layout, objective, self._work, point, *frame, tolerance)
-                settled = smooth or before - values[row] < tolerance * before < math.inf
-                if settled and values[row] < math.inf:
+                if values[row] < math.inf and (smooth or values[row] > (1 - tolerance) * before):
                     break
                 before = values[row]
             else:
