@@ -18,12 +18,13 @@ import refprior as rp
 from refprior.engines.protocol import Sampling
 from refprior.engines.select import engine_for
 from refprior.errors import ComputationError
+from refprior.numerics.estimate import Estimate
 from refprior.studies.discovery import discovery_strength, expected_significance
 from refprior.studies.ensembles import Toys
 from refprior.studies.outcomes import Outcomes, stack
 from refprior.studies.populations import population_for
 from refprior.studies.quantiles import quantile_measure
-from refprior.studies.rare import rare_probability
+from refprior.studies.rare import WeightDiagnostics, _doubt, _tail_shape, rare_probability
 from refprior.studies.replication import replicate
 
 TWO_BINS = rp.CountingModel(rp.Gamma([1.0, 2.0], [0.1, 0.3]), rp.Gamma([4.0, 2.0], [1.0, 0.4]))
@@ -253,6 +254,14 @@ def test_a_custom_model_whose_false_excesses_are_unlike_its_signal_is_refused():
     toys = Toys(engine, population_for(engine), 80, Sampling(workers=1))
     with pytest.raises(ComputationError, match="unlike its signal"):
         rare_probability(toys, lambda post: post.observed.sum() >= 22, [8.0], lambda log_p: log_p.error)
+
+
+@pytest.mark.parametrize(("shape", "heavy"), [(0.2, False), (1.2, True)])
+def test_weights_in_steps_are_doubted_only_for_a_heavy_tail(shape, heavy):
+    rng = np.random.default_rng(0)
+    log_weights = np.floor(4 * rng.exponential(shape, 5000)) / 4 + rng.normal(0, 1e-4, 5000)
+    weights = WeightDiagnostics("marginal", 5000, 200, 0.01, Estimate(1), _tail_shape(log_weights, 0))
+    assert ("heavy tail" in str(_doubt(weights))) == heavy
 
 
 def test_a_custom_count_counts_its_ties():

@@ -4,12 +4,13 @@ Toys are simulated at a mixture of strengths, where the outcome is common, and e
 p(toy | no signal) / p(toy | mixture). The mixture includes no signal, so weights are bounded. It
 may also include a tilted signal, shaped like the background's own large fluctuations.
 
-This is defensive mixture sampling: Hesterberg, Technometrics 37, 185 (1995).
+This is defensive mixture sampling: Hesterberg, Technometrics 37, 185 (1995). Where heavy weights
+could have been missed, their tail is judged by the Pareto k̂ of `diagnostics.pareto_k`.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
@@ -20,6 +21,7 @@ from refprior.errors import ComputationError
 from refprior.inference.posteriors import Posterior
 from refprior.inference.toys import TOY_TOLERANCE, Known
 from refprior.numerics.arrays import Floats
+from refprior.numerics.diagnostics import RELIABLE_K, pareto_k
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
 from refprior.studies.ensembles import Toys
@@ -37,11 +39,11 @@ _SAME_SHAPE = 0.1  # A divergence below which the real signal serves as well as 
 _FIRST_TOYS = 240
 _AIMS, _AIMING_DRAWS = 4, 200
 _FEWEST_EFFECTIVE, _ENOUGH_EFFECTIVE = 10, 25
+_ENOUGH_FOR_A_TAIL = 100  # The fewest draws for which Vehtari et al. trust a k̂ of up to 1/2.
 # Toys that resemble the outcome are about 10% effective. Far fewer means that its main source is missed.
 _LEAST_EFFICIENCY = 0.015
 # Ranges of ln weight shared by toys with and without the outcome; see `_checked_overlap`.
 _SLIGHT_OVERLAP, _MOST_OVERLAP = 1.0, 5.0
-_MISSED_PER_OVERLAP = 0.04  # Runs that pass are those that met no heavy toy, and fall short by about this.
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class WeightDiagnostics:
         The part of the result that its heaviest toy carries.
     mean_weight
         Over all toys; 1 within its error if the weights are right.
+    pareto_k
+        The shape of the tail of the weights with the outcome; None where that needed no check.
     """
 
     weighting: Weighting
@@ -65,13 +69,15 @@ class WeightDiagnostics:
     effective_toys: float
     largest_share: float
     mean_weight: Estimate
+    pareto_k: float | None = None
 
     def note(self) -> str:
         """The diagnostics as a sentence."""
         return (
             f"Importance sampling with {self.toys:,} toys and {self.weighting} weights: "
             f"{self.effective_toys:.0f} effective toys in the tail, the heaviest carrying "
-            f"{self.largest_share:.0%}; mean weight {self.mean_weight:.2f} ± {self.mean_weight.error:.2f}."
+            f"{self.largest_share:.0%}; mean weight {self.mean_weight:.2f} ± {self.mean_weight.error:.2f}"
+            + ("." if self.pareto_k is None else f"; Pareto k̂ {self.pareto_k:.2f}.")
         )
 
 
@@ -204,10 +210,8 @@ def rare_probability(
     ratios: list[Any] = []
     found: list[tuple[Estimate, WeightDiagnostics]] = []
     known: Known = {}
-    overlap = 0.0
 
     def add(done: int, size: int) -> float:
-        nonlocal overlap
         plan = [mixture.plan(i) for i in range(done, done + size)]
         for toy, row in zip(plan, mixture.measure(each, plan, known), strict=True):
             values.append(row[0])
@@ -215,28 +219,17 @@ def rare_probability(
         component = np.arange(done + size) % mixture.components
         log_weights = -np.logaddexp.reduce(ratios + np.log(np.bincount(component) / component.size), axis=1)
         hits = np.array(values) > bar(np.array(values), log_weights)
-        found.append(_summary(log_weights, hits, component, mixture.weighting))
-        log_p, diagnostics = found[-1]
-        if toys.engine.model.as_process() is None:
-            overlap = _checked_overlap(log_weights, hits)
-        enough = _ENOUGH_EFFECTIVE * (4 if overlap > _SLIGHT_OVERLAP else 1)
-        if diagnostics.effective_toys >= max(_FEWEST_EFFECTIVE, _LEAST_EFFICIENCY * len(hits)):
+        log_p, diagnostics = _summary(log_weights, hits, component, mixture.weighting)
+        enough = _ENOUGH_EFFECTIVE
+        if toys.engine.model.as_process() is None and _checked_overlap(log_weights, hits) > _SLIGHT_OVERLAP:
+            diagnostics = replace(diagnostics, pareto_k=_tail_shape(log_weights[hits], toys.sampling.seed))
+            enough = _ENOUGH_FOR_A_TAIL
+        found.append((log_p, diagnostics))
+        if (doubt := _doubt(diagnostics)) is None:
             # A run that has missed its heaviest toys looks precise, so the error alone must not end it.
-            return max(
-                error(log_p),
-                toys.sampling.tolerance * math.sqrt(enough / diagnostics.effective_toys),
-            )
+            return max(error(log_p), toys.sampling.tolerance * math.sqrt(enough / diagnostics.effective_toys))
         if toys.fixed_size or len(hits) > 6 * _FIRST_TOYS:
-            few = len(hits) * _LEAST_EFFICIENCY < _FEWEST_EFFECTIVE
-            raise ComputationError(
-                f"only {diagnostics.effective_toys:.1f} of {len(hits):,} toys effectively carry the "
-                "probability, so its error is unknown; "
-                + (
-                    "ask for more toys"
-                    if few
-                    else "the background imitates a signal in ways they miss, so quote Z_PP"
-                )
-            )
+            raise ComputationError(doubt)
         return 2 * toys.sampling.tolerance
 
     mixture.grow(add, _FIRST_TOYS)
@@ -246,7 +239,7 @@ def rare_probability(
             f"the importance weights average {diagnostics.mean_weight:.2f}, not 1, so the model's "
             "simulator and its likelihood disagree; check that they describe the same data"
         )
-    return Estimate(log_p, math.hypot(log_p.error, _MISSED_PER_OVERLAP * overlap)), diagnostics
+    return log_p, diagnostics
 
 
 def rare_quantile(
@@ -267,6 +260,32 @@ def rare_quantile(
     found, diagnostics = rare_probability(toys, figure, typical, lambda log: log.error, bar)
     error = (quantile(log_p - 2 * found.error) - quantile(log_p + 2 * found.error)) / 4
     return Estimate(quantile(log_p), error), diagnostics
+
+
+def _tail_shape(log_weights: Floats, seed: int) -> float:
+    """The Pareto k̂, of weights that are first smeared by a uniform factor.
+
+    Counts give weights in steps, which the fit would take for a heavy tail. A bounded factor fills the
+    steps and keeps the tail's index: Breiman, Theory Probab. Appl. 10, 323 (1965).
+    """
+    return pareto_k(log_weights + np.log1p(-generator(seed, 9).random(log_weights.size)))
+
+
+def _doubt(weights: WeightDiagnostics) -> str | None:
+    """Why the scatter of these weights can't be taken for the error."""
+    if weights.effective_toys < max(_FEWEST_EFFECTIVE, _LEAST_EFFICIENCY * weights.toys):
+        fault = (
+            f"only {weights.effective_toys:.1f} of {weights.toys:,} toys effectively carry the probability"
+        )
+    elif weights.pareto_k is not None and weights.pareto_k > RELIABLE_K:
+        fault = f"the weights that carry the probability have a heavy tail (Pareto k̂ {weights.pareto_k:.2f})"
+    else:
+        return None
+    few = weights.toys * _LEAST_EFFICIENCY < _FEWEST_EFFECTIVE
+    advice = (
+        "ask for more toys" if few else "the background imitates a signal in ways they miss, so quote Z_PP"
+    )
+    return f"{fault}, so its error is unknown; {advice}"
 
 
 def _checked_overlap(log_weights: Floats, hits: Any) -> float:

@@ -35,8 +35,6 @@ _FIRST_NEIGHBOURS, _MOST_NEIGHBOURS = 5, 400
 _WIDEST_SCATTER = 0.35
 # A few neighbours say little about their scatter, so the pilot's counts as this many more.
 _BORROWED = 4
-# Rough analyses of like toys share an error of interpolation: this fraction of their tolerance.
-_SHARED_ERROR = 0.07
 _DEVIATIONS = ndtri((np.arange(9) + 0.5) / 9)
 
 
@@ -192,9 +190,7 @@ class _Band:
         # The scatter widens the distribution. Part of it is only the toys' own noise, and it may change
         # along the distribution, so the whole of that effect counts as an error too.
         widening = self._quantile(self._surrogates[:, None] + math.sqrt(variance) * _DEVIATIONS)
-        floor = math.hypot(
-            widening, 0.5 * variance / self._pool.spread, self._slip, _SHARED_ERROR * self._pool.tolerance
-        )
+        floor = math.hypot(widening, 0.5 * variance / self._pool.spread, self._slip)
         return float(offsets.mean()) + widening, math.sqrt(variance / offsets.size), floor
 
     def plan(self, tolerance: float) -> bool:
