@@ -125,7 +125,7 @@ class FitTable:
         values = self._fit(rows.repeat(size), columns, points.repeat(size, axis=0), known.ravel())[0]
         values, everywhere = values.reshape(known.shape), np.indices((size, size)).reshape(2, -1)
         for k in values.sum(axis=1).argsort():
-            if is_lower(values[k], self.values[rows[k]]).any():
+            if is_lower(values[k] + _NEAREST_MINIMUM / 10, self.values[rows[k]]).any():
                 self.offer(everywhere[0], everywhere[1], np.tile(points[k], (size * size, 1)))
 
     def adopt(self, other: "FitTable") -> None:
