@@ -16,6 +16,12 @@ def z_value(log_p: Estimate) -> Estimate:
     return Estimate(z, _z(log_p - log_p.error) - z + 1e-14 * abs(z))
 
 
+def log_complement(log_p: Estimate) -> Estimate:
+    """ln(1 − p), with the error carried over."""
+    probability = max(math.exp(log_p), 1e-300)
+    return Estimate(math.log1p(-probability), log_p.error * probability / (1 - probability))
+
+
 def _z(log_p: float) -> float:
     if log_p >= 0 or log_p == -math.inf:
         return -math.inf if log_p >= 0 else math.inf

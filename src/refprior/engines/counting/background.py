@@ -1,39 +1,44 @@
 """The prior-predictive p-value of the counts under background only."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from refprior.engines.counting.bins import MEAN, SCALE
 from refprior.engines.counting.pmf import log_likelihoods
-from refprior.engines.counting.weighted_sum import log_complement, log_upper_tail
-from refprior.engines.protocol import BackgroundTail
+from refprior.engines.counting.profiling import CountFitter
+from refprior.engines.null_test.fitter import roots
+from refprior.engines.null_test.poisson import PoissonEnsemble
+from refprior.engines.null_test.sampler import STATISTIC, simulated_tail
+from refprior.engines.protocol import BackgroundTail, Sampling
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.density import Density
 from refprior.numerics.estimate import Estimate
+from refprior.numerics.normal import log_complement
 from refprior.numerics.roots import bracketed_root
 
-_WEIGHTED = "the sum of counts, each weighted by its bin's signal over background"
 
+def background_tail(yields: Floats, counts: Floats, sampling: Sampling) -> BackgroundTail:
+    """The probability without signal of a likelihood ratio at least as large as that of the counts.
 
-def background_tail(yields: Floats, counts: Floats) -> BackgroundTail:
-    """The probability without signal of a statistic at least as large as that of the counts."""
-    statistic = "the count" if len(counts) == 1 else _WEIGHTED
-    has_background = yields[:, 1, MEAN] > 0
-    if counts[~has_background].any():
-        return BackgroundTail(Estimate(-math.inf), statistic)
-    weights = statistic_weights(yields)
-    used = has_background & (weights > 0)
-    weights, backgrounds, counts = weights[used], yields[used, 1:], counts[used]
-    if not counts.any():
-        return BackgroundTail(Estimate(0.0), statistic)
-    weights //= np.gcd.reduce(weights)
-    total, present = float(weights @ counts), backgrounds[:, :, MEAN] > 0
-    if weights.max() == 1 and (present.sum() <= 20 or total != round(total)):
-        return BackgroundTail(_log_count_tail(backgrounds[present], total), statistic)
-    each = np.broadcast_to(weights[:, None], present.shape)[present].astype(float)
-    means, scales = backgrounds[present].T
-    return BackgroundTail(log_upper_tail(each, means, scales, math.ceil(total - 1e-9)), statistic)
+    In one bin the ratio rises with the count, whose tail is computed exactly.
+    """
+    with_signal = yields[:, 0, MEAN] > 0
+    yields, counts = yields[with_signal], counts[with_signal]
+    fitter, statistic = CountFitter(yields, counts), "the count" if len(counts) == 1 else STATISTIC
+    value = float(roots(fitter.null, fitter.best)[0])
+    root = Estimate(value, 1e-6 * (0 < value < math.inf))
+    if value == math.inf or not counts.any():
+        return BackgroundTail(Estimate(-math.inf if counts.any() else 0.0), statistic, root)
+    if len(counts) == 1:
+        backgrounds = yields[0, 1:]
+        return BackgroundTail(
+            _log_count_tail(backgrounds[backgrounds[:, MEAN] > 0], counts[0]), statistic, root
+        )
+    tail = simulated_tail(PoissonEnsemble(fitter), sampling)
+    assert tail is not None  # Every background has a proper prior, so none can imitate any signal.
+    return replace(tail, root=root)
 
 
 def statistic_weights(yields: Floats) -> Integers:

@@ -65,7 +65,7 @@ class CountingEngine(Engine):
                 "is as large as the signal (the sum over bins of (signal / error)² is "
                 f"{self.total_shape:.3g}, not above 1); use a reference prior, method1 or method2"
             )
-        return CountingMarginal(self, observed)
+        return CountingMarginal(self, observed, sampling)
 
     @cached_property
     def method2_accuracy(self) -> float:
@@ -155,8 +155,8 @@ class CountingMarginal(Marginal):
 
     losses = ("marginal", "conditional", "profile")
 
-    def __init__(self, engine: CountingEngine, observed: Floats) -> None:
-        self._engine, self._observed = engine, observed
+    def __init__(self, engine: CountingEngine, observed: Floats, sampling: Sampling) -> None:
+        self._engine, self._observed, self._sampling = engine, observed, sampling
         self._yields, self._counts = yields, counts = engine.yields, observed[engine.with_signal]
         centre, width, _, _, smooth_below, scattered = outline(yields, counts)
         self.guess = centre, width
@@ -232,9 +232,13 @@ class CountingMarginal(Marginal):
         return self._profile_loss.accuracy if loss == "profile" else self.loss_accuracy
 
     def background_tail(self) -> BackgroundTail:
+        return self._tail
+
+    @cached_property
+    def _tail(self) -> BackgroundTail:
         from refprior.engines.counting.background import background_tail
 
-        return background_tail(self._yields, self._counts)
+        return background_tail(self._yields, self._counts, self._sampling)
 
 
 def _through_zero(log_function: Curve, strengths: Floats, scale: float) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from refprior.engines.counting.bins import bin_yields
 from refprior.engines.counting.pmf import log_probabilities
-from refprior.engines.protocol import Prior
+from refprior.engines.protocol import Prior, Sampling
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
 from refprior.numerics.arrays import Floats
@@ -57,7 +57,7 @@ class GammaPoissonCounts:
     def log_background_tail(self, counts: Floats) -> Estimate:
         from refprior.engines.counting.background import background_tail
 
-        return background_tail(self._yields, counts).log_p
+        return background_tail(self._yields, counts, Sampling()).log_p
 
     def statistic_weights(self) -> Floats:
         from refprior.engines.counting.background import statistic_weights

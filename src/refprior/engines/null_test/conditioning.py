@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from refprior.numerics.arrays import Floats
+from refprior.numerics.arrays import Floats, Integers
 
 # With more events than this, holding the normalisation at its fit is as good, and cheaper.
 _FEW = 300.0
@@ -34,7 +34,7 @@ class Events(NamedTuple):
     counts: Floats
     possible: NDArray[np.bool_]
     means: Floats
-    groups: list[tuple[Floats, Floats, Floats]]
+    groups: list[tuple[Integers, Floats, Floats]]
 
     def log_ratios(self, tilts: Floats) -> Floats:
         """See `Toys.log_ratios`."""
@@ -62,7 +62,7 @@ class Conditioning:
     def simulate(self, nuisances: Floats, tilts: Floats, rng: np.random.Generator) -> Events:
         """One toy for each row of nuisances and of tilts."""
         means = self._backgrounds(nuisances)
-        possible = np.isfinite(means).all(axis=1)
+        possible = np.asarray(np.isfinite(means).all(axis=1))
         means[~possible] = 0.0
         counts, groups, factors = np.zeros(means.shape), [], np.exp(tilts)
         parts = self._parts(nuisances, means, list(self._totals))

@@ -43,9 +43,9 @@ class Fits(NamedTuple):
 
 
 def roots(null: Fits, best: Fits) -> Floats:
-    """√q0 for each pair of fits."""
+    """√q0 for each pair of fits. A best fit without a signal is only a better null fit."""
     with np.errstate(invalid="ignore"):
-        return np.asarray(np.sqrt(2 * np.maximum(null.values - best.values, 0.0)))
+        return np.where(best.strengths > 0, np.sqrt(2 * np.maximum(null.values - best.values, 0.0)), 0.0)
 
 
 class Fitter(Protocol):
@@ -55,8 +55,6 @@ class Fitter(Protocol):
     ----------
     null, best
         Minima for the observed counts, without a signal and with the best one, as single rows.
-    quantiles
-        For each nuisance, its value as a rising function of its deviate. None holds it at the null fit.
     one_minimum
         Whether `fit` finds the lowest minimum from any start, so that none need be sought.
     """
@@ -64,8 +62,11 @@ class Fitter(Protocol):
     counts: Floats
     null: Fits
     best: Fits
-    quantiles: Sequence[Curve | None]
     one_minimum: bool
+
+    @property
+    def quantiles(self) -> Sequence[Curve | None]:
+        """For each nuisance, its value as a rising function of its deviate. None holds it at the null fit."""
 
     def yields(self, nuisances: Floats) -> tuple[Floats, Floats]:
         """The signals at unit strength and the backgrounds, by [row, cell]. NaN marks no prior density."""

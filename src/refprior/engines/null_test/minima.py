@@ -1,7 +1,8 @@
 """The lowest minima of many data sets' likelihoods.
 
 A null fit that stops in the wrong minimum looks like a signal, and even one in a thousand would swamp a small
-p-value. Fits therefore start from several places, and those of the toys that count most from many.
+p-value. Fits therefore start from the earlier minimum that suits their data best. Those that pass the
+threshold start from several places, and those of the toys that count most from many.
 """
 
 from functools import cached_property
@@ -16,37 +17,80 @@ from refprior.numerics.multistart import random_starts
 _AXIS = np.array([-5.0, -3.5, -2.0, -1.0, 1.0, 2.0, 3.5, 5.0])
 # In a search of one data set: the starts along an axis, and the random ones.
 _AXIS_STARTS, _RANDOM_STARTS = 4, 8
-# The starts that every toy gets are added to while they miss a known minimum by this much.
-_MISSED, _MOST_STARTS = 0.05, 4
+# A best fit gets a second start if the root would pass the threshold were it lower by this much.
+_NEAR = 3.0
+# The earlier minima that are remembered: at most, and in numbers of cells altogether.
+_MOST_KEPT, _MOST_CELLS = 1500, 200_000
+
+
+class _Memory:
+    """Earlier minima. Each gives other data a value without any fit, since only the Poisson terms change."""
+
+    def __init__(self, first: Fits) -> None:
+        self._fits, self._logs, self._offsets = first.take([]), first.means[:0], np.empty(0)
+        self._most = max(min(_MOST_KEPT, _MOST_CELLS // first.means.shape[1]), 100)
+
+    def add(self, counts: Floats, fits: Fits) -> None:
+        """Remember fits of these counts. Once it is full, the middle third makes room."""
+        rows = np.flatnonzero(fits.values < np.inf)[: self._most // 3]
+        new, logs = fits.take(rows), np.log(np.maximum(fits.means[rows], 1e-300))
+        offsets = new.values + (counts[rows] * logs).sum(axis=1) - _saturated(counts[rows])
+        kept = np.arange(len(self._offsets))
+        kept = np.delete(kept, kept[self._most // 3 :][: max(len(kept) + len(rows) - self._most, 0)])
+        self._fits = Fits(
+            *(np.concatenate([old[kept], own]) for old, own in zip(self._fits, new, strict=True))
+        )
+        self._logs, self._offsets = (
+            np.vstack([self._logs[kept], logs]),
+            np.append(self._offsets[kept], offsets),
+        )
+
+    def nearest(self, counts: Floats) -> Fits:
+        """For each row of counts, the remembered minimum that fits it best, with its value there."""
+        values = self._offsets - counts @ self._logs.T
+        return self._fits.take(values.argmin(axis=1))._replace(values=values.min(axis=1) + _saturated(counts))
+
+
+def _saturated(counts: Floats) -> Floats:
+    return np.asarray((counts * (np.log(np.maximum(counts, 1e-300)) - 1)).sum(axis=1))
 
 
 class Minima:
-    """Starts for the fits of data sets that resemble ``best``, a fit with a signal, and its ``null`` fit."""
+    """Fits of data sets that resemble ``counts``, whose ``null`` and ``best`` fits are given."""
 
-    def __init__(self, fitter: Fitter, deviates: Deviates, null: Fits, best: Fits) -> None:
-        self._fitter, self._deviates, self._best = fitter, deviates, best
-        self._starts = [null.nuisances]
+    def __init__(self, fitter: Fitter, deviates: Deviates, counts: Floats, null: Fits, best: Fits) -> None:
+        self._fitter, self._deviates, self._null, self._best = fitter, deviates, null, best
+        self._nulls_seen, self._bests_seen = _Memory(null), _Memory(best)
+        self._nulls_seen.add(counts, null)
+        self._bests_seen.add(counts, best)
 
     def quick(self, counts: Floats, truths: Floats, least: float) -> tuple[Fits, Fits]:
-        """Null and best fits. More starts are tried only where they could move the root past ``least``."""
-        null = self._nulls(counts, self._starts[0])
-        best, needed = null.take(np.arange(len(counts))), 0.5 * least**2
+        """Null and best fits, only as good as they must be to tell whether the root reaches ``least``."""
+        null, needed = self._nulls_seen.nearest(counts), 0.5 * least**2
         # The best fit's value is never negative, so a low null fit settles the matter.
-        rows = np.flatnonzero(null.values > 0.5 * needed)
-        best.improve(rows, self._bests(counts[rows], self._best.nuisances))
-        if self._fitter.one_minimum:
-            return null, best
-        rows = np.flatnonzero((roots(null, best) < least) & (null.values > needed))
-        best.improve(rows, self._bests(counts[rows], truths[rows]))
-        for start in (*self._starts[1:], best.nuisances, truths):
-            rows = np.flatnonzero(~(roots(null, best) < least))
-            null.improve(rows, self._nulls(counts[rows], np.broadcast_to(start, truths.shape)[rows]))
+        rows = np.flatnonzero(null.values > needed - _NEAR)
+        # The value from memory is too coarsely rounded to stand in for that of a fit.
+        null.values[rows] = np.inf
+        null.improve(rows, self._nulls(counts[rows], null.nuisances[rows]))
+        best, rows = null.take(np.arange(len(counts))), np.flatnonzero(null.values > needed - _NEAR)
+        near = self._bests_seen.nearest(counts[rows])
+        best.improve(rows, self._fitter.fit(counts[rows], near.nuisances, near.strengths, ROUGH))
+        if not self._fitter.one_minimum:
+            with np.errstate(invalid="ignore"):
+                gains = null.values - best.values
+            again = np.flatnonzero((gains < needed) & (gains > needed - _NEAR) & (null.values > needed))
+            best.improve(again, self._bests(counts[again], truths[again]))
+            for start in (self._null.nuisances, best.nuisances, truths):
+                again = np.flatnonzero(~(roots(null, best) < least))
+                null.improve(again, self._nulls(counts[again], np.broadcast_to(start, truths.shape)[again]))
+            self._nulls_seen.add(counts[rows], null.take(rows))
+            self._bests_seen.add(counts[rows], best.take(rows))
         return null, best
 
     def search(
         self, counts: Floats, null: Fits, best: Fits, rng: np.random.Generator
     ) -> tuple[Fits, Integers]:
-        """Lower the given fits from many starts. Returns all the null's minima, and the row that each is for."""
+        """Lower the given fits from many starts. Returns all the null's minima, and the row of each."""
         rows = np.arange(len(counts))
         if self._fitter.one_minimum or not self._deviates.size:
             return null, rows
@@ -62,17 +106,9 @@ class Minima:
         starts = np.vstack([null.nuisances, starts[chosen], random[: 2 * len(rows)]])
         best.improve(owners[: len(starts)], self._bests(counts[owners[: len(starts)]], starts))
         null.improve(rows, self._nulls(counts, best.nuisances))
+        self._nulls_seen.add(counts, null)
+        self._bests_seen.add(counts, best)
         return found, owners
-
-    def learn(self, counts: Floats, null: Fits) -> None:
-        """Keep starts that lead to these lowest null fits."""
-        reached = np.full(len(counts), np.inf)
-        while not self._fitter.one_minimum and len(self._starts) < _MOST_STARTS:
-            reached = np.minimum(reached, self._nulls(counts, self._starts[-1]).values)
-            missed = np.where(null.values < np.inf, reached, 0.0) - np.nan_to_num(null.values)
-            if missed.max() < _MISSED:
-                break
-            self._starts.append(null.nuisances[None, missed.argmax()])
 
     def polish(self, counts: Floats, null: Fits, best: Fits, rows: Integers) -> None:
         """Take some fits to the fine tolerance."""
@@ -104,7 +140,7 @@ class Minima:
 
     @cached_property
     def _axes(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """The central nuisances, the moved ones, ln(1 + background) after each move, and its typical spread."""
+        """The central nuisances, the moved ones, ln(1 + background) after each move, and its spread."""
         deviates = self._deviates
         centre, *places = deviates.nuisances(np.repeat(np.append(0.0, _AXIS)[:, None], deviates.size, axis=1))
         backgrounds = [self._fitter.yields(deviates.each_moved(centre, place))[1] for place in places]

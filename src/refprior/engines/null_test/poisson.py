@@ -1,7 +1,8 @@
 """Background-only toys of Poisson cells, for any model that can fit many sets of their counts.
 
 A toy's tangent comes from its own two fits. The gradient of q0/2 in the counts is ln(best means / null
-means), and that tilt turns the null's means into the best fit's.
+means), and that tilt turns the null's means into the best fit's. What the nuisances must do is the
+difference between their two fitted values.
 """
 
 import math
@@ -24,9 +25,9 @@ _LEAST_ROOT = 0.03
 _SIGNAL_TOYS, _SEEDS = 12, 32
 # A minimum this far above the lowest has a thousandth of its density.
 _RIVAL = 7.0
-# In the deviates. A short step would miss the next member of an ensemble of predictions.
-_STEP = 0.25
 _LARGEST_TILT = 60.0
+# Only a product of many same-side variations moves a background's median by such a factor.
+_RUNAWAY = 100.0
 
 
 class PoissonEnsemble:
@@ -37,13 +38,14 @@ class PoissonEnsemble:
         null, best = fitter.null, fitter.best
         if 0 < roots(null, best)[0] < math.inf:
             # The observed data get at least as thorough a search as any toy.
-            minima, rng = Minima(fitter, self.deviates, null, best), generator(0)
+            minima, rng = Minima(fitter, self.deviates, counts, null, best), generator(0)
             for _ in range(3):
                 minima.search(counts, null, best, rng)
             minima.polish(counts, null, best, np.zeros(1, int))
         held = [j for j, quantile in enumerate(fitter.quantiles) if not quantile]
         self.conditioning = Conditioning(self._backgrounds, held, null.nuisances[0], fitter.counts)
         self._centre = self.deviates.nuisances(np.zeros((1, self.deviates.size)))
+        self._background = np.nan_to_num(self._backgrounds(self._centre))[0]
         self.observed = float(roots(null, best)[0])
         if self.observed < _LEAST_ROOT:
             self.observed = float(self.order(counts)[0])
@@ -60,12 +62,12 @@ class PoissonEnsemble:
     @cached_property
     def _weighted_sum(self) -> tuple[Floats, float]:
         """The gradient of the root for a small signal, so that the sum has about unit variance."""
-        (null, best), background = self._asimov(2.0), np.nan_to_num(self._backgrounds(self._centre))
-        weights = _tilts(null, best, background)[0] / max(roots(null, best)[0], _LEAST_ROOT)
-        return weights, float(weights @ background[0])
+        _, null, best = self._asimov(2.0)
+        weights = self._tilts(null, best)[0] / max(roots(null, best)[0], _LEAST_ROOT)
+        return weights, float(weights @ self._background)
 
-    def _asimov(self, root: float) -> tuple[Fits, Fits]:
-        """The fits to the expected counts of a signal that has about this root, if any has."""
+    def _asimov(self, root: float) -> tuple[Floats, Fits, Fits]:
+        """The expected counts of a signal that has about this root, if any has, and their fits."""
         starts = np.vstack([self._centre, self.fitter.null.nuisances])
         # A signal whose place is unknown is put where the data have it, in case the centre has none.
         signals, backgrounds = np.nan_to_num(
@@ -73,43 +75,57 @@ class PoissonEnsemble:
         )
         signal, background = signals[int(not signals[0].any())], backgrounds[0]
         strength = root / math.sqrt(signal**2 @ (1 / (background + 1)) + 1e-300)
-        for _ in range(16):
-            counts = np.maximum(strength * signal + background, 0.0)[None]
-            best = Fits(np.zeros(1), np.array([strength]), self._centre, counts)
+        low, high = 0.0, math.inf
+        for step in range(24):
+            counts = np.maximum(strength * signal + background, 0.0)[None] * (background > 0)
+            best = self.fitter.fit(counts, self._centre, np.array([strength]), FINE)
             null = self.fitter.fit(counts.repeat(2, axis=0), starts, None, FINE)
-            null = null.take(null.values.argmin(keepdims=True))
+            null = null.take([null.values.argmin()])
             factor = root / max(roots(null, best)[0], 1e-9)
-            if not factor > 0 or 0.9 < factor < 1.1:
+            if not factor > 0 or 0.97 < factor < 1.03:
                 break
-            strength *= min(factor, 5.0)
-        return null, best
+            low, high = (strength, high) if factor > 1 else (low, strength)
+            # The root may grow only as the strength's logarithm, so the steps lengthen.
+            strength *= min(max(factor ** (1 + step / 4), 0.01), 5.0)
+            strength = strength if low < strength < high else math.sqrt(low * high)
+        return counts, null, best
 
     def seeds(self, root: float, rng: np.random.Generator) -> Tangents | None:
         """From the minima that the null fit has for data with a signal."""
-        asimov, signal = self._asimov(root)
+        expected, asimov, signal = self._asimov(root)
         if roots(asimov, signal)[0] < _LEAST_ROOT:
             return None
+        self._check_priors(rng)
         self.metric, self.allowed = (asimov.means[0] * signal.means[0]).clip(0) ** 0.25, self._allowed(rng)
-        self.minima = Minima(self.fitter, self.deviates, asimov, signal)
+        self.minima = Minima(self.fitter, self.deviates, expected, asimov, signal)
         truths = self.deviates.nuisances(rng.standard_normal((_SIGNAL_TOYS, self.deviates.size)))
         signals, backgrounds = self.fitter.yields(truths)
-        means = signal.strengths * signals + backgrounds
-        means = np.where((means >= 0).all(axis=1, keepdims=True), means, signal.means)
-        counts = np.vstack([signal.means, rng.poisson(np.minimum(means, 1e15))])
+        means = signal.strengths * np.geomspace(0.8, 2.0, _SIGNAL_TOYS)[:, None] * signals + backgrounds
+        means = np.where((means >= 0).all(axis=1, keepdims=True), means * (backgrounds > 0), expected)
+        counts = np.vstack([expected, rng.poisson(np.minimum(means, 1e15))])
         null, best = self.minima.quick(counts, np.vstack([self._centre, truths]), 0.0)
         found, owners = self.minima.search(counts, null, best, rng)
-        self.minima.learn(counts, null)
-        self.minima.polish(counts, null, best, np.arange(len(counts)))
         sizes = roots(null, best)
         with np.errstate(invalid="ignore"):
             gaps = found.values - null.values[owners]
-            chances = np.where((gaps < _RIVAL) & (sizes > root / 3)[owners], np.exp(-gaps / 2), 0.0)
-        if not chances.any():
-            return self.tangents(self.deviates.of(asimov.nuisances), asimov, signal, roots(asimov, signal))
-        picked = np.unique(rng.choice(len(chances), _SEEDS, p=chances / chances.sum()))
-        own = owners[picked]
-        found = self.fitter.fit(counts[own], found.nuisances[picked], None, FINE)
-        return self.tangents(self.deviates.of(found.nuisances), found, best.take(own), sizes[own])
+            logs = np.where(gaps < _RIVAL, -gaps / 2 - ((sizes - root) ** 2 / 2)[owners], -np.inf)
+        if not (chances := np.exp(np.nan_to_num(logs, nan=-np.inf)) * (sizes > root / 3)[owners]).any():
+            return self.tangents(asimov, signal, roots(asimov, signal))
+        picked = rng.choice(len(chances), _SEEDS, p=chances / chances.sum())
+        return self.tangents(found.take(picked), best.take(owners[picked]), sizes[owners[picked]])
+
+    def _check_priors(self, rng: np.random.Generator) -> None:
+        """Refuse priors whose typical draw has nothing to do with the experiment."""
+        backgrounds = self._backgrounds(
+            self.deviates.nuisances(rng.standard_normal((64, self.deviates.size)))
+        )
+        excess = np.median(np.nan_to_num(backgrounds), axis=0) / (self._background + self.fitter.counts + 1)
+        if excess.max() > _RUNAWAY:
+            raise ComputationError(
+                f"the priors typically predict {excess.max():.1g} times a bin's nominal background, so toys "
+                "drawn from them don't resemble this experiment; freeze the nuisances whose up and down "
+                "variations both raise a small sample"
+            )
 
     def _allowed(self, rng: np.random.Generator) -> Estimate:
         """The share of the priors' draws that have a density, to 2%."""
@@ -126,77 +142,62 @@ class PoissonEnsemble:
             "the priors that can make it negative"
         )
 
-    def tangents(self, deviates: Floats, nulls: Fits, bests: Fits, sizes: Floats) -> Tangents:
-        """At rows of deviates, from the fits of data sets whose roots have these sizes."""
-        steps = np.where(deviates < 0, -_STEP, _STEP)
-        here, there = self.deviates.nuisances(deviates), self.deviates.nuisances(deviates + steps)
-        backgrounds = self._backgrounds(here)
-        tilts, slopes = _tilts(nulls, bests, np.nan_to_num(backgrounds)), np.empty(deviates.shape)
-        for row, (start, end) in enumerate(zip(here, there, strict=True)):
-            rises = self._backgrounds(self.deviates.each_moved(start, end)) - backgrounds[row]
-            slopes[row] = rises @ np.expm1(tilts[row]) / steps[row]
-        slopes = np.nan_to_num(slopes, posinf=0, neginf=0).clip(-1e100, 1e100) / sizes[:, None]
-        # The deviates alone can't cost more than the whole excess.
-        slopes /= np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1.0)
-        return Tangents(deviates, slopes, tilts / sizes[:, None])
+    def tangents(self, nulls: Fits, bests: Fits, sizes: Floats) -> Tangents:
+        """From the fits of data sets whose roots have these sizes."""
+        deviates = self.deviates.of(nulls.nuisances)
+        slopes = (deviates - self.deviates.of(bests.nuisances)) / sizes[:, None]
+        # A flat prior costs a fit nothing up to its end, where the deviate is infinite.
+        slopes /= np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True) / 1.5, 1.0)
+        return Tangents(deviates, slopes, self._tilts(nulls, bests) / sizes[:, None])
 
-    def simulate(
-        self, deviates: Floats, tilts: Floats, threshold: float, rng: np.random.Generator
-    ) -> "_Toys":
-        return _Toys(self, deviates, tilts, threshold, rng)
+    def _tilts(self, null: Fits, best: Fits) -> Floats:
+        """A fit can empty a cell that has no events, but toys won't leave it so."""
+        floor = 0.05 * self._background + 1e-200
+        ratios = np.maximum(best.means, floor) / np.maximum(null.means, floor)
+        return np.asarray(np.log(ratios).clip(-_LARGEST_TILT, _LARGEST_TILT))
+
+    def simulate(self, deviates: Floats, tilts: Floats, rng: np.random.Generator) -> "_Toys":
+        return _Toys(self, deviates, tilts, rng)
 
 
 class _Toys:
     def __init__(
-        self,
-        ensemble: PoissonEnsemble,
-        deviates: Floats,
-        tilts: Floats,
-        threshold: float,
-        rng: np.random.Generator,
+        self, ensemble: PoissonEnsemble, deviates: Floats, tilts: Floats, rng: np.random.Generator
     ) -> None:
-        self._ensemble, self._deviates, self._rng = ensemble, deviates, rng
+        self._ensemble, self._minima, self._rng = ensemble, ensemble.minima, rng
         self._truths = ensemble.deviates.nuisances(deviates)
-        self._events = events = ensemble.conditioning.simulate(self._truths, tilts, rng)
-        self._order = ensemble.order(events.counts) if threshold < 0 else np.full(len(deviates), -1.0)
-        # Only toys that may yet be on either side of the threshold are fitted.
-        self._fitted = np.flatnonzero(events.possible & (self._order < threshold))
-        self._counts, least = events.counts[self._fitted], max(threshold, _LEAST_ROOT)
-        self._null, self._best = ensemble.minima.quick(self._counts, self._truths[self._fitted], least)
-        if threshold > 0:
-            close = np.abs(roots(self._null, self._best) ** 2 - least**2) < 20 * ROUGH
-            ensemble.minima.polish(self._counts, self._null, self._best, np.flatnonzero(close))
-
-    @property
-    def statistics(self) -> Floats:
-        statistics, found = (
-            np.where(self._events.possible, self._order, np.nan),
-            roots(self._null, self._best),
+        self._events = ensemble.conditioning.simulate(self._truths, tilts, rng)
+        self._counts, size = self._events.counts, len(deviates)
+        self._null, self._best = (
+            Fits(np.full(size, np.inf), np.zeros(size), self._truths.copy(), self._counts.copy())
+            for _ in range(2)
         )
-        statistics[self._fitted] = np.where(found >= _LEAST_ROOT, found, statistics[self._fitted])
-        return statistics
+
+    def statistics(self, rows: Integers, threshold: float) -> Floats:
+        possible, least = self._events.possible[rows], max(threshold, _LEAST_ROOT)
+        order = self._ensemble.order(self._counts[rows]) if threshold < 0 else np.full(len(rows), -1.0)
+        # Only toys that may yet be on either side of the threshold are fitted.
+        self._fit(rows[possible & (order < threshold)], least)
+        found = roots(self._null, self._best)[rows]
+        return np.where(possible, np.where(found >= _LEAST_ROOT, found, order), np.nan)
+
+    def _fit(self, rows: Integers, least: float) -> None:
+        null, best = self._minima.quick(self._counts[rows], self._truths[rows], least)
+        close = np.abs(roots(null, best) ** 2 - least**2) < 20 * ROUGH
+        self._minima.polish(self._counts[rows], null, best, np.flatnonzero(close & (least > _LEAST_ROOT)))
+        self._null.improve(rows, null)
+        self._best.improve(rows, best)
+
+    def confirmed(self, rows: Integers) -> Floats:
+        null, best = self._null.take(rows), self._best.take(rows)
+        self._minima.search(self._counts[rows], null, best, self._rng)
+        self._null.improve(rows, null)
+        self._best.improve(rows, best)
+        return roots(null, best)
 
     def log_ratios(self, tilts: Floats) -> Floats:
         return self._events.log_ratios(tilts)
 
-    def confirm(self, rows: Integers) -> None:
-        rows = np.flatnonzero(np.isin(self._fitted, rows))
-        null, best = self._null.take(rows), self._best.take(rows)
-        if rows.size:
-            self._ensemble.minima.search(self._counts[rows], null, best, self._rng)
-        self._null.improve(rows, null)
-        self._best.improve(rows, best)
-
     def tangents(self, rows: Integers) -> Tangents:
-        """The null fit that starts at a toy's own nuisances stays in the mode that the toy came from."""
-        ensemble, own, sizes = self._ensemble, np.searchsorted(self._fitted, rows), self.statistics[rows]
-        ensemble.minima.polish(self._counts, self._null, self._best, own)
-        nulls = ensemble.fitter.fit(self._counts[own], self._truths[rows], None, FINE)
-        return ensemble.tangents(self._deviates[rows], nulls, self._best.take(own), sizes)
-
-
-def _tilts(null: Fits, best: Fits, backgrounds: Floats) -> Floats:
-    """A fit can empty a cell that has no events, but toys with these backgrounds won't leave it so."""
-    floor = 0.05 * backgrounds + 1e-200
-    ratios = np.maximum(best.means, floor) / np.maximum(null.means, floor)
-    return np.asarray(np.log(ratios).clip(-_LARGEST_TILT, _LARGEST_TILT))
+        null, best = self._null.take(rows), self._best.take(rows)
+        return self._ensemble.tangents(null, best, np.maximum(roots(null, best), 1.0))

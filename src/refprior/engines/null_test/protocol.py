@@ -22,9 +22,9 @@ class Tangents(NamedTuple):
     Attributes
     ----------
     deviates
-        Where the nuisances lie.
+        Those of the null fit.
     slopes
-        The gradient there, in the deviates, of the logarithm of the chance of such data.
+        The same less those of the best fit, which is how far the toys' deviates must shift.
     tilts
         What must happen to the data besides.
     """
@@ -37,18 +37,17 @@ class Tangents(NamedTuple):
 class Toys(Protocol):
     """A batch of simulated data sets."""
 
-    @property
-    def statistics(self) -> Floats:
-        """Each need only lie on the right side of the threshold. NaN marks nuisances without prior density."""
+    def statistics(self, rows: Integers, threshold: float) -> Floats:
+        """Of some toys, each only on the right side of the threshold. NaN marks no prior density."""
 
-    def confirm(self, rows: Integers) -> None:
-        """Make sure of the statistics of some toys that count most, by seeking lower minima of their fits."""
+    def confirmed(self, rows: Integers) -> Floats:
+        """The same for a few of those toys that count most, after a search for lower minima of their fits."""
 
     def log_ratios(self, tilts: Floats) -> Floats:
         """By [toy, tilt], ln p(data | nuisances, tilt) / p(data | nuisances)."""
 
     def tangents(self, rows: Integers) -> Tangents:
-        """For toys whose roots are at least one, the ways in which they came about."""
+        """The ways in which some of those toys, whose roots are positive, came about."""
 
 
 class Ensemble(Protocol):
@@ -74,5 +73,5 @@ class Ensemble(Protocol):
         It is called once, before anything but ``observed`` is read.
         """
 
-    def simulate(self, deviates: Floats, tilts: Floats, threshold: float, rng: np.random.Generator) -> Toys:
+    def simulate(self, deviates: Floats, tilts: Floats, rng: np.random.Generator) -> Toys:
         """One toy for each row of deviates and of tilts."""

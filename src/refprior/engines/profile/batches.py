@@ -9,7 +9,7 @@ from refprior.numerics.compiled import kernel
 from refprior.numerics.lanes import section
 
 # A descent stops when a variable meets a bound, or when its memory is full, and is then run again.
-_RUNS = 3
+_RUNS = 2
 
 
 @kernel
@@ -31,13 +31,13 @@ def descend_rows(
     expected counts.
     """
     bins = layout.index[Size.BINS]
+    # At its minimum the value is about a half for each bin.
+    relative = tolerance / (1.0 + 0.5 * bins)
     gradient, totals = points[0].copy(), section(work, layout.index, Work.TOTALS)
     for row in range(len(points)):
         objective, gain = Objective(counts[row], terms), 0.0
         value = deviance(layout, objective, work, points[row], gradient)
         for _ in range(_RUNS if value < math.inf else 0):
-            # The value is at least a half for each bin, on average, and may start much higher.
-            relative = tolerance / (1.0 + min(value, 10.0 * len(counts[row])))
             reached, smooth = descend(layout, objective, work, points[row], scale, basis, shrink, relative)
             gain, value = 0.0 if smooth else value - reached, reached
             if gain <= tolerance:

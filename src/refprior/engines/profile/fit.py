@@ -21,8 +21,10 @@ from refprior.numerics.multistart import multistart
 from refprior.numerics.parallel import generator, serial_blas
 from refprior.numerics.whitening import Frame, whiten
 
-_MOST_RUNS, _MOST_FRAMES = 40, 6
+_MOST_RUNS, _MOST_FRAMES = 40, 4
 _KEPT_FRAME_RUNS = 2
+# The rows of a batch whose mean stands for it.
+_TYPICAL = 16
 # Counts this large come from far out in an algebraic tail, where rounding keeps a fit from settling.
 _REMOTE, _REMOTE_RUNS = 1e9, 3
 # Beyond this many entries in the Jacobian, a new frame costs more than the steps it saves.
@@ -181,16 +183,16 @@ class Likelihood:
         counts, points = np.array(counts, float, order="C"), np.ascontiguousarray(points)
         found, terms = np.empty((len(points), 2 + bins)), self._objective(0.0, high).terms
         pending = [np.arange(len(points))] if len(points) else []
-        for attempt in range(_MOST_FRAMES):
+        for _ in range(_MOST_FRAMES):
             for rows in pending:
                 own, results = points[rows], found[rows]
-                typical = Objective(np.median(counts[rows], axis=0), terms)
-                frame = self._whitened(typical, np.median(own, axis=0), np.equal(*terms[:2]))
+                typical = Objective(counts[rows[:_TYPICAL]].mean(axis=0), terms)
+                frame = self._whitened(typical, own[:_TYPICAL].mean(axis=0), np.equal(*terms[:2]))
                 descend_rows(
                     self._layout, terms, self._work, counts[rows], own, *frame[1:], tolerance, results
                 )
                 points[rows], found[rows] = own, results
-            pending = list(np.flatnonzero(found[:, 1] > max(tolerance, _RANKING))[:, None])
+            pending = list(np.flatnonzero(found[:, 1] > max(10 * tolerance, _RANKING))[:, None])
         return found[:, 0], points[:, -1], self._nuisances(points), found[:, 2:]
 
     def strength_error(self, fit: Fit) -> float:

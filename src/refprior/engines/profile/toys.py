@@ -4,7 +4,7 @@ import numpy as np
 
 from refprior.engines.null_test.fitter import Fits
 from refprior.engines.null_test.poisson import PoissonEnsemble
-from refprior.engines.null_test.sampler import background_tail
+from refprior.engines.null_test.sampler import simulated_tail
 from refprior.engines.profile.ensembles import fittable
 from refprior.engines.profile.fit import Fit, Likelihood
 from refprior.engines.protocol import BackgroundTail, Sampling
@@ -16,7 +16,7 @@ from refprior.numerics.arrays import Curve, Floats
 
 def template_tail(model: TemplateModel, counts: Floats, sampling: Sampling) -> BackgroundTail | None:
     """The p-value of no signal."""
-    return background_tail(PoissonEnsemble(TemplateFitter(model, counts)), sampling)
+    return simulated_tail(PoissonEnsemble(TemplateFitter(model, counts)), sampling)
 
 
 class TemplateFitter:
@@ -37,10 +37,10 @@ class TemplateFitter:
         for name, prior in zip(model.nuisance_names, model.priors, strict=True):
             if name not in held:
                 self.quantiles[places[name]] = from_deviates(prior, prior.nominal)
-        self._members = [self._ranked(j) for j in model.discrete]
+        self._members = [self._ranked(j) for j in model.discrete.tolist()]
 
     def _ranked(self, j: int) -> Floats:
-        """An ensemble's members, from the least like a signal to the most, so that a slope can favour them."""
+        """An ensemble's members, from the least like a signal to the most, so that toys can favour those."""
         rows = np.tile(self._model.central_nuisances(), (int(self._model.bounds[j, 1]), 1))
         rows[:, j] = np.arange(len(rows))
         signals, backgrounds = self._model.yields(rows)

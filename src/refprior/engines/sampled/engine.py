@@ -69,9 +69,9 @@ class SampledEngine(Engine):
             ladder = Ladder(problem)
 
         def tail() -> BackgroundTail | None:
-            from refprior.engines.sampled.background import background_tail
+            from refprior.engines.profile.toys import template_tail
 
-            return background_tail(target, sampling)
+            return template_tail(self.model, target.counts, sampling)
 
         return SampledMarginal(ladder, Shared(ladder, tail), prior)
 

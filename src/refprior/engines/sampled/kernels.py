@@ -15,51 +15,12 @@ from refprior.numerics.hmc import Moves, Scratch, Variates, run_chains
 from refprior.numerics.lbfgs import climb
 from refprior.numerics.whitening import Frame, copy
 
-# Where no background is left to fluctuate the best tilt is infinite, and any other still gives a bound.
-_LARGEST_TILT = 40.0
-
 
 @kernel
 def bend(coordinate: float, offset: float) -> tuple[float, float, float]:
     """ln k = offset + 2 ln softplus(coordinate), its derivative, and that of the derivative's logarithm."""
     root, rise = softplus(coordinate)
     return offset + 2 * math.log(root), 2 * rise / root, 1 - rise - rise / root
-
-
-@kernel(allocates=False)
-def chernoff(means: Floats, weights: Floats, threshold: float, noise: float) -> tuple[float, float]:
-    """Chernoff's bound on P(Σ w N ≥ threshold) for Poisson counts N: the best tilt t ≥ 0, and its logarithm.
-
-    The bound is exp(Σ mean (exp(t w) − 1) − t threshold + t² noise / 2). The last term loosens it, as if
-    normal noise of that variance were added to the sum. The weights are at most one in size.
-    """
-    tilt = 0.0
-    for _ in range(60):
-        total, variance = noise * tilt, noise
-        for i in range(means.size):
-            if weights[i] and means[i] > 0:
-                term = weights[i] * means[i] * math.exp(tilt * weights[i])
-                total, variance = total + term, variance + weights[i] * term
-        step = (threshold - total) / (variance + 1e-300)
-        # Newton's step, shortened upward so that it is exact for one bin.
-        step = min(max(tilt + (math.log1p(step) if step > 0 else step), 0.0), _LARGEST_TILT) - tilt
-        tilt += step
-        if step * step * max(variance, 1.0) < 1e-10:
-            break
-    log_bound = tilt * (0.5 * noise * tilt - threshold)
-    for i in range(means.size):
-        if weights[i] and means[i] > 0:
-            log_bound += means[i] * math.expm1(tilt * weights[i])
-    return tilt, log_bound
-
-
-@kernel
-def chernoff_rows(means: Floats, weights: Floats, threshold: float, noise: float) -> Floats:
-    """The tilts and the logarithms of the bounds, for rows of means."""
-    found = np.empty((2, len(means)))
-    for row in range(len(means)):
-        found[0, row], found[1, row] = chernoff(means[row], weights, threshold, noise)
-    return found
 
 
 @kernel(allocates=False)
@@ -87,7 +48,7 @@ def best_multiple(yields: Floats, counts: Floats, strengths: Floats) -> float:
 @kernel(allocates=False)
 def _density(arguments: Any, position: Floats, gradient: Floats, yields: Floats) -> float:
     """An empty ``gradient`` asks for the value alone."""
-    layout, work, terms, cliff, threshold, noise, profiled, bends, scratch = arguments
+    layout, work, terms, cliff, profiled, bends, scratch = arguments
     size, bins = position.size, terms.shape[1]
     unbent, turns = scratch[:size], scratch[size : 3 * size]
     by_signal, by_background = scratch[3 * size : 3 * size + bins], scratch[3 * size + bins :]
@@ -115,11 +76,6 @@ def _density(arguments: Any, position: Floats, gradient: Floats, yields: Floats)
             # Chains pass through such a wall under the other forces, but can't stay in it.
             by_background[i] = 0.0
         by_signal[i] = strength * by_background[i]
-    if noise < np.inf:
-        tilt, log_bound = chernoff(yields[bins:], terms[4], threshold, noise)
-        value += log_bound
-        for i in range(bins):
-            by_background[i] += math.expm1(tilt * terms[4, i]) if yields[bins + i] > 0 else 0.0
     if not abs(value) < np.inf:
         return -np.inf
     if gradient.size:

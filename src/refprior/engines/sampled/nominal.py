@@ -1,4 +1,4 @@
-"""The nominal experiment, which sets scales and statistics that must not depend on the observed signal."""
+"""The nominal experiment, which sets scales that must not depend on the observed signal."""
 
 import math
 from dataclasses import replace
@@ -27,7 +27,6 @@ class Nominal:
 
     def __init__(self, target: Target) -> None:
         self.evidence = evidence_target(target)
-        # The statistic that comes from the mode must not depend on the user's seed.
         self.modes = find_modes(self.evidence, generator(0))
         self.peak = self.modes.best
         self.reach = 1.0 * ~target.model.control_bins
@@ -35,13 +34,6 @@ class Nominal:
         self.scale = 2 / math.sqrt(precision) if precision else 1.0
         for _ in range(2 if precision else 0):
             self.scale = min(2 / math.sqrt(self.at(self.scale)[1].precision), 100 * self.scale)
-
-    @property
-    def weights(self) -> Floats:
-        """Those of the counts in Z_PP's statistic: the signal over their covariance, the largest being ±1."""
-        weights = self.at(self.scale)[1].influence * self.reach
-        largest = max(np.abs(weights).max(), 1e-300)
-        return np.where(np.abs(weights) > 1e-9 * largest, weights / largest, 0.0)
 
     def with_counts(self, counts: Floats, strength: float) -> Target:
         """The posterior for these counts outside the control channels."""

@@ -96,23 +96,9 @@ class Summit(NamedTuple):
     most: float
 
 
-class TailBound(NamedTuple):
-    """The arguments of `kernels.chernoff` for the backgrounds. Infinite noise makes the bound one."""
-
-    weights: Floats = np.zeros(1)
-    threshold: float = 0.0
-    noise: float = math.inf
-
-    def at(self, means: Floats) -> Floats:
-        """The tilts, and the logarithms of the bound, for rows of backgrounds."""
-        if self.noise == math.inf:
-            return np.zeros((2, len(means)))
-        return kernels.chernoff_rows(np.ascontiguousarray(means), self.weights, self.threshold, self.noise)
-
-
 @dataclass(frozen=True)
 class Target:
-    """The nuisances' prior times ``mean ** counts * exp(-exposure * mean)`` in every bin, and times ``tail``.
+    """The nuisances' prior times ``mean ** counts * exp(-exposure * mean)`` in every bin.
 
     Zero counts and exposure leave a bin out. The signal is absent from the bins outside ``reach``.
     Coordinates are the model's, but for ``bends``: rows of an index and an offset for `kernels.bend`.
@@ -126,7 +112,6 @@ class Target:
     exposure: Floats | float = 1.0
     reach: Floats | float = 1.0
     bends: Floats = field(default_factory=lambda: np.empty((0, 2)))
-    tail: TailBound = field(default_factory=TailBound)
     profiled: bool = False
 
     def at(self, strength: float) -> "Target":
@@ -156,12 +141,12 @@ class Target:
         return self.model.to_natural(positions)
 
     def _arguments(self, cliff: float = math.inf) -> tuple[Any, ...]:
-        terms, (weights, threshold, noise) = np.empty((5, self.counts.size)), self.tail
+        terms = np.empty((4, self.counts.size))
         terms[0], terms[1], terms[2] = self.counts, self.exposure, self.strength * self.reach
-        terms[3], terms[4] = self.model.clipped_bins, weights
+        terms[3] = self.model.clipped_bins
         scratch = np.empty(3 * len(self.model.priors) + 2 * self.counts.size)
         layout, work = self.model.layout(self.flat), self.model.workspace()
-        return layout, work, terms, cliff, float(threshold), float(noise), self.profiled, self.bends, scratch
+        return layout, work, terms, cliff, self.profiled, self.bends, scratch
 
     def evaluate(self, positions: Floats, gradients: Floats | None = None) -> tuple[Floats, Floats]:
         """The log density and the yields at each row of coordinates. Fills the gradients if given."""
@@ -213,7 +198,7 @@ class Target:
         chosen = positions[:: math.ceil(len(positions) / count)]
         yields = self.evaluate(chosen)[1]
         parts = [self._curvature(x, *y.reshape(2, -1)) for x, y in zip(chosen, yields, strict=True)]
-        factor = np.vstack([self._factor(*part[:2], y) for part, y in zip(parts, yields, strict=True)])
+        factor = np.vstack([slopes * np.sqrt(weights)[:, None] for slopes, weights, _ in parts])
         centre = positions.mean(axis=0)
         centre[self.model.discrete] = 0.0
         diagonal = np.mean([part[2] for part in parts], axis=0)
@@ -321,18 +306,6 @@ class Target:
         unbounded = np.isinf(model.bounds).all(axis=1) & (measured > 0)
         return slopes, weights, np.maximum(curvatures, 0.1 * np.where(unbounded, np.minimum(measured, 1), 1))
 
-    def _factor(self, slopes: Floats, weights: Floats, yields: Floats) -> Floats:
-        """A square root of the Gauss–Newton curvature of the counts, and of the tail's bound."""
-        factor = slopes * np.sqrt(weights)[:, None]
-        if self.tail.noise == math.inf:
-            return factor
-        means, (signs, _, noise) = np.maximum(yields[-weights.size :], 0.0), self.tail
-        tilt = self.tail.at(means[None])[0, 0]
-        rates = signs * np.exp(tilt * signs)
-        return np.vstack(
-            (factor, rates @ slopes * (tilt > 0) / math.sqrt(means @ (signs * rates) + noise + 0.25))
-        )
-
     def describe(self, centre: Floats, value: float, signal: Floats, background: Floats) -> Peak:
         """The normal approximation about a point with this log density and these yields."""
         strength = self.strength
@@ -341,7 +314,7 @@ class Target:
             strength *= kernels.best_multiple(np.append(signal, background), self.counts, strengths)
         own = self.at(strength) if self.profiled else self
         slopes, weights, diagonal = own._curvature(centre, signal, background)
-        factor = self._factor(slopes, weights, background)
+        factor = slopes * np.sqrt(weights)[:, None]
         if self.profiled and strength > 1e-5 * self.strength:
             # What a change of the strength can make up for doesn't hold the nuisances.
             along = np.sqrt(weights) * signal * self.reach
