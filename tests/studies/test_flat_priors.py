@@ -9,6 +9,7 @@ from studies.study_oracles import BANDS, weighted_quantiles, within
 from studies.test_correlated import on_off
 
 import refprior as rp
+from refprior.engines.protocol import Sampling
 from refprior.engines.select import engine_for
 from refprior.models.flat_priors import outweighed
 from refprior.models.priors import Normal, Uniform
@@ -180,3 +181,16 @@ def test_control_channels_beside_events_are_not_passed_over():
             population_for(engine, observed, **options)
     assert population_for(engine, observed).name == "postfit"
     assert population_for(engine, observed, "fixed", blind=True).name == "fixed"
+
+
+@pytest.mark.parametrize(("size", "shared"), [(1.2, True), (10, False)])
+def test_toys_share_the_loss_only_where_the_data_do_not_set_it(size, shared):
+    engine, strengths = engine_for(log_uniform(size), "flat"), np.array([0.0, 5.0, 15.0])
+
+    def loss(engine, counts):
+        marginal = engine.marginal(np.array(counts, float), Sampling(0.1, workers=1))
+        return marginal.divergences(strengths, strengths[:1], "profile")[0]
+
+    near = engine.with_loss_near(np.array([25.0, 100.0]))
+    assert loss(near, [20, 115]) == pytest.approx(loss(engine, [20, 115]), rel=0.01)
+    assert np.array_equal(loss(near, [20, 115]), loss(near, [25, 100])) == shared

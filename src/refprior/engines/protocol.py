@@ -419,6 +419,10 @@ class Engine(ABC):
         """The profile likelihood's CLs limit, and its expected quantiles from −2σ to +2σ."""
         raise InputError("the asymptotic formulas need a binned model")
 
+    def with_loss_near(self, observed: Any) -> "Engine":
+        """An engine for toys like these data. If the loss is the same for all data, they share its table."""
+        return self
+
     def data_key(self, data: Any) -> Hashable | None:
         """A key for data sets that often repeat, so that each is analysed only once."""
         return None

@@ -195,6 +195,9 @@ class _TabulatedEngine(Engine):
     def asymptotic_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
         return self._engine.asymptotic_cls(observed, confidence)
 
+    def with_loss_near(self, observed: Any) -> Engine:
+        return _TabulatedEngine(self._engine.with_loss_near(observed), self._table)
+
     def data_key(self, data: Any) -> Hashable | None:
         return self._engine.data_key(data)
 

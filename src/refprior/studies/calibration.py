@@ -136,7 +136,9 @@ def calibration_of(
         z = p_and_z(log_p)[1]
         return z.error if z > 0 else log_p.error / 2
 
-    sampler = Toys(post.engine, population, toys, replace(post.sampling, tolerance=tolerance), executor)
+    # Only toys with about the observed BRC are in doubt, and those lie where its table of the loss is best.
+    engine = post.engine.with_loss_near(post.observed)
+    sampler = Toys(engine, population, toys, replace(post.sampling, tolerance=tolerance), executor)
     log_p, weights = rare_probability(sampler, as_large, both_sides(post, float(post.median())), error)
     # ln p falls about in proportion to the BRC.
     log_p = Estimate(log_p, math.hypot(log_p.error, log_p * brc.error / brc if brc else 0.0))

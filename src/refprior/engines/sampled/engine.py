@@ -1,8 +1,10 @@
 """The engine for template models."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,14 +26,21 @@ from refprior.engines.sampled.pool import draw_pool, evidence_target
 from refprior.engines.sampled.problem import Companion, Problem
 from refprior.engines.sampled.propriety import Propriety
 from refprior.engines.sampled.target import Target
+from refprior.models.caches import Uncached
+from refprior.models.flat_priors import outweighed
 from refprior.models.priors import Free, Uniform
 from refprior.models.template.kernels import jacobian
 from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.estimate import Estimate
 
+if TYPE_CHECKING:
+    from refprior.engines.profile.loss import ProfileLoss
 
-class SampledEngine(Engine):
+_KEPT_LOSSES = 32
+
+
+class SampledEngine(Engine, Uncached):
     """Samples the nuisances at a ladder of fixed strengths, and joins the rungs by bridge sampling."""
 
     model: TemplateModel
@@ -40,6 +49,7 @@ class SampledEngine(Engine):
         self.model, self.prior = model, prior
         self._flat, self._sampled = prior.name == "flat", _without_idle(model)
         self._propriety = Propriety(self._sampled, self._flat)
+        self._loss_counts: bytes | None = None
 
     def target(self, observed: Any) -> Target:
         """The posterior of the nuisances for these counts, with no signal."""
@@ -73,7 +83,23 @@ class SampledEngine(Engine):
 
             return template_tail(self.model, target.counts, sampling)
 
-        return SampledMarginal(ladder, Shared(ladder, tail), prior)
+        def loss() -> "ProfileLoss":
+            return self._losses(self._loss_counts or target.counts.tobytes())
+
+        return SampledMarginal(ladder, Shared(ladder, tail, loss), prior)
+
+    def with_loss_near(self, observed: Any) -> Engine:
+        # Only parameters that the data must fix make the loss depend on the data.
+        if self.model.free_names or outweighed(self.model):
+            return self
+        other = copy.copy(self)
+        other._loss_counts = np.asarray(observed, float).tobytes()
+        return other
+
+    @cached_property
+    def _losses(self) -> Callable[[bytes], "ProfileLoss"]:
+        """The profile loss for some counts. Toys with few events often have the same."""
+        return lru_cache(_KEPT_LOSSES)(partial(_loss, self._sampled))
 
     def log_prior(
         self, strengths: Floats, sampling: Sampling, companion: Companion | None = None
@@ -138,6 +164,12 @@ class _Controls:
 
     def prior_draws(self, frozen: Sequence[str], size: int, rng: np.random.Generator) -> Floats:
         return self._engine.model.freeze(*frozen).draw_many(0.0, size, rng)
+
+
+def _loss(model: TemplateModel, counts: bytes) -> "ProfileLoss":
+    from refprior.engines.profile.asimov import template_loss
+
+    return template_loss(model, np.frombuffer(counts).copy())
 
 
 def _draws(target: Target, size: int, rng: np.random.Generator) -> Floats:

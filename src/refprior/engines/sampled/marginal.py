@@ -32,15 +32,15 @@ class SampledPrior(NamedTuple):
 class Shared:
     """What a marginal, its replicas and its resolved form have in common; computed when first needed."""
 
-    def __init__(self, ladder: Ladder, tail: Callable[[], BackgroundTail | None]) -> None:
-        self._target, self._tail = ladder.problem.target, tail
+    def __init__(
+        self, ladder: Ladder, tail: Callable[[], BackgroundTail | None], loss: Callable[[], "ProfileLoss"]
+    ) -> None:
+        self._target, self._tail, self._loss = ladder.problem.target, tail, loss
 
     @cached_property
     def loss(self) -> "ProfileLoss":
         """The profile loss."""
-        from refprior.engines.profile.asimov import template_loss
-
-        return template_loss(self._target.model, self._target.counts)
+        return self._loss()
 
     @cached_property
     def bounds(self) -> Sequence[str]:
