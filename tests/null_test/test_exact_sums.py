@@ -1,0 +1,77 @@
+"""The background-only test of binned models, against sums over all counts."""
+
+import math
+
+import numpy as np
+import pytest
+from null_test.two_bins import KINDS, TwoBins, miss
+from scipy import stats
+
+import refprior as rp
+from refprior.engines.profile.toys import template_tail
+from refprior.engines.protocol import Sampling
+from refprior.engines.select import engine_for
+from refprior.models.combination import as_spec
+from refprior.models.priors import Free, Normal
+from refprior.models.template.model import TemplateModel
+from refprior.models.template.spec import Channel, LogNormal, Sample, Scale, Spec
+from refprior.numerics.normal import z_value
+
+
+def z_and_root(model, counts, seed=0):
+    counts, sampling = model.validate(counts), Sampling(seed=seed)
+    if isinstance(model, TemplateModel):
+        tail = template_tail(model, counts, sampling)
+    else:
+        tail = engine_for(model).marginal(counts, sampling).background_tail()
+    return z_value(tail.log_p), tail.root
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_z_pp_is_the_exact_sum(kind):
+    case = TwoBins(kind, 3)
+    for aim in (1.5, 3.0, 5.0):
+        counts = case.counts_near(aim)
+        (z, root), (exact_root, ends) = z_and_root(case.model, counts), case.z(counts)
+        assert root == pytest.approx(exact_root, abs=0.01)
+        assert abs(miss(z, ends)) < 4 * z.error <= 0.2
+        assert ends[1] - ends[0] < 0.1
+
+
+@pytest.mark.parametrize(("count", "mean", "sd"), [(10, 1, 0.2), (12, 30, 9), (31, 30, 3), (260, 100, 30)])
+def test_one_bin_as_a_template_has_the_tail_of_its_count(count, mean, sd):
+    model = TemplateModel(as_spec(rp.CountingModel(rp.Gamma(1, 0.2), rp.Gamma(mean, sd))))
+    exact = stats.norm.isf(stats.nbinom.sf(count - 1, (mean / sd) ** 2, 1 / (1 + sd**2 / mean)))
+    z = z_and_root(model, [count])[0]
+    assert abs(z - exact) < 4 * z.error <= 0.1 * max(2, -exact)
+
+
+def test_an_empty_control_region_gets_the_conditional_test():
+    samples = [Sample("s", [1, 0, 0], signal=True), Sample("b", [1, 1, 100], [Scale("k")])]
+    z, root = z_and_root(TemplateModel(Spec([Channel("all", samples)], {"k": Free()})), [3, 0, 0])
+    assert abs(z - stats.norm.isf(102.0**-3)) < 4 * z.error < 0.1
+    assert root == pytest.approx(math.sqrt(6 * math.log(102)), abs=1e-3)
+
+
+def test_errors_are_honest_over_seeds():
+    case = TwoBins("table", 1)
+    counts = case.counts_near(4.0)
+    ends, zs = case.z(counts)[1], [z_and_root(case.model, counts, seed)[0] for seed in range(60)]
+    pulls = np.array([(z - ends[1]) / z.error for z in zs])
+    assert abs(pulls.mean()) < 0.5
+    assert 0.7 < pulls.std() < 1.3
+
+
+def test_a_remote_excess_is_within_its_error_of_the_exact_sum():
+    """With equal ratios of signal to known background, the likelihood ratio rises with the total count."""
+    z, root = z_and_root(rp.CountingModel([1.0, 3.0], [4.0, 12.0]), [30, 90])
+    assert root == pytest.approx(math.sqrt(2 * (120 * math.log(120 / 16) - 104)))
+    assert abs(z - stats.norm.isf(stats.poisson.sf(119, 16))) < 4 * z.error < 0.8
+
+
+def test_priors_that_run_away_are_refused():
+    factors = [LogNormal(f"t{k}", 5.0, 5.0) for k in range(12)]
+    samples = [Sample("s", [1, 0], signal=True), Sample("b", [5, 5]), Sample("small", [0.1, 0], factors)]
+    model = TemplateModel(Spec([Channel("all", samples)], {f"t{k}": Normal() for k in range(12)}))
+    with pytest.raises(rp.ComputationError, match="times a bin's nominal background"):
+        z_and_root(model, [15, 5])
