@@ -6,11 +6,12 @@ difference between their two fitted values.
 """
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from refprior.engines.null_test.conditioning import Conditioning
+from refprior.engines.null_test.conditioning import Conditioning, Events
 from refprior.engines.null_test.fitter import FINE, ROUGH, Deviates, Fits, Fitter, roots
 from refprior.engines.null_test.minima import Minima
 from refprior.engines.null_test.protocol import Tangents
@@ -157,17 +158,21 @@ class PoissonEnsemble:
         return np.asarray(np.log(ratios).clip(-_LARGEST_TILT, _LARGEST_TILT))
 
     def simulate(self, deviates: Floats, tilts: Floats, rng: np.random.Generator) -> "_Toys":
-        return _Toys(self, deviates, tilts, rng)
+        truths = self.deviates.nuisances(deviates)
+        return _Toys(self, truths, self.conditioning.simulate(truths, tilts, rng), rng)
+
+    def given(self, data: Sequence[Floats], rng: np.random.Generator) -> "_Toys":
+        counts = np.array(data, float)
+        events = Events(counts, np.ones(len(counts), bool), counts, [])
+        return _Toys(self, self._centre.repeat(len(counts), axis=0), events, rng)
 
 
 class _Toys:
     def __init__(
-        self, ensemble: PoissonEnsemble, deviates: Floats, tilts: Floats, rng: np.random.Generator
+        self, ensemble: PoissonEnsemble, truths: Floats, events: Events, rng: np.random.Generator
     ) -> None:
         self._ensemble, self._minima, self._rng = ensemble, ensemble.minima, rng
-        self._truths = ensemble.deviates.nuisances(deviates)
-        self._events = ensemble.conditioning.simulate(self._truths, tilts, rng)
-        self._counts, size = self._events.counts, len(deviates)
+        self._truths, self._events, self._counts, size = truths, events, events.counts, len(truths)
         self._null, self._best = (
             Fits(np.full(size, np.inf), np.zeros(size), self._truths.copy(), self._counts.copy())
             for _ in range(2)
@@ -194,6 +199,9 @@ class _Toys:
         self._null.improve(rows, null)
         self._best.improve(rows, best)
         return roots(null, best)
+
+    def data(self, rows: Integers) -> list[Floats | None]:
+        return [self._counts[row].copy() if self._events.possible[row] else None for row in rows]
 
     def log_ratios(self, tilts: Floats) -> Floats:
         return self._events.log_ratios(tilts)

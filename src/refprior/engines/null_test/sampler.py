@@ -69,6 +69,17 @@ def simulated_tail(ensemble: Ensemble, sampling: Sampling) -> BackgroundTail | N
     return BackgroundTail(log_p, f"{STATISTIC}; this far out it is the asymptotic one", root)
 
 
+def tail_toys(
+    ensemble: Ensemble, seeds: Tangents, threshold: float, sampling: Sampling, rng: np.random.Generator
+) -> tuple[Estimate, list[tuple[Toys, Floats]]]:
+    """ln P(statistic ≥ threshold), and the last run's toys with log weights, which are −∞ below it.
+
+    No data need have reached this threshold, so the probability is zero if no pilot run does.
+    """
+    sampler = _Sampler(ensemble, seeds, threshold, sampling, rng)
+    return sampler.log_p(reached=False), sampler.last_run
+
+
 class _Mixture(NamedTuple):
     components: Components
     shares: Floats
@@ -106,7 +117,7 @@ class _Sampler:
             np.append((1 - _PLAIN) * shares, _PLAIN),
         )
 
-    def log_p(self) -> Estimate:
+    def log_p(self, reached: bool = True) -> Estimate:
         """Pilot runs while the mixture is poor, and then runs that grow until one is good enough."""
         mixture, size, spent = self._first, _PILOT, 0
         while spent < _MOST * max(0.005 / self._sampling.tolerance, 1.0):
@@ -121,6 +132,8 @@ class _Sampler:
                 return log_p
             if not effective and not self._upper and spent > 3 * _PILOT:
                 return Estimate(0.0)  # Not even the strongest tilts give data that are less like a signal.
+            if not (reached := reached or effective > 0) and spent >= _MOST_PILOTS * _PILOT:
+                return log_p
             needed = 1.5 * size * max(shortfall**2, _FEWEST_EFFECTIVE / max(effective, 1e-3), size > _PILOT)
             if needed < _AFFORDABLE or spent >= _MOST_PILOTS * _PILOT:
                 # A better mixture may need fewer toys than this one would, so grow in stages.
@@ -146,6 +159,7 @@ class _Sampler:
             if progress := self._sampling.progress:
                 progress("Simulating the background", min((done + _BATCH) / size, 1.0))
         self._batches = [*kept, *self._batches][:4]
+        self.last_run = [(batch.toys, self._tail(batch, True)) for batch in kept]
         return np.concatenate(logs)
 
     def _tail(self, batch: _Batch, upper: bool) -> Floats:
