@@ -74,7 +74,8 @@ class Settings:
 
 
 @functools.cache
-def _read(folder, source):
+def read_source(folder, source):
+    """The spec of a published model, as a search."""
     name, options, patterns = SOURCES[source]
     path = Path(folder) / name
     options = {key: path.with_name(value) if key == "patch" else value for key, value in options.items()}
@@ -232,7 +233,7 @@ def published_case(seed, number, folder):
     """The model, counts and `Settings` of a case. The numbers go through `SOURCES` in turn."""
     source = list(SOURCES)[number % len(SOURCES)]
     rng = np.random.default_rng([seed, number, 0])
-    draft, changes = _Draft(_read(folder, source), rng), []
+    draft, changes = _Draft(read_source(folder, source), rng), []
     if draft.places(control=True):
         if rng.random() < 0.6:
             changes.append(draft.enlarge_controls())
