@@ -46,8 +46,8 @@ class CountFitter:
 
 
 @kernel(allocates=False)
-def _profile_bin(yields: Floats, count: float, strength: float, parts: Floats) -> tuple[float, float]:
-    """−ln L and its derivative in the strength. Fills the fitted yields."""
+def _pull(yields: Floats, count: float, strength: float, parts: Floats) -> float:
+    """A bin's λ, which is infinite if nothing can give its count. Fills the fitted yields."""
     widest = strength * yields[0, SCALE]
     for k in range(1, len(yields)):
         widest = max(widest, yields[k, SCALE])
@@ -62,26 +62,40 @@ def _profile_bin(yields: Floats, count: float, strength: float, parts: Floats) -
         if not count:
             break
         if not mean:
-            return math.inf, -math.inf
+            return math.inf
         # Newton's method on count / mean − 1 − λ, which is linear for one yield.
         step = (count / mean - 1 - pull) / (1 + count * slope / (mean * mean))
         if step * step * (slope + mean / (1 + pull)) < 1e-16:
             break
         pull = min(max(pull + step, -1 + 0.01 * (pull + 1)), pull + 0.99 * (pole - pull))
-    value = count * math.log1p(pull) if count else 0.0
-    for k in range(len(yields)):
-        factor, scale = 1.0 if k else strength, yields[k, SCALE]
-        value += yields[k, MEAN] * (math.log1p(-pull * factor * scale) / scale if scale else -pull * factor)
-    return value, -pull * yields[0, MEAN] / (1 - pull * strength * yields[0, SCALE])
+    return pull
 
 
 @kernel(allocates=False)
-def _profile(yields: Floats, counts: Floats, strength: float, parts: Floats) -> tuple[float, float]:
-    value = slope = 0.0
+def _value(yields: Floats, counts: Floats, strength: float, parts: Floats) -> float:
+    """−ln L, profiled over the yields."""
+    value = 0.0
     for i in range(len(counts)):
-        own, own_slope = _profile_bin(yields[i], counts[i], strength, parts[i])
-        value, slope = value + own, slope + own_slope
-    return value, slope
+        pull = _pull(yields[i], counts[i], strength, parts[i])
+        if pull == math.inf:
+            return math.inf
+        value += counts[i] * math.log1p(pull) if counts[i] else 0.0
+        for k in range(yields.shape[1]):
+            own, scale = pull * (1.0 if k else strength), yields[i, k, SCALE]
+            value += yields[i, k, MEAN] * (math.log1p(-own * scale) / scale if scale else -own)
+    return value
+
+
+@kernel(allocates=False)
+def _slope(yields: Floats, counts: Floats, strength: float, parts: Floats) -> float:
+    """The derivative of `_value` in the strength."""
+    slope = 0.0
+    for i in range(len(counts)):
+        pull = _pull(yields[i], counts[i], strength, parts[i])
+        if pull == math.inf:
+            return -math.inf
+        slope -= pull * yields[i, 0, MEAN] / (1 - pull * strength * yields[i, 0, SCALE])
+    return slope
 
 
 @kernel(allocates=False)
@@ -95,18 +109,19 @@ def _best_strength(yields: Floats, counts: Floats, parts: Floats) -> float:
         high, convex = max(high, excess / yields[i, 0, MEAN]), convex and not yields[i, 0, SCALE]
         # Below this strength the bin's likelihood is as good as linear.
         least = min(least, 0.1 * max(counts[i] - excess, 1e-3) / (yields[i, 0, MEAN] + yields[i, 0, SCALE]))
-    best, (lowest, null_slope) = 0.0, _profile(yields, counts, 0.0, parts)
+    best, null_slope = 0.0, _slope(yields, counts, 0.0, parts)
     if high <= 0 or (convex and null_slope >= 0):
         return best
     high *= 1.001
-    high_slope = _profile(yields, counts, high, parts)[1]
+    high_slope = _slope(yields, counts, high, parts)
     for step in range(_MOST_STEPS + 1):
         low = high / _STEP if high > least and step < _MOST_STEPS else 0.0
-        low_slope = _profile(yields, counts, low, parts)[1] if low else null_slope
+        low_slope = _slope(yields, counts, low, parts) if low else null_slope
         if low_slope < 0 <= high_slope:
-            strength, value = _solve(yields, counts, parts, low, high, low_slope, high_slope)
-            if value < lowest:
-                best, lowest = strength, value
+            strength = _solve(yields, counts, parts, low, high, low_slope, high_slope)
+            only = not best and null_slope < 0
+            if only or _value(yields, counts, strength, parts) < _value(yields, counts, best, parts):
+                best = strength
         if not low or (convex and low_slope < 0):
             break
         high, high_slope = low, low_slope
@@ -116,23 +131,24 @@ def _best_strength(yields: Floats, counts: Floats, parts: Floats) -> float:
 @kernel(allocates=False)
 def _solve(
     yields: Floats, counts: Floats, parts: Floats, low: float, high: float, falling: float, rising: float
-) -> tuple[float, float]:
-    """The minimum between two strengths with these slopes, and its value, by the Illinois method."""
-    strength, value, side = high, math.inf, 0
+) -> float:
+    """The minimum between two strengths with these slopes, by the Illinois method."""
+    strength, side = high, 0
     for _ in range(200):
         strength = low + (high - low) * (falling / (falling - rising) if falling > -math.inf else 0.1)
-        value, slope = _profile(yields, counts, strength, parts)
-        if abs(slope) * (high - low) < 1e-9:
+        slope = _slope(yields, counts, strength, parts)
+        # Twice the gain that is left, if the smaller of the two slopes sets the curvature.
+        if slope * slope * (high - low) <= 1e-10 * min(rising, -falling):
             break
         if slope < 0:
             low, falling, rising, side = strength, slope, rising * (0.5 if side < 0 else 1.0), -1
         else:
             high, rising, falling, side = strength, slope, falling * (0.5 if side > 0 else 1.0), 1
-    return strength, value
+    return strength
 
 
 @kernel(allocates=False)
 def _fit_rows(yields: Floats, counts: Floats, with_signal: bool, found: Floats, parts: Floats) -> None:
     for row in range(len(counts)):
         found[1, row] = _best_strength(yields, counts[row], parts[row]) if with_signal else 0.0
-        found[0, row] = _profile(yields, counts[row], found[1, row], parts[row])[0]
+        found[0, row] = _value(yields, counts[row], found[1, row], parts[row])

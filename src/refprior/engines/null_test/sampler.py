@@ -135,6 +135,8 @@ class _Sampler:
             if not (reached := reached or effective > 0) and spent >= _MOST_PILOTS * _PILOT:
                 return log_p
             needed = 1.5 * size * max(shortfall**2, _FEWEST_EFFECTIVE / max(effective, 1e-3), size > _PILOT)
+            # The first fit of the mixture gains more than any later one.
+            needed /= 2 if spent == _PILOT else 1
             if needed < _AFFORDABLE or spent >= _MOST_PILOTS * _PILOT:
                 # A better mixture may need fewer toys than this one would, so grow in stages.
                 size = int(np.clip(needed, 2 * _PILOT, max(spent, _AFFORDABLE / 2)))
