@@ -68,6 +68,13 @@ def pareto_k(log_weights: Floats) -> float:
     return float((np.log1p(-theta * excesses).sum() + 5) / (size + 10))
 
 
+def slowest_ess(draws: Floats) -> float:
+    """For draws by [chain, draw, coordinate], the effective size of the one with the largest split R-hat."""
+    halves = _split(draws)
+    ratios = halves.mean(axis=1).var(axis=0) / np.maximum(halves.var(axis=1).mean(axis=0), 1e-300)
+    return _effective_size(np.ascontiguousarray(halves[..., ratios.argmax()]))
+
+
 def _split(draws: Floats) -> Floats:
     half = draws.shape[1] // 2
     return np.ascontiguousarray(np.concatenate([draws[:, :half], draws[:, -half:]]), float)

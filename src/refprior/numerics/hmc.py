@@ -31,7 +31,6 @@ _QUARTER_TURN = math.pi / 2
 # Long trajectories settle for less.
 _ACCEPTANCE = (0.8, 0.65)
 _MANY_STEPS = 8
-_MOST_STEPS = 100
 _LARGEST_STEP = 1.5
 # A trajectory whose energy changes by more than this is tried again, with steps this many times finer.
 _FAILED = 4.0
@@ -58,6 +57,8 @@ class Moves(NamedTuple):
         Stretches along which to slice-sample.
     discrete
         Coordinates with a standard normal prior in which the rest of the density is a step function.
+    most_steps
+        In one trajectory.
     """
 
     metric: Mixture
@@ -66,6 +67,7 @@ class Moves(NamedTuple):
     modes: Mixture
     lines: Floats
     discrete: Integers
+    most_steps: int
 
 
 class Variates(NamedTuple):
@@ -159,6 +161,7 @@ def run_chains(
     variates: Variates,
     scratch: Scratch,
     positions: Floats,
+    iterations: tuple[int, int],
     warm_up: int,
     log_densities: Floats,
     extras: Floats,
@@ -166,19 +169,20 @@ def run_chains(
     """Advance chains that share a step size, which adapts during the first ``warm_up`` iterations.
 
     ``positions`` holds the starts by [chain, coordinate], and is left holding the last draws. Every draw
-    replaces its momenta in ``variates``.
+    replaces its momenta in ``variates``. Only the range ``iterations`` is run, so that a caller can put moves
+    of its own in between.
 
     Returns
     -------
     The step size, and the numbers of evaluations and of divergent trajectories after warm-up.
     """
-    chains, length = log_densities.shape
+    chains, (first, end) = len(positions), iterations
     gradients, kept, values = scratch.gradients, scratch.extras, scratch.values
     for chain in range(chains):
         state = _State(positions[chain], gradients[chain], kept[chain], values[chain])
-        _start(density, arguments, moves.metric, state, scratch, warm_up > 0)
+        _start(density, arguments, moves.metric, state, scratch, first == 0 and warm_up > 0)
     step, evaluations, divergences = moves.step, 0, 0
-    for iteration in range(length):
+    for iteration in range(first, end):
         warming, settling = iteration < warm_up, 2 * iteration < warm_up
         for chain in range(chains):
             state = _State(positions[chain], gradients[chain], kept[chain], values[chain])
@@ -194,15 +198,19 @@ def run_chains(
             spent += _jumps(density, arguments, moves.modes, jumps, state, scratch)
             _redraws(density, arguments, moves.discrete, variates.redraws[chain, iteration], state, scratch)
             if warming:
-                # Robbins and Monro's stochastic approximation.
-                step *= math.exp(1.2 * surplus / math.sqrt(2 + iteration * chains + chain))
-                step = min(max(step, 1e-4), _LARGEST_STEP)
+                step = adapted_step(step, surplus, iteration * chains + chain)
             else:
                 evaluations, divergences = evaluations + spent, divergences + diverged
             log_densities[chain, iteration] = state.value[0]
             copy(state.position, momentum)
             copy(state.extras, extras[chain, iteration])
     return step, evaluations, divergences
+
+
+@kernel
+def adapted_step(step: float, surplus: float, count: int) -> float:
+    """Robbins and Monro's stochastic approximation, from a trajectory's acceptance less the one aimed at."""
+    return min(max(step * math.exp(1.2 * surplus / math.sqrt(2 + count)), 1e-4), _LARGEST_STEP)
 
 
 @kernel(inline=True)
@@ -265,7 +273,7 @@ def _trajectory(
     # An occasional fine trajectory gets out of corners that are too stiff even for a second try.
     widest = step / _FINER if uniforms[0] < 0.04 else step
     turn = _QUARTER_TURN * (0.7 + (moves.reach - 0.4) * uniforms[1])
-    coarse = min(math.ceil(turn / widest), _MOST_STEPS)
+    coarse = min(math.ceil(turn / widest), moves.most_steps)
     angle, threshold = min(turn / coarse, widest), math.log(uniforms[2])
     cliff = state.value[0] - CLIFF
     spent, diverged, surplus, log_odds = 0, False, 0.0, 0.0

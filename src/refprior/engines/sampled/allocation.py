@@ -20,6 +20,8 @@ BULK_DROP = 5.0
 """A rung matters to the bulk if the density near it has dropped by less than this."""
 
 _FEWEST_EFFECTIVE = 16
+# Of the slowest nuisance, among modes or along a ridge. Eight half-chains then have an R-hat of about 1.04.
+_FEWEST_IN_SLOWEST = 100
 # Chains that haven't mixed are given up at this length, once their evaluations times size pass this.
 _LONGEST_UNMIXED, _UNMIXED_WORK = 4000, 1e9
 # Chains in a density that is far from normal need longer to show whether they mix.
@@ -69,8 +71,8 @@ class Allocation:
         drops = posterior.rung_drops()
         for index, (rung, noise) in enumerate(zip(rungs, bridges.noises, strict=True)):
             trial = rung.tuning.strained and rung.length < _SHORTEST_STRAINED
-            # In the tails it is the share of each mode that decides the density.
-            matters = rung.multimodal and drops[index] < REMOTE_DROP if tails else drops[index] < BULK_DROP
+            # In the tails it is the share of each mode or arc that decides the density.
+            matters = rung.winding and drops[index] < REMOTE_DROP if tails else drops[index] < BULK_DROP
             if (trial and (tails or matters)) or (matters and not self._mixed(rung, noise)):
                 wanted[index] = max(wanted[index], 3 * rung.length)
                 self.restarts.add(rung)
@@ -92,14 +94,14 @@ class Allocation:
     def _for_limit(self) -> Floats:
         tolerance = self._problem.sampling.tolerance
         # The rest is left to the interpolation, and to the simulation of Method 2's prior.
-        share = 0.68 if self._problem.prior.name == "method2" else 0.95
+        share = 0.68 if self._problem.prior.is_of_marginal_model else 0.95
         variances = self._bridges.variances(self._posterior.influence[None])
         wanted = self._cheapest(variances / (share * tolerance) ** 2)
         if wanted.sum() * self._size <= _MEMORY:
             return wanted
         # A larger tolerance is no remedy for chains that are stuck in different modes.
         pairs = zip(self._rungs, self._bridges.noises, strict=True)
-        if self._lengths.max() < 500 or any(r.multimodal and not self._mixed(r, n) for r, n in pairs):
+        if self._lengths.max() < 500 or any(r.winding and not self._mixed(r, n) for r, n in pairs):
             return np.minimum(wanted, 1000)
         raise ComputationError(
             f"the sampler did not converge: the limit has a relative error of {variances.sum() ** 0.5:.2g}, "
@@ -133,6 +135,7 @@ class Allocation:
             effective = min(effective, mean_ess(rung.labels))
         draws = rung.log_densities.size
         enough = effective >= max(_FEWEST_EFFECTIVE, min(draws / 20, 100))
+        enough = enough and not (rung.winding and rung.slowest_ess < _FEWEST_IN_SLOWEST)
         if enough and rung.divergences < draws / 5:
             return True
         spent = rung.evaluations * (self._work + 300) > _UNMIXED_WORK

@@ -32,7 +32,7 @@ def last_followed(problem: Problem, rungs: list[Rung], posterior: GridPosterior)
                 return index, "vanishing"
         # A tail that is levelling out is for `valley` to judge.
         falling = drops[index] - drops[index - 1] > 1.5 * (nodes[index] - nodes[index - 1])
-        if rung.tuning.step < 0.015 and (root or falling):
+        if rung.tuning.longest_step < 0.015 and (root or falling):
             return index, "lost"
     return None
 

@@ -47,7 +47,7 @@ class SampledEngine(Engine, Uncached):
 
     def __init__(self, model: TemplateModel, prior: Prior) -> None:
         self.model, self.prior = model, prior
-        self._flat, self._sampled = prior.name == "flat", _without_idle(model)
+        self._flat, self._sampled = prior.is_flat, _without_idle(model)
         self._propriety = Propriety(self._sampled, self._flat)
         self._loss_counts: bytes | None = None
 
@@ -64,11 +64,11 @@ class SampledEngine(Engine, Uncached):
         if companion is None:
             self.model.require_signal()
         target = self.target(observed)
-        if companion is None and self.prior.name != "user":
+        if companion is None and not self.prior.is_users:
             self._propriety.check(target.counts, strength_is_held=False)
         problem = Problem(target, self.prior, sampling, companion, self.prior.log_density)
         prior = None
-        if self.prior.name == "method2":
+        if self.prior.is_of_marginal_model:
             from refprior.engines.sampled.information import MarginalInformation
 
             information = MarginalInformation(target, sampling, companion)
@@ -109,14 +109,14 @@ class SampledEngine(Engine, Uncached):
         There are no data here, so control channels hold their nominal counts. Under Method 1 free
         parameters that no control channel measures hold their nominal values.
         """
-        if self.prior.name in ("flat", "user"):
+        if not self.prior.is_reference:
             zeros = np.zeros(len(strengths))
             return (self.prior.log_density(strengths) if self.prior.log_density else zeros), zeros
         from refprior.engines.sampled.information import MarginalInformation, mean_root
 
         nominal = np.maximum(self.model.expected_counts(0.0, self.model.central_nuisances()), 0.0)
         target = Target(self._sampled, False, nominal)
-        if self.prior.name == "method1":
+        if self.prior.is_conditional:
             return mean_root(target, strengths, sampling, companion)
         return MarginalInformation(target, sampling, companion).log_prior(strengths)
 

@@ -52,7 +52,7 @@ class GridPosterior:
         nodes = bridges.nodes
         grid = (nodes[:-1, None] + np.diff(nodes)[:, None] * _DIVISIONS).ravel()
         grid = np.concatenate((nodes[0] - _BEYOND[::-1], grid, nodes[-1:], nodes[-1] + _BEYOND))
-        if problem.prior.name == "user" or problem.companion:
+        if problem.prior.is_users or problem.companion:
             grid = self._sharpened(grid)
         self.grid, heights = grid, self.log_density(grid)
         if heights.max() == -math.inf:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from refprior.models.template.kernels import backward, forward, softplus
-from refprior.numerics.arrays import Floats
+from refprior.models.template.kernels import backward, bin_gradient, forward, softplus
+from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.compiled import kernel
 from refprior.numerics.hmc import Moves, Scratch, Variates, run_chains
 from refprior.numerics.lbfgs import climb
+from refprior.numerics.manifold import Ridge, Workspace, follow_ridge
 from refprior.numerics.whitening import Frame, copy
 
 
@@ -87,18 +88,72 @@ def _density(arguments: Any, position: Floats, gradient: Floats, yields: Floats)
 
 
 @kernel(allocates=False)
+def _log_means(
+    arguments: Any,
+    bins: Integers,
+    position: Floats,
+    yields: Floats,
+    logs: Floats,
+    gradient: Floats,
+    jacobian: Floats,
+) -> float:
+    """The density, with the logarithms of some bins' expected counts; a `manifold.Measure`."""
+    value = _density(arguments, position, gradient, yields)
+    layout, work, terms, bends, scratch = (
+        arguments[0],
+        arguments[1],
+        arguments[2],
+        arguments[-2],
+        arguments[-1],
+    )
+    for row in range(bins.size):
+        i = bins[row]
+        mean = terms[2, i] * yields[i] + yields[terms.shape[1] + i]
+        logs[row] = math.log(mean) if mean > 0 else np.nan
+        if gradient.size:
+            bin_gradient(layout, work, i, terms[2, i] / mean, 1 / mean, jacobian[row])
+            for k in range(bends.shape[0]):
+                jacobian[row, int(bends[k, 0])] *= scratch[position.size + 2 * k]
+    return value
+
+
+@kernel(allocates=False)
+def follow(
+    arguments: Any,
+    ridge: Ridge,
+    variates: Floats,
+    moving: Floats,
+    work: Workspace,
+    positions: Floats,
+    acceptances: Floats,
+) -> int:
+    """`follow_ridge` from each row of positions. Fills the acceptances, and returns the cost in gradients."""
+    spent = 0
+    for row in range(len(positions)):
+        acceptance, cost = follow_ridge(
+            _log_means, arguments, ridge, variates[row], moving, work, positions[row]
+        )
+        acceptances[row] = acceptance
+        spent += cost
+    return spent
+
+
+@kernel(allocates=False)
 def sample(
     arguments: Any,
     moves: Moves,
     variates: Variates,
     scratch: Scratch,
     positions: Floats,
+    iterations: tuple[int, int],
     warm_up: int,
     values: Floats,
     yields: Floats,
 ) -> tuple[float, int, int]:
     """See `run_chains`."""
-    return run_chains(_density, arguments, moves, variates, scratch, positions, warm_up, values, yields)
+    return run_chains(
+        _density, arguments, moves, variates, scratch, positions, iterations, warm_up, values, yields
+    )
 
 
 @kernel

@@ -147,7 +147,7 @@ class Ladder:
             self._close(*last)
             return False
         # Other priors may well be rising still, until the bulk is covered.
-        may_level = problem.prior.name == "flat" or (self.tails and not problem.root)
+        may_level = problem.prior.is_flat or (self.tails and not problem.root)
         try:
             lowest = may_level and not self.ending and valley(problem, self.rungs, self.posterior)
         except ImproperPosteriorError:
@@ -187,7 +187,7 @@ class Ladder:
 
     def _look_far(self) -> bool:
         """Under a flat prior, follow the tail to the far cut-off if it might not fall all the way."""
-        if self.problem.prior.name != "flat" or self._probed:
+        if not self.problem.prior.is_flat or self._probed:
             return False
         far, top = FAR_CUT_OFF * math.exp(self.posterior.limit), self.rungs[UP]
         # A signal that is this well known is many standard deviations from vanishing.

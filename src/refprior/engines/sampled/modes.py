@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from refprior.engines.sampled.ridges import find_ridge
 from refprior.engines.sampled.target import Peak, Target, Tuning
 from refprior.models.priors import Free
 from refprior.numerics.arrays import Floats
@@ -104,7 +105,7 @@ class Modes:
 
     def tuning(self) -> Tuning:
         """How chains move before they have learnt better."""
-        return Tuning(self.mixture, self.mixture)
+        return Tuning(self.mixture, self.mixture, ridge=find_ridge(self.target, self.mixture))
 
     def starts(self, chains: int, rng: np.random.Generator, old: Floats | None = None) -> Floats:
         """Positions for chains, shared out among the heaviest modes. ``old`` ones stay if they are there."""

@@ -13,7 +13,7 @@ from refprior.errors import ComputationError, InputError
 from refprior.models.priors import Free
 from refprior.models.template.kernels import jacobian
 from refprior.numerics.arrays import Floats
-from refprior.numerics.diagnostics import mean_ess
+from refprior.numerics.diagnostics import mean_ess, slowest_ess
 from refprior.numerics.parallel import serial_blas
 
 _TRIAL = 100
@@ -40,6 +40,8 @@ def tuned(modes: Modes, rng: np.random.Generator) -> tuple[Run, Floats, float]:
             *np.moveaxis(trial.yields, 2, 0)[:: 1 + target.counts.size // 20],
         ]
         effective = min(mean_ess(values) if np.ptp(values) else values.size for values in series)
+        if trial.tuning.ridge:
+            effective = min(effective, slowest_ess(trial.positions))
         if effective > _TRIAL and (length > _TRIAL or not trial.tuning.strained):
             return trial, states, effective
         if length > 50 * _TRIAL:

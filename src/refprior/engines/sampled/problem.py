@@ -40,7 +40,7 @@ class Problem:
     @property
     def root(self) -> Root | None:
         """Method 1's conditional prior, where that is the prior."""
-        return self._root if self.prior.name == "method1" else None
+        return self._root if self.prior.is_conditional else None
 
     def _root(self, strength: float, information: Floats) -> Floats:
         return root_information(strength, information, self.companion)

@@ -12,6 +12,7 @@ from refprior.engines.sampled.modes import Modes
 from refprior.engines.sampled.shelves import Lines
 from refprior.numerics.arrays import Floats
 from refprior.numerics.bridge import Bridge, bridge
+from refprior.numerics.diagnostics import slowest_ess
 from refprior.numerics.parallel import generator
 
 CHAINS = 4
@@ -73,6 +74,16 @@ class Rung:
         return self.mixture.weights.size > 1
 
     @property
+    def winding(self) -> bool:
+        """Whether chains can look mixed in the density while they keep to a part of it: a mode or an arc."""
+        return self.multimodal or self.tuning.ridge is not None
+
+    @property
+    def slowest_ess(self) -> float:
+        """The effective sample size of the nuisance on which the chains agree least."""
+        return slowest_ess(self.positions().reshape(CHAINS, self.length, -1))
+
+    @property
     def unvisited(self) -> float:
         """The weight of the modes in which no draw lies."""
         return float(np.delete(self.mixture.weights, self.mixture.component_of(self.labels.ravel())).sum())
@@ -111,7 +122,7 @@ class Rung:
 
     def _retune(self) -> None:
         self.tuning = self.target.learn(self.tuning, self.positions(400))
-        if self.tuning.step < _CRAWL and self._lines and self._lines.scanned.size:
+        if self.tuning.longest_step < _CRAWL and self._lines and self._lines.scanned.size:
             self.tuning = self.tuning._replace(lines=self._lines.scanned)
 
     @property

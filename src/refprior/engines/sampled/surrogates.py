@@ -125,7 +125,7 @@ class _Group:
         if self._prior.is_flat:
             return 0.0
         information = min(
-            _information(peak).sum(), peak.precision if self._prior.name == "method2" else math.inf
+            _information(peak).sum(), peak.precision if self._prior.is_of_marginal_model else math.inf
         )
         return 0.5 * math.log(max(information, 1e-200))
 

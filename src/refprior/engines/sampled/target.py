@@ -11,8 +11,9 @@ from refprior.errors import ImproperPosteriorError, InputError
 from refprior.models.priors import Free
 from refprior.models.template.kernels import jacobian
 from refprior.models.template.model import TemplateModel
-from refprior.numerics.arrays import Floats
-from refprior.numerics.hmc import CLIFF, Moves, scratch_for, variates_for
+from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.hmc import CLIFF, Moves, adapted_step, scratch_for, variates_for
+from refprior.numerics.manifold import Ridge, ridge_variates, workspace_for
 from refprior.numerics.mixture import Mixture, mixture_of
 from refprior.numerics.whitening import Frame, whiten
 
@@ -26,6 +27,10 @@ _GENEROSITY = 1.5
 # The entries of all the Jacobians that are averaged.
 _AVERAGED = 1_000_000
 _LONGEST_REACH = 8.0
+# Of a straight trajectory. Where others follow a ridge, those make the long moves.
+_MOST_STEPS, _MOST_STEPS_ON_RIDGE = 100, 6
+# Stan's default. Steps that settle for less fail at a ring's sharpest bends, which then cut it into arcs.
+_RIDGE_ACCEPTANCE = 0.8
 # A direction this much wider than the frame is worth slicing along.
 _WIDE = 1.4
 # A mode with fewer draws than this keeps its frame.
@@ -70,11 +75,17 @@ class Tuning(NamedTuple):
     step: float = 0.8
     reach: float = 1.0
     lines: Floats | None = None
+    ridge: Ridge | None = None
+
+    @property
+    def longest_step(self) -> float:
+        """Of straight trajectories, or of those along the ridge."""
+        return max(self.step, self.ridge.step) if self.ridge else self.step
 
     @property
     def strained(self) -> bool:
         """Whether the step is so small that the density can't be close to normal."""
-        return self.step < 0.4 or self.reach > 1
+        return self.step < 0.4 or self.reach > 1 or self.ridge is not None
 
 
 class Run(NamedTuple):
@@ -161,16 +172,40 @@ class Target:
         """Advance the chains in ``positions``, and return the draws that follow the warm-up."""
         lines = np.empty((0, 0)) if tuning.lines is None else np.ascontiguousarray(tuning.lines)
         discrete = np.asarray(self.model.discrete, np.int64)
-        moves = Moves(tuning.metric, tuning.step, tuning.reach, tuning.modes, lines, discrete)
-        shape = len(positions), warm_up + draws
-        variates = variates_for(moves, *shape, rng)
-        values, yields = np.empty(shape), np.empty((*shape, 2 * self.counts.size))
-        scratch = scratch_for(moves, len(positions), yields.shape[2])
-        step, *tally = kernels.sample(
-            self._arguments(CLIFF), moves, variates, scratch, positions, warm_up, values, yields
+        ridge, chains, length = tuning.ridge, len(positions), warm_up + draws
+        most_steps = _MOST_STEPS_ON_RIDGE if ridge else _MOST_STEPS
+        moves = Moves(tuning.metric, tuning.step, tuning.reach, tuning.modes, lines, discrete, most_steps)
+        arguments, variates = self._arguments(CLIFF), variates_for(moves, chains, length, rng)
+        values, yields = np.empty((chains, length)), np.empty((chains, length, 2 * self.counts.size))
+        scratch = scratch_for(moves, chains, yields.shape[2])
+        # The two kinds of trajectory alternate here, so that models without a ridge never compile the second.
+        spans, evaluations, divergences = (
+            [(k, k + 1) for k in range(length)] if ridge else [(0, length)],
+            0,
+            0,
         )
+        if ridge:
+            along, work = ridge_variates(ridge, chains, length, rng), workspace_for(ridge, yields.shape[2])
+            acceptances = np.empty(chains)
+        for first, end in spans:
+            if ridge:
+                cost = kernels.follow(
+                    arguments, ridge, along[first], scratch.moving, work, positions, acceptances
+                )
+                evaluations += cost * (first >= warm_up)
+                for chain in range(chains if 0 < first < warm_up else 0):
+                    surplus = acceptances[chain] - _RIDGE_ACCEPTANCE
+                    ridge = ridge._replace(step=adapted_step(ridge.step, surplus, first * chains + chain))
+            step, spent, diverged = kernels.sample(
+                arguments, moves, variates, scratch, positions, (first, end), warm_up, values, yields
+            )
+            moves, evaluations, divergences = (
+                moves._replace(step=step),
+                evaluations + spent,
+                divergences + diverged,
+            )
         kept = variates.momenta[:, warm_up:], values[:, warm_up:], yields[:, warm_up:]
-        return Run(*kept, tuning._replace(step=step), *tally)
+        return Run(*kept, tuning._replace(step=moves.step, ridge=ridge), evaluations, divergences)
 
     def learn(self, tuning: Tuning, positions: Floats) -> Tuning:
         """The tuning for a density that bends, from draws of it in rows.
@@ -179,26 +214,33 @@ class Target:
         density is then wider than the frame along the ridge, so the trajectories grow to match.
         """
         frames, nearest = tuning.metric.frames, tuning.metric.squared_distances(positions).argmin(axis=1)
-        sizes = np.bincount(nearest)
+        sizes, everywhere = np.bincount(nearest), positions
         for k in np.flatnonzero(sizes >= min(_FEWEST_TO_LEARN, sizes.max())):
-            frames[k] = self._averaged_frame(positions[nearest == k])
+            frames[k] = self.averaged_frame(positions[nearest == k])
         frame, positions = frames[sizes.argmax()], positions[nearest == sizes.argmax()]
         points = frame.locate(positions[:: math.ceil(len(positions) / 400)])
         _, lengths, axes = np.linalg.svd(points, full_matrices=False)
         widest, lines = lengths[0] / (math.sqrt(len(points)) + math.sqrt(points.shape[1])), tuning.lines
         if widest > _WIDE and not self.model.discrete.size:
-            ridge = frame.place(7 * widest * axes[:1]) - frame.centre
-            lines = ridge if lines is None else np.vstack((lines, ridge))
+            line = frame.place(7 * widest * axes[:1]) - frame.centre
+            lines = line if lines is None else np.vstack((lines, line))
         reach = min(max(1.8 * widest - 1.2, 1.0), _LONGEST_REACH, max(30 * tuning.step, 1.0))
         metric = mixture_of(frames, np.log(tuning.metric.weights))
-        return Tuning(tuning.modes, metric, 1.5 * tuning.step, float(reach), lines)
+        ridge = tuning.ridge and tuning.ridge._replace(
+            frame=self.averaged_frame(everywhere, tuning.ridge.indices)
+        )
+        return tuning._replace(
+            metric=metric, step=1.5 * tuning.step, reach=float(reach), lines=lines, ridge=ridge
+        )
 
-    def _averaged_frame(self, positions: Floats) -> Frame:
+    def averaged_frame(self, positions: Floats, without: Integers | tuple[()] = ()) -> Frame:
+        """The frame of the curvature's mean over some of these rows, less that of the bins ``without``."""
         count = min(max(_AVERAGED // (self.counts.size * positions.shape[1] + 1), 3), 10)
         chosen = positions[:: math.ceil(len(positions) / count)]
         yields = self.evaluate(chosen)[1]
         parts = [self._curvature(x, *y.reshape(2, -1)) for x, y in zip(chosen, yields, strict=True)]
-        factor = np.vstack([slopes * np.sqrt(weights)[:, None] for slopes, weights, _ in parts])
+        kept = np.isin(np.arange(self.counts.size), without, invert=True)
+        factor = np.vstack([slopes * np.sqrt(weights * kept)[:, None] for slopes, weights, _ in parts])
         centre = positions.mean(axis=0)
         centre[self.model.discrete] = 0.0
         diagonal = np.mean([part[2] for part in parts], axis=0)
@@ -219,7 +261,7 @@ class Target:
                 continue
             signal, background = yields.reshape(2, -1)
             if reuse and near is not None:
-                old, new = self._means(near.signal, near.background), self._means(signal, background)
+                old, new = self.means(near.signal, near.background), self.means(signal, background)
                 if (np.abs(new - old) <= 0.3 * np.minimum(new, old) + 0.5).all():
                     frame = frame._replace(centre=centre)
                     return replace(near, frame=frame, log_density=value, signal=signal, background=background)
@@ -253,14 +295,14 @@ class Target:
 
     def score(self, peak: Peak) -> float:
         """The rate at which a mode's log density changes with the strength."""
-        means = self._means(peak.signal, peak.background)
+        means = self.means(peak.signal, peak.background)
         return float(
             (peak.signal * self.reach) @ ((self.counts - means) / np.where(means > 0, means, np.inf))
         )
 
     def summit(self, peak: Peak) -> Summit:
         """One step of Newton's method in the strength, with the nuisances following."""
-        means, score = self._means(peak.signal, peak.background), self.score(peak)
+        means, score = self.means(peak.signal, peak.background), self.score(peak)
         used = (peak.signal * self.reach != 0) & (means > 0)
         counts, means = self.counts[used], means[used]
         step = max(score / (peak.precision + 1e-300), -self.strength)
@@ -272,19 +314,20 @@ class Target:
 
     def deviance(self, peak: Peak) -> float:
         """The most that the log-likelihood could gain on that at the mode."""
-        means = np.maximum(self._means(peak.signal, peak.background), 1e-300)
+        means = np.maximum(self.means(peak.signal, peak.background), 1e-300)
         return float(
             (means - self.counts).sum() - self.counts @ np.log(means / np.maximum(self.counts, 1e-3))
         )
 
-    def _means(self, signal: Floats, background: Floats) -> Floats:
+    def means(self, signal: Floats, background: Floats) -> Floats:
+        """The expected counts."""
         return self.strength * self.reach * signal + background
 
     def _curvature(
         self, position: Floats, signal: Floats, background: Floats
     ) -> tuple[Floats, Floats, Floats]:
         """The expected counts' Jacobian, the curvature in each of them, and the prior's in each nuisance."""
-        means = np.maximum(self._means(signal, background), 0.0)
+        means = np.maximum(self.means(signal, background), 0.0)
         # Half-way between the curvatures of a bin that moves linearly and one that moves by factors.
         weights = (
             0.5 * (self.counts + self.exposure * means) / (means + np.where(self.counts, 1e-50, 0.25)) ** 2
@@ -356,7 +399,7 @@ class Target:
         points = np.zeros((1, start.size))
         values, yields = self.evaluate(start + points)
         if values[0] == -math.inf:
-            means = self._means(*yields.reshape(2, -1))
+            means = self.means(*yields.reshape(2, -1))
             spreads = np.linspace(0.3, 3, 2000)[:, None]
             points = spreads * np.random.default_rng(0).standard_normal((spreads.size, start.size))
             values, yields = self.evaluate(start + points)

@@ -101,6 +101,22 @@ def backward(layout: Layout, work: Floats, d_signal: Floats, d_background: Float
         gradient[j] = prior_slopes[j] + d_slots[j] * map_slopes[j]
 
 
+@kernel(allocates=False)
+def bin_gradient(
+    layout: Layout, work: Floats, number: int, d_signal: float, d_background: float, gradient: Floats
+) -> None:
+    """After `forward`, fill the gradient of a function of one bin's yields, which has these derivatives."""
+    index = layout.index
+    d_totals, bins = section(work, index, Work.D_TOTALS), index[Size.BINS]
+    for i in range(2 * bins):
+        d_totals[i] = 0.0
+    d_totals[number], d_totals[bins + number] = d_signal, d_background
+    pull_back(layout, work)
+    d_slots, map_slopes = section(work, index, Work.D_SLOTS), section(work, index, Work.MAP_SLOPES)
+    for j in range(index[Size.NUISANCES]):
+        gradient[j] = d_slots[j] * map_slopes[j]
+
+
 @kernel
 def poisson_term(count: float, mean: float) -> float:
     """−ln p(count | mean), measured from its least value. Both are positive."""
@@ -135,7 +151,7 @@ def jacobian(
     The curvature is never negative. It is zero where a prior is flat or a power law.
     """
     index, step = layout.index, 1e-4
-    prior_slopes, map_slopes = section(work, index, Work.PRIOR_SLOPES), section(work, index, Work.MAP_SLOPES)
+    prior_slopes = section(work, index, Work.PRIOR_SLOPES)
     shifted = u.copy()
     for j in range(len(u)):
         shifted[j] += step
@@ -146,10 +162,8 @@ def jacobian(
     for j in range(len(u)):
         curvature[j] = max((prior_slopes[j] - curvature[j]) / step, 0.0)
     evaluate(layout, work)
-    natural_jacobian(layout, work, strength, out)
     for i in range(index[Size.BINS]):
-        for j in range(len(u)):
-            out[i, j] *= map_slopes[j]
+        bin_gradient(layout, work, i, strength, 1.0, out[i])
 
 
 @kernel
