@@ -27,8 +27,7 @@ from published_models import SOURCES, published_case, small_case
 from tally import Tally
 
 import refprior as rp
-from refprior.inference.decision import z_pp_of
-from refprior.inference.evidence import brc_of
+from refprior.inference.evidence import brc_of, z_pp_of
 
 # Beyond this pull a new run of the tempering oracle, with this many times the particles, replaces the first.
 _SUSPECT, _CLOSER = 3.0, 4
@@ -104,7 +103,7 @@ def measures(model, counts, settings, far, **sampling):
         "ln B": lambda: (
             rp.bayes_factor(model, counts, settings.strength, settings.prior, **sampling).log_value
         ),
-        "Z_PP": lambda: z_pp_of(post()),
+        "Z_PP": lambda: z_pp_of(post().marginal.background_tail()),
         "BRC": lambda: brc_of(post()),
     }
 

@@ -15,17 +15,17 @@ Upper limit (flat prior)
   Expected, +2σ     11.3346"""
 EXAMPLE_SEARCH = """\
 Each row as a search of its own (Method 1 reference prior)
-  Region  Observed  Background  95% limit  68% interval   BRC    Z_BRC  Z_HPD  Z_PP   Verdict
-  SRA     17        17.1 ± 2.8  10.72      [1.02, 7.44]   0.488  1.23   -      -0.06  no claim
-  SRA-L   12        8.4 ± 1.7   11.29      [1.7, 8.41]    1.18   1.51   0.70   0.94   no claim
-  SRA-M   3         5.7 ± 0.8   4.269      [0.267, 2.65]  0.243  1.12   -      -1.35  no claim
-  SRA-H   2         3 ± 1.5     4.365      [0.314, 2.78]  0.313  1.15   -      -0.56  no claim
-  SRB     3         3.3 ± 0.9   4.983      [0.383, 3.25]  0.472  1.19   -      -0.28  no claim
-  SRC     47        37.9 ± 6.2  25.63      [4.39, 19.8]   1.08   1.54   0.92   0.99   no claim
-  SRC22   28        21.2 ± 4.1  19.06      [3.28, 14.6]   1.14   1.56   0.93   1.03   no claim
-  SRC24   12        10.6 ± 2.3  10.08      [1.11, 7.17]   0.657  1.30   -0.26  0.31   no claim
-  SRC26   4         3.7 ± 0.9   5.77       [0.501, 3.87]  0.583  1.23   -2.28  0.02   no claim
-  SRC28   3         2.4 ± 0.6   5.287      [0.467, 3.53]  0.673  1.26   -0.98  0.19   no claim"""
+  Region  Observed  Background  Verdict   Z_PP   Z_profile  95% limit  68% interval   BRC    Z_BRC  Z_HPD
+  SRA     17        17.1 ± 2.8  no claim  -0.06  0.00       10.72      [1.02, 7.44]   0.488  1.23   -
+  SRA-L   12        8.4 ± 1.7   no claim  0.94   0.99       11.29      [1.7, 8.41]    1.18   1.51   0.70
+  SRA-M   3         5.7 ± 0.8   no claim  -1.35  0.00       4.269      [0.267, 2.65]  0.243  1.12   -
+  SRA-H   2         3 ± 1.5     no claim  -0.56  0.00       4.365      [0.314, 2.78]  0.313  1.15   -
+  SRB     3         3.3 ± 0.9   no claim  -0.28  0.00       4.983      [0.383, 3.25]  0.472  1.19   -
+  SRC     47        37.9 ± 6.2  no claim  0.99   0.98       25.63      [4.39, 19.8]   1.08   1.54   0.92
+  SRC22   28        21.2 ± 4.1  no claim  1.03   1.03       19.06      [3.28, 14.6]   1.14   1.56   0.93
+  SRC24   12        10.6 ± 2.3  no claim  0.31   0.34       10.08      [1.11, 7.17]   0.657  1.30   -0.26
+  SRC26   4         3.7 ± 0.9   no claim  0.02   0.14       5.77       [0.501, 3.87]  0.583  1.23   -2.28
+  SRC28   3         2.4 ± 0.6   no claim  0.19   0.35       5.287      [0.467, 3.53]  0.673  1.26   -0.98"""
 
 
 def first_block(result):
@@ -79,7 +79,7 @@ def test_a_count_that_may_hold_a_thousands_separator_is_pointed_out(run):
 def test_a_row_s_verdict_says_when_the_rule_stands_alone(run, write):
     path = write("t.csv", "observed,background\n228,100+-30\n40,1")
     doubtful, clear = run(f"search {path} --each").stdout.splitlines()[2:4]
-    assert not doubtful.endswith("discovery") and clear.endswith("discovery")
+    assert "discovery" not in doubtful and "  discovery  " in clear
 
 
 @pytest.mark.parametrize(("power", "at_zero"), [(0, 1), (-0.5, "inf"), (2, 0)])

@@ -4,10 +4,10 @@ import math
 import counting_oracles as oracle
 import numpy as np
 import pytest
+from profile_ratio import assert_between, table_test
 from scipy import optimize, special, stats
 
 import refprior as rp
-from refprior.engines.counting.background import statistic_weights
 from refprior.engines.select import engine_for
 from refprior.numerics.root_mean import Terms, mean_root, root_weights
 
@@ -345,13 +345,11 @@ def test_z_pp_on_several_bins_equals_an_enumeration(counts):
         [(1.0, 0.1), (1.5, 0.3), (0.2, 0.2)],
         [(2.0, 0), (0.2, 0), (0, 0)],
     ]
-    model = oracle.model_of(bins)
-    weights = statistic_weights(engine_for(model).yields)
-    assert weights[0] < weights[1] < weights[2]
-    pmfs = [oracle.convolved_pmf(parts, 0.0, 90) for parts in bins]
-    statistic = np.tensordot(weights, np.indices((90, 90, 90)), 1)
-    p_value = np.einsum("i,j,k->ijk", *pmfs)[statistic >= weights @ counts].sum()
-    assert rp.significance(model, counts).z_pp == pytest.approx(stats.norm.isf(p_value), abs=1e-6)
+    pmfs = [oracle.convolved_pmf(parts, 0.0, size) for parts, size in zip(bins, (75, 45, 24), strict=True)]
+    root, ends = table_test(bins, counts, pmfs, np.linspace(0, 3.6, 250) ** 2)
+    found = rp.significance(oracle.model_of(bins), counts)
+    assert found.z_profile == pytest.approx(root, abs=1e-3)
+    assert_between(found.z_pp, ends, 0.05 * max(1, abs(root) / 6, -found.z_pp))
 
 
 @pytest.mark.parametrize("count", [0.5, 7, 12.3, 60])
@@ -365,9 +363,11 @@ def test_z_pp_of_one_count(count):
 def test_z_pp_of_large_counts_is_near_gaussian():
     background, errors = np.array([4e8, 1e9]), np.array([2e5, 3e5])
     model = rp.CountingModel([1.0, 6.0], rp.Gamma(background, errors))
-    weights, excess = statistic_weights(engine_for(model).yields), np.array([3e5, 1.5e6])
-    expected = weights @ excess / math.sqrt(weights**2 @ (background + errors**2))
-    assert rp.significance(model, background + excess).z_pp == pytest.approx(expected, abs=5e-3)
+    excess, weights = np.array([3e5, 1.5e6]), np.array([1.0, 6.0]) / (background + errors**2)
+    expected = weights @ excess / math.sqrt(weights @ [1.0, 6.0])
+    found = rp.significance(model, background + excess)
+    assert found.z_profile == pytest.approx(expected, abs=5e-3)
+    assert_between(found.z_pp, (expected, expected))
 
 
 def test_z_hpd_of_a_huge_excess():

@@ -6,6 +6,7 @@ import pickle
 import cloudpickle
 import numpy as np
 import pytest
+from profile_ratio import assert_between, table_roots
 from scipy import optimize, special, stats
 
 import refprior as rp
@@ -98,7 +99,8 @@ def test_a_background_whose_error_dwarfs_its_mean():
 
 def test_z_pp_of_a_fraction_of_an_event():
     found = rp.significance(rp.CountingModel([3.75, 2.08], [0.228, 0.339]), [0, 0.1])
-    assert found.z_pp == pytest.approx(stats.norm.isf(-math.expm1(-0.567)), abs=1e-9)
+    # Any whole event favours a signal, and this fraction does not.
+    assert_between(found.z_pp, [stats.norm.isf(-math.expm1(-0.567))] * 2)
 
 
 @pytest.mark.parametrize("prior", ["method1", "method2", "flat"])
@@ -150,7 +152,11 @@ def test_z_hpd_counts_a_dip_between_zero_and_the_peak():
 
 def test_z_pp_of_an_enormous_excess_in_several_bins():
     model = rp.CountingModel([1.75, 0.2], rp.Gamma([110, 41.8], [9.8, 2.6]))
-    assert 700 < rp.significance(model, [317_356, 85_596]).z_pp < 800
+    bins = [[(1.75, 0), (110, 9.8)], [(0.2, 0), (41.8, 2.6)]]
+    root = table_roots(bins, [[317_356], [85_596]], np.append(0, np.geomspace(1e5, 4e5, 400))).item()
+    found = rp.significance(model, [317_356, 85_596])
+    assert (found.z_pp, found.z_profile) == pytest.approx((root, root), rel=1e-4)
+    assert "asymptotic" in found.statistic
 
 
 def test_a_used_method2_prior_can_be_sent_to_another_process():

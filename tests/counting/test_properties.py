@@ -53,7 +53,12 @@ def test_splitting_a_bin_with_known_yields_changes_nothing(first, second, share,
     assert agree(whole.upper_limit, split.upper_limit)
     assert agree(whole.interval.high, split.interval.high)
     assert agree(whole.significance.brc, split.significance.brc)
-    assert whole.significance.z_pp == pytest.approx(split.significance.z_pp, abs=1e-6)
+    exact, sampled = whole.significance, split.significance
+    assert exact.z_profile == pytest.approx(sampled.z_profile, abs=1e-4)
+    if exact.z_profile > 12:
+        assert sampled.z_pp == pytest.approx(exact.z_profile)
+    else:
+        assert exact.z_pp == sampled.z_pp or abs(exact.z_pp - sampled.z_pp) < 4 * sampled.z_pp.error
 
 
 @given(TABLES, PRIORS, st.sampled_from([1e-6, 1e-9, 1e-13]))

@@ -51,6 +51,7 @@ def test_a_search(run):
         "numba",
         "Rev. D 82, 034002",
         "and the p-value behind Z_PP is below 2.8e-07",
+        "The asymptotic significance (Z_profile)",
     ):
         assert words in page.text
     assert "Method 1" in page.text and "without Monte Carlo" in page.text and "Hamiltonian" not in page.text

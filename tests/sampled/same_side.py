@@ -8,6 +8,7 @@ independent terms.
 from functools import cached_property
 
 import numpy as np
+from profile_ratio import region_root, region_test
 from scipy import interpolate, special, stats
 
 from refprior.models.priors import Normal
@@ -72,6 +73,35 @@ class SameSide:
         masses = interpolate.CubicSpline(strengths, self.likelihood(strengths, -0.5)).antiderivative()
         return masses.solve(probability * masses(strengths[-1]), extrapolate=False)[0]
 
-    def z_pp(self):
-        values, weights = self.backgrounds
-        return stats.norm.isf(weights @ stats.poisson.sf(self.count - 1, values))
+    def profile(self, controls, cells=200):
+        """Backgrounds of the signal region, and the least that the other terms of −ln L charge for each."""
+        logs, costs = np.zeros(1), np.zeros(1)
+        for count, a, b, effect in zip(controls, self.linear, self.square, self.effects, strict=True):
+            # Both roots for each mean near the count, and the stretch between them if it is short.
+            means = count + np.sqrt(count) * np.linspace(-9, 9, cells)
+            halves = np.sqrt(np.maximum(a * a + 4 * b * (means / self.events - 1), 0)) / (2 * b)
+            halves = np.append(halves, np.linspace(0, halves[0] or halves[halves > 0][:3].max(), 10))
+            t = np.append(halves, -halves) - a / (2 * b)
+            means = self.events * (1 + a * t + b * t * t)
+            own = means - count - count * np.log(means / count) + t * t / 2
+            logs, costs = np.add.outer(logs, effect * t).ravel(), np.add.outer(costs, own).ravel()
+            kept = np.flatnonzero(costs < costs.min() + 40)
+            kept = kept[np.argsort(costs[kept])]
+            places = np.rint(logs[kept] * cells * self.signal / 4)
+            kept = kept[np.unique(places, return_index=True)[1]]
+            logs, costs = logs[kept], costs[kept]
+        return self.background * np.exp(logs), costs
+
+    @cached_property
+    def root(self):
+        return region_root(self.count, *self.profile(self.controls, 400))
+
+    def z_pp(self, toys, cells=60):
+        """With its error, from plain toys of the nuisances and the control regions."""
+        rng = np.random.default_rng(0)
+        t = stats.norm.ppf(stats.qmc.LatinHypercube(self.effects.size, seed=0).random(toys))
+        controls = rng.poisson(self.events * (1 + self.linear * t + self.square * t * t))
+        truths = self.background * np.exp(t @ self.effects)
+        return region_test(
+            self.root, ((b, *self.profile(n, cells)) for b, n in zip(truths, controls, strict=True))
+        )

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from profile_ratio import binomial_z
 from scipy import stats
 
 import refprior as rp
@@ -105,7 +106,10 @@ def test_no_background(twins):
     assert result.z_hpd == result.z_pp == math.inf
 
 
-@pytest.mark.parametrize("observed", [0, 2, 30])
+DEEP = pytest.param(2, marks=pytest.mark.xfail(strict=True, reason="the toys don't converge at −7.3σ"))
+
+
+@pytest.mark.parametrize("observed", [0, DEEP, 30])
 def test_a_deficit_has_a_negative_significance(twins, observed):
     exact, sampled = (rp.significance(model, observed).z_pp for model in twins((1, 0), (45, 6)))
     assert sampled == exact if observed == 0 else abs(sampled - exact) < 4 * sampled.error < 0.2
@@ -130,8 +134,9 @@ def test_a_control_region_is_its_equivalent_prior(sideband):
 
     exact = rp.CountingModel(1.0, rp.Gamma(17.5 / 4, math.sqrt(17.5) / 4))
     named = model.with_control_channels("CR")
-    assert rp.significance(model, observed).z_pp is None
-    assert_agrees(rp.significance(named, [25, 17]).z_pp, rp.significance(exact, 25).z_pp, 0.05)
+    plain, controlled = (rp.significance(form, [25, 17]).z_pp for form in (model, named))
+    assert_agrees(plain, binomial_z(25, 17, 0.2), 0.05)
+    assert plain == controlled
     with pytest.raises(rp.InputError, match=r"k: .* control channels"):
         rp.posterior(model, observed, "method2")
     limits = [

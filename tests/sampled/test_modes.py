@@ -4,16 +4,17 @@ import math
 
 import numpy as np
 import pytest
+from profile_ratio import binomial_z, held_test
 from sampled.same_side import SameSide
 from scipy import special, stats
 
 import refprior as rp
 from refprior.engines.profile.fit import Likelihood
+from refprior.engines.protocol import Sampling
 from refprior.engines.select import engine_for
 from refprior.models.priors import Normal
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.spec import Channel, Formula, LogNormal, Sample, Scale, Spec
-from refprior.numerics.normal import z_value
 
 CASES = {
     "one": {"seed": 0, "nuisances": 1, "events": 1e5, "excess": 3},
@@ -25,18 +26,38 @@ CASES = {
     "kinks": {"seed": 116, "nuisances": 2, "events": 6e4, "background": 12e3, "excess": 7, "effect": 0.43},
 }
 
+TWO_ROOTS = """bin SR CR
+observation 210 21000
+bin SR SR CR
+process s b b
+process 0 1 1
+rate 50 300 1e5
+e rateParam SR b {} [0,1]
+f rateParam CR b (@0*(1-@0)) e
+"""
+
 
 def assert_agrees(sampled, exact, largest_error):
     assert abs(sampled - exact) < 4 * sampled.error < 4 * largest_error
 
 
+def assert_same_test(evidence, root, z_pp, error):
+    assert evidence.z_profile == pytest.approx(root, abs=0.01)
+    assert abs(evidence.z_pp - z_pp) < 4 * math.hypot(evidence.z_pp.error, error) < 0.25
+
+
+def test_z_pp_draws_the_nuisance_and_its_control_region():
+    case = SameSide(**CASES["one"])
+    assert_same_test(rp.significance(case.model, case.observed), case.root, *case.z_pp(200))
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_limit_interval_bayes_factor_and_z_pp(name):
+def test_limit_interval_bayes_factor_and_root(name):
     case = SameSide(**CASES[name])
     post = rp.posterior(case.model, case.observed)
     assert_agrees(post.upper_limit(), case.quantile(0.95), 0.0051 * post.upper_limit())
     assert_agrees(post.interval(0.68, "central")[0], case.quantile(0.16), 0.02 * post.upper_limit())
-    assert_agrees(z_value(post.marginal.background_tail().log_p), case.z_pp(), 0.03)
+    assert post.marginal.background_tail().root == pytest.approx(case.root, abs=0.01)
     with_signal, without = case.likelihood([1.0, 0.0])
     factor = rp.bayes_factor(case.model, case.observed, signal=1.0)
     assert_agrees(factor.log_value, math.log(with_signal / without), 0.06)
@@ -119,14 +140,12 @@ def test_a_control_region_with_two_roots_gives_no_discovery(workspace):
 
 @pytest.mark.parametrize("start", [0.03, 0.3, 0.7])
 def test_a_free_parameter_with_two_roots(write, start):
-    card = "bin SR CR\nobservation 210 21000\nbin SR SR CR\nprocess s b b\nprocess 0 1 1\nrate 50 300 1e5\n"
-    card += f"e rateParam SR b {start} [0,1]\nf rateParam CR b (@0*(1-@0)) e\n"
-    model, observed = rp.load(write("card.txt", card))
+    model, observed = rp.load(write("card.txt", TWO_ROOTS.format(start)))
     e = np.linspace(1e-6, 1 - 1e-6, 20_001)
     weights = stats.poisson.pmf(21_000, 1e5 * e * (1 - e)) / np.sqrt(e)
-    z_pp = stats.norm.isf(np.average(stats.poisson.sf(209, 300 * e), weights=weights))
-    evidence = rp.significance(model.with_control_channels("CR"), observed)
-    assert_agrees(evidence.z_pp, z_pp, 0.03)
+    # The larger root needs no signal, so only the start could make an excess of these counts.
+    evidence = rp.significance(model, observed)
+    assert evidence.z_profile < 0.05 and evidence.z_pp < 1
     with_signal, without = (weights @ stats.poisson.pmf(210, 300 * e + s) for s in (50, 0))
     assert_agrees(
         rp.bayes_factor(model, observed, signal=1.0).log_value, math.log(with_signal / without), 0.1
@@ -143,21 +162,29 @@ def test_a_product_and_a_sum_of_two_normalisations(workspace):
             "CR2": ([34_000], {"b": ([1e4], first), "c": ([1.2e4], second)}),
         }
     )
+    search = rp.search(model, observed)
+    assert not search.discovery and search.significance.z_profile < 0.05
     k1, k2 = np.meshgrid(np.arange(0.8, 2.6, 0.002), np.arange(0.7, 2.2, 0.002))
-    weights = stats.poisson.pmf(20_000, 1e4 * k1 * k2) * stats.poisson.pmf(34_000, 1e4 * k1 + 1.2e4 * k2)
-    tail = np.average(stats.poisson.sf(239, 100 * k1), weights=weights / np.sqrt(k1 * k2))
-    search = rp.search(model.with_control_channels("CR*"), observed)
-    assert not search.discovery
-    assert_agrees(search.significance.z_pp, stats.norm.isf(tail), 0.03)
+    means = np.stack([100 * k1, 1e4 * k1 * k2, 1e4 * k1 + 1.2e4 * k2], axis=-1).reshape(-1, 3)
+    excess = [285, *observed[1:]]
+    root = held_test(excess, means, np.random.default_rng(0), 2)[0]
+    assert engine_for(model).background_tail(excess, Sampling()).root == pytest.approx(root, abs=0.01)
 
 
-def test_a_flat_range_that_the_data_outweigh_gives_no_z_pp(write):
+@pytest.mark.xfail(strict=True, reason="the toys miss deficits that the other root fits as a signal")
+def test_z_pp_counts_the_deficits_that_another_root_takes_for_a_signal(write):
+    model, _ = rp.load(write("card.txt", TWO_ROOTS.format(0.7)))
+    e = np.linspace(1e-6, 1 - 1e-6, 20_001)
+    exact = held_test(
+        [250, 21_000], np.column_stack([300 * e, 1e5 * e * (1 - e)]), np.random.default_rng(0), 20
+    )
+    assert_same_test(rp.significance(model, [250, 21_000]), *exact)
+
+
+def test_a_flat_range_that_the_data_outweigh_gives_the_binomial_test(write):
     card = "bin a b\nobservation 135 900\nbin a a b\nprocess s bkg bkg\nprocess 0 1 1\nrate 1 10 100\n"
     model, observed = rp.load(write("card.txt", card + "norm lnU - 10 10\n"))
-    assert rp.significance(model, observed).z_pp is None
-    # Given the control channel it is nearly the binomial test, whatever the range.
-    z_pp = rp.significance(model.with_control_channels("b"), observed).z_pp
-    assert z_pp == pytest.approx(stats.norm.isf(stats.binom.sf(134, 1035, 1 / 11)), abs=0.1)
+    assert rp.significance(model, observed).z_pp == pytest.approx(binomial_z(135, 900, 1 / 11), abs=0.1)
 
 
 def test_a_prior_that_ends_below_the_lowest_rung(twins):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from profile_ratio import binomial_z
 from scipy import stats
 from studies.study_oracles import within
 from studies.test_correlated import EQUIVALENT
@@ -42,8 +43,7 @@ def test_the_signal_s_events_are_added_to_the_observed_control_counts(signal, va
 
 def test_the_expected_significance_allows_for_the_signal_in_the_control_region():
     """The median experiment has 80 + 60 control events and 20 + 30 in the search."""
-    background = stats.nbinom(140.5, 0.8)
-    exact = stats.norm.isf(background.sf(49))
+    exact = binomial_z(50, 140, 0.2)
     found = expected_excess(contaminated(), OBSERVED, strength=30)
     assert within(found, exact) and found.error < 0.15
     assert within(rp.expected_significance(contaminated(), 30, OBSERVED, toys=20).z_pp[2], exact)

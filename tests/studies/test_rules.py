@@ -2,8 +2,10 @@
 
 import json
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
+from profile_ratio import binomial_z
 from scipy import stats
 from studies.study_oracles import count_probabilities, one_bin, within
 from studies.test_correlated import EQUIVALENT, controlled, on_off
@@ -11,6 +13,8 @@ from studies.test_correlated import EQUIVALENT, controlled, on_off
 import refprior as rp
 from refprior.cli.application import main
 from refprior.engines.sampled.marginal import SampledMarginal
+from refprior.models.priors import Normal
+from refprior.models.template.spec import Channel, LogNormal, Sample, Spec
 
 LOOSE = one_bin(100, 30, 1, 0)
 COUNTS = stats.nbinom((100 / 30) ** 2, 100 / (100 + 30**2))
@@ -22,8 +26,9 @@ def test_a_loose_background_s_three_sigma_excess_is_a_discovery_only_by_the_talk
     assert 3 < stats.norm.isf(COUNTS.sf(239)) < 4
     assert (default.discovery, talk.discovery) == (False, True)
     assert (default.as_dict()["discovery_rule"], talk.rule) == ("confirmed", "intrinsic")
-    assert default.verdict.startswith("No discovery claim: the background-only significance Z_PP is 3.")
-    assert "is below" in default.verdict and talk.verdict.startswith("Discovery by the reference rule alone")
+    assert default.verdict.startswith("Excess, but no discovery claim: the significance is 3.36σ")
+    assert "is below" in default.verdict and talk.verdict.startswith("Discovery by this rule alone")
+    assert str(default).startswith("Excess") and default.report().html().startswith("<div><p><b>Excess")
 
 
 @pytest.mark.parametrize("rule", ["confirmed", "calibrated"])
@@ -43,19 +48,25 @@ def test_studies_use_the_default_rule_unless_told():
     assert chance == pytest.approx(1 - count_probabilities(LOOSE, 200, FIRST_CLAIM).sum(), rel=1e-6)
 
 
-def test_without_z_pp_only_the_talk_s_rule_claims_and_the_verdicts_say_so():
-    default, talk = (rp.search(*on_off(70), rule=rule) for rule in ("confirmed", "intrinsic"))
-    assert default.significance.z_pp is None and (default.discovery, talk.discovery) == (False, True)
-    for words in (
-        "Large excess",
-        "background-only test is missing",
-        "control channels",
-        "priors",
-        "is below",
-    ):
-        assert words in default.verdict
-    assert "No background-only significance confirms it" in talk.verdict
-    assert rp.search(*controlled(70)).discovery
+def test_a_free_normalisation_needs_no_control_channel_for_a_discovery():
+    found = rp.search(*on_off(70))
+    assert found.discovery and within(found.significance.z_pp, binomial_z(70, 80, 0.2))
+
+
+def test_a_search_answers_without_z_pp_and_hides_no_excess():
+    runaway = Sample("small", [0.01], [LogNormal("t", 1e10, 1e10)])
+    channels = [Channel("SR", [Sample("s", [1.0], signal=True), Sample("b", [16.0])])]
+    channels.append(Channel("other", [Sample("b", [5.0]), runaway]))
+    model = rp.TemplateModel(Spec(channels, {"t": Normal()}))
+    default, talk = (rp.search(model, [186, 5], rule=rule) for rule in ("confirmed", "intrinsic"))
+    figures = default.as_dict()
+    assert figures["z_pp"] is None and (default.discovery, talk.discovery) == (False, True)
+    assert figures["z_profile"] == pytest.approx(np.sqrt(2 * (186 * np.log(186 / 16) - 170)), abs=0.01)
+    assert "the priors typically predict" in figures["z_pp_refusal"] and "priors typically" in str(default)
+    assert default.verdict.startswith(
+        "Large excess, but no discovery claim: the asymptotic significance is 23.9"
+    )
+    assert "Z_PP has no value" in default.verdict and "Z_PP has no value" in talk.verdict
 
 
 def test_a_free_normalisation_does_not_turn_three_sigma_into_a_discovery(write):
@@ -66,7 +77,33 @@ def test_a_free_normalisation_does_not_turn_three_sigma_into_a_discovery(write):
     assert found["z_brc"] > 5 and found["discovery"] is False
 
 
-def test_studies_give_no_number_for_a_rule_that_can_never_claim():
+def test_studies_decide_as_the_test_of_each_toy_would():
+    """With a loose background Z_PP decides, and in two like bins it is that of their sum."""
+    halves = rp.TemplateModel(
+        Spec(
+            [
+                Channel(
+                    "SR",
+                    [
+                        Sample("s", [0.5] * 2, signal=True),
+                        Sample("b", [50.0] * 2, [LogNormal("t", 1.3, 1 / 1.3)]),
+                    ],
+                )
+            ],
+            {"t": Normal()},
+        )
+    )
+    t, counts = np.linspace(-8, 8, 801), np.arange(900)[:, None]
+    weights = stats.norm.pdf(t) / stats.norm.pdf(t).sum()
+    z = stats.norm.isf(np.minimum(stats.poisson.sf(counts - 1, 100 * 1.3**t) @ weights, 1))
+    chances = stats.poisson.pmf(counts, 100 * 1.3**t + 290) @ weights
+    found = rp.expected_significance(halves, 290, toys=40, workers=1)
+    assert within(found.discovery_probability, chances[z > 5].sum()) and 0.2 < chances[z > 5].sum() < 0.8
+    assert all(map(within, found.z_pp[1:4], z[np.cumsum(chances).searchsorted([0.1587, 0.5, 0.8413])]))
+
+
+def test_studies_give_no_number_for_a_rule_that_can_never_claim(monkeypatch):
+    monkeypatch.setattr("refprior.engines.null_test.poisson.PoissonEnsemble.seeds", lambda *_: None)
     model, observed = on_off()
     with pytest.raises(rp.InputError, match="never claims a discovery"):
         rp.discovery_strength(model, observed)
@@ -77,7 +114,7 @@ def test_studies_give_no_number_for_a_rule_that_can_never_claim():
         for rule in ("confirmed", "intrinsic")
     )
     assert default.discovery_probability is None and default.as_dict()["discovery_probability"] is None
-    assert "No discovery could be claimed" in str(default) and "control channels" in default.notes[0]
+    assert "No discovery could be claimed" in str(default) and "imitate any signal" in default.notes[0]
     assert default.z_brc == talk.z_brc and talk.discovery_probability > 0.9
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from profile_ratio import binomial_z
 from scipy import stats
 from studies.study_oracles import BANDS, count_probabilities, weighted_quantiles, within
 from studies.test_correlated import EQUIVALENT, controlled, on_off
@@ -99,12 +100,17 @@ def test_the_expected_excess_is_that_of_the_median_count():
     exact = stats.norm.ppf(count_probabilities(EQUIVALENT, 0, median).sum())
     assert expected_excess(EQUIVALENT, strength=15) == pytest.approx(exact, rel=1e-7)
     found = expected_excess(*controlled(), strength=15)
-    assert within(found, exact) and found.error < 0.15
+    assert within(found, binomial_z(median, 80, 0.2)) and found.error < 0.15
 
 
-def test_without_z_pp_the_expected_excess_is_the_median_z_hpd():
-    found, toys = (expected_excess(*on_off(), strength=15, toys=n) for n in (None, 60))
-    assert abs(found - toys) < 3.5 * math.hypot(found.error, toys.error) and found.error < 0.15
+def test_the_expected_excess_of_a_free_normalisation_is_the_median_binomial_test():
+    # The post-fit ensemble draws the background from all 100 events.
+    rng = np.random.default_rng(0)
+    means = rng.gamma(100.5, size=20_000)
+    exact = np.median(binomial_z(rng.poisson(0.2 * means + 15), rng.poisson(0.8 * means), 0.2))
+    for toys in (None, 60):
+        found = expected_excess(*on_off(), strength=15, toys=toys)
+        assert within(found, exact) and found.error < 0.2
 
 
 def test_a_step_just_beyond_two_errors_of_the_level_is_in_the_error():

@@ -107,7 +107,7 @@ def interval(inputs: Inputs, settings: Settings, each: bool, kind: IntervalKind,
 def significance(
     inputs: Inputs, settings: Settings, each: bool, look_elsewhere: bool, loss: Loss | None
 ) -> None:
-    """Weigh the evidence for a signal: BRC, Z_BRC, Z_HPD, Z_PP."""
+    """Weigh the evidence for a signal: Z_PP, Z_profile and the BRC."""
     from refprior.inference.evidence import significance_of
 
     if each or not settings.plot:

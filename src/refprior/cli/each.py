@@ -25,8 +25,6 @@ from refprior.studies.limits import is_blind
 if TYPE_CHECKING:
     from refprior.studies.elsewhere import GlobalSignificance
 
-_NOTABLE = 3.0
-
 
 class EachOutcome(NamedTuple):
     """What is shown, each row's figures, and the global significance if it was asked for."""
@@ -196,11 +194,7 @@ def _backgrounds(table: Table) -> list[str]:
 def _conclusion(points: Sequence[Point], overall: "GlobalSignificance | None") -> str:
     """The verdicts that say more than that nothing was found, and the global significance."""
     searches = [point for point in points if "verdict" in point.figures]
-    notable = [
-        f"{point.name}: {point.figures['verdict']}"
-        for point in searches
-        if point.figures["discovery"] or point.excess > _NOTABLE
-    ]
+    notable = [f"{point.name}: {point.figures['verdict']}" for point in searches if point.notable]
     sentences = (notable or ["No region gives a discovery claim."]) if searches else []
     if overall is not None:
         sentences += ["The table's significances are local.", overall.summary]

@@ -22,6 +22,8 @@ class Report:
         The sentence a reader must not miss.
     notes
         Assumptions and cautions.
+    conclusion_first
+        Whether the conclusion stands above the table.
     """
 
     title: str
@@ -29,6 +31,7 @@ class Report:
     header: Sequence[str] = ()
     conclusion: str = ""
     notes: Sequence[str] = ()
+    conclusion_first: bool = False
 
     def text(self) -> str:
         """Plain text for a terminal."""
@@ -41,7 +44,8 @@ class Report:
             for n in self.notes
         ]
         conclusion = textwrap.fill(_printable(self.conclusion), _WIDTH)
-        blocks = ["\n".join([_printable(self.title), *table]), conclusion, "\n".join(notes)]
+        blocks = ["\n".join([_printable(self.title), *table]), "\n".join(notes)]
+        blocks.insert(0 if self.conclusion_first else 1, conclusion)
         return "\n\n".join(filter(None, blocks))
 
     def html(self) -> str:
@@ -49,10 +53,12 @@ class Report:
         rows = [_html_row("th", self.header), *(_html_row("td", row) for row in self.rows)]
         conclusion = f"<p><b>{_escape(self.conclusion)}</b></p>" if self.conclusion else ""
         notes = "".join(f"<li>{_escape(note)}</li>" for note in self.notes)
-        return (
-            f"<div><b>{_escape(self.title)}</b><table>{''.join(rows)}</table>"
-            f"{conclusion}{f'<ul>{notes}</ul>' if notes else ''}</div>"
-        )
+        blocks = [
+            f"<b>{_escape(self.title)}</b><table>{''.join(rows)}</table>",
+            notes and f"<ul>{notes}</ul>",
+        ]
+        blocks.insert(0 if self.conclusion_first else 1, conclusion)
+        return f"<div>{''.join(blocks)}</div>"
 
 
 class Result:

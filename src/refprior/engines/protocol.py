@@ -10,11 +10,12 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from refprior.errors import InputError
+from refprior.errors import ComputationError, InputError
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.density import Density
 from refprior.numerics.estimate import Estimate
+from refprior.numerics.normal import z_value
 
 Loss: TypeAlias = Literal["marginal", "conditional", "profile"]
 
@@ -123,19 +124,54 @@ class Sampling:
             raise InputError(f"seed is {self.seed}; give a whole number that is not negative")
 
 
-@dataclass(frozen=True)
-class BackgroundTail:
-    """The prior-predictive p-value of no signal, as a logarithm, and the statistic it is for.
+IMITATED = "the nuisances can imitate any signal"
 
-    Attributes
+
+class BackgroundTail:
+    """The prior-predictive p-value of no signal, and the statistic it is for.
+
+    Parameters
     ----------
+    log_p
+        Its logarithm, or the function that simulates it. That runs once, and only if it is asked for.
     root
         The observed √q0 of the profile likelihood ratio, which is the asymptotic significance.
+    observed
+        The simulated statistic: the root, or a negative number that orders the data which favour no signal.
     """
 
-    log_p: Estimate
-    statistic: str
-    root: Estimate | None = None
+    def __init__(
+        self,
+        log_p: Estimate | Callable[[], Estimate],
+        statistic: str,
+        root: Estimate | None = None,
+        observed: float | None = None,
+    ) -> None:
+        self._log_p: Estimate | Callable[[], Estimate] | str = log_p
+        self.statistic, self.root, self._observed = statistic, root, observed
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the p-value can't be computed; None if it can."""
+        if callable(self._log_p):
+            try:
+                self._log_p = self._log_p()
+            except ComputationError as error:
+                self._log_p = str(error)
+        return self._log_p if isinstance(self._log_p, str) else None
+
+    @property
+    def log_p(self) -> Estimate:
+        """The p-value's logarithm. Raises `ComputationError` if there is a `refusal`."""
+        if self.refusal is not None:
+            raise ComputationError(self.refusal)
+        assert isinstance(self._log_p, Estimate)
+        return self._log_p
+
+    @property
+    def rank(self) -> float:
+        """A number that rises with Z_PP, is roughly as large, and needs no toys."""
+        return z_value(self.log_p) if self._observed is None else self._observed
 
 
 class Marginal(ABC):
@@ -200,7 +236,7 @@ class Marginal(ABC):
 
     @abstractmethod
     def background_tail(self) -> BackgroundTail | None:
-        """The prior-predictive p-value, or None where no proper prior defines one."""
+        """The prior-predictive p-value, or None if the nuisances can imitate any signal."""
 
     def binding_bounds(self) -> Sequence[str]:
         """The declared bounds that hold the background-only fit back, as phrases such as "k at 10".
@@ -422,6 +458,10 @@ class Engine(ABC):
     def with_loss_near(self, observed: Any) -> "Engine":
         """An engine for toys like these data. If the loss is the same for all data, they share its table."""
         return self
+
+    def background_tail(self, observed: Any, sampling: Sampling) -> BackgroundTail | None:
+        """`Marginal.background_tail`, without the cost of a posterior where that can be spared."""
+        return self.marginal(observed, sampling).background_tail()
 
     def data_key(self, data: Any) -> Hashable | None:
         """A key for data sets that often repeat, so that each is analysed only once."""

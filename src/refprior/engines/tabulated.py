@@ -198,6 +198,9 @@ class _TabulatedEngine(Engine):
     def with_loss_near(self, observed: Any) -> Engine:
         return _TabulatedEngine(self._engine.with_loss_near(observed), self._table)
 
+    def background_tail(self, observed: Any, sampling: Sampling) -> BackgroundTail | None:
+        return self._engine.background_tail(observed, sampling)
+
     def data_key(self, data: Any) -> Hashable | None:
         return self._engine.data_key(data)
 

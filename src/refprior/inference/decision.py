@@ -1,28 +1,26 @@
 """The five-step reference search procedure of Demortier, O-Bayes09."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
-from refprior.engines.protocol import Loss
+from refprior.engines.protocol import BackgroundTail, Loss
 from refprior.errors import InputError
-from refprior.inference.evidence import Significance, significance_of
+from refprior.inference.evidence import Significance, significance_of, z_pp_of
 from refprior.inference.intervals import Interval, IntervalKind, check_credibility
 from refprior.inference.limits import UpperLimit
 from refprior.inference.posteriors import Posterior
+from refprior.inference.verdict import verdict_of
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value
 
 Rule: TypeAlias = Literal["confirmed", "intrinsic", "calibrated"]
 
 DISCOVERY_CREDIBILITY = 1 - 2.8e-7
-
-GET_Z_PP = "name the control channels that measure the free parameters, or give them informative priors"
 
 
 @dataclass(frozen=True)
@@ -49,14 +47,21 @@ class Decision:
         return self.passes and not self.untested and not self.bounds
 
 
-def decide(post: Posterior, rule: Rule, z: float, threshold: float) -> Decision:
+def decide(
+    post: Posterior,
+    rule: Rule,
+    z: float,
+    threshold: float,
+    read: Callable[[BackgroundTail | None], float | None] = z_pp_of,
+) -> Decision:
     """The decision of every search and study, given the rule's own figure: `intrinsic_z` or the calibrated Z.
 
     The background-only test and fit can be costly, so they are left out once a figure has failed.
+    ``read`` gives Z_PP, or any number on the same side of the threshold.
     """
     untested = False
     if z > threshold and rule == "confirmed":
-        z_pp = z_pp_of(post)
+        z_pp = read(post.marginal.background_tail())
         z, untested = (z, True) if z_pp is None else (min(z, z_pp), False)
     if not z > threshold:
         return Decision(z, False)
@@ -72,7 +77,7 @@ class Search(Result):
     discovery
         Whether ``rule`` claims a discovery at ``discovery_credibility``.
     verdict
-        The decision in words. It says so when the talk's rule and the background-only significance differ.
+        The decision, the significance and the strength in words. It names an excess that any measure shows.
     """
 
     discovery: bool
@@ -85,16 +90,22 @@ class Search(Result):
     posterior: Posterior
     rule: Rule
 
+    @property
+    def limit(self) -> UpperLimit:
+        """The upper limit with its credibility."""
+        return UpperLimit(self.upper_limit, self.limit_credibility, self.posterior)
+
     def rows(self) -> list[tuple[str, str]]:
         """The labelled figures."""
-        limit = UpperLimit(self.upper_limit, self.limit_credibility, self.posterior)
-        return [*self.interval.rows(), *limit.rows(), *self.significance.rows()]
+        evidence, strength = self.significance, [*self.limit.rows(), *self.interval.rows()]
+        return [*evidence.background_rows(), *strength, *evidence.reference_rows()]
 
     def report(self) -> Report:
         evidence = self.significance
-        return self.posterior.report_of(
+        report = self.posterior.report_of(
             "Search", self.rows(), evidence.loss, self.verdict, evidence.cautions()
         )
+        return replace(report, conclusion_first=True)
 
     def as_dict(self) -> dict[str, Any]:
         """The decision, figures and settings by name."""
@@ -121,12 +132,6 @@ def discovery_threshold(credibility: float) -> float:
     """The Z_BRC beyond which the intrinsic interval of this credibility leaves out the null."""
     check_credibility(credibility, "the discovery credibility")
     return float(z_value(Estimate(math.log1p(-credibility))))
-
-
-def z_pp_of(post: Posterior) -> Estimate | None:
-    """The background-only significance alone, where it is defined."""
-    tail = post.marginal.background_tail()
-    return None if tail is None else z_value(tail.log_p)
 
 
 def intrinsic_z(post: Posterior, z_brc: Estimate | None) -> Estimate:
@@ -161,91 +166,17 @@ def search_of(
         post.interval(interval_credibility, kind, loss),
         post.upper_limit(limit_credibility),
     )
+    needs = {"Z_BRC": evidence.z_brc}
     passes = evidence.z_brc is not None and evidence.z_brc > threshold
     z = intrinsic_z(post, evidence.z_brc if passes else None)
-    intrinsic, decision = z > threshold, decide(post, rule, z, threshold)
-    discovery = decision.discovery
-    if discovery:
-        outcome = f"the strength lies in {interval.text()} with {format_credibility(interval_credibility)}"
-    else:
-        outcome = f"the strength is below {format_number(limit)} with {format_credibility(limit_credibility)}"
-    verdict = _verdict(decision, intrinsic, evidence, threshold, f"{outcome} credibility.")
-    if passes and not intrinsic:
-        verdict += " Z_BRC passes the threshold, but through the user's prior: the likelihood ratio does not."
-    verdict += bounds_advice(evidence.binding_bounds)
-    if kind == "central":
-        verdict += " The nuisances can mimic any signal, so these figures rest on the priors alone."
-    deciding: dict[str, Any] = {"Z_BRC": evidence.z_brc}
+    if passes and not z > threshold:
+        needs["the likelihood ratio's Z, which a user's prior can't raise,"] = z
     if rule == "confirmed":
-        deciding["Z_PP"] = evidence.z_pp
-    if not evidence.binding_bounds and None not in deciding.values():
-        verdict += _close_call(deciding, threshold)
+        needs["Z_PP"] = evidence.z_pp
+    discovery = decide(post, rule, z, threshold, lambda _: evidence.z_pp).discovery
+    verdict = verdict_of(
+        discovery, needs, threshold, evidence, interval, UpperLimit(limit, limit_credibility, post)
+    )
     return Search(
         discovery, verdict, interval, limit, evidence, discovery_credibility, limit_credibility, post, rule
-    )
-
-
-def bounds_advice(bounds: Sequence[str]) -> str:
-    """The sentence that a verdict gains when the background-only fit leans on declared bounds."""
-    return (
-        f" The background-only fit leans on a declared bound ({', '.join(bounds)}), and no discovery may "
-        "rest on one: widen it, and search again."
-    ) * bool(bounds)
-
-
-def _verdict(
-    decision: Decision, intrinsic: bool, evidence: Significance, threshold: float, outcome: str
-) -> str:
-    discovery, rule = decision.discovery, f"Z_BRC is {format_number(evidence.z_brc, 3)}"
-    if decision.untested:
-        return (
-            f"Large excess, but no discovery claim, because the background-only test is missing: {rule} and "
-            f"passes the {threshold:.3g}σ threshold, but it is no calibrated significance, and Z_PP has no "
-            f"value here. To get Z_PP, {GET_Z_PP}. As it stands, {outcome}"
-        )
-    if decision.bounds:
-        return (
-            f"Large excess, but no discovery claim, because it may come from a parameter's range: {outcome}"
-        )
-    sentence = f"{'Discovery' if discovery else 'No discovery claim'}: {outcome}"
-    # Without proper priors there is no Z_PP, and Z_HPD is the nearest thing to it.
-    name, excess = ("Z_HPD", evidence.z_hpd) if evidence.z_pp is None else ("Z_PP", evidence.z_pp)
-    if excess is not None:
-        kind = "background-only significance" if name == "Z_PP" else "significance"
-        seen = f"the {kind} {name} is {format_number(excess, 3)}"
-        if intrinsic and not decision.passes:
-            sentence = (
-                f"No discovery claim: {seen}, short of the {threshold:.3g}σ threshold, although the "
-                f"reference rule alone, which is liberal when the background is uncertain, passes ({rule}); "
-                f"{outcome}"
-            )
-        elif not discovery and excess > threshold:
-            sentence = (
-                f"Large excess, but no discovery claim: {seen} and passes the {threshold:.3g}σ threshold, "
-                f"while the reference rule, which is conservative when the signal yield is uncertain, "
-                f"does not ({rule}); {outcome}"
-            )
-        elif discovery and excess <= threshold:
-            sentence = (
-                f"Discovery by the reference rule alone ({rule}), while {seen}, "
-                f"short of the {threshold:.3g}σ threshold: {outcome}"
-            )
-        elif not discovery and excess > 3:
-            sentence += f" There is an excess: {seen}."
-    if discovery and evidence.z_pp is None:
-        sentence += " No background-only significance confirms it, because Z_PP has no value here."
-    elif evidence.z_pp is None and excess is not None and excess > 3:
-        sentence += f" The background-only test is missing; to get Z_PP, {GET_Z_PP}."
-    if discovery and evidence.scale == "no":
-        sentence += f" The BRC itself is only {format_number(evidence.brc, 3)}, which is no evidence."
-    return sentence
-
-
-def _close_call(deciding: dict[str, Estimate], threshold: float) -> str:
-    """A caution if the decision could change within the errors of the figures that make it."""
-    if any(z < threshold - 2 * z.error for z in deciding.values()):
-        return ""
-    close = [f"{n} is {format_number(z, 3)}" for n, z in deciding.items() if z < threshold + 2 * z.error]
-    return f" The decision is within the numerical error ({', '.join(close)}); lower the tolerance." * bool(
-        close
     )

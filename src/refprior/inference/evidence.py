@@ -6,7 +6,7 @@ from typing import Any
 
 from refprior.display.numbers import format_number
 from refprior.display.report import Report, Result, with_errors
-from refprior.engines.protocol import Loss
+from refprior.engines.protocol import IMITATED, BackgroundTail, Loss
 from refprior.engines.select import PriorLike
 from refprior.inference.posteriors import Posterior, posterior, tested_null
 from refprior.inference.summaries import Summaries
@@ -30,7 +30,9 @@ class Significance(Result):
     z_brc, z_hpd
         From the probability outside the widest intrinsic or HPD region that leaves out the null.
     z_pp
-        From the prior-predictive p-value of ``statistic``.
+        From the prior-predictive p-value of ``statistic``. If it has no value, ``z_pp_refusal`` says why.
+    z_profile
+        The asymptotic significance √q0 of the profile likelihood ratio; zero if the best fit has no signal.
     binding_bounds
         The declared bounds on which the background-only fit leans. No discovery may rest on one.
     """
@@ -45,35 +47,41 @@ class Significance(Result):
     loss: Loss
     posterior: Posterior
     binding_bounds: tuple[str, ...] = ()
+    z_profile: Estimate | None = None
+    z_pp_refusal: str | None = None
 
     @property
     def scale(self) -> str:
         """The evidence in words: "no", "mild", "strong" or "decisive"."""
         return next((word for threshold, word in _SCALE if self.brc >= threshold), "no")
 
-    def rows(self) -> list[tuple[str, str]]:
-        """The labelled figures."""
+    def background_rows(self) -> list[tuple[str, str]]:
+        """The background-only significances, which are what a physicist means by the word."""
+        z_pp = format_number(self.z_pp, 4)
+        if self.z_pp == -math.inf:
+            z_pp += " (no outcome is less like a signal)"
+        elif self.z_pp is not None:
+            z_pp += f" (background-only tail of {self.statistic})"
+        return [("Significance Z_PP", z_pp), ("Asymptotic Z_profile", format_number(self.z_profile, 4))]
+
+    def reference_rows(self) -> list[tuple[str, str]]:
+        """The talk's measures."""
+        z_brc = "the null has the least loss" if self.z_brc is None else "not a calibrated significance"
+        z_hpd = " (the posterior peaks at the null)" * (self.z_hpd is None)
         return [
             ("BRC", f"{format_number(self.brc, 4)} ({self.scale} evidence against the null)"),
             ("d1, d2", f"{format_number(self.d1, 4)}, {format_number(self.d2, 4)}"),
-            ("Z_BRC", format_number(self.z_brc, 4)),
-            ("Z_HPD", format_number(self.z_hpd, 4)),
-            ("Z_PP", format_number(self.z_pp, 4)),
+            ("Z_BRC", f"{format_number(self.z_brc, 4)} ({z_brc})"),
+            ("Z_HPD", format_number(self.z_hpd, 4) + z_hpd),
         ]
 
+    def rows(self) -> list[tuple[str, str]]:
+        """The labelled figures."""
+        return [*self.background_rows(), *self.reference_rows()]
+
     def cautions(self) -> list[str]:
-        """What a reader must know about the Z values."""
-        notes = ["Z_BRC is a posterior tail, not a calibrated significance: it can exceed 1 with no excess."]
-        if self.z_brc is None:
-            notes.append("Z_BRC has no value, because no strength has less expected loss than the null.")
-        if self.z_hpd is None:
-            notes.append("Z_HPD has no value, because the posterior peaks at the null.")
-        if self.statistic is None:
-            notes.append("Z_PP has no value: it needs a proper prior on every nuisance parameter.")
-        else:
-            notes.append(f"Z_PP is the background-only significance of {self.statistic}.")
-        if self.z_pp == -math.inf:
-            notes.append("Z_PP is minus infinity, because no outcome is less signal-like than this one.")
+        """What a reader must know about this result's Z values."""
+        notes = [] if self.z_pp_refusal is None else [f"Z_PP has no value: {self.z_pp_refusal}."]
         if self.binding_bounds:
             notes.append(
                 f"The background-only fit leans on a declared bound ({', '.join(self.binding_bounds)}), "
@@ -86,9 +94,10 @@ class Significance(Result):
 
     def figures(self) -> dict[str, Any]:
         """The measures by name."""
-        names = ("brc", "d1", "d2", "z_brc", "z_hpd", "z_pp")
+        names = ("z_pp", "z_profile", "brc", "d1", "d2", "z_brc", "z_hpd")
         figures = with_errors(**{name: getattr(self, name) for name in names})
-        return {**figures, "evidence": self.scale, "statistic": self.statistic, "loss": self.loss}
+        words = {"evidence": self.scale, "statistic": self.statistic, "z_pp_refusal": self.z_pp_refusal}
+        return {**figures, **words, "loss": self.loss}
 
     def as_dict(self) -> dict[str, Any]:
         """The figures and settings by name."""
@@ -116,9 +125,22 @@ def significance_of(post: Posterior, loss: Loss | None = None) -> Significance:
     brc, d1, d2, *tails = post.measure(measures)
     z_brc, z_hpd = (z_value(log_p) if log_p < 0 else None for log_p in tails)
     tail = post.marginal.background_tail()
-    z_pp, statistic = (None, None) if tail is None else (z_value(tail.log_p), tail.statistic)
+    z_pp, root = z_pp_of(tail), tail and tail.root
+    statistic = tail.statistic if tail and z_pp is not None else None
     bounds = tuple(post.marginal.binding_bounds())
-    return Significance(brc, d1, d2, z_brc, z_hpd, z_pp, statistic, chosen, post, bounds)
+    return Significance(
+        brc, d1, d2, z_brc, z_hpd, z_pp, statistic, chosen, post, bounds, root, refusal_of(tail)
+    )
+
+
+def z_pp_of(tail: BackgroundTail | None) -> Estimate | None:
+    """The background-only significance, where it has a value."""
+    return None if tail is None or tail.refusal else z_value(tail.log_p)
+
+
+def refusal_of(tail: BackgroundTail | None) -> str | None:
+    """Why Z_PP has no value, if it has none."""
+    return IMITATED if tail is None else tail.refusal
 
 
 def brc_of(post: Posterior, loss: Loss | None = None) -> Estimate:

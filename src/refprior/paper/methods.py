@@ -6,6 +6,7 @@ from typing import Any
 
 from refprior.display.numbers import format_credibility
 from refprior.paper.regions import ModelIndependentTable
+from refprior.scans.points import Point
 from refprior.scans.results import Scan
 from refprior.scans.theory import unit_strength
 
@@ -187,7 +188,13 @@ def _evidence(results: Sequence[Figures]) -> list[str]:
         statistics = [re.sub(r"(\S+) = \S+", r"a value of \1 set at each point", s) for s in statistics]
     form = "The local significance (Z_PP) is that of the background-only, prior-predictive p-value of {}."
     sentences = [_sentence(form, statistics)]
-    if any(figures.get("z_pp") is None and figures.get("z_hpd") is not None for figures in results):
+    if any(figures.get("z_profile") is not None for figures in results):
+        sentences.append(
+            "The asymptotic significance (Z_profile) is the square root of the profile likelihood ratio q0."
+        )
+    if any(figures.get("z_pp_refusal") for figures in results):
+        sentences.append("Where the background-only p-value could not be computed, Z_PP has no value.")
+    if any(Point("", figures=figures).measure == "Z_HPD" for figures in results):
         sentences.append(
             "Where no proper prior defines a background-only p-value, the significance is Z_HPD of Ref. [2], "
             "from the posterior probability outside the widest highest-density region that "

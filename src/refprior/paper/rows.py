@@ -5,7 +5,7 @@ from functools import partial
 
 from refprior.display.plots.figures import Destination
 from refprior.display.plots.rows import Series, draw_rows
-from refprior.display.plots.style import BLUE, RED, STRENGTH, YELLOW
+from refprior.display.plots.style import BLUE, GREY, RED, STRENGTH, YELLOW
 from refprior.scans.listing import SIGNIFICANCES, interval_title, limit_title
 from refprior.scans.points import Point
 from refprior.scans.results import column_of
@@ -32,6 +32,8 @@ def series_of(points: Sequence[Point]) -> tuple[list[Series], str]:
     if first.get("upper_limit") is not None:
         series.append(Series(limit_title(first), RED, column("upper_limit"), marker="<"))
     quantity = STRENGTH if series else "Significance"
-    styles = zip(SIGNIFICANCES.items(), (BLUE, YELLOW, RED), "os^", strict=True)
-    series = series or [Series(title, colour, column(key), marker=m) for (key, title), colour, m in styles]
+    styles = zip(SIGNIFICANCES.items(), (RED, GREY, BLUE, YELLOW), "^xos", strict=True)
+    series = series or [
+        Series(title, colour, column(key), marker=m) for (key, title), colour, m in styles if key in first
+    ]
     return series, quantity

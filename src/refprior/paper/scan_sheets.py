@@ -18,6 +18,7 @@ _ENDS = {"crossing": "limit", "edge": "edge of the grid", "gap": "missing point"
 _ON_Z = re.compile(r"(^|: )Z_(BRC|HPD) |^Z_PP is the ")
 _MEANINGS = {
     "z_pp": "Z_PP is the local significance from the prior-predictive p-value of background only.",
+    "z_profile": "Z_profile is the asymptotic significance of the profile likelihood ratio.",
     "z_hpd": "Z_HPD is from the posterior probability outside the widest highest-density region that leaves "
     "out no signal; it has no value where the posterior peaks there.",
     "z_brc": "Z_BRC is the same for intrinsic regions. It is not a calibrated significance.",
@@ -100,9 +101,9 @@ def cross_section_columns(scan: Scan) -> list[Column]:
 
 
 def significance_columns(scan: Scan, whole: bool) -> list[Column]:
-    """Every measure of significance, or only the one nearest to a background-only p-value."""
-    lacking = any(p.figures.get("z_pp") is None and p.figures.get("z_hpd") is not None for p in scan.points)
-    names = ["PP", "HPD", "BRC"] if whole else ["PP", "HPD"] if lacking else ["PP"]
+    """Every measure of significance, or only those nearest to a background-only p-value."""
+    lacking = any(point.measure == "Z_HPD" for point in scan.points)
+    names = ["PP", "profile", *(["HPD", "BRC"] if whole else ["HPD"] * lacking)]
     columns = [
         Column(key, f"Z_{name}", _figure(scan, key), latex=rf"$Z_\mathrm{{{name}}}$", decimals=2)
         for name in names

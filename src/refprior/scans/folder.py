@@ -28,6 +28,7 @@ _FURTHER_COLUMNS = (
     "expected_z",
     "cross_section_limit",
     "theory_cross_section",
+    "z_profile",
 )
 _UNFINISHED = "points/.unfinished"
 _NOT_FIGURES = ("name", "values", "error", "digest", "format_version", "settings", "versions")

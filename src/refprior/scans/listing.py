@@ -10,7 +10,11 @@ from refprior.inference.decision import discovery_threshold
 from refprior.scans.points import Point
 
 _DIGITS = 4
-SIGNIFICANCES = {"z_brc": "Z_BRC", "z_hpd": "Z_HPD", "z_pp": "Z_PP"}
+SIGNIFICANCES = {"z_pp": "Z_PP", "z_profile": "Z_profile", "z_brc": "Z_BRC", "z_hpd": "Z_HPD"}
+LEGEND = (
+    "Z_PP is the background-only significance, and Z_profile the asymptotic one. Z_BRC and Z_HPD are "
+    "posterior tails, not calibrated significances: Z_BRC can exceed 1 with no excess."
+)
 
 
 def report_of(
@@ -28,7 +32,8 @@ def report_of(
         + (["failed"] if point.failure else [row.get(name, "") for name in names])
         for i, (point, row) in enumerate(zip(points, cells, strict=True))
     ]
-    return Report(title, rows, [*leading, *names], conclusion, [*notes, *_notes(points, notes)])
+    legend = [LEGEND] * ("Z_PP" in names)
+    return Report(title, rows, [*leading, *names], conclusion, [*notes, *legend, *_notes(points, notes)])
 
 
 def limit_title(figures: Mapping[str, Any]) -> str:
@@ -52,6 +57,9 @@ def _number(value: float | None, digits: int = _DIGITS) -> str:
 
 def _cells(point: Point) -> dict[str, str]:
     figures, cells = point.figures, {}
+    if "discovery" in figures:
+        cells["Verdict"] = _short_verdict(point)
+        cells |= _significances(figures, "z_pp", "z_profile")
     if figures.get("upper_limit") is not None:
         cells[limit_title(figures)] = _number(figures["upper_limit"])
     if "expected_limits" in figures:
@@ -65,28 +73,31 @@ def _cells(point: Point) -> dict[str, str]:
         if "discovery" not in figures:
             cells["Estimate"] = _number(figures["estimate"], digits)
     if "brc" in figures:
+        cells |= _significances(figures, "z_pp", "z_profile")
+    if "expected_z" in figures:
+        cells["Expected Z"] = _number(figures["expected_z"], 3)
+    if "brc" in figures:
         cells["BRC"] = _number(figures["brc"], 3)
         if "upper_limit" not in figures:
             cells |= {"Evidence": figures["evidence"], **{d: _number(figures[d], 3) for d in ("d1", "d2")}}
-        for key, title in SIGNIFICANCES.items():
-            z = figures[key]
-            cells[title] = f"{z:.2f}" if z is not None and z.error < 0.005 else _number(z, 3)
-    if "expected_z" in figures:
-        cells["Expected Z"] = _number(figures["expected_z"], 3)
-    if "discovery" in figures:
-        cells["Verdict"] = _short_verdict(point)
+        cells |= _significances(figures, "z_brc", "z_hpd")
     return cells
+
+
+def _significances(figures: Mapping[str, Any], *keys: str) -> dict[str, str]:
+    found = {SIGNIFICANCES[key]: figures[key] for key in keys if key in figures}
+    return {t: f"{z:.2f}" if z is not None and z.error < 0.005 else _number(z, 3) for t, z in found.items()}
 
 
 def _short_verdict(point: Point) -> str:
     figures = point.figures
     threshold = discovery_threshold(figures["discovery_credibility"])
-    passes = point.excess > threshold
+    confirmed = (figures["z_pp"] or 0) > threshold
     if figures["discovery"]:
-        return "discovery" if passes else "discovery by the rule alone"
-    if not passes and (figures["z_brc"] or 0) > threshold:
+        return "discovery" if confirmed else "discovery by the rule alone"
+    if not confirmed and (figures["z_brc"] or 0) > threshold:
         return "not confirmed"
-    return "large excess" if passes else "no claim"
+    return str(figures["verdict"]).partition(",")[0].lower() if point.notable else "no claim"
 
 
 def _few(names: Sequence[str]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from refprior.errors import RefpriorError, as_own
+from refprior.inference.verdict import NO_CLAIM
 from refprior.numerics.estimate import Estimate
 
 
@@ -41,10 +42,20 @@ class Point:
         return self.figures.get("expected_limits")
 
     @property
+    def measure(self) -> str | None:
+        """The first of Z_PP, Z_profile and Z_HPD that has a value. Older scans have no Z_profile."""
+        names = ("Z_PP", "Z_profile", "Z_HPD")
+        return next((name for name in names if self.figures.get(name.lower()) is not None), None)
+
+    @property
     def excess(self) -> float:
-        """The local background-only significance Z_PP, or failing that Z_HPD, or minus infinity."""
-        found = (self.figures.get(key) for key in ("z_pp", "z_hpd"))
-        return next((z for z in found if z is not None), -math.inf)
+        """The local significance by that `measure`, or minus infinity."""
+        return self.figures[self.measure.lower()] if self.measure else -math.inf
+
+    @property
+    def notable(self) -> bool:
+        """Whether its search claims a discovery, or finds an excess by any measure."""
+        return not self.figures.get("verdict", NO_CLAIM).startswith(NO_CLAIM)
 
     def outcome(self) -> dict[str, Any]:
         """The figures, or the failure under the key ``error``."""

@@ -13,7 +13,6 @@ from refprior.inference.decision import (
     DISCOVERY_CREDIBILITY,
     Rule,
     Search,
-    bounds_advice,
     check_rule,
     decide,
     discovery_threshold,
@@ -21,6 +20,7 @@ from refprior.inference.decision import (
 )
 from refprior.inference.evidence import brc_of
 from refprior.inference.posteriors import Posterior, posterior
+from refprior.inference.verdict import verdict_of
 from refprior.models.datasets import as_counts
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
@@ -199,24 +199,9 @@ def calibrated_search(
     if found and rule == "calibrated":
         threshold = discovery_threshold(discovery_credibility)
         discovery = decide(post, rule, found.z, threshold).discovery
-        values |= {"discovery": discovery, "verdict": _verdict(found, plain, threshold, discovery)}
+        needs = {"the calibrated Z": found.z}
+        verdict = verdict_of(discovery, needs, threshold, plain.significance, plain.interval, plain.limit)
+        if plain.discovery != discovery:
+            verdict += f" The intrinsic rule {'would' if plain.discovery else 'would not'} claim a discovery."
+        values |= {"discovery": discovery, "verdict": verdict}
     return CalibratedSearch(**values, calibration=found)
-
-
-def _verdict(found: Calibration, plain: Search, needed: float, discovery: bool) -> str:
-    claim = "Discovery" if discovery else "No claim"
-    sentences = [
-        f"{claim} by the calibrated rule: the BRC's significance is {format_number(found.z, 3)}σ, "
-        f"{'past' if found.z > needed else 'short of'} the threshold of {needed:.3g}σ."
-    ]
-    if abs(found.z - needed) < 2 * found.z.error:
-        sentences.append("The difference is within the toys' error; more toys would settle it.")
-    if plain.discovery != discovery:
-        sentences.append(
-            f"The intrinsic rule {'would' if plain.discovery else 'would not'} claim a discovery."
-        )
-    if not discovery and (z_pp := plain.significance.z_pp) is not None and z_pp >= needed:
-        sentences.append(
-            f"The background-only significance, {format_number(z_pp, 3)}σ, passes the threshold."
-        )
-    return " ".join(sentences) + bounds_advice(plain.significance.binding_bounds)

@@ -29,7 +29,7 @@ from refprior.studies.populations import (
 )
 from refprior.studies.procedures import NAMES, Kind, Procedure, covers
 from refprior.studies.quantiles import quantile_measure
-from refprior.studies.rules import UNTESTED, DiscoveryTest, bounds_notes, false_discovery_rate
+from refprior.studies.rules import DiscoveryTest, bounds_notes, false_discovery_rate
 
 
 @dataclass(frozen=True, repr=False)
@@ -146,9 +146,9 @@ def coverage(
     test = None
     if kind == "search":
         test = DiscoveryTest(engine, discovery_credibility, loss, rule)
-        if not test.can_claim(population, sampling):
-            raise InputError(UNTESTED)
-        test = test.prepared(observed, sampling, executor)
+        if obstacle := test.obstacle(population, sampling):
+            raise InputError(obstacle)
+        test = test.prepared(observed, population, sampling, executor)
     measure = procedure.measure(engine, test)
     data = ensemble_for(engine, population, toys, sampling, executor)
     exact = not isinstance(data, Toys)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,8 @@ from refprior.studies.populations import (
     population_for,
     true_strengths,
 )
-from refprior.studies.rules import BOUNDED, UNREACHABLE, UNTESTED, DiscoveryTest, bounds_notes, even_odds
+from refprior.studies.ranking import z_pp_quantile
+from refprior.studies.rules import BOUNDED, UNREACHABLE, DiscoveryTest, bounds_notes, even_odds
 
 _MOST_EVENTS = 1e11
 
@@ -136,7 +137,10 @@ def expected_significance(
     strengths = true_strengths(model, [strength])
     population = population_for(test.engine, observed, ensemble, blind=blind, seed=seed)
     sampling = Sampling(tolerance, seed, workers, progress)
-    test = test.prepared(observed, sampling, executor)
+    if obstacle := test.obstacle(population, sampling):
+        # The bands are still of use, and no toy need try the test again.
+        test = replace(test, rule="intrinsic")
+    test = test.prepared(observed, population, sampling, executor)
 
     def chance(outcomes: Outcomes) -> Estimate:
         return outcomes.chance(lambda values: (values[:, 0] > test.threshold) & (values[:, 4] == 0))
@@ -148,12 +152,13 @@ def expected_significance(
     goal = Goal(error, [test.threshold], BAND_LEVELS, compared=1)
     data = ensemble_for(test.engine, population, toys, sampling, executor)
     (outcomes,) = data.outcomes(Measure(test.each), strengths, goal)
-    brc, z_brc, z_pp = (tuple(outcomes.quantile(level, k) for level in BAND_LEVELS) for k in (1, 2, 3))
+    brc, z_brc = (tuple(outcomes.quantile(level, k) for level in BAND_LEVELS) for k in (1, 2))
+    z_pp = [z for level in BAND_LEVELS if (z := z_pp_quantile(data, outcomes, level, 3)) is not None]
     cut = truncation_notes(test.engine.prior, model.support)
-    notes = (test.note(), population.description, method_note([outcomes]), *cut)
-    defined = None if math.isnan(z_pp[2]) else z_pp
-    if defined is None and rule == "confirmed":
-        probability, reasons = None, [f"There is no probability of a discovery: {UNTESTED}."]
+    notes = (*[test.note()] * (not obstacle), population.description, method_note([outcomes]), *cut)
+    defined = tuple(z_pp) if len(z_pp) == len(BAND_LEVELS) else None
+    if obstacle:
+        probability, reasons = None, [f"There is no probability of a discovery: {obstacle}."]
     else:
         probability, reasons = test.with_error(chance(outcomes)), bounds_notes(outcomes.values[:, 4])
     return ExpectedSignificance(float(strengths[0]), brc, z_brc, defined, probability, (*reasons, *notes))
@@ -187,9 +192,9 @@ def discovery_strength(
     test = DiscoveryTest(engine_for(model, prior), discovery_credibility, loss, rule)
     population = population_for(test.engine, observed, ensemble, blind=blind, seed=seed)
     sampling = Sampling(tolerance, seed, workers, progress)
-    if not test.can_claim(population, sampling):
-        raise InputError(UNTESTED)
-    test = test.prepared(observed, sampling, executor)
+    if obstacle := test.obstacle(population, sampling):
+        raise InputError(obstacle)
+    test = test.prepared(observed, population, sampling, executor)
     data = ensemble_for(test.engine, population, toys, sampling, executor)
     if isinstance(data, Toys):
         strength, flags = _fitted_strength(test, data, probability)

@@ -107,6 +107,7 @@ class Toys(ToyDriver):
         blocks: list[tuple[Floats, Floats]] = []
         results: list[Outcomes] = []
         known: Known = {}
+        plan: list[tuple[float, int]] = []
 
         def add(done: int, size: int) -> float:
             if measure.together:
@@ -116,8 +117,9 @@ class Toys(ToyDriver):
                 values, errors = map(np.concatenate, zip(*blocks, strict=True))
                 results.append(Outcomes(values, errors))
             else:
-                rows.extend(self.measure(measure.each, self._stratified(strength, done, size), known))
-                results.append(Outcomes(*stack(rows), pool=_POOL))
+                plan.extend(self._stratified(strength, done, size))
+                rows.extend(self.measure(measure.each, plan[done:], known))
+                results.append(Outcomes(*stack(rows), pool=_POOL, plan=tuple(plan)))
             return goal.error(strength, results[-1])
 
         self.grow(add, BLOCK if measure.together else goal.first)

@@ -1,7 +1,7 @@
 """The local significance that a signal is expected to give, without the cost of a loss.
 
-The median over toys. Where the engine has surrogates it is found by two-phase sampling, with a local
-linear regression of Z on the surrogate near its median.
+It is Z_PP at the median rank of toys. Where the engine has surrogates that median is found by two-phase
+sampling, with a local linear regression of the rank on the surrogate near its median.
 """
 
 import math
@@ -11,19 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from refprior.engines.protocol import Engine, Sampling, Surrogates
+from refprior.engines.protocol import Sampling, Surrogates
 from refprior.engines.select import PriorLike, engine_for
-from refprior.inference.decision import z_pp_of
-from refprior.inference.posteriors import Posterior
 from refprior.inference.toys import Each, Toy
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
-from refprior.numerics.normal import z_value
 from refprior.numerics.parallel import generator
 from refprior.studies.ensembles import Toys, ensemble_for
 from refprior.studies.outcomes import Goal, Measure, Outcomes, stack
 from refprior.studies.populations import EnsembleName, null_of, population_for, true_strengths
+from refprior.studies.ranking import ranked, z_pp_at, z_pp_quantile
 
 _SIMULATED = 4000
 _FIRST_TOYS = 48
@@ -49,7 +47,7 @@ def expected_excess(
     executor: Any = None,
     progress: Callable[[str, float], None] | None = None,
 ) -> Estimate | None:
-    """The median of Z_PP, or where that is undefined of Z_HPD, over experiments with this signal.
+    """The median of Z_PP, or where that has no value of Z_profile, over experiments with this signal.
 
     It is None if half of them show no excess at all, so that it has no value. ``tolerance`` is its error up
     to Z = 3, and grows in proportion beyond. The other parameters are as in `expected_limits`.
@@ -58,23 +56,22 @@ def expected_excess(
     engine, strengths = engine_for(model, prior), true_strengths(model, [strength])
     population = population_for(engine, observed, ensemble, blind=blind, seed=seed)
     data = ensemble_for(engine, population, toys, Sampling(tolerance, seed, workers, progress), executor)
-    each, median = partial(_excess, engine), None
+    each, median = partial(ranked, engine), None
     if isinstance(data, Toys) and toys is None and (surrogates := engine.surrogates()):
         median = _near_the_middle(data, surrogates, each, float(strength))
     if median is None:
         goal = Goal(lambda _, outcomes: _shortfall(outcomes.quantile(0.5)), levels=[0.5], first=_FIRST_TOYS)
-        median = data.outcomes(Measure(each), strengths, goal)[0].quantile(0.5)
-    return None if median == -math.inf else median
+        (outcomes,) = data.outcomes(Measure(each), strengths, goal)
+        median = _or_root(z_pp_quantile(data, outcomes, 0.5), outcomes.quantile(0.5))
+    return median if median > -math.inf else None
 
 
-def _excess(engine: Engine, data: Any, sampling: Sampling) -> list[Estimate]:
-    post = Posterior(engine, data, sampling)
-    z = z_pp_of(post)
-    return [z_value(post.resolved.measure(lambda s: [s.log_p_hpd()])[0]) if z is None else z]
+def _or_root(z_pp: Estimate | None, rank: Estimate) -> Estimate:
+    return Estimate(max(rank, 0.0), rank.error) if z_pp is None else z_pp
 
 
 def _shortfall(z: Estimate) -> float:
-    """The error as the tolerance counts it. Z_HPD plunges below zero, where nobody needs its digits."""
+    """The error as the tolerance counts it. Nobody needs the digits of a significance below zero."""
     return z.error / max(1.0, z / 3, 1 - 5 * z) if math.isfinite(z) else 0.0
 
 
@@ -87,9 +84,10 @@ def _near_the_middle(toys: Toys, surrogates: Surrogates, each: Each, strength: f
     middle = Outcomes(scores[:, None], np.zeros((_SIMULATED, 1))).quantile(0.5)
     distances: Floats = (scores - middle) / scores.std()
     near = np.flatnonzero(np.abs(distances) <= _REACH)
+    chosen = [Toy(counts[i], strength, int(i)) for i in near[: _NEIGHBOURS[-1]]]
     rows: list[Any] = []
     for size in _NEIGHBOURS:
-        rows += toys.analyse(each, [Toy(counts[i], strength, int(i)) for i in near[len(rows) : size]])
+        rows += toys.analyse(each, chosen[len(rows) : size])
         values, errors = (column[:, 0] for column in stack(rows))
         centre, finite = float(np.median(values)), np.isfinite(values)
         if not math.isfinite(centre) and (not finite.any() or size == _NEIGHBOURS[-1]):
@@ -107,5 +105,5 @@ def _near_the_middle(toys: Toys, surrogates: Surrogates, each: Each, strength: f
         noise = _MEDIAN_NOISE * scatter / math.sqrt(z.size)
         median = Estimate(float(np.median(values)), math.hypot(noise, own, common))
         if _shortfall(Estimate(median, noise)) <= toys.sampling.tolerance:
-            return median
+            return _or_root(z_pp_at(toys, median, np.ravel(rows), chosen.__getitem__), median)
     return None

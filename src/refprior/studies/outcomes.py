@@ -74,12 +74,15 @@ class Outcomes:
         Each data set's probability in an exact sum; None for toys, which weigh the same.
     pool
         Each toy was picked from this many similar ones, and neighbouring toys are alike.
+    plan
+        The strength and the number of each toy that was measured by itself.
     """
 
     values: Floats
     errors: Floats
     weights: Floats | None = None
     pool: int = 1
+    plan: Sequence[tuple[float, int]] = ()
 
     @property
     def toys(self) -> int | None:

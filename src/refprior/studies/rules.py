@@ -11,17 +11,8 @@ from scipy.special import ndtri
 from refprior.display.numbers import format_number
 from refprior.engines.protocol import Engine, Loss, Sampling
 from refprior.errors import ComputationError, InputError
-from refprior.inference.decision import (
-    GET_Z_PP,
-    Decision,
-    Rule,
-    check_rule,
-    decide,
-    discovery_threshold,
-    intrinsic_z,
-    z_pp_of,
-)
-from refprior.inference.evidence import brc_of, z_brc_of
+from refprior.inference.decision import Decision, Rule, check_rule, decide, discovery_threshold, intrinsic_z
+from refprior.inference.evidence import brc_of, refusal_of, z_brc_of
 from refprior.inference.intervals import check_credibility
 from refprior.inference.posteriors import Posterior
 from refprior.inference.toys import MOST_TOYS, TOY_TOLERANCE
@@ -35,14 +26,15 @@ from refprior.studies.populations import (
     null_of,
     population_for,
 )
+from refprior.studies.ranking import Bracket, bracket_of, rank_of
 from refprior.studies.rare import both_sides, rare_probability, rare_quantile
 
 UNREACHABLE = (
     "no strength within the model's range is discovered that often; lower the probability or the threshold"
 )
 UNTESTED = (
-    "the default rule never claims a discovery for this model, because the background-only test Z_PP has no "
-    f"value; {GET_Z_PP}, or ask for the intrinsic rule, which is no 5σ test"
+    "the default rule never claims a discovery for this model, because Z_PP has no value ({}); the intrinsic "
+    "rule needs none, but is no 5σ test"
 )
 BOUNDED = (
     "in many toys with a large excess the background-only fit leans on a declared bound, and no discovery "
@@ -61,6 +53,8 @@ class DiscoveryTest:
     ----------
     critical
         The BRC that the calibrated rule needs, beyond one bin.
+    bracket
+        The ranks outside which the default rule knows the outcome of the background-only test.
     """
 
     engine: Engine
@@ -68,27 +62,30 @@ class DiscoveryTest:
     loss: Loss | None
     rule: Rule
     critical: Estimate | None = None
+    bracket: Bracket = Bracket()  # noqa: RUF009 (it is immutable)
 
     def __post_init__(self) -> None:
         check_credibility(self.credibility, "discovery_credibility")
         check_rule(self.rule)
         null_of(self.engine.model)
 
-    def can_claim(self, population: Population, sampling: Sampling) -> bool:
-        """False if the rule needs Z_PP and the model has none. That doesn't depend on the data."""
+    def obstacle(self, population: Population, sampling: Sampling) -> str | None:
+        """Why no data could give a claim: the rule needs Z_PP, and a toy without a signal has none."""
         if self.rule != "confirmed" or as_single_bin(self.engine):
-            return True
-        engine, toys = self.engine, Toys(self.engine, population, None, sampling)
+            return None
+        data = Toys(self.engine, population, None, sampling).dataset(null_of(self.engine.model), 0)
+        refusal = refusal_of(self.engine.background_tail(data, Sampling(TOY_TOLERANCE, sampling.seed, 1)))
+        return refusal and UNTESTED.format(refusal)
 
-        def tested(data: Any, sampling: Sampling) -> list[float]:
-            return [z_pp_of(ToyPosterior(engine, data, sampling)) is not None]
-
-        return bool(toys.measure(tested, [(null_of(engine.model), 0)])[0][0])
-
-    def prepared(self, observed: Any, sampling: Sampling, executor: Any) -> "DiscoveryTest":
-        """The test, ready for use. One run of toys finds the BRC that the calibrated rule needs."""
-        if self.rule != "calibrated" or as_single_bin(self.engine):
+    def prepared(
+        self, observed: Any, truth: Population, sampling: Sampling, executor: Any
+    ) -> "DiscoveryTest":
+        """The test, ready for use. Toys find the default rule's bracket, or the calibrated rule's BRC."""
+        if self.rule == "intrinsic" or as_single_bin(self.engine):
             return self
+        if self.rule == "confirmed":
+            toys = Toys(self.engine, truth, None, sampling, executor)
+            return replace(self, bracket=bracket_of(toys, self.threshold))
         population = population_for(self.engine, observed, seed=sampling.seed)
         if population.name == "postfit":
             raise InputError(
@@ -120,15 +117,16 @@ class DiscoveryTest:
         """What a search by this rule would decide."""
         if self.rule == "calibrated":
             return decide(post, self.rule, self._calibrated(post), self.threshold)
-        return decide(post, self.rule, intrinsic_z(post, z_brc_of(post, self.loss)), self.threshold)
+        z = intrinsic_z(post, z_brc_of(post, self.loss))
+        return decide(post, self.rule, z, self.threshold, self.bracket.z_pp)
 
     def _calibrated(self, post: Posterior) -> float:
         if self.critical is not None:
             # Right at the threshold, and about right nearby. A tie is no discovery, whatever the rounding.
             return self.threshold * math.sqrt(brc_of(post, self.loss) / self.critical) * (1 - 1e-7)
         # In one bin this is exact. Otherwise it only guides the search for the critical BRC.
-        z = z_pp_of(post)
-        return z_brc_of(post, self.loss) if z is None else z
+        rank = rank_of(post.marginal.background_tail())
+        return z_brc_of(post, self.loss) if math.isnan(rank) else rank
 
     def passed(self, post: Posterior) -> bool:
         """Whether the rule claims a discovery."""
@@ -140,10 +138,10 @@ class DiscoveryTest:
         return [decision.z - self.threshold, withheld(decision)]
 
     def each(self, data: Any, sampling: Sampling) -> list[float]:
-        """The significance that decides, the BRC, Z_BRC and Z_PP, then 1 if the claim is withheld."""
+        """The significance that decides, the BRC, Z_BRC and the rank, then 1 if the claim is withheld."""
         post = ToyPosterior(self.engine, data, sampling).resolved
-        decision, z_pp = self.decision(post), z_pp_of(post)
-        figures = brc_of(post, self.loss), z_brc_of(post, self.loss), math.nan if z_pp is None else z_pp
+        decision, rank = self.decision(post), rank_of(post.marginal.background_tail())
+        figures = brc_of(post, self.loss), z_brc_of(post, self.loss), rank
         return [decision.z, *figures, withheld(decision)]
 
     def note(self) -> str:
@@ -163,11 +161,12 @@ def withheld(decision: Decision) -> float:
 
 
 def bounds_notes(flags: Floats) -> list[str]:
-    """What a study says if declared bounds withheld the claim in the toys with these flags set."""
+    """What a study says if the claim was withheld in the toys with these flags set."""
     count = np.count_nonzero(flags)
     note = (
         f"In {count:,} of {flags.size:,} toys the significance passes but there is no claim, because the "
-        "background-only fit leans on a declared bound; widen the ranges of the free parameters."
+        "background-only fit leans on a declared bound, or Z_PP has no value; widen the ranges of the free "
+        "parameters."
     )
     return [note] if count else []
 

@@ -1,7 +1,6 @@
 """The prior-predictive p-value of the counts under background only."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -37,8 +36,8 @@ def background_tail(yields: Floats, counts: Floats, sampling: Sampling) -> Backg
             _log_count_tail(backgrounds[backgrounds[:, MEAN] > 0], counts[0]), statistic, root
         )
     tail = simulated_tail(PoissonEnsemble(fitter), sampling)
-    assert tail is not None  # Every background has a proper prior, so none can imitate any signal.
-    return replace(tail, root=root)
+    tail.root = root
+    return tail
 
 
 def statistic_weights(yields: Floats) -> Integers:

@@ -7,14 +7,16 @@ It is accepted on its error, its effective number of toys, and the Pareto k̂ of
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import log_ndtr, logsumexp
 
 from refprior.engines.null_test.proposal import Components, components_of, joined
 from refprior.engines.null_test.protocol import Ensemble, Tangents, Toys
-from refprior.engines.protocol import BackgroundTail, Sampling
+from refprior.engines.protocol import IMITATED, BackgroundTail, Sampling
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
 from refprior.numerics.diagnostics import pareto_k
@@ -51,22 +53,28 @@ _HEAVY = 0.1
 _LARGEST_K, _FEWEST_EFFECTIVE, _MANY_EFFECTIVE = 0.7, 40, 100
 
 
-def simulated_tail(ensemble: Ensemble, sampling: Sampling) -> BackgroundTail | None:
+def simulated_tail(ensemble: Ensemble, sampling: Sampling) -> BackgroundTail:
     """The probability, with no signal, of a statistic at least as large as the one observed."""
     observed = ensemble.observed
     if observed == math.inf:
         return BackgroundTail(Estimate(-math.inf), STATISTIC, Estimate(math.inf))
-    root = Estimate(max(observed, 0.0), TIE * max(observed, 1.0))
+    root = Estimate(max(observed, 0.0), TIE * max(observed, 1.0) * (observed > 0))
+    statistic = STATISTIC + "; this far out it is the asymptotic one" * (observed >= _REMOTE)
+    # The toys run later, and must treat floating-point errors as the caller does.
+    return BackgroundTail(partial(_log_p, ensemble, sampling, np.geterr()), statistic, root, observed)
+
+
+def _log_p(ensemble: Ensemble, sampling: Sampling, errors: Mapping[str, Any]) -> Estimate:
+    observed = ensemble.observed
     threshold, rng = observed if observed < _REMOTE else _DECISIVE, generator(sampling.seed, 3)
-    with serial_blas:
+    with serial_blas, np.errstate(**errors):
         if (seeds := ensemble.seeds(max(threshold, 2.0), rng)) is None:
-            return None
+            raise ComputationError(IMITATED)
         log_p = _Sampler(ensemble, seeds, threshold, sampling, rng).log_p()
     if observed < _REMOTE:
-        return BackgroundTail(log_p, STATISTIC, root)
+        return log_p
     z = z_value(log_p)
-    log_p = Estimate(float(log_ndtr(-observed)), observed * math.hypot(z - threshold, z.error))
-    return BackgroundTail(log_p, f"{STATISTIC}; this far out it is the asymptotic one", root)
+    return Estimate(float(log_ndtr(-observed)), observed * math.hypot(z - threshold, z.error))
 
 
 def tail_toys(

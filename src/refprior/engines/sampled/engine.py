@@ -78,15 +78,16 @@ class SampledEngine(Engine, Uncached):
         else:
             ladder = Ladder(problem)
 
-        def tail() -> BackgroundTail | None:
-            from refprior.engines.profile.toys import template_tail
-
-            return template_tail(self.model, target.counts, sampling)
-
         def loss() -> "ProfileLoss":
             return self._losses(self._loss_counts or target.counts.tobytes())
 
+        tail = partial(self.background_tail, target.counts, sampling)
         return SampledMarginal(ladder, Shared(ladder, tail, loss), prior)
+
+    def background_tail(self, observed: Any, sampling: Sampling) -> BackgroundTail | None:
+        from refprior.engines.profile.toys import template_tail
+
+        return template_tail(self.model, np.ascontiguousarray(observed, float), sampling)
 
     def with_loss_near(self, observed: Any) -> Engine:
         # Only parameters that the data must fix make the loss depend on the data.

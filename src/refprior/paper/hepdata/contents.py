@@ -20,6 +20,7 @@ _SPELLED_OUT = {
     "background": "Background events",
     "p_value": "Background-only p-value",
     "z_pp": "Significance Z",
+    "z_profile": "Asymptotic significance",
 }
 
 

@@ -46,15 +46,15 @@ def search_page(search: Search, origin: Origin, look: Mapping[str, Any]) -> Page
     post, evidence, report = search.posterior, search.significance, search.report()
     (point,) = points = _with_models([point_of("", search)], [post.model])
     settings = {**_settings(point), **sampling_of(post), **origin.settings}
-    name, excess = ("Z_HPD", evidence.z_hpd) if evidence.z_pp is None else ("Z_PP", evidence.z_pp)
+    significances = {"Significance Z_PP": evidence.z_pp, "Asymptotic Z_profile": evidence.z_profile}
     # A narrow interval needs more digits to tell its ends apart.
     low, high = search.interval
     digits = interval_digits(low, high)
     ends = " and ".join(f"[{brief(a, digits)}, {brief(b, digits)}]" for a, b in search.interval.pieces)
     headlines = [
+        *((label, brief(z)) for label, z in significances.items() if z is not None),
         (f"{format_credibility(search.limit_credibility)} upper limit", brief(search.upper_limit, digits)),
         (search.interval.rows()[0][0], ends),
-        *([] if excess is None else [(f"Significance {name}", brief(excess))]),
         (f"BRC: {evidence.scale} evidence", brief(evidence.brc)),
     ]
     caption = "The posterior of the signal strength, with its prior, the interval and the upper limit."

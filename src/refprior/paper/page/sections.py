@@ -29,8 +29,7 @@ def excess_headlines(points: Sequence[Point], overall: Mapping[str, Any] | None)
             (label, brief(overall[key])),
         ]
     top = max(points, key=lambda point: point.excess)
-    measure = "Z_HPD" if top.figures.get("z_pp") is None else "Z_PP"
-    return [(f"Largest local {measure}: {top.name}", brief(top.excess))] if top.excess > 0 else []
+    return [(f"Largest local {top.measure}: {top.name}", brief(top.excess))] if top.excess > 0 else []
 
 
 def failures(points: Sequence[Point], noun: str) -> Section:

@@ -60,11 +60,7 @@ def _several(searches: Mapping[str, Search], origin: Origin, look: Mapping[str, 
     for key in ("prior", "limit_credibility"):
         if len({point.figures[key] for point in points}) > 1:
             raise InputError(f"the searches differ in their {key.replace('_', ' ')}; write a report on each")
-    verdicts = [
-        f"{point.name}: {point.figures['verdict']}"
-        for point in points
-        if point.figures["discovery"] or point.excess > 3
-    ]
+    verdicts = [f"{point.name}: {point.figures['verdict']}" for point in points if point.notable]
     conclusion = (
         " ".join(verdicts) or "No region gives a discovery claim."
     ) + " The significances are local."

@@ -30,7 +30,8 @@ def significance(
 ) -> Axes:
     """The local significance along a line or over a plane, with the global one if the scan has it.
 
-    It is Z_PP, or if no point has that Z_HPD, which is drawn as zero where it is negative or has no value.
+    It is the first of Z_PP, Z_profile and Z_HPD that any point has. The last is drawn as zero where it is
+    negative or has no value.
     """
     part = slice_of(scan, x, y, where)
     if (found := _significances(part)) is None:
@@ -116,8 +117,12 @@ def _unordered(scan: Scan, where: Mapping[str, Any] | None) -> dict[str, str]:
 
 def _significances(part: Slice) -> tuple[Floats, str] | None:
     """One measure for all points, and its title. A blind line has only the expected values."""
-    if np.isfinite(values := column_of(part.points, "z_pp")).any():
-        return np.where(np.isfinite(values), values, np.nan), "Local significance [σ]"
+    for key, title in (
+        ("z_pp", "Local significance [σ]"),
+        ("z_profile", "Local significance, asymptotic [σ]"),
+    ):
+        if np.isfinite(values := column_of(part.points, key)).any():
+            return np.where(np.isfinite(values), values, np.nan), title
     if any(measured := ["z_hpd" in point.figures for point in part.points]):
         # Z_HPD falls without bound as the posterior's peak nears the null, and then has no value.
         values = np.fmax(column_of(part.points, "z_hpd"), 0.0)
