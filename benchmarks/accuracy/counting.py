@@ -9,6 +9,7 @@ import copy
 import math
 import sys
 import time
+from pathlib import Path
 
 import counting_direct as direct
 import numpy as np
@@ -17,12 +18,14 @@ from scipy import special, stats
 from tally import Tally
 
 import refprior as rp
-from refprior.engines.counting.background import statistic_weights
-from refprior.engines.counting.bins import bin_yields
 from refprior.engines.protocol import Sampling
 from refprior.engines.select import engine_for
 from refprior.inference.evidence import significance_of
 from refprior.numerics.normal import z_value
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
+from counting_oracles import convolved_pmf
+from profile_ratio import table_roots, table_test
 
 LONGEST_CONVOLUTION = 700
 PRIORS = ["method1", "method1", "flat", "method2", "user"]
@@ -259,19 +262,32 @@ def check_z_pp(checks, case):
     if case.counts[backgrounds == 0].any():
         checks.add("Z_PP", "", z, math.inf, 0.0, scale=1)
         return
-    weights = statistic_weights(bin_yields(case.model))
-    narrowest = min(direct.extent(parts, 0) for parts in case.bins)
-    if not (threshold := weights @ case.counts):
+    if not case.counts.any():
         checks.add("Z_PP", "", z, -math.inf, 0.0, scale=1)
     elif case.bins.shape[:2] == (1, 2):
         tails = tuple(direct.count_tails(*case.bins[0, 1], case.counts[0]))
         checks.add_z("Z_PP", "", z, tails, (1e-11 + 100 * case.noise) * min(tails))
-    elif threshold < 6000:
-        tails = direct.weighted_tails(case.bins, weights, int(threshold))
+    elif len(case.bins) == 1 and case.counts[0] < 6000:
+        tails = direct.summed_tails(case.bins[0], int(case.counts[0]))
         checks.add_z("Z_PP", "", z, tails, 1e-11 * min(tails))
-    elif case.bins.shape[:2] == (2, 2) and case.bins[:, 1, 1].all() and weights.all() and narrowest < 1e5:
-        tails = direct.pair_tails(case.bins, weights, threshold)
-        checks.add_z("Z_PP", "", z, tails, 1e-8 * min(tails) + 1e-30)
+    elif len(case.bins) > 1 and backgrounds.all():
+        check_profile_ratio(checks, case, z, tail.root)
+
+
+def check_profile_ratio(checks, case, z, root):
+    """Several bins, whose Z_PP is sampled. Its bound is taken as four standard errors."""
+    bins = [[(mean, math.sqrt(mean * scale)) for mean, scale in parts] for parts in case.bins]
+    sizes = [
+        int(max(direct.extent(parts, 0), n + 1)) for parts, n in zip(case.bins, case.counts, strict=True)
+    ]
+    highest = np.max(sizes / case.bins[:, 0, 0])
+    strengths = np.append(0.0, np.geomspace(1e-6 * highest, highest, 2000))
+    fine, coarse = (table_roots(bins, case.counts[:, None], strengths[::step]).item() for step in (1, 2))
+    checks.add("Z_profile", "", root, fine, abs(fine - coarse) + 2e-3 * max(fine, 1), scale=1)
+    if 0.5 < fine < 7 and math.prod(sizes) < 100_000 and max(sizes) < 400:
+        pmfs = [convolved_pmf(parts, 0.0, size) for parts, size in zip(bins, sizes, strict=True)]
+        ends = table_test(bins, case.counts.astype(int), pmfs, strengths[::2])[1]
+        checks.add("sampled Z_PP", "", rp.Estimate(z, 4 * z.error), np.clip(z, *ends), 0.0, scale=1)
 
 
 def check_batch(checks, case):
@@ -356,7 +372,7 @@ FAMILIES = {
     "few-z": (SMALL, 500, check_z_pp, {"sizes": FEW}),
     "many-z": (LARGE, 500, check_z_pp, {"sizes": MANY}),
     "bins-z": (BINS, 500, check_z_pp, {"sizes": FEW, "whole": True, **SEVERAL}),
-    "pair-z": (BINS, 150, check_z_pp, {"sizes": (2, 6), "whole": True, "bins": [2]}),
+    "pair-z": (BINS, 150, check_z_pp, {"sizes": (-1, 1.5), "whole": True, "bins": [2]}),
     "mixed-z": (PARTS, 300, check_z_pp, {"sizes": FEW, "whole": True, **MIXED}),
     "batch": ("Batches of 32", 20, check_batch, {"sizes": ANY, "widest": 0.95, "bins": [32]}),
     "prior": (POINTS, 300, check_method2_prior, {"sizes": (-3, 9)}),

@@ -382,31 +382,15 @@ def count_tails(mean, scale, count):
     return (small, 1 - small)[::sign]
 
 
-def pair_tails(bins, weights, threshold):
-    """`weighted_tails` of two bins with one uncertain background each, for up to a few million events."""
-    (first, step), (second, weight) = sorted(
-        zip(bins, weights, strict=True), key=lambda pair: extent(pair[0], 0)
-    )
-    counts = np.arange(min(3 * extent(first, 0), 3e5))
-    probabilities = np.exp(_log_series(*first[1], 1.0, len(counts)))
-    counts, probabilities = counts[probabilities > 1e-60], probabilities[probabilities > 1e-60]
-    needed = np.ceil((threshold - step * counts) / weight)
-    below, above = count_tails(*second[1], np.maximum(needed, 1))
-    return probabilities @ np.where(needed > 0, below, 0), probabilities @ np.where(needed > 0, above, 1)
-
-
-def weighted_tails(bins, weights, threshold):
-    """P(Σ weight · count < threshold) and the rest, in positive terms."""
-    below, above = np.eye(1, threshold)[0], 0.0
-    for parts, weight in zip(bins, weights, strict=True):
-        for mean, scale in parts[1:][parts[1:, 0] > 0] if weight else ():
-            needed = -((np.arange(threshold) - threshold) // weight)
-            tails = (
-                special.betainc(needed, mean / scale, scale / (1 + scale))
-                if scale
-                else special.gammainc(needed, mean)
-            )
-            above, own = above + below @ tails, np.zeros(threshold)
-            own[::weight] = np.exp(_log_series(mean, scale, 1.0, needed[0]))
-            below = np.convolve(below, own)[:threshold]
+def summed_tails(parts, count):
+    """P(N < count) and the rest for a bin with several backgrounds, in positive terms."""
+    below, above, needed = np.eye(1, count)[0], 0.0, count - np.arange(count)
+    for mean, scale in parts[1:][parts[1:, 0] > 0]:
+        tails = (
+            special.betainc(needed, mean / scale, scale / (1 + scale))
+            if scale
+            else special.gammainc(needed, mean)
+        )
+        above += below @ tails
+        below = np.convolve(below, np.exp(_log_series(mean, scale, 1.0, count)))[:count]
     return below.sum(), above

@@ -104,6 +104,7 @@ def measures(model, counts, settings, far, **sampling):
             rp.bayes_factor(model, counts, settings.strength, settings.prior, **sampling).log_value
         ),
         "Z_PP": lambda: z_pp_of(post().marginal.background_tail()),
+        "Z_profile": lambda: post().marginal.background_tail().root,
         "BRC": lambda: brc_of(post()),
     }
 

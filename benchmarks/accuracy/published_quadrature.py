@@ -15,7 +15,6 @@ from scipy import optimize, special
 from refprior.models.template.spec import Morph
 
 _REACH, _FIRST_STEP, _DEPTH = 13.0, 0.125, 80.0
-_TAILS = special.gammainc, special.gammaincc
 
 
 def _groups(model):
@@ -107,15 +106,27 @@ class _Sums:
         means = strength * self.signal + self.background
         return special.logsumexp(special.xlogy(self.counts[0], means) - means, b=self.weights)
 
-    def z_pp(self):
-        tail, rest = (self.weights @ f(self.counts[0], self.background) for f in _TAILS)
-        return -special.ndtri(tail) if tail < rest else special.ndtri(rest)
+    def z_profile(self):
+        """√q0. A signal takes up any excess in the first bin. Fits start from the best point of the grid."""
+        background, costs, points = self._candidates(self.counts)
+        misses = deviance_residuals(self.counts[:1], background.clip(1e-300)[:, None])[:, 0]
 
-    def _candidates(self):
-        """For each background in the signal bin: the nuisances that best fit nominal control counts."""
+        def lowest(with_signal):
+            def residuals(x):
+                means = self.model.expected_counts(0.0, [x])[0]
+                means[0] = max(means[0], with_signal * self.counts[0])
+                return np.append(deviance_residuals(self.counts, means[None]), x)
+
+            start = points[np.argmin(costs + misses**2 / 2 * (background > with_signal * self.counts[0]))]
+            return optimize.least_squares(residuals, start, method="lm", x_scale=1.0).cost
+
+        return math.sqrt(2 * max(lowest(False) - lowest(True), 0.0))
+
+    def _candidates(self, counts):
+        """For each background in the signal bin: the nuisances that best fit these control counts."""
         background, costs, points = self.nominal[:1], np.zeros(1), np.zeros((1, len(self.model.priors)))
         for columns, bins in _groups(self.model):
-            own, values, own_costs = _grid(self.model, self.nominal, columns, bins, self.fineness)
+            own, values, own_costs = _grid(self.model, counts, columns, bins, self.fineness)
             best = _cheapest(values, own_costs, self.cells / 4)
             background = self._joined(background, values[best])
             costs = np.add.outer(costs, own_costs[best]).ravel()
@@ -126,7 +137,7 @@ class _Sums:
 
     def brc(self):
         """The posterior mean of the profile loss. Each fit starts from the best point of the whole grid."""
-        background, costs, points = self._candidates()
+        background, costs, points = self._candidates(self.nominal)
 
         def divergence(source, strength):
             asimov = self.model.expected_counts(source, 0 * points[0])
@@ -149,7 +160,7 @@ class _Sums:
     def figures(self, strength):
         found = {name: self.strength_below(1 - level) for name, level in QUANTILES.items()}
         found["ln B"] = self.log_evidence(strength) - self.log_evidence(0.0)
-        return found | {"Z_PP": self.z_pp() if self.counts[0] else math.nan, "BRC": self.brc()}
+        return found | {"Z_profile": self.z_profile(), "BRC": self.brc()}
 
 
 def results(model, counts, flat, strength):

@@ -18,7 +18,6 @@ from scipy.special import ndtri
 from tally import Tally
 
 import refprior as rp
-from refprior.engines.sampled.nominal import Nominal
 from refprior.inference.evidence import brc_of, z_brc_of
 from refprior.numerics.normal import z_value
 
@@ -48,13 +47,15 @@ def prior_of(case):
     return "flat" if case.seed % 3 == 0 else "method1"
 
 
-def truths(case, model, effort=0):
-    """The oracle's results. Only the weights that define Z_PP's statistic come from refprior."""
+def truths(case, effort=0):
+    """The oracle's results. Z_PP of two bins has its own sweep, z_pp.py."""
     oracle = Oracle(case, prior_of(case) == "flat", effort)
-    found = oracle.results(len(case.laws) < 3 and all(law.family == "normal" for law in case.laws.values()))
-    if not case.free and case.counts.size <= 2 and case.counts.min() < 60:
-        weights = Nominal(rp.posterior(model, case.counts, tolerance=0.5).engine.target(case.counts)).weights
-        found["Z_PP"] = oracle.z_pp(weights)
+    fits = len(case.laws) < 3 and all(law.family == "normal" for law in case.laws.values())
+    found = oracle.results(fits)
+    if fits:
+        found["Z_profile"] = oracle.z_profile()
+    if not case.free and case.counts.size == 1 and case.counts[0] > 0:
+        found["Z_PP"] = oracle.z_pp()
     return found
 
 
@@ -67,6 +68,7 @@ def comparisons(post, truth):
     measures = {
         "Z_HPD": lambda: z_value(post.resolved.measure(lambda summaries: [summaries.log_p_hpd()])[0]),
         "Z_PP": lambda: z_value(post.marginal.background_tail().log_p),
+        "Z_profile": lambda: post.marginal.background_tail().root,
         "Z_BRC": lambda: z_brc_of(post),
         "Z of a tail of 1e-6": lambda: z_value(post.logsf(truth["far"][0])),
     }
@@ -91,7 +93,7 @@ def sweep(seeds, cache, tolerance):
         with by_result.attempt(f"95% limit, {size}", seed):
             model, observed = load(case)
             if str(seed) not in cache:
-                cache[str(seed)] = truths(case, model)
+                cache[str(seed)] = truths(case)
             post = rp.posterior(model, observed, prior_of(case), tolerance, seed, workers=1)
             for name, measure, (value, error), scale in comparisons(post, cache[str(seed)]):
                 with by_result.attempt(f"{name}, {size}", seed):

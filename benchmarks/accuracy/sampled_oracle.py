@@ -134,36 +134,27 @@ class Oracle:
         divergences += (special.xlogy(asimov, asimov) - asimov).sum(axis=1)[:, None]
         return np.minimum(divergences, divergences.T)
 
-    def z_pp(self, weights):
-        """The background-only significance of ``weights @ counts``, for at most two weights but zero."""
-        used = np.argsort(-np.abs(weights))[: np.count_nonzero(weights)]
-        sign = np.sign(weights[used[0]])
-        threshold, weights = self.case.counts @ weights / weights[used[0]], weights[used] / weights[used[0]]
-        stride = max(self.log_weights.size // 2**13, 1)
-        log_weights = self.log_weights.reshape(BATCHES, -1)[:, : self.log_weights.size // BATCHES // stride]
-        means = (
-            self.background[used].reshape(used.size, BATCHES, -1)[..., : log_weights.shape[1]].clip(1e-300)
-        )
+    def z_profile(self):
+        """√q0 for normal priors, from the least values over the cloud. Its halves give the error."""
+        costs = np.where(np.isfinite(self.log_weights), 0.5 * (self.scores**2).sum(axis=0), np.inf)
+        lowest = []
+        for strength in (0.0, *self.strengths[::8]):
+            means = np.maximum(strength * self.signal + self.background, 1e-300)
+            values = costs + means.sum(axis=0) - self.case.counts @ np.log(means)
+            lowest.append(values.reshape(2, -1).min(axis=1))
+        lowest = np.column_stack([np.min(lowest, axis=1), lowest])
+        roots = np.sqrt(2 * (lowest[0] - lowest.min(axis=0)))
+        return float(roots[0]), float(np.ptp(roots))
 
-        def tail(count, own):
-            if sign < 0:
-                return special.gammaincc(np.floor(count + 1e-9) + 1, own) * (count > -1e-9)
-            return np.where(count > 1e-9, special.gammainc(np.maximum(np.ceil(count - 1e-9), 1), own), 1.0)
-
-        if used.size == 1:
-            tails, omitted = tail(threshold, means[0]), 0.0
-        else:
-            tails, most = 0.0, int(4 * self.case.counts[used[1]] + 40)
-            for count in range(most):
-                chance = np.exp(count * np.log(means[1]) - means[1] - special.gammaln(count + 1))
-                tails = tails + chance * tail(threshold - weights[1] * count, means[0])
-            helpful = np.maximum(means[1] + 5 * sign * np.sign(weights[1]) * np.sqrt(means[1]), most)
-            omitted = special.gammainc(most, means[1]) * tail(threshold - weights[1] * helpful, means[0])
+    def z_pp(self):
+        """The background-only significance of one bin, where the likelihood ratio rises with the count."""
+        log_weights = self.log_weights.reshape(BATCHES, -1)
+        tails = special.gammainc(self.case.counts[0], self.background[0].reshape(BATCHES, -1).clip(1e-300))
         chances = np.exp(log_weights - log_weights.max())
         sums, totals = (chances * tails).sum(axis=1), chances.sum(axis=1)
         thin = sums.sum() ** 2 < _FEWEST * ((chances * tails) ** 2).sum()
         smaller = min(sums.sum(), (1 - 1e-9) * totals.sum() - sums.sum())
-        if thin or not 1e3 * (chances * omitted).sum() < smaller:
+        if thin or not smaller > 0:
             return math.nan, math.nan
         others = -special.ndtri((sums.sum() - sums) / (totals.sum() - totals))
         return -float(special.ndtri(sums.sum() / totals.sum())), float(others.std()) * (BATCHES - 1) ** 0.5

@@ -45,7 +45,7 @@ def test_a_search(run):
     for words in (
         "<b>Ours</b>",
         "17.3461",
-        "No discovery claim",
+        "no discovery claim",
         "1 ± 0.2",
         digest,
         "numba",
@@ -170,7 +170,7 @@ def test_the_methods_neither_list_every_point_nor_draw_absent_nuisances():
         for i, p in enumerate(scan.points)
     ]
     text = methods_of(replace(scan, points=tuple(points)))
-    assert text.count("likelihood ratio") == 1 and "a value of theta set at each point to the null" in text
+    assert text.count("ratio of") == 1 and "a value of theta set at each point to the null" in text
     assert "over background-only experiments." in text and "drawn" not in text
 
 

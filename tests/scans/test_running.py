@@ -284,3 +284,28 @@ def test_bad_input_is_refused_before_any_point_runs(options, message, computed):
     with pytest.raises(rp.InputError, match=message):
         rp.scan(model_at, workers=1, **options)
     assert not computed
+
+
+def test_an_earlier_release_s_significances_are_kept_but_never_resumed(tmp_path, monkeypatch):
+    def run(*masses):
+        def model(mass):
+            return rp.CountingModel(100 / mass, 3.0)
+
+        return rp.scan(
+            model, values={"mass": masses}, observed=7, significance=True, output=tmp_path, workers=1
+        )
+
+    figures = rp.Significance.figures
+    with monkeypatch.context() as old:
+        old.setattr("refprior.scans.provenance._versions", lambda: (("refprior", "0.2.0"),))
+        old.setattr(
+            rp.Significance,
+            "figures",
+            lambda self: {k: v for k, v in figures(self).items() if "profile" not in k} | {"z_pp": 9.0},
+        )
+        run(100, 200)
+    stored = rp.load_scan(tmp_path)
+    assert list(stored.column("z_pp")) == [9, 9] and "Z_profile  " not in str(stored)
+    resumed = run(100, 200, 300)
+    assert resumed.column("z_pp") == pytest.approx(stats.norm.isf(stats.poisson.sf(6, 3)))
+    assert resumed.column("z_profile") == pytest.approx((2 * (7 * np.log(7 / 3) - 4)) ** 0.5)

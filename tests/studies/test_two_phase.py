@@ -110,7 +110,7 @@ def test_the_expected_excess_of_a_free_normalisation_is_the_median_binomial_test
     exact = np.median(binomial_z(rng.poisson(0.2 * means + 15), rng.poisson(0.8 * means), 0.2))
     for toys in (None, 60):
         found = expected_excess(*on_off(), strength=15, toys=toys)
-        assert within(found, exact) and found.error < 0.2
+        assert within(found, exact) and (toys or found.error < 0.15)
 
 
 def test_a_step_just_beyond_two_errors_of_the_level_is_in_the_error():

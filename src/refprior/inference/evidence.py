@@ -125,7 +125,7 @@ def significance_of(post: Posterior, loss: Loss | None = None) -> Significance:
     brc, d1, d2, *tails = post.measure(measures)
     z_brc, z_hpd = (z_value(log_p) if log_p < 0 else None for log_p in tails)
     tail = post.marginal.background_tail()
-    z_pp, root = z_pp_of(tail), tail and tail.root
+    z_pp, root = z_pp_of(tail), tail.root if tail else None
     statistic = tail.statistic if tail and z_pp is not None else None
     bounds = tuple(post.marginal.binding_bounds())
     return Significance(
