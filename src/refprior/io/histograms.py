@@ -23,11 +23,18 @@ _NOTES = {
 
 
 class Histogram(NamedTuple):
-    """Bin contents and their variances, without underflow and overflow; from CSV, also the bins' labels."""
+    """Bin contents and their variances, without underflow and overflow; from CSV, also the bins' labels.
+
+    Attributes
+    ----------
+    edges
+        By [bin, low or high], for a ROOT histogram of one dimension.
+    """
 
     values: Floats
     variances: Floats
     labels: Sequence[str | float] = ()
+    edges: Floats | None = None
 
 
 class RootFiles(contextlib.ExitStack):
@@ -81,11 +88,6 @@ class RootFiles(contextlib.ExitStack):
             self._found["zoomed"][name] = None
         return histogram
 
-    def edges(self, path: Path, name: str) -> Floats:
-        """The edges of a one-dimensional histogram that `find` has found."""
-        with _reading(path):
-            return np.asarray(self._key(path, name).get().axis().edges(), float)
-
     def _key(self, path: Path, name: str) -> Any:
         folder, _, leaf = "/".join(filter(None, name.split("/"))).rpartition("/")
         if path not in self._files:
@@ -133,7 +135,15 @@ def _contents(stored: Any) -> Histogram:
     inner = (slice(1, -1),) * len(shape)
     values, squares = (np.asarray(cells, float) for cells in (stored.bases[-1], stored.member("fSumw2")))
     values = values.reshape(shape)[inner].ravel()
-    return Histogram(values, squares.reshape(shape)[inner].ravel() if squares.size else np.abs(values))
+    variances = squares.reshape(shape)[inner].ravel() if squares.size else np.abs(values)
+    return Histogram(values, variances, edges=_edges(stored.member("fXaxis")) if len(axes) == 1 else None)
+
+
+def _edges(axis: Any) -> Floats:
+    edges = np.asarray(axis.member("fXbins"), float)
+    if len(edges) != axis.member("fNbins") + 1:
+        edges = np.linspace(axis.member("fXmin"), axis.member("fXmax"), axis.member("fNbins") + 1)
+    return np.column_stack([edges[:-1], edges[1:]])
 
 
 def _is_zoomed(stored: Any, values: Floats) -> bool:

@@ -37,6 +37,18 @@ def widths_of_labels(labels: Sequence[str], gaps: bool = True) -> Floats | None:
     return best if np.isfinite(best).sum() >= max(1, min(len(best) - 2, len(best) / 2)) else None
 
 
+def edges_of_labels(labels: Sequence[str]) -> Floats | None:
+    """By [bin, low or high], if the labels are rising ranges that adjoin. The first and last may be open."""
+    found = [_RANGE.fullmatch(plain_text(label).lower()) for label in labels]
+    if sum(map(bool, found)) < 2 or not all(found[1:-1]):
+        return None
+    edges = np.array([[_value(match[1]), _value(match[2])] if match else [np.nan] * 2 for match in found])
+    for row, side, end, mark in ((0, 0, -np.inf, "[<≤]"), (-1, 1, np.inf, "[>≥+]")):
+        if not found[row] and re.search(mark, labels[row]):
+            edges[row, side], edges[row, 1 - side] = end, edges[1 if row == 0 else -2, side]
+    return edges if np.array_equal(edges[1:, 0], edges[:-1, 1]) and (np.diff(edges) > 0).all() else None
+
+
 def positions_of_labels(labels: Sequence[str]) -> Floats | None:
     """The one number in which the labels differ, as in ``225 GeV`` and ``300 GeV``."""
     rows = [_READINGS[0].findall(plain_text(label).lower()) for label in labels]

@@ -13,6 +13,7 @@ from refprior.io.cells import is_number
 from refprior.io.files import PathLike
 from refprior.io.hepdata import Table
 from refprior.io.matrices import Matrix, order_of, read_matrix
+from refprior.io.ranges import edges_of_labels
 from refprior.io.records import Entry, Record
 from refprior.io.sums import Series, added, series
 from refprior.io.tables import Table as CountingTable
@@ -42,7 +43,7 @@ def with_covariance(model: CountingModel, tables: Sequence[CountingTable], path:
         )
     except InputError as error:
         raise InputError(f"{path} with {table.source}: {error}") from None
-    return _noted(likelihood, _position_note(Path(path).name, matrix.labels, table.labels))
+    return _noted(likelihood, _position_note(Path(path).name, matrix.labels, table.labels), table.edges)
 
 
 def read_hepdata(
@@ -99,13 +100,16 @@ def read_hepdata(
         observed = model.validate(values["observed"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return _noted(model, notes), observed
+    return _noted(model, notes, edges_of_labels(labels or ())), observed
 
 
-def _noted(model: TemplateModel, notes: Sequence[str]) -> TemplateModel:
-    if not notes:
+def _noted(model: TemplateModel, notes: Sequence[str], edges: Floats | None) -> TemplateModel:
+    if not notes and edges is None:
         return model
-    return TemplateModel(dataclasses.replace(model.spec, notes=[*notes, *model.spec.notes]))
+    channels = [dataclasses.replace(channel, edges=edges) for channel in model.spec.channels]
+    return TemplateModel(
+        dataclasses.replace(model.spec, channels=channels, notes=[*notes, *model.spec.notes])
+    )
 
 
 def _position_note(title: str, own: Sequence[str] | None, labels: Sequence[str] | None) -> list[str]:

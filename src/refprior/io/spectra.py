@@ -59,4 +59,7 @@ def read_histogram(path: Path, name: str) -> tuple[Spectrum, list[str]]:
     with RootFiles() as files:
         if (histogram := files.find(path, name)) is None:
             raise InputError(f"{path} has no histogram {name!r}; check its name and folder")
-        return Spectrum(histogram.values, files.edges(path, name)), files.notes()
+        assert histogram.edges is not None
+        return Spectrum(
+            histogram.values, np.append(histogram.edges[:, 0], histogram.edges[-1, 1])
+        ), files.notes()

@@ -17,6 +17,7 @@ from refprior.io.columns import ErrorColumn, Layout, YieldColumns, layout_of
 from refprior.io.components import background_columns
 from refprior.io.grids import Grid
 from refprior.io.quantities import Error, Quantity, Reading
+from refprior.io.ranges import edges_of_labels
 from refprior.io.sums import Series
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
@@ -39,6 +40,8 @@ class Table:
         What was assumed in reading it.
     third_moments
         Those of the background, for a simplified likelihood.
+    edges
+        By [row, low or high], if columns or the rows' names give them.
     """
 
     source: str
@@ -49,6 +52,7 @@ class Table:
     backgrounds: Mapping[str, Gamma]
     notes: Sequence[str] = ()
     third_moments: Floats | None = None
+    edges: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.places)
@@ -106,7 +110,7 @@ def joint_model(tables: Sequence[Table], kept: Collection[str] = ()) -> Counting
     signal = _joined([table.signal for table in tables], tables)
     if not signal.mean.any():
         raise InputError(f"{tables[0].source}: the signal is 0 in every bin; give its expected yield")
-    return CountingModel(signal, backgrounds, labels)
+    return CountingModel(signal, backgrounds, labels, edges=tables[0].edges if len(tables) == 1 else None)
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -174,6 +178,8 @@ def table_of(
     notes += densities.conversion_notes(widths)
 
     table = assemble(grid.source, labels, places, observed, signal, backgrounds, estimate, notes)
+    ends = np.column_stack([positions[name] for name in edges]) if len(edges) == 2 else None
+    table = replace(table, edges=edges_of_labels(labels or ()) if ends is None else ends)
     if layout.third_moment is None or not correlated:
         return table
     moments = parse_numbers(

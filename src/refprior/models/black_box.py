@@ -10,7 +10,8 @@ from refprior.errors import InputError
 from refprior.models.adjustable import Adjustable
 from refprior.models.caches import Uncached
 from refprior.models.custom import CustomModel, read_prior
-from refprior.models.spectra import Spectra, end_to_end, no_spectra
+from refprior.models.priors import NuisancePrior
+from refprior.models.yields import ChannelYields
 from refprior.numerics.array_probe import ArrayProbe
 from refprior.numerics.arrays import Floats
 
@@ -94,12 +95,23 @@ class BlackBox(Uncached, CustomModel):
             raise InputError(f"observed must be a list of {len(self.parts)} data sets")
         return tuple(part.validate(data) for part, data in zip(self.parts, observed, strict=True))
 
-    def spectra(self, observed: Any, nuisances: Floats) -> Spectra:
+    @property
+    def masked_priors(self) -> Mapping[str, NuisancePrior]:
+        priors = {n: p for part in filter(_has_rates, self.parts) for n, p in part.masked_priors.items()}
+        return {n: p for n, p in priors.items() if n not in self.priors and n not in self._known}
+
+    def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
         """Those of the parts that have rates."""
-        rows = self._rows(self._known | self.named(nuisances), len(nuisances))
-        parts = zip(self.parts, self._by_part(observed), rows, strict=True)
-        own = [part.spectra(data, values) for part, data, values in parts if _has_rates(part)]
-        return end_to_end([no_spectra(len(nuisances)), *own])
+        named = self._known | dict(zip([*self.nuisance_names, *self.masked_priors], values.T, strict=True))
+        data = [None] * len(self.parts) if observed is None else self._by_part(observed)
+        channels = []
+        for number, (part, own, names) in enumerate(zip(self.parts, data, self._names, strict=True), start=1):
+            if _has_rates(part):
+                rows = _stacked(named, [*names, *part.masked_priors], len(values))
+                label = f"part {number}"
+                wanted = {**bins, "": bins.get(label)} if isinstance(bins, Mapping) else bins
+                channels += [c._replace(name=c.name or label) for c in part.channel_yields(own, rows, wanted)]
+        return channels
 
     def _adopt(self, nuisances: Mapping[str, Any]) -> None:
         super()._adopt(nuisances)
@@ -138,14 +150,17 @@ class BlackBox(Uncached, CustomModel):
 
     def _rows(self, nuisances: Mapping[str, Any], size: int) -> list[Floats]:
         """Each part's nuisances by [row, nuisance]."""
-        rows = [np.empty((size, len(own))) for own in self._names]
-        for values, own in zip(rows, self._names, strict=True):
-            for column, name in enumerate(own):
-                values[:, column] = nuisances[name]
-        return rows
+        return [_stacked(nuisances, own, size) for own in self._names]
 
     def __repr__(self) -> str:
         return " and ".join(map(repr, self.parts))
+
+
+def _stacked(nuisances: Mapping[str, Any], names: Sequence[str], size: int) -> Floats:
+    values = np.empty((size, len(names)))
+    for column, name in enumerate(names):
+        values[:, column] = nuisances[name]
+    return values
 
 
 def _log_likelihoods(part: Any, data: Any, strengths: Floats, rows: Floats, probe: ArrayProbe) -> Floats:

@@ -1,6 +1,6 @@
 """Several inputs as one measurement of one strength."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,16 +11,8 @@ from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
 from refprior.models.names import sharing_notes
 from refprior.models.priors import Fixed, Free, GammaPrior, Normal, NuisancePrior
-from refprior.models.template.spec import (
-    BinScale,
-    Channel,
-    Formula,
-    Modifier,
-    PooledError,
-    Sample,
-    Scale,
-    Spec,
-)
+from refprior.models.template.modifiers import renamed
+from refprior.models.template.spec import BinScale, Channel, PooledError, Sample, Spec
 
 
 def combine(*measurements: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -156,7 +148,7 @@ def as_spec(model: CountingModel, split: bool = False) -> Spec:
             Sample(component, model.means[bins, k], [BinScale(names[bins, k].tolist())], signal=k == 0)
             for k, component in enumerate(model.component_names)
         ]
-        channels.append(Channel(name, samples, own))
+        channels.append(Channel(name, samples, own, edges=None if model.edges is None else model.edges[bins]))
     return Spec(channels, parameters, local=list(parameters))
 
 
@@ -172,17 +164,17 @@ def merge_specs(specs: Sequence[Spec]) -> Spec:
     owns = [_local_names(spec) for spec in specs]
     wholes = _whole_names([spec.parameters for spec in specs], owns)
     for number, (spec, own, whole) in enumerate(zip(specs, owns, wholes, strict=True), start=1):
-        renamed = {name: new for name, new in whole.items() if new != name}
+        changed = {name: new for name, new in whole.items() if new != name}
         local += [new for name, new in whole.items() if name in own]
         for old, prior in spec.parameters.items():
             name = whole[old]
             parameters[name] = _agreed(name, parameters[name], prior, number) if name in parameters else prior
         for group, members in spec.groups.items():
-            groups[group] = list(dict.fromkeys(groups.get(group, []) + [renamed.get(m, m) for m in members]))
+            groups[group] = list(dict.fromkeys(groups.get(group, []) + [changed.get(m, m) for m in members]))
         for channel in spec.channels:
             samples = channel.samples
-            if renamed:
-                samples = [replace(s, modifiers=[_renamed(m, renamed) for m in s.modifiers]) for s in samples]
+            if changed:
+                samples = [replace(s, modifiers=[renamed(m, changed) for m in s.modifiers]) for s in samples]
             name, labels = _unused(channel.name, channels, number), channel.labels
             if name != channel.name and labels is not None:
                 labels = [f"{label}#{number}" for label in labels]
@@ -292,16 +284,3 @@ def _in_view_of(prior: Free, other: Free) -> Free:
     if prior.low < 0 and other.power is None and other != Free(other.start):
         return replace(prior, low=0.0, power=None)
     return prior
-
-
-def _renamed(modifier: Modifier, names: Mapping[str, str]) -> Modifier:
-    def term(old: Any) -> Any:
-        if isinstance(old, Formula):
-            return Formula(old.operation, tuple(map(term, old.arguments)))
-        return names.get(old, old)
-
-    if isinstance(modifier, Scale):
-        return Scale(term(modifier.factor))
-    if isinstance(modifier, BinScale | PooledError):
-        return modifier._replace(parameters=[term(name) for name in modifier.parameters])
-    return modifier._replace(parameter=term(modifier.parameter))

@@ -13,6 +13,7 @@ from refprior.models.gamma import Gamma, as_amounts, as_gamma
 from refprior.models.priors import GammaPrior
 from refprior.models.priors.base import moments_in_words
 from refprior.models.protocol import Bins, Capabilities, PoissonProcess
+from refprior.models.yields import ChannelYields, SampleYields
 from refprior.numerics.arrays import Floats
 
 LARGEST_COUNT = 1e12
@@ -31,6 +32,8 @@ class CountingModel(Capabilities):
         A single number or a scalar `Gamma` applies to every bin.
     labels
         The bins' names, for messages.
+    edges
+        By [bin, low or high], to draw the bins on their observable's axis.
 
     Attributes
     ----------
@@ -43,7 +46,9 @@ class CountingModel(Capabilities):
     least_nuisance = 0.0
     windows = ()
 
-    def __init__(self, signal: Any, background: Any, labels: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, signal: Any, background: Any, labels: Sequence[str] | None = None, *, edges: Any = None
+    ) -> None:
         named = [("signal", signal), *_components(background)]
         priors = [as_gamma(value, name) for name, value in named]
         self.component_names = tuple(name for name, _ in named)
@@ -58,6 +63,9 @@ class CountingModel(Capabilities):
                     f"{sizes[0][0]} has {self.bins} values but {name} has {size}; give one for each bin"
                 )
         self.labels = None if labels is None else tuple(labels)
+        self.edges = None if edges is None else np.array(edges, float)
+        if self.edges is not None and self.edges.shape != (self.bins, 2):
+            raise InputError(f"edges has shape {self.edges.shape}; give the two ends of each bin")
         self.means, self.sds = np.empty((2, self.bins, len(priors)))
         for column, prior in enumerate(priors):
             self.means[:, column], self.sds[:, column] = prior.mean, prior.sd
@@ -140,11 +148,22 @@ class CountingModel(Capabilities):
 
     def expected_counts(self, strength: float, nuisances: Floats) -> Floats:
         """The Poisson mean of each bin. Rows of nuisances give rows of means."""
+        yields = self._yields(nuisances)
+        yields[..., 0] *= strength
+        return np.asarray(yields.sum(axis=-1))
+
+    def _yields(self, nuisances: Floats) -> Floats:
+        """With [bin, component] in place of the nuisances on the last axis."""
         yields = np.empty(np.shape(nuisances)[:-1] + self.means.shape)
         yields[...] = self.means
         yields[..., self.sds > 0] = nuisances
-        yields[..., 0] *= strength
-        return np.asarray(yields.sum(axis=-1))
+        return yields
+
+    def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
+        yields, labels = self._yields(values), list(map(self.bin_name, range(self.bins)))
+        samples = [SampleYields(name, k == 0, yields[..., k]) for k, name in enumerate(self.component_names)]
+        counts = np.full(self.bins, np.nan) if observed is None else self.validate(observed)
+        return [ChannelYields("counts", labels, self.edges, counts, np.zeros(self.bins, bool), samples)]
 
     def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> Floats:
         """One count for each bin."""

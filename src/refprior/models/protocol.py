@@ -1,16 +1,19 @@
 """What every model provides."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from refprior.errors import InputError
 from refprior.models.cells import Cells
+from refprior.models.names import matching
+from refprior.models.priors import NuisancePrior
 from refprior.models.scores import Scores
-from refprior.models.spectra import Spectra, no_spectra
+from refprior.models.spectra import Spectra, end_to_end, no_spectra
+from refprior.models.yields import ChannelYields, with_masked_nuisances
 from refprior.numerics.arrays import Floats
 
 
@@ -82,9 +85,50 @@ class Capabilities(Protocol):
         """The model's bins, if its data are nothing but counts."""
         return None
 
+    def sample_yields(
+        self, observed: Any, nuisances: ArrayLike, *, bins: Any = None, rng: np.random.Generator | None = None
+    ) -> list[ChannelYields]:
+        """The counts and each sample's yields in every channel, masked ones included.
+
+        Parameters
+        ----------
+        observed
+            The data, or None. Masked counts are shown if these still hold them.
+        nuisances
+            By [draw, nuisance], or one row.
+        bins
+            For events, along their first axis: a number of bins, their edges, or a dictionary of
+            those by channel.
+        rng
+            Draws the nuisances that only masked bins have. Without it they keep their central values.
+        """
+        rows, size = np.array(nuisances, float, ndmin=2), len(cast("Model", self).nuisance_names)
+        if rows.shape[1:] != (size,) or not len(rows):
+            raise InputError(f"nuisances has shape {rows.shape}; give rows of {size} values")
+        channels = with_masked_nuisances(
+            lambda values: self.channel_yields(observed, values, bins), rows, self.masked_priors, rng
+        )
+        for name in bins if isinstance(bins, Mapping) else ():
+            matching(name, [channel.name for channel in channels], "channel")
+        return channels
+
+    @property
+    def masked_priors(self) -> Mapping[str, NuisancePrior]:
+        """The priors of the nuisances that only masked bins have. They are not among ``nuisance_names``."""
+        return {}
+
+    def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
+        """What `sample_yields` builds on. A row holds the nuisances, and then those of `masked_priors`."""
+        return []
+
     def spectra(self, observed: Any, nuisances: Floats) -> Spectra:
-        """Whichever data can be put in bins, and their expectations for each row of nuisances."""
-        return no_spectra(len(nuisances))
+        """The totals of `sample_yields` in the bins that aren't masked."""
+        parts = [no_spectra(len(nuisances))]
+        for own in self.sample_yields(observed, nuisances):
+            kept = np.flatnonzero(~own.masked).tolist()
+            totals = own.counts[kept], own.signal[:, kept], own.background[:, kept]
+            parts.append(Spectra([own.labels[i] for i in kept], *totals, np.full(len(kept), own.clipped)))
+        return end_to_end(parts)
 
     def scores(self, controls_only: bool) -> Scores | None:
         """The scores without a signal, of all data or of the control channels. None if no prior is flat."""

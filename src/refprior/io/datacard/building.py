@@ -12,10 +12,10 @@ from refprior.io.datacard.parameters import Parameters
 from refprior.io.datacard.samples import SampleBuilder
 from refprior.io.datacard.shapes import ShapeFiles
 from refprior.io.datacard.statistics import Template, with_statistics
-from refprior.models.formulas import names_in
 from refprior.models.names import sharing_notes
 from refprior.models.priors import Fixed
-from refprior.models.template.spec import BinScale, Channel, PooledError, Scale, Spec
+from refprior.models.template.modifiers import parameters_in
+from refprior.models.template.spec import Channel, Spec
 from refprior.numerics.arrays import Floats
 
 _MOST_NAMES_SHOWN = 5
@@ -46,9 +46,10 @@ def build(deck: Sequence[Card], mass: float | None, files: ShapeFiles) -> tuple[
                     )
                 parameters.priors |= priors
                 statistical += priors
-            channels.append(Channel(label, samples, clip=name in card.statistics))
+            edges = files.edges(card, name, templates[0].sample.name)
+            channels.append(Channel(label, samples, clip=name in card.statistics, edges=edges))
     ends = list(itertools.accumulate((len(card.channels) for card in deck), initial=0))
-    by_card = [_names_used(channels[first:last]) for first, last in itertools.pairwise(ends)]
+    by_card = [parameters_in(channels[first:last]) for first, last in itertools.pairwise(ends)]
     used = set().union(*by_card)
     priors = {name: prior for name, prior in parameters.priors.items() if name in used}
     groups = {name: [n for n in names if n in used] for name, names in _groups(deck, parameters).items()}
@@ -121,18 +122,6 @@ def _counts(card: Card, index: int, bins: int, files: ShapeFiles) -> Floats:
             "correct it, or write -1"
         )
     return counts
-
-
-def _names_used(channels: Sequence[Channel]) -> set[str | None]:
-    used: set[str | None] = set()
-    for modifier in (m for channel in channels for sample in channel.samples for m in sample.modifiers):
-        if isinstance(modifier, Scale):
-            used.update(names_in(modifier.factor))
-        elif isinstance(modifier, BinScale | PooledError):
-            used.update(modifier.parameters)
-        else:
-            used.add(modifier.parameter)
-    return used
 
 
 def _groups(deck: Sequence[Card], parameters: Parameters) -> dict[str, dict[str, None]]:

@@ -22,6 +22,7 @@ class ShapeFiles:
         self.root_files = root_files
         self._keywords = keywords
         self._binnings: dict[Hashable, tuple[str, Sequence[str | float]]] = {}
+        self._edges: dict[Hashable, Floats | None] = {}
         self._csv_files: dict[Path, _CsvFile] = {}
         self._paths: dict[tuple[Path, str], Path] = {}
 
@@ -30,7 +31,15 @@ class ShapeFiles:
         rule = _rule(card, channel, process)
         if rule is None:
             return None
-        return self._read(rule, rule.patterns[1], {"CHANNEL": channel, "PROCESS": process}, required=True)
+        histogram = self._read(
+            rule, rule.patterns[1], {"CHANNEL": channel, "PROCESS": process}, required=True
+        )
+        self._edges[id(card), channel, process] = histogram and histogram.edges
+        return histogram
+
+    def edges(self, card: Card, channel: str, process: str) -> Floats | None:
+        """The ends of the bins of a `nominal` histogram that has been read."""
+        return self._edges.get((id(card), channel, process))
 
     def varied(
         self, card: Card, channel: str, process: str, variation: str, needed_by: Place | None

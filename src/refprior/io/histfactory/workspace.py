@@ -44,12 +44,13 @@ _NOTES = {
 
 
 class Choices(NamedTuple):
-    """How to read a document: the user's measurement and strength, the notes so far, and XML's rules."""
+    """How to read a document: the user's measurement and strength, the notes so far, and what XML adds."""
 
     measurement: str | None = None
     poi: str | None = None
     notes: tuple[str, ...] = ()
     rules: Mapping[str, BinRule] = {}
+    edges: Mapping[str, Floats | None] = {}
 
 
 def chosen_measurement(names: list[str], wanted: str | None, place: str) -> tuple[str, tuple[str, ...]]:
@@ -107,11 +108,18 @@ def build(document: Any, place: str, choices: Choices, patched: bool) -> tuple[T
     )
     groups = {name: each.names for name, each in reader.sets.items() if each.names != [name]}
     try:
-        model = TemplateModel(Spec([read[name] for name in channels], parameters, groups, notes))
+        ordered = [_with_edges(read[name], choices.edges.get(name)) for name in channels]
+        model = TemplateModel(Spec(ordered, parameters, groups, notes))
         # Without a signal yet, a bin may well expect nothing.
         return model, model.validate(counts) if model.has_signal else np.array(counts, float)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+
+
+def _with_edges(channel: Channel, edges: Floats | None) -> Channel:
+    """A patch may have rebinned the channel."""
+    fits = edges is not None and len(edges) == np.size(channel.samples[0].nominal)
+    return replace(channel, edges=edges) if fits else channel
 
 
 class _Reader:

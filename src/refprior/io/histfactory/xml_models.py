@@ -36,7 +36,9 @@ def read_xml(path: Path, choices: Choices) -> tuple[dict[str, Any], Choices]:
         "observations": converter.observations,
         "measurements": [{"name": name, "config": config}],
     }
-    return document, choices._replace(notes=(*notes, *files.notes()), rules=converter.rules)
+    return document, choices._replace(
+        notes=(*notes, *files.notes()), rules=converter.rules, edges=converter.edges
+    )
 
 
 def _strength(measurement: Element, poi: str | None) -> str:
@@ -65,6 +67,7 @@ class _Converter:
         self.channels: list[dict[str, Any]] = []
         self.observations: list[dict[str, Any]] = []
         self.rules: dict[str, BinRule] = {}
+        self.edges: dict[str, Floats | None] = {}
         self._folder, self._files, self._measurement = folder, files, measurement
         self._settings: dict[str, dict[str, Any]] = {}
         self._marked_constant: dict[str, Element] = {}
@@ -76,7 +79,8 @@ class _Converter:
         name, location = channel.word("Name"), _Location().within(channel)
         if not (data := channel.each("Data")):
             raise InputError(f"{channel.place} has no <Data>; add the observed counts")
-        counts = self._histogram(data[0], location, None).values
+        histogram = self._histogram(data[0], location, None)
+        counts, self.edges[name] = histogram.values, histogram.edges
         config = next(iter(channel.each("StatErrorConfig")[-1:]), None)
         self.rules[f"staterror_{name}"] = BinRule(
             config is None or config.is_poisson("Poisson"),

@@ -1,5 +1,6 @@
 """Binned counts whose yields share systematic uncertainties."""
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -12,24 +13,27 @@ from numpy.typing import ArrayLike
 
 from refprior.errors import InputError
 from refprior.models.adjustable import Adjustable
+from refprior.models.caches import Uncached
 from refprior.models.cells import Cells, Nuisance, from_deviates, numbered
 from refprior.models.flat_priors import outweighed
-from refprior.models.gamma import as_amounts
+from refprior.models.masking import counts_with_masked
 from refprior.models.names import listed, matching
 from refprior.models.priors import Choice, Fixed, Free, NuisancePrior, Uniform
 from refprior.models.protocol import Bins, Capabilities, PoissonProcess
 from refprior.models.scores import Scores, poisson_scores, stepped
-from refprior.models.spectra import Spectra
+from refprior.models.template.by_sample import put_together, taken_apart
 from refprior.models.template.compiler import channel_size, compile_spec
 from refprior.models.template.coordinates import coordinate_table, unconstrain
 from refprior.models.template.kernels import constrain_rows, yield_rows
 from refprior.models.template.layout import Layout, Size, aligned_zeros
+from refprior.models.template.masks import masked_bins, without_masked
 from refprior.models.template.spec import BinScale, Channel, Ensemble, Morph, PooledError, Scale, Shift, Spec
 from refprior.models.wording import prior_words
+from refprior.models.yields import ChannelYields
 from refprior.numerics.arrays import Floats
 
 
-class TemplateModel(Adjustable, Capabilities):
+class TemplateModel(Uncached, Adjustable, Capabilities):
     """Poisson counts with means ``strength * signal(nuisances) + background(nuisances)``.
 
     Workspaces, datacards and simplified likelihoods are all read into this model. Its data are one
@@ -38,6 +42,8 @@ class TemplateModel(Adjustable, Capabilities):
 
     Attributes
     ----------
+    spec, whole_spec
+        The description of the likelihood, and the same with any masked bins and their parameters.
     priors, bounds, prior_means, prior_sds
         For each nuisance. Means and widths are those before any cut, and NaN for free parameters.
     free_names
@@ -53,7 +59,8 @@ class TemplateModel(Adjustable, Capabilities):
     windows = ()
 
     def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+        self.whole_spec = spec
+        self.spec = spec = without_masked(spec)
         self.notes = tuple(spec.notes)
         self.channel_names = tuple(channel.name for channel in spec.channels)
         if not spec.channels:
@@ -62,6 +69,7 @@ class TemplateModel(Adjustable, Capabilities):
             raise InputError(f"two channels are called {repeated[0]!r}; rename one")
         sizes = [channel_size(channel) for channel in spec.channels]
         self.bins = sum(sizes)
+        self._masked = np.concatenate([masked_bins(channel) for channel in self.whole_spec.channels])
         self.channel_slices = tuple(
             itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0)))
         )
@@ -99,27 +107,27 @@ class TemplateModel(Adjustable, Capabilities):
         channel, bins = next(
             pair for pair in zip(self.spec.channels, self.channel_slices, strict=True) if index < pair[1].stop
         )
-        if channel.labels is not None:
-            return str(channel.labels[index - bins.start])
-        return channel.name if bins.stop - bins.start == 1 else f"{channel.name} bin {index - bins.start + 1}"
+        return _bin_name(channel, index - bins.start)
 
     def validate(self, observed: Any) -> Floats:
-        """One count for each bin, from a flat list or a dictionary by channel."""
-        if isinstance(observed, Mapping):
-            if set(observed) != set(self.channel_names):
-                raise InputError(f"observed must have exactly the channels {listed(self.channel_names)}")
-            parts = zip(self.channel_names, self.channel_slices, strict=True)
-            counts = np.concatenate(
-                [_counts(observed[n], f"observed[{n!r}]", b.stop - b.start) for n, b in parts]
-            )
-        else:
-            counts = _counts(observed, "observed", self.bins)
+        """One count for each bin, from a flat list or a dictionary by channel. Masked ones are dropped."""
+        counts = self.whole_counts(observed)[~self._masked]
         if (bad := np.flatnonzero((counts > 0) & ~self._reachable)).size:
             raise InputError(
                 f"{self.bin_name(bad[0])}: observed is {counts[bad[0]]:g} but no sample expects any event; "
                 "give the bin a background or leave it out"
             )
         return counts
+
+    def whole_counts(self, observed: Any) -> Floats:
+        """The counts with those of masked bins, which are NaN if the data lack them."""
+        if not isinstance(observed, Mapping):
+            return counts_with_masked(observed, "observed", self._masked)
+        masks = {channel.name: masked_bins(channel) for channel in self.whole_spec.channels}
+        if not set(self.channel_names) <= set(observed) <= set(masks):
+            raise InputError(f"observed must have exactly the channels {listed(self.channel_names)}")
+        parts = [counts_with_masked(observed.get(n, ()), f"observed[{n!r}]", own) for n, own in masks.items()]
+        return np.concatenate(parts)
 
     def central_nuisances(self) -> Floats:
         """The values that give the nominal prediction; for free parameters, their starting values."""
@@ -206,14 +214,14 @@ class TemplateModel(Adjustable, Capabilities):
 
     @property
     def parameters(self) -> Mapping[str, NuisancePrior]:
-        return self.spec.parameters
+        return self.whole_spec.parameters
 
     @property
     def groups(self) -> Mapping[str, Sequence[str]]:
-        return self.spec.groups
+        return self.whole_spec.groups
 
     def with_parameters(self, changes: Mapping[str, NuisancePrior]) -> "TemplateModel":
-        return self._with(parameters={**self.spec.parameters, **changes})
+        return self._with(parameters={**self.parameters, **changes})
 
     def with_free_power(self, power: float) -> "TemplateModel":
         """Give the free normalisations the prior ``k**power``, whatever the strength's prior."""
@@ -226,8 +234,10 @@ class TemplateModel(Adjustable, Capabilities):
 
     def with_control_channels(self, *patterns: str) -> "TemplateModel":
         """Mark these channels, and no others, as the control regions."""
-        chosen = {name for pattern in patterns for name in matching(pattern, self.channel_names, "channel")}
-        return self._with(channels=[replace(c, control=c.name in chosen) for c in self.spec.channels])
+        channels = self.whole_spec.channels
+        names = [channel.name for channel in channels]
+        chosen = {name for pattern in patterns for name in matching(pattern, names, "channel")}
+        return self._with(channels=[replace(c, control=c.name in chosen) for c in channels])
 
     def layout(self, flat: bool = False) -> Layout:
         """The arrays for the kernels. Free normalisations are flat if asked, and go as k^−½ otherwise."""
@@ -282,9 +292,34 @@ class TemplateModel(Adjustable, Capabilities):
 
         return Cells(numbered(names), observed, self.yields(centres)[0], nuisances, evaluate, pooled)
 
-    def spectra(self, observed: Floats, nuisances: Floats) -> Spectra:
-        names = list(map(self.bin_name, range(self.bins)))
-        return Spectra(names, observed, *self.yields(nuisances), self.clipped_bins)
+    @property
+    def masked_priors(self) -> Mapping[str, NuisancePrior]:
+        fitted = self.spec.parameters
+        return {n: p for n, p in self.parameters.items() if n not in fitted and not isinstance(p, Fixed)}
+
+    def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
+        apart = self._apart
+        totals = apart.yields(values)[1]
+        pieces = (totals[:, own] for own in apart.channel_slices)
+        named = {n: np.array([p.value]) for n, p in self.parameters.items() if isinstance(p, Fixed)}
+        named |= dict(zip(apart.nuisance_names, values.T, strict=True))
+        counts = np.full(len(self._masked), np.nan) if observed is None else self.whole_counts(observed)
+        channels = []
+        for channel in self.whole_spec.channels:
+            masked = masked_bins(channel)
+            own, counts = np.split(counts, [len(masked)])
+            labels = [_bin_name(channel, index) for index in range(len(masked))]
+            edges = None if channel.edges is None else np.array(channel.edges, float)
+            samples = put_together(channel, pieces, named)
+            channels.append(ChannelYields(channel.name, labels, edges, own, masked, samples, channel.clip))
+        return channels
+
+    @functools.cached_property
+    def _apart(self) -> "TemplateModel":
+        """A channel for each sample. The nuisances that only masked bins have come last."""
+        return TemplateModel(
+            Spec(taken_apart(self.whole_spec.channels), {**self.spec.parameters, **self.parameters})
+        )
 
     def scores(self, controls_only: bool) -> Scores:
         flat = np.array([isinstance(prior, Uniform) for prior in self.priors], bool)
@@ -305,11 +340,17 @@ class TemplateModel(Adjustable, Capabilities):
         return [prior_words(prior, flat) for prior in self.priors]
 
     def _with(self, **changes: Any) -> "TemplateModel":
-        return TemplateModel(replace(self.spec, **changes))
+        return TemplateModel(replace(self.whole_spec, **changes))
 
     def __repr__(self) -> str:
         sizes = {"channel": len(self.channel_names), "bin": self.bins, "nuisance": len(self.priors)}
         return f"TemplateModel({', '.join(f'{n} {word}' + 's' * (n != 1) for word, n in sizes.items())})"
+
+
+def _bin_name(channel: Channel, index: int) -> str:
+    if channel.labels is not None:
+        return str(channel.labels[index])
+    return channel.name if np.size(channel.samples[0].nominal) == 1 else f"{channel.name} bin {index + 1}"
 
 
 def _bin_factors(channel: Channel, signal: bool) -> set[str]:
@@ -329,10 +370,3 @@ def _reachable(channel: Channel) -> Any:
             elif isinstance(modifier, PooledError | Shift | Ensemble):
                 reachable |= np.reshape(modifier[1], (-1, len(reachable))).astype(bool).any(axis=0)
     return reachable
-
-
-def _counts(values: Any, name: str, bins: int) -> Floats:
-    counts = as_amounts(values, name).flatten()
-    if counts.size != bins:
-        raise InputError(f"{name} has {counts.size} values but the model has {bins}; give one for each bin")
-    return counts

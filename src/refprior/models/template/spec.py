@@ -131,6 +131,10 @@ class Channel:
         The channel is a control region.
     clip
         A negative total counts as zero, as in Combine. Otherwise it has zero density.
+    edges
+        By [bin, low or high], to draw the bins on their observable's axis.
+    masked
+        The channel, or each of its bins, is predicted but left out of the likelihood.
     """
 
     name: str
@@ -138,6 +142,8 @@ class Channel:
     labels: Sequence[str] | None = None
     control: bool = False
     clip: bool = False
+    edges: ArrayLike | None = None
+    masked: bool | Sequence[bool] = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,7 @@ class Binning(Window):
             raise InputError(
                 f"bins are given, but the shapes have {window.dimensions} dimensions; bins need shapes of one"
             )
-        self._edges = _edges(bins, window.ranges[0])
+        self._edges = bin_edges(bins, window.ranges[0])
         nearest, missed = _matched(window.ranges[0], self._edges)
         if missed.size:
             close = self._edges[np.abs(self._edges - missed[0]).argmin()]
@@ -78,7 +78,7 @@ class Binning(Window):
             raise InputError(
                 "observed is no histogram of one axis; give counts, and one more edge than counts"
             )
-        nearest, missed = _matched(self.bins, _edges(edges[0], self.ranges[0]))
+        nearest, missed = _matched(self.bins, bin_edges(edges[0], self.ranges[0]))
         if missed.size:
             raise InputError(
                 f"the observed histogram has no edge at {missed[0]:.10g}, where the model has one; "
@@ -93,7 +93,8 @@ class Binning(Window):
         return f"{super().__str__()} in {len(self.bins)} bins"
 
 
-def _edges(bins: Any, ranges: Floats) -> Floats:
+def bin_edges(bins: Any, ranges: Floats) -> Floats:
+    """Checked edges, from a list, a histogram, or a number of equal bins between the ranges' outer ends."""
     if isinstance(bins, int | np.integer) and not isinstance(bins, bool):
         if not 0 < bins <= MOST_BINS:
             raise InputError(f"bins is {bins}; give a number between 1 and {MOST_BINS}")

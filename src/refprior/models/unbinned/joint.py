@@ -8,15 +8,15 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.cells import Cells, joined
 from refprior.models.counting import CountingModel
-from refprior.models.names import sharing_notes
+from refprior.models.names import fitting, sharing_notes
 from refprior.models.priors import GammaPrior, NuisancePrior
 from refprior.models.scores import Scores, side_by_side
-from refprior.models.spectra import Spectra, end_to_end
 from refprior.models.unbinned.cells import EventMesh
 from refprior.models.unbinned.channel import Bin, Channel, Events
 from refprior.models.unbinned.layout import LaidOutModel, Layout
 from refprior.models.unbinned.model import UnbinnedModel
-from refprior.models.unbinned.spectra import event_spectra
+from refprior.models.unbinned.yields import default_bins
+from refprior.models.yields import ChannelYields
 from refprior.numerics.arrays import Floats
 
 
@@ -78,6 +78,15 @@ class JointModel(LaidOutModel):
 
     def validate(self, observed: Any) -> tuple[Any, ...]:
         """The validated data of each part, in order."""
+        validated = []
+        for (label, part), data in zip(self.parts.items(), self._by_part(observed), strict=True):
+            try:
+                validated.append(part.validate(data))
+            except InputError as error:
+                raise InputError(f"{label}: {error}") from None
+        return tuple(validated)
+
+    def _by_part(self, observed: Any) -> Sequence[Any]:
         if isinstance(observed, Mapping):
             for label in [*self.parts, *observed]:
                 if label not in observed or label not in self.parts:
@@ -88,13 +97,7 @@ class JointModel(LaidOutModel):
             raise InputError(
                 f"observed must be a list of {len(self.parts)} data sets, or a dictionary by part"
             )
-        validated = []
-        for (label, part), data in zip(self.parts.items(), observed, strict=True):
-            try:
-                validated.append(part.validate(data))
-            except InputError as error:
-                raise InputError(f"{label}: {error}") from None
-        return tuple(validated)
+        return observed
 
     def events(self, observed: Sequence[Any]) -> list[Events]:
         events: list[Events] = []
@@ -178,12 +181,29 @@ class JointModel(LaidOutModel):
             joined(own, self.separate.cells(self.template_counts(observed), None)) if self.separate else own
         )
 
-    def spectra(self, observed: Any, nuisances: Floats) -> Spectra:
-        own = event_spectra(self.layout, self.channel_names, self.events(observed), nuisances)
-        if self.template is None:
-            return own
-        columns = [self.nuisance_names.index(name) for name in self.template.nuisance_names]
-        return end_to_end([own, self.template.spectra(self.template_counts(observed), nuisances[:, columns])])
+    @property
+    def masked_priors(self) -> Mapping[str, NuisancePrior]:
+        parts = self.parts.items()
+        priors = {
+            _whole_name(k, part, n): prior for k, part in parts for n, prior in part.masked_priors.items()
+        }
+        return {name: prior for name, prior in priors.items() if name not in self.nuisance_names}
+
+    def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
+        position = {name: k for k, name in enumerate([*self.nuisance_names, *self.masked_priors])}
+        data = [None] * len(self.parts) if observed is None else self._by_part(observed)
+        default = default_bins(
+            sum(not isinstance(c, Bin) for c in self.layout.channels[: len(self.channel_names)])
+        )
+        channels = []
+        for (label, part), own in zip(self.parts.items(), data, strict=True):
+            columns = [
+                position[_whole_name(label, part, n)] for n in [*part.nuisance_names, *part.masked_priors]
+            ]
+            wanted = _bins_of(label, part, bins, default)
+            found = part.channel_yields(own, values[:, columns], wanted)
+            channels += [_within(label, part, channel) for channel in found]
+        return channels
 
     def scores(self, controls_only: bool) -> Scores:
         own = super().scores(controls_only)
@@ -198,6 +218,24 @@ class JointModel(LaidOutModel):
 
 def _is_unbinned(part: Any) -> bool:
     return isinstance(part, UnbinnedModel | JointModel)
+
+
+def _bins_of(label: str, part: Any, bins: Any, default: int) -> Any:
+    """The bins that are wanted for a part's events, by the names that its channels have in it."""
+    if not isinstance(bins, Mapping):
+        return default if bins is None else bins
+    chosen = dict.fromkeys(part.channel_names if _is_unbinned(part) else (), default)
+    for pattern, wanted in bins.items():
+        chosen |= {name: wanted for name in chosen if fitting(pattern, [f"{label} {name}".strip()])}
+    return chosen
+
+
+def _within(label: str, part: Any, channel: ChannelYields) -> ChannelYields:
+    """A part's channel under its name in the whole. Those of a template keep their own."""
+    if (template := template_of(part)) and channel.name in (c.name for c in template.whole_spec.channels):
+        return channel
+    name = label if isinstance(part, CountingModel) else f"{label} {channel.name}".strip()
+    return channel._replace(name=name, labels=[f"{label} {own}" for own in channel.labels])
 
 
 def template_of(part: Any) -> Any:

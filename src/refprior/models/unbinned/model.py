@@ -9,7 +9,6 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.gamma import Gamma
 from refprior.models.priors import Fixed, NuisancePrior
-from refprior.models.spectra import Spectra
 from refprior.models.unbinned.binned import BinnedChannel
 from refprior.models.unbinned.binning import Binning
 from refprior.models.unbinned.channel import Channel, Component, Events, Factor
@@ -17,8 +16,9 @@ from refprior.models.unbinned.coordinates import Logarithmic, coordinate_of
 from refprior.models.unbinned.densities import Scope, as_shape, dimensions_of
 from refprior.models.unbinned.functions import split_arguments
 from refprior.models.unbinned.layout import LaidOutModel, Layout
-from refprior.models.unbinned.spectra import event_spectra
 from refprior.models.unbinned.window import Window
+from refprior.models.unbinned.yields import default_bins, event_yields
+from refprior.models.yields import ChannelYields
 from refprior.numerics.arrays import Floats
 
 
@@ -153,8 +153,10 @@ class UnbinnedModel(LaidOutModel):
         data = self.channel.simulate(strength, np.asarray(nuisances, float), rng)
         return data if self.channel.is_binned else self._own_form(data)
 
-    def spectra(self, observed: Floats, nuisances: Floats) -> Spectra:
-        return event_spectra(self.layout, self.channel_names, self.events(observed), nuisances)
+    def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
+        events = None if observed is None else self.events(self.validate(observed))[0]
+        bins = bins.get("") if isinstance(bins, Mapping) else bins
+        return [event_yields(self.channel, events, values, default_bins(1) if bins is None else bins)]
 
     def _own_form(self, points: Floats) -> Floats:
         return points[:, 0] if self.window.dimensions == 1 else points

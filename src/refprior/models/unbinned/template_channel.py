@@ -1,13 +1,11 @@
 """A workspace or datacard as one channel beside events, so that the two can share nuisances."""
 
 import functools
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from refprior.models.formulas import names_in
-from refprior.models.template.spec import BinScale, PooledError, Sample, Scale
+from refprior.models.template.modifiers import parameters_of
 from refprior.models.unbinned.channel import FIRST_PROBES, PLAUSIBLE, Channel, Component, Events, Factor
 from refprior.models.unbinned.densities import Shape
 from refprior.models.unbinned.window import Rule, Window
@@ -35,7 +33,13 @@ class TemplateChannel(Channel):
         flat = Shape("the bins", lambda points, _: np.ones((1, len(points))), (), [np.empty(0)])
         components = []
         for k, name in enumerate(("signal", "background")):
-            used = {n for sample in samples if sample.signal == (k == 0) for n in _parameters(sample)}
+            used = {
+                n
+                for sample in samples
+                if sample.signal == (k == 0)
+                for m in sample.modifiers
+                for n in parameters_of(m)
+            }
             names = tuple(n for n in template.nuisance_names if n in used)
             factor = Factor(functools.partial(self._total, k, names), names, opaque=True)
             components.append(Component(name, 1.0, flat, [factor] if names else []))
@@ -100,13 +104,3 @@ class TemplateChannel(Channel):
 
     def _surveyed(self) -> tuple[Rule, dict[int, Floats]]:
         return Rule.over(self.window, 1, [np.empty(0)]), dict.fromkeys(self.factor_columns, FIRST_PROBES)
-
-
-def _parameters(sample: Sample) -> Iterable[str | None]:
-    for modifier in sample.modifiers:
-        if isinstance(modifier, Scale):
-            yield from names_in(modifier.factor)
-        elif isinstance(modifier, BinScale | PooledError):
-            yield from modifier.parameters
-        else:
-            yield modifier.parameter
