@@ -4,7 +4,8 @@ import pytest
 
 import refprior as rp
 from refprior.io.loading import LoadOptions, read
-from refprior.io.signals import coordinates, signal_columns
+from refprior.io.signal_names import coordinates
+from refprior.io.signals import signal_columns
 from refprior.io.sources import identify
 
 BASE = {"region": "A", "observed": 3, "background": 2, "background_error": 0.5}

@@ -5,12 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from refprior.errors import InputError
-from refprior.io.cells import DecimalMark, column_key
+from refprior.io.cells import DecimalMark, column_key, parse_numbers
 from refprior.io.columns import HEADER_NAMES, OBSERVED, REGION
 from refprior.io.sheets import MOST_CELLS, Sheet
+from refprior.numerics.arrays import Floats
 
 _ROW_KEYS = {*OBSERVED, *HEADER_NAMES}
 
@@ -39,6 +41,19 @@ class Grid:
         dropped = {column_key(str(name)) for name in ignored}
         return replace(self, columns={n: c for n, c in self.columns.items() if column_key(n) not in dropped})
 
+    def numbers(self, name: str) -> Floats:
+        """The finite numbers of a column."""
+        return parse_numbers(
+            self.columns[name],
+            lambda row: f"{self.source}, {self.rows[row]}, column {name}",
+            self.decimal_mark,
+        )
+
+    def of_rows(self, rows: Sequence[int]) -> "Grid":
+        """Only the rows at these positions."""
+        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return replace(self, columns=columns, rows=[self.rows[row] for row in rows])
+
 
 def grid_of_sheet(sheet: Sheet) -> Grid:
     """The cells of a delimited file."""
@@ -51,22 +66,26 @@ def grid_of_sheet(sheet: Sheet) -> Grid:
     )
 
 
-def grid_of_document(document: Any, source: str) -> Grid:
-    """The cells of JSON, TOML or YAML: one row, a list of rows, rows by name, or a list for each column."""
-    rows, beside = _rows(document), {}
+def grid_of_document(document: Any, source: str, keys: Collection[str] = _ROW_KEYS) -> Grid:
+    """The cells of JSON, TOML or YAML: one row, a list of rows, rows by name, or a list for each column.
+
+    A row is known by having one of the ``keys``.
+    """
+    is_row, rows_of = partial(_is_row, keys=keys), partial(_rows, keys=keys)
+    rows, beside = rows_of(document), {}
     if rows is None and isinstance(document, Mapping):
-        holders = [key for key, value in document.items() if _rows(value) is not None]
-        holders = holders or [key for key, value in document.items() if _is_row(value)]
-        if len(holders) > 1 and not all(_is_row(document[key]) for key in holders):
+        holders = [key for key, value in document.items() if rows_of(value) is not None]
+        holders = holders or [key for key, value in document.items() if is_row(value)]
+        if len(holders) > 1 and not all(is_row(document[key]) for key in holders):
             raise InputError(f"{source}: {' and '.join(map(str, holders))} both hold rows; keep one table")
         if any(column_key(str(key)) in OBSERVED[:-2] for key in document):
             holders = [key for key in holders if isinstance(document[key], list)]
         beside = {key: value for key, value in document.items() if key not in holders}
         if not holders:
             return _from_columns(_flat(document, source), source)
-        if len(holders) == 1 and _is_row(document[holders[0]]):
+        if len(holders) == 1 and is_row(document[holders[0]]):
             return _from_columns(_flat([*document[holders[0]].items(), *_unlabelled(beside)], source), source)
-        rows = _rows(document[holders[0]]) or _rows({key: document[key] for key in holders})
+        rows = rows_of(document[holders[0]]) or rows_of({key: document[key] for key in holders})
     if not rows:
         raise InputError(
             f"{source}: not a table; give a list of rows or a list for each column, "
@@ -87,14 +106,14 @@ def _is_mapping(value: Any) -> bool:
     return not isinstance(value, (float, int, str)) and isinstance(value, Mapping)
 
 
-def _is_row(value: Any) -> bool:
-    return isinstance(value, Mapping) and any(column_key(str(key)) in _ROW_KEYS for key in value)
+def _is_row(value: Any, keys: Collection[str]) -> bool:
+    return isinstance(value, Mapping) and any(column_key(str(key)) in keys for key in value)
 
 
-def _rows(value: Any) -> list[Mapping[Any, Any]] | None:
-    if isinstance(value, list) and any(map(_is_row, value)):
+def _rows(value: Any, keys: Collection[str]) -> list[Mapping[Any, Any]] | None:
+    if isinstance(value, list) and any(_is_row(row, keys) for row in value):
         return [row if isinstance(row, Mapping) else {} for row in value]
-    if isinstance(value, Mapping) and value and all(map(_is_row, value.values())):
+    if isinstance(value, Mapping) and value and all(_is_row(row, keys) for row in value.values()):
         if any(isinstance(cell, list) for row in value.values() for cell in row.values()):
             return None
         return [{"region": name, **row} for name, row in value.items()]
