@@ -2,10 +2,11 @@
 
 import difflib
 import inspect
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from refprior.errors import InputError
 from refprior.io.cells import column_key, parse_number, plain_text
 from refprior.io.events import EventFiles
 from refprior.io.files import PathLike, read_toml
+from refprior.io.mass_points import MassScan, Numbers
 from refprior.io.prior_text import NUISANCE_FORMS, is_nuisance_prior, nuisance_prior
 from refprior.io.quantities import parse_quantity
 from refprior.io.spectra import Spectrum, from_rows, read_histogram
@@ -20,10 +22,12 @@ from refprior.models.gamma import Gamma
 from refprior.models.unbinned import shapes
 from refprior.models.unbinned.joint import JointModel
 from refprior.models.unbinned.model import UnbinnedModel
+from refprior.models.unbinned.window import Window
 from refprior.numerics.arrays import Floats
 
 MOST_CATEGORIES = 5000
 _CATEGORY_KEYS = ("window", "bins", "events", "counts", "signal", "background", "backgrounds")
+_TOP_KEYS = ("nuisances", "categories", "estimate", "scan", "quantity")
 _EVENT_KEYS = ("file", "column", "branch", "tree", "where", "values")
 _COUNT_KEYS = ("file", "column", "low", "high", "histogram", "where", "values")
 _SHAPE_KEYS = {
@@ -37,13 +41,45 @@ _NOT_WHOLE = (
 _TABLES_OF_NAMES = ("nuisances", "categories", "backgrounds", "where", "parameters")
 
 
-def read_unbinned(path: PathLike) -> tuple[UnbinnedModel | JointModel, Any]:
-    """The model in a TOML file, and its events or counts inside the window; None if it names no data."""
+class ModelPoint(NamedTuple):
+    """A TOML model at one point of its scan."""
+
+    path: PathLike
+    values: Mapping[str, float]
+
+
+def scan_in(path: PathLike) -> MassScan | None:
+    """The [scan] of a TOML model, if it has one."""
+    with _at(str(path), ", "):
+        return _scan(read_toml(path), path)
+
+
+def _scan(document: Mapping[str, Any], path: PathLike) -> MassScan | None:
+    sections = [value for key, value in document.items() if column_key(key) == "scan"]
+    return MassScan(sections[0], Path(path).parent) if sections else None
+
+
+def read_unbinned(
+    given: PathLike | ModelPoint, mass: float | str | None = None
+) -> tuple[UnbinnedModel | JointModel, Any]:
+    """The model in a TOML file, and its events or counts inside the window; None if it names no data.
+
+    ``mass`` chooses a point of the file's scan.
+    """
+    path, point = given if isinstance(given, ModelPoint) else (given, None)
     document = read_toml(path)
     with _at(str(path), ", "):
+        scan = _scan(document, path)
+        numbers = scan.numbers(point or scan.point(mass)) if scan else Numbers({})
         document = _respelt(document)
-        _check_keys(document, (*_CATEGORY_KEYS, "nuisances", "categories", "estimate"), "the top level")
-        reader = _Reader(Path(path).parent, document)
+        _check_keys(document, (*_CATEGORY_KEYS, *_TOP_KEYS), "the top level")
+        declared = _table(document.get("nuisances", {}), "nuisances")
+        if both := numbers.names.intersection(declared):
+            raise InputError(f"nuisances.{min(both)}: the scan has this name too; rename one")
+        document = numbers.filled(
+            {k: v for k, v in document.items() if k not in ("scan", "quantity")}, declared
+        )
+        reader = _Reader(Path(path).parent, document, numbers)
         model, observed = (
             reader.categories(document) if "categories" in document else reader.category(document)
         )
@@ -51,6 +87,9 @@ def read_unbinned(path: PathLike) -> tuple[UnbinnedModel | JointModel, Any]:
             raise InputError(f"nuisances.{unused[0]}: no shape or yield uses it; check its name or remove it")
         if observed is not None:
             model.notes = (*model.notes, *reader.notes())
+        model.notes = (*model.notes, *numbers.notes())
+        if mass is not None and scan is None:
+            model.notes = (*model.notes, f"{Path(path).name} has no [scan], so it is the same at every mass.")
     return model, observed
 
 
@@ -68,6 +107,8 @@ def _respelt(value: Any, key: str = "") -> Any:
         return [_respelt(item, key) for item in value]
     if not isinstance(value, Mapping):
         return column_key(value) if key in ("shape", "estimate") and isinstance(value, str) else value
+    if key == "scan":
+        return value
     if key in _TABLES_OF_NAMES:
         return {name: _respelt(item) for name, item in value.items()}
     spellings: dict[str, str] = {}
@@ -136,9 +177,31 @@ def _numbers(value: Any, place: str) -> Any:
     )
 
 
+def _histogram(contents: list[Any], edges: list[Any], place: str) -> tuple[Any, Any]:
+    """The edges may also be two lists, as a table's columns give them: the low ones and the high ones."""
+    if not (len(edges) == 2 and all(np.shape(side) == (len(contents),) for side in edges)) or any(
+        isinstance(item, list) for item in contents
+    ):
+        return contents, edges
+    spectrum = from_rows(np.column_stack([contents, *edges]), Path(f"{place}.edges"))
+    return np.nan_to_num(spectrum.counts), spectrum.edges
+
+
+def _sum_inside(shape: Any, window: Any, place: str) -> float:
+    """The events of a histogram that lie in the window, each bin being flat."""
+    if type(shape) is not tuple or any(isinstance(item, list) for part in shape for item in part):
+        raise InputError(f'{place}.yield: "sum" is that of a histogram with one axis; give the yield')
+    contents, edges = shape
+    if len(edges) != len(contents) + 1:
+        raise InputError(
+            f"{place}: there are {len(contents)} contents and {len(edges)} edges; give one edge more"
+        )
+    return float(np.diff(np.interp(Window(window, 1).ranges[0], edges, np.cumsum([0, *contents]))).sum())
+
+
 class _Reader:
-    def __init__(self, folder: Path, document: Mapping[str, Any]) -> None:
-        self._folder, self._files = folder, EventFiles()
+    def __init__(self, folder: Path, document: Mapping[str, Any], numbers: Numbers) -> None:
+        self._folder, self._files, self._numbers = folder, EventFiles(), numbers
         self._estimate = document.get("estimate")
         if self._estimate not in (None, "mean", "mode"):
             raise InputError(f'estimate: {self._estimate!r:.60} is not known; choose "mean" or "mode"')
@@ -196,8 +259,9 @@ class _Reader:
         given = _table(table["backgrounds"], "backgrounds") if "backgrounds" in table else None
         places = {"background": "background"} if given is None else {n: f"backgrounds.{n}" for n in given}
         self._own = set()
-        signal, signal_shape, signal_scale = self._component(table.get("signal"), "signal")
-        backgrounds = {n: self._component((given or table).get(n), place) for n, place in places.items()}
+        window = _numbers(table["window"], "window")
+        signal, signal_shape, signal_scale = self._component(table.get("signal"), "signal", window)
+        backgrounds = {n: self._component((given or table).get(n), p, window) for n, p in places.items()}
         self.used |= self._own
         if "events" in table and "counts" in table:
             raise InputError("events and counts are both given; keep one")
@@ -206,7 +270,7 @@ class _Reader:
             model = UnbinnedModel(
                 signal,
                 {name: parts[0] for name, parts in backgrounds.items()},
-                _numbers(table["window"], "window"),
+                window,
                 signal_shape,
                 {name: parts[1] for name, parts in backgrounds.items()},
                 nuisances={name: prior for name, prior in self.nuisances.items() if name in self._own},
@@ -273,12 +337,14 @@ class _Reader:
         with _at("events"):
             return np.vstack([self._files.read(path, columns, tree, where) for path in paths])
 
-    def _component(self, value: Any, place: str) -> tuple[Any, Any, list[Any]]:
+    def _component(self, value: Any, place: str, window: Any) -> tuple[Any, Any, list[Any]]:
         """The yield, the shape and the factors on the yield."""
         table = _table(value, place)
         scales = [self._parameter(scale, f"{place}.scale") for scale in _listed(table.get("scale", []))]
         shape = self._shape(table, place, ("yield", "scale"))
         amount = table.get("yield")
+        if isinstance(amount, str) and amount not in self.nuisances and re.match(r"sum\b", amount):
+            amount = f"{_sum_inside(shape, window, place):.15g}{amount.removeprefix('sum')}"
         if (
             isinstance(amount, str)
             and (amount in self.nuisances or amount.lstrip()[:1].isalpha())
@@ -307,7 +373,8 @@ class _Reader:
             return self._formula(table, place, beside)
         _check_keys(table, ("shape", *names, *beside), place)
         if kind == "histogram":
-            return tuple(_numbers(_listed(table.get(key)), f"{place}.{key}") for key in names)
+            contents, edges = (_numbers(_listed(table.get(key)), f"{place}.{key}") for key in names)
+            return _histogram(contents, edges, place)
         maker = getattr(shapes, kind)
         if names == ("coefficients",):
             with _at(place):
@@ -323,6 +390,9 @@ class _Reader:
         _check_keys(table, ("shape", *_SHAPE_KEYS["formula"], *beside), place)
         given = _table(table.get("parameters", {}), f"{place}.parameters")
         _check_keys(given, names, f"{place}.parameters")
+        given = {n: self._numbers[n] for n in names if n in self._numbers.names and n not in given} | dict(
+            given
+        )
         if missing := [name for name in names if name not in given and name not in self.nuisances]:
             raise InputError(
                 f"{place}.formula: {missing[0]} has no value; give it a number or a prior as "

@@ -1,4 +1,4 @@
-"""The signal points of a scan, from a patchset, datacards, a table's columns or a function."""
+"""The signal points of a scan, from a patchset, datacards, tables, a TOML model or a function."""
 
 import itertools
 import os
@@ -15,7 +15,10 @@ from refprior.errors import InputError
 from refprior.io.cells import parse_number
 from refprior.io.files import PathLike, read_json
 from refprior.io.loading import Loaded, LoadOptions, adjusted, as_list, flattened, load_options, read
-from refprior.io.signals import coordinates, signal_columns
+from refprior.io.mass_points import MassScan, variable_name
+from refprior.io.measurands import Measurand, chosen_quantity, is_toml
+from refprior.io.signal_names import coordinates
+from refprior.io.signals import signal_columns
 from refprior.io.sources import Source, identify
 from refprior.models.protocol import Model
 from refprior.scans.provenance import file_digests
@@ -40,12 +43,15 @@ class Grid(Mapping[str, Measurement]):
         Each point's coordinates, under ``labels``.
     inputs
         The digests of the files that were named.
+    quantity
+        What the limits are quoted in, if not the strength.
     """
 
     labels: tuple[str, ...]
     coordinates: Mapping[str, Mapping[str, Any]]
     loaders: Mapping[str, Loader]
     inputs: Mapping[str, str] = field(default_factory=dict)
+    quantity: Measurand | None = None
 
     def __getitem__(self, name: str) -> Measurement:
         return self.loaders[name]()[:2]
@@ -74,6 +80,7 @@ def grid_of(
     observed: Any = None,
     points: str | Sequence[str] = (),
     labels: str | Sequence[str] = (),
+    quantity: Measurand | str | None = None,
     **reading: Any,
 ) -> Grid:
     """The grid that these sources and keywords of `scan` describe."""
@@ -92,13 +99,17 @@ def grid_of(
         entries = _of_function(sources[0], values, observed)
     elif values is not None or observed is not None:
         raise InputError("values= and observed= go with a function that returns a model; leave them out")
+    elif scanned := _scanned_models(sources, masses, given):
+        entries = _of_scanned_models(sources, scanned, masses, options)
+        files += [path for scan in scanned.values() for path in scan.paths]
     elif masses:
         entries, files = _of_masses(sources, masses, options)
     elif len(sources) > 1 and not given:
         entries = _of_files(sources, labels, options)
     else:
         entries = _of_one_input([identify(source) for source in sources], patchset, signals, options)
-    return _assembled(entries, labels, as_list(points), file_digests(files))
+    grid = _assembled(entries, labels, as_list(points), file_digests(files))
+    return replace(grid, quantity=chosen_quantity(quantity, files))
 
 
 def _assembled(entries: list[Entry], labels: list[str], patterns: list[str], inputs: dict[str, str]) -> Grid:
@@ -171,6 +182,49 @@ def _name_of(values: Mapping[str, Any]) -> str:
     return ",".join(f"{k}={v:.12g}" if isinstance(v, float) else f"{k}={v}" for k, v in values.items())
 
 
+def _scanned_models(
+    sources: Sequence[Any], masses: Sequence[Any], ways: Sequence[str]
+) -> dict[int, MassScan]:
+    """The [scan] of each TOML model that has one, by its position among the sources."""
+    if (ways and not masses) or any("$MASS" in str(source) for source in sources if is_toml(source)):
+        return {}
+    found = {i: identify(source) for i, source in enumerate(sources) if is_toml(source)}
+    models = {i: source.content for i, source in found.items() if source.kind == "unbinned model"}
+    if not models:
+        return {}
+    from refprior.io.unbinned import scan_in
+
+    return {i: scan for i, path in models.items() if (scan := scan_in(path))}
+
+
+def _of_scanned_models(
+    sources: Sequence[Any], scans: Mapping[int, MassScan], masses: Sequence[float | str], options: LoadOptions
+) -> list[Entry]:
+    """All the inputs, combined, at each point of the first one's scan. A datacard takes it as its mass."""
+    from refprior.io.unbinned import ModelPoint
+
+    first, *others = scans.values()
+    if any(other.labels != first.labels for other in others):
+        raise InputError("the models' scans have different coordinates; give them the same names and units")
+    entries: list[Entry] = []
+    for point in [first.point(mass) for mass in masses] or first.points():
+        mass = next(iter(point.values())) if len(point) == 1 else None
+        own = [
+            Source("unbinned model", str(source), ModelPoint(source, point))
+            if i in scans
+            else _at(source, mass)
+            for i, source in enumerate(sources)
+        ]
+        name = _name_of({variable_name(label): value for label, value in point.items()})
+        entries.append((name, point, _FromFiles(_read_at, own, options, mass)))
+    return entries
+
+
+def _at(source: Any, mass: float | None) -> Any:
+    is_path = isinstance(source, str | Path) and mass is not None
+    return str(source).replace("$MASS", f"{mass:.12g}") if is_path else source
+
+
 def _of_masses(
     sources: Sequence[Any], masses: Sequence[float | str], options: LoadOptions
 ) -> tuple[list[Entry], list[Any]]:
@@ -178,12 +232,16 @@ def _of_masses(
     entries, files = list[Entry](), list[Any]()
     for mass in (parse_number(mass, "the mass") for mass in masses):
         name = f"{mass:.12g}"
-        paths = [str(s).replace("$MASS", name) if isinstance(s, str | Path) else s for s in sources]
-        paths = [card for path in paths for card in _cards_in(path)]
+        paths = [card for source in sources for card in _cards_in(_at(source, mass))]
         files += paths
         entries.append((name, {"mass": mass}, _FromFiles(_read_at, paths, options, mass)))
     if not any("$MASS" in str(source) for source in sources):
-        replace(options, mass=0).check([identify(path) for path in paths])
+        found = [identify(path) for path in paths]
+        replace(options, mass=0).check(found)
+        if all(source.kind != "datacard" for source in found):
+            raise InputError(
+                f"{found[0].name} is the same at every mass; give it a [scan], or leave --mass out"
+            )
     return entries, files
 
 
@@ -267,7 +325,9 @@ def _of_one_input(
         raise InputError(f"{source.name} is no workspace, so it takes no patchset")
     if source.kind not in ("table", "HEPData record") and not signals:
         raise InputError(
-            f"{source.name} is a single point; give masses (--mass 120,125), or one file for each point"
+            f"{source.name} is a single point; give "
+            + ("it a [scan]" if source.kind == "unbinned model" else "masses (--mass 120,125)")
+            + ", or one file for each point"
         )
     return [
         (column.name, column.values, _FromFiles(_read_at, sources, column.options))
