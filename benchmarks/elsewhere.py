@@ -61,7 +61,7 @@ def time_grid(name, grid, target, **options):
         return time.process_time() - start
 
     once(dict([next(iter(grid.items()))]))
-    harness.row(f"Global significance, {name}, {len(grid)} points", once(grid, bayes_factor=False), "")
+    harness.row(f"Global significance, {name}, {len(grid)} points", once(grid, bayes_factor=False), "30 s")
     harness.row("The same with the averaged Bayes factor", once(grid), target)
 
 

@@ -92,6 +92,31 @@ def held_test(observed, means, rng, toys=200):
     )
 
 
+def event_roots(densities, owners, toys, backgrounds, costs):
+    """√q0 of many experiments' events, by EM at each of some shapes, which have these constraint terms.
+
+    ``densities`` gives each shape's values by [component, event], the signal's first. ``backgrounds`` holds
+    their (mean, gamma shape).
+    """
+    means, shapes = np.minimum(np.transpose(backgrounds), 1e12)[:, :, None]
+
+    def least(density, signal):
+        yields = np.vstack([np.full(toys, signal), means + np.zeros(toys)])
+        for _ in range(150 if signal else 40):
+            rates = yields[:, owners] * density
+            shares = np.array([np.bincount(owners, row, toys) for row in rates / rates.sum(axis=0)])
+            yields = np.vstack([shares[0], (shapes + shares[1:]) / (shapes / means + 1)])
+        logs = np.bincount(owners, np.log((yields[:, owners] * density).sum(axis=0)), toys)
+        steps = yields[1:] / means - 1
+        return yields.sum(axis=0) - logs + (shapes * (steps - np.log1p(steps))).sum(axis=0)
+
+    values = [
+        [least(d, signal) + cost for signal in (0.0, 3.0)] for d, cost in zip(densities, costs, strict=True)
+    ]
+    null, best = np.min(values, axis=0)
+    return np.sqrt(2 * np.maximum(null - best, 0))
+
+
 def binomial_z(on, off, share):
     """Z_PP of a signal region and a control region with one free normalisation."""
     return stats.norm.isf(stats.binom.sf(np.asarray(on) - 1, np.add(on, off), share))

@@ -22,24 +22,24 @@ def disjoint(rng, route):
     )
     counts[0] = oracles.count_law(means[0], sds[0]).isf(stats.norm.sf(rng.uniform(1, 7))) + 1
     *grids, local, overall = oracles.regions(means, sds, counts)
-    return grids[route], local, overall
+    return grids[route], *((local, overall) if route else oracles.largest_root(means, sds, counts))
 
 
-def three_bins(rng):
-    means = 10 ** rng.uniform(-0.5, 0.8, 3)
-    signals = rng.random((rng.integers(2, 12), 3)) ** 3
-    expected = means + rng.uniform(1, 8) * signals[0] / np.sqrt(signals[0] ** 2 @ (1 / (means + 1)))
+def few_bins(rng, bins):
+    means = 10 ** rng.uniform(-0.5, 0.8, bins)
+    signals = rng.random((rng.integers(2, 12), bins)) ** 3
+    expected = means + rng.uniform(2, 8) * signals[0] / np.sqrt(signals[0] ** 2 @ (1 / (means + 1)))
     return signals, means, rng.poisson(expected)
 
 
 def overlapping(rng):
-    signals, means, counts = three_bins(rng)
+    signals, means, counts = few_bins(rng, 3)
     return oracles.overlapping_counts(signals, means, means * rng.choice([0, 0.1, 0.3], 3), counts)
 
 
 def lognormal(rng):
-    signals, means, counts = three_bins(rng)
-    return oracles.lognormal_counts(signals, means, np.exp(rng.uniform(-0.2, 0.4, 3)), counts)
+    signals, means, counts = few_bins(rng, 2)
+    return oracles.lognormal_counts(signals, means, np.exp(rng.uniform(-0.2, 0.4, 2)), counts)
 
 
 def custom(rng):
@@ -102,35 +102,15 @@ def calibration(seed, cases):
         for case in range(cases):
             counts = models["p0"].simulate(0.0, np.array([1.0, rng.normal()]), rng)
             grid = {name: (model, counts) for name, model in models.items()}
-            found.append(
-                rp.look_elsewhere(grid, bayes_factor=False, toys=3000, seed=case, workers=1).global_p
-            )
+            found.append(rp.look_elsewhere(grid, bayes_factor=False, toys=500, seed=case, workers=1).global_p)
         print(
             f"| {means[0]} | {cases} | {(np.array(found)[:, None] < levels).mean(axis=0).round(3)} |",
             flush=True,
         )
 
 
-def on_and_off():
-    """Far in the tail, against the exact binomial test's p-value and that of one event more."""
-    print("\n| On, off, ratio | Local Z | Binomial Z |\n|---|---|---|")
-    for on, off, ratio in (
-        (12, 2, 4),
-        (25, 17, 4),
-        (30, 3, 1),
-        (140, 100, 1.2),
-        (200, 100, 1),
-        (9, 200, 200),
-    ):
-        model = oracles.free_norm([[1, 0]], [1, ratio])["p0"]
-        z = rp.look_elsewhere({"on": (model, [on, off])}, bayes_factor=False).local_z
-        low, high = stats.norm.isf(stats.binom.sf([on - 1, on], on + off, 1 / (1 + ratio)))
-        print(f"| {on}, {off}, {ratio} | {z:.2f} | {low:.2f} to {high:.2f} |")
-
-
 if __name__ == "__main__":
     seed, cases = map(int, [*sys.argv[1:], *("0", "200")[len(sys.argv) - 1 :]])
-    on_and_off()
     tally = sweep(seed, cases)
     calibration(seed, 3 * cases)
     print()

@@ -8,10 +8,11 @@ import numpy as np
 import unbinned_oracle as oracle
 from scipy import special
 from tally import Tally
-from unbinned_models import random_case
+from unbinned_models import KINDS, random_case
 
 import refprior as rp
-from refprior.engines.unbinned.background import Statistic
+from refprior.engines.protocol import Sampling
+from refprior.engines.select import engine_for
 from refprior.inference.evidence import significance_of
 from refprior.numerics.normal import z_value
 
@@ -85,16 +86,18 @@ class Sweep:
                 tally.add("Z_BRC", seed, found.z_brc, z, truth_error=error, scale=1)
 
     def p_values(self, seed):
-        """Z_PP, against toys of our own that are ranked by the same statistic."""
-        case = random_case(seed, most=100)
-        model, events = case.model()
-        post, statistic = rp.posterior(model, events, seed=seed, workers=1), Statistic(model.layout, {})
-        z = z_value(post.marginal.background_tail().log_p)
-
-        def of(data):
-            return statistic.of(model.events(data[0] if len(data) == 1 else data))
-
-        p, error, effective = oracle.background_tail(case, of, post.median(), np.random.default_rng(seed))
+        """Z_PP and Z_profile, against toys and fits of our own."""
+        case = random_case(seed, KINDS[1 + seed % 2], most=60)
+        tail = (
+            engine_for((pair := case.model())[0])
+            .null_test(pair[0].validate(pair[1]))
+            .tail(Sampling(seed=seed))
+        )
+        if not 0.7 < tail.root < 8:
+            return
+        z, strength = z_value(tail.log_p), rp.posterior(*pair, seed=seed, workers=1).median()
+        root, p, error, effective = oracle.background_tail(case, strength, np.random.default_rng(seed))
+        self.bounded.add("Z_profile", seed, tail.root, root, truth_error=0.01, scale=1)
         if effective > 50 and p + 10 * error < 1 and error and math.isfinite(z):
             error = _z(p) - _z(p + error)
             self.sampled.add(

@@ -2,9 +2,14 @@
 
 import itertools
 import math
+import sys
+from pathlib import Path
 
 import numpy as np
 from scipy import interpolate, optimize, special
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
+from profile_ratio import event_roots
 
 
 def _spline(x, y):
@@ -362,8 +367,24 @@ def expected_loss(posterior, divergence, size):
     return _spline(proxies, means)(posterior.points)
 
 
-def background_tail(case, statistic, strength, rng, toys=2000):
-    """The probability of a statistic at least as large as the data's, and its error.
+def _roots(case, datasets):
+    """√q0 of one category with at most one shape nuisance, which is scanned."""
+    (category,), events = case.categories, np.concatenate(datasets)
+    owners, points, costs = np.repeat(np.arange(len(datasets)), list(map(len, datasets))), [{}], [0.0]
+    for name, prior in case.priors.items():
+        flat = prior.dist.name == "uniform"
+        size = np.ptp(prior.support()) / category.known["width"] * 4 if flat else 0
+        values = np.linspace(*prior.ppf([0, 1] if flat else [1e-5, 1 - 1e-5]), max(int(size), 61))
+        # A gamma prior's constraint is its density in the logarithm.
+        logs = prior.logpdf(values) + (np.log(values) if name == "width" else 0)
+        points, costs = [{name: value} for value in values], 0 * values if flat else logs.max() - logs
+    densities = (np.array(category.densities(events, point)) for point in points)
+    backgrounds = np.column_stack([category.means, category.shapes])[1:]
+    return event_roots(densities, owners, len(datasets), backgrounds, costs)
+
+
+def background_tail(case, strength, rng, toys=2000):
+    """The data's root, the probability of one at least as large, its error, and the toys that count.
 
     The toys have no signal, or some near this strength; their likelihood ratios weigh them back.
     """
@@ -387,10 +408,10 @@ def background_tail(case, statistic, strength, rng, toys=2000):
         parts.append(
             np.split(events[np.argsort(owners)], np.cumsum(np.bincount(owners, minlength=toys))[:-1])
         )
-    observed = statistic(case.events)
-    beyond = np.array([statistic(events) for events in zip(*parts, strict=True)]) >= observed - 1e-9
+    observed, *roots = _roots(case, [*case.events, *parts[0]])
+    beyond = roots >= observed - 1e-9
     terms = beyond * len(strengths) * np.exp(-special.logsumexp(logs, axis=0))
-    return terms.mean(), terms.std() / math.sqrt(toys), terms.sum() ** 2 / (terms @ terms + 1e-300)
+    return observed, terms.mean(), terms.std() / math.sqrt(toys), terms.sum() ** 2 / (terms @ terms + 1e-300)
 
 
 def method2_prior(category, strengths, rng):

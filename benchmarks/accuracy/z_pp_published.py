@@ -16,7 +16,7 @@ from tally import Tally
 import refprior as rp
 from refprior.engines.null_test.poisson import PoissonEnsemble
 from refprior.engines.profile.fit import Likelihood
-from refprior.engines.profile.toys import TemplateFitter, template_tail
+from refprior.engines.profile.toys import TemplateFitter, template_test
 from refprior.engines.protocol import Sampling
 from refprior.models.template.model import TemplateModel
 from refprior.numerics.estimate import Estimate
@@ -66,7 +66,7 @@ def main():
         for aim in options.z:
             with tally.attempt("plain toys", (source, aim)):
                 counts, start = injected(model, aim), time.process_time()
-                tail = template_tail(model, counts, Sampling(seed=options.seed))
+                tail = template_test(model, counts).tail(Sampling(seed=options.seed))
                 if tail is None or tail.log_p is None:
                     raise rp.ComputationError("there is no Z_PP")
                 z, seconds, shown = z_value(tail.log_p), time.process_time() - start, ""

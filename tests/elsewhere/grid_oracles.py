@@ -9,8 +9,9 @@ import refprior as rp
 from refprior.models.priors import Free, Normal
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.spec import Channel, LogNormal, Sample, Scale, Spec
-from refprior.studies.elsewhere.sharing import shared_grid
-from refprior.studies.elsewhere.sums import WeightedSums
+
+# Roots this close, relatively, count as equal.
+TIE = 1e-3
 
 
 def count_law(mean, sd):
@@ -18,8 +19,18 @@ def count_law(mean, sd):
     return stats.nbinom(shape, shape / (shape + mean)) if sd else stats.poisson(mean)
 
 
+def bin_deviance(counts, signal, mean, sd):
+    """−ln L from a perfect fit, with the gamma prior read as a count in a sideband and profiled."""
+    if not sd:
+        return special.kl_div(counts, signal + mean)
+    sideband, ratio = (mean / sd) ** 2, mean / sd**2
+    half = (counts + sideband - (1 + ratio) * signal) / 2
+    fitted = (half + np.sqrt(half**2 + (1 + ratio) * sideband * signal)) / (1 + ratio)
+    return special.kl_div(counts, signal + fitted) + special.kl_div(sideband, ratio * fitted)
+
+
 def regions(means, sds, counts):
-    """Independent regions as a grid of disjoint signals, as separate counts, and their exact p-values."""
+    """Independent regions as a grid of disjoint signals, as separate counts, and the latter's p-values."""
     shared, separate, background = {}, {}, rp.Gamma(means, sds)
     for k, signal in enumerate(np.eye(len(means))):
         shared[f"r{k}"] = rp.CountingModel((k + 1) * signal, background), counts
@@ -31,23 +42,44 @@ def regions(means, sds, counts):
     return shared, separate, least, -np.expm1(np.log1p(-chances).sum()) if least < 1 else 1.0
 
 
-def enumerated(grid, probabilities):
-    """The local and global p-values, from the probability of every outcome. Only the statistic is shared."""
-    weights = WeightedSums(shared_grid(grid, lambda *_: None))._weights
-    outcomes = np.indices(probabilities.shape).reshape(probabilities.ndim, -1).T
-    observed = np.ravel_multi_index(np.array(next(iter(grid.values()))[1], int), probabilities.shape)
-    local = []
-    for own in weights:
-        values, places = np.unique(np.round(outcomes @ own, 9), return_inverse=True)
-        local.append(np.cumsum(np.bincount(places, probabilities.ravel(), len(values))[::-1])[::-1][places])
-    least = np.min(local, axis=0)
-    return least[observed], probabilities.ravel()[least <= least[observed] * (1 + 1e-9)].sum()
+def largest_root(means, sds, counts):
+    """The local and global p-values of those disjoint signals, from the largest excess's root."""
+
+    def root(n, mean, sd):
+        return np.sqrt(2 * bin_deviance(n, 0.0, mean, sd).clip(0)) * (n > mean)
+
+    roots, tails = list(map(root, np.array(counts), means, sds)), []
+    for mean, sd in zip(means, sds, strict=True):
+        law = count_law(mean, sd)
+        outcomes = np.arange(200 * (1 + mean + law.var() / mean))
+        tails.append(law.sf(np.argmax(root(outcomes, mean, sd) >= max(roots) - TIE * max(*roots, 1)) - 1))
+    best = np.argmax(roots)
+    return count_law(means[best], sds[best]).sf(counts[best] - 1), -np.expm1(np.log1p(-np.array(tails)).sum())
+
+
+def enumerated(roots, probabilities, counts):
+    """The local and global p-values, from every point's root and the probability, for every outcome."""
+    observed = [own[tuple(counts)] for own in roots]
+    reached = np.array(roots) >= max(observed) - TIE * max(*observed, 1)
+    return probabilities[reached[np.argmax(observed)]].sum(), probabilities[reached.any(axis=0)].sum()
+
+
+def strengths_for(signal, most):
+    return np.append(0, np.geomspace(0.05, 3 * most, 250)) / np.sum(signal)
 
 
 def overlapping_counts(signals, means, sds, counts, most=70):
     grid = {f"p{k}": (rp.CountingModel(s, rp.Gamma(means, sds)), counts) for k, s in enumerate(signals)}
-    pmfs = [count_law(mean, sd).pmf(np.arange(most)) for mean, sd in zip(means, sds, strict=True)]
-    return grid, *enumerated(grid, functools.reduce(np.multiply.outer, pmfs))
+    outcomes, roots = np.arange(most), []
+
+    def deviances(signal):
+        return functools.reduce(np.add.outer, map(bin_deviance, [outcomes] * len(means), signal, means, sds))
+
+    for signal in np.array(signals, float):
+        best = functools.reduce(np.minimum, (deviances(mu * signal) for mu in strengths_for(signal, most)))
+        roots.append(np.sqrt(2 * (deviances(0 * signal) - best)))
+    pmfs = [count_law(mean, sd).pmf(outcomes) for mean, sd in zip(means, sds, strict=True)]
+    return grid, *enumerated(roots, functools.reduce(np.multiply.outer, pmfs), counts)
 
 
 def template(signal, means, modifiers, parameters, names="ABC"):
@@ -59,18 +91,22 @@ def template(signal, means, modifiers, parameters, names="ABC"):
     return TemplateModel(Spec(channels, parameters))
 
 
-def lognormal_counts(signals, means, factors, counts, most=110):
-    """Every bin's background has its own factor to the power of one common normal nuisance."""
+def lognormal_counts(signals, means, factors, counts, most=70):
+    """Each of two bins' backgrounds has its own factor to the power of one common normal nuisance."""
     modifiers = [[LogNormal("t", factor, 1 / factor)] for factor in factors]
     grid = {f"p{k}": (template(s, means, modifiers, {"t": Normal()}), counts) for k, s in enumerate(signals)}
-    nodes = np.linspace(-9, 9, 361)
-    pmfs = [
-        stats.poisson.pmf(np.arange(most), b * f ** nodes[:, None])
-        for b, f in zip(means, factors, strict=True)
-    ]
-    first = pmfs[0] * stats.norm.pdf(nodes)[:, None] * (nodes[1] - nodes[0])
-    probabilities = np.einsum("ti,tj,tk->ijk", first, *pmfs[1:], optimize=True)
-    return grid, *enumerated(grid, probabilities)
+    nodes, outcomes, roots = np.linspace(-8, 8, 201), np.arange(most)[:, None], []
+    backgrounds = np.array(means)[:, None] * np.array(factors)[:, None] ** nodes
+
+    def deviances(signal):
+        first, second = (special.kl_div(outcomes, s + b) for s, b in zip(signal, backgrounds, strict=True))
+        return (first[:, None] + (second + nodes**2 / 2)).min(axis=2)
+
+    for signal in np.array(signals, float):
+        best = functools.reduce(np.minimum, (deviances(mu * signal) for mu in strengths_for(signal, most)))
+        roots.append(np.sqrt(2 * (deviances(0 * signal) - best)))
+    first, second = (stats.poisson.pmf(outcomes, own) for own in backgrounds)
+    return grid, *enumerated(roots, first * stats.norm.pdf(nodes) * (nodes[1] - nodes[0]) @ second.T, counts)
 
 
 def free_norm(signals, means, factors=None):
@@ -109,8 +145,8 @@ def gaussian_channels(size, spread, z):
 
 
 def bump_hunt(seed, excess, toys):
-    """Unbinned models over a mass, and p-values from plain toys with Σ ln(1 + signal/background)."""
-    rng, masses, mean = np.random.default_rng(seed), np.arange(1.0, 9.1, 0.5), 150.0
+    """Unbinned models over a mass, and p-values from plain toys of the events in narrow bins."""
+    rng, masses, mean = np.random.default_rng(seed), np.arange(3.0, 6.1, 0.5), 150.0
     events = np.append(rng.uniform(0, 10, rng.poisson(mean)), rng.normal(4, 0.25, excess))
     grid = {
         f"m{mass:g}": (
@@ -119,12 +155,22 @@ def bump_hunt(seed, excess, toys):
         )
         for mass in masses
     }
-    # Every mass has the same distribution, so the largest statistic has the least p-value.
-    size = 12.5 / np.sqrt(2 * np.pi) / 0.25 / (mean / 10)
-    fine = np.linspace(0, 10, 4001)
-    table = np.log1p(size * np.exp(-8 * (fine[:, None] - masses) ** 2))
-    observed = table[np.rint(400 * events).astype(int)].sum(axis=0).max()
-    sizes = rng.poisson(mean, toys)
-    places, starts = np.rint(rng.uniform(0, 4000, sizes.sum())).astype(int), np.cumsum(sizes) - sizes
-    beyond = np.array([np.add.reduceat(column[places], starts) >= observed for column in table.T.copy()])
-    return grid, beyond.mean(), beyond.any(axis=0).mean()
+
+    def gains(counts, ratios):
+        """q0 / 2 by data set, from Newton's steps in the signal's yield, which rise to the maximum."""
+        yields = np.zeros((len(counts), 1))
+        for _ in range(9):
+            terms = ratios / (1 + yields * ratios)
+            slopes, curvatures = ((counts * terms**k).sum(axis=1, keepdims=True) for k in (1, 2))
+            yields = np.maximum(yields + (slopes - 1) / (curvatures + 1e-9), 0)
+        return (counts * np.log1p(yields * ratios)).sum(axis=1) - yields[:, 0]
+
+    observed = [gains(np.ones((1, len(events))), stats.norm.pdf(events, m, 0.25) * 10 / mean) for m in masses]
+    centres = np.arange(0.05, 10, 0.1)
+    counts, beyond = rng.poisson(mean / len(centres), (toys, len(centres))), []
+    for mass in masses:
+        near = abs(centres - mass) < 1
+        ratios = stats.norm.pdf(centres[near], mass, 0.25) * 10 / mean
+        beyond.append(gains(counts[:, near], ratios) >= np.max(observed))
+    # Every mass has the same distribution.
+    return grid, np.mean(beyond), np.any(beyond, axis=0).mean()

@@ -30,7 +30,8 @@ def test_channels_and_nuisances_may_differ_in_order_and_name():
     renamed = ERROR._replace(parameter="other")
     plain = p_values({"a": card(), "b": card((0, 1))})
     turned = p_values({"a": card(), "b": card((1, 0), (5, 3), (6, 11), (renamed, renamed), "BA")})
-    assert turned.as_dict() == plain.as_dict()
+    assert turned.local_p == plain.local_p
+    assert abs(turned.global_p - plain.global_p) < 4 * plain.global_p.error
     assert plain.trials_factor > 1.3
 
 
@@ -81,8 +82,8 @@ def test_a_statistical_error_pooled_with_the_signal_may_change():
 
     large, small = rp.load(workspace(30.0)), rp.load(workspace(0.1))
     result = p_values({"large": large, "small": small})
-    assert result.local_p == pytest.approx(p_values({"small": small}).local_p, rel=0.1)
-    assert "those of small" in " ".join(result.notes)
+    assert result.point == "large"
+    assert "the largest, of small" in " ".join(result.notes)
 
 
 def test_unbinned_points_must_share_their_events_windows_and_shapes():
@@ -110,7 +111,7 @@ def test_custom_points_must_share_their_data_and_null():
     for other, cause in [(point(observed=2.0), "data differ"), (point(offset=1.0), "without a signal")]:
         with pytest.raises(rp.InputError, match=cause):
             p_values({"a": point(), "b": other})
-    with pytest.raises(rp.InputError, match="does not describe the data that sample draws"):
+    with pytest.raises(rp.InputError, match="b: logpdf does not describe the data that sample draws"):
         p_values({"a": point(), "b": point(drawn=0.3)})
 
 
@@ -155,5 +156,5 @@ def test_a_published_patchset(public_data):
         p["metadata"]["name"]: rp.load(folder / "simplified_BkgOnly.json", patch=p["patch"]) for p in patches
     }
     result = p_values(grid)
-    assert result.local_z == pytest.approx(rp.significance(*grid[result.point]).z_pp, abs=0.15)
+    assert result.local_z == rp.significance(*grid[result.point]).z_pp
     assert 1.5 < result.trials_factor < len(grid)

@@ -8,7 +8,7 @@ from null_test.two_bins import KINDS, TwoBins, miss
 from scipy import stats
 
 import refprior as rp
-from refprior.engines.profile.toys import template_tail
+from refprior.engines.profile.toys import template_test
 from refprior.engines.protocol import Sampling
 from refprior.engines.select import engine_for
 from refprior.models.combination import as_spec
@@ -21,7 +21,7 @@ from refprior.numerics.normal import z_value
 def z_and_root(model, counts, seed=0):
     counts, sampling = model.validate(counts), Sampling(seed=seed)
     if isinstance(model, TemplateModel):
-        tail = template_tail(model, counts, sampling)
+        tail = template_test(model, counts).tail(sampling)
     else:
         tail = engine_for(model).marginal(counts, sampling).background_tail()
     return z_value(tail.log_p), tail.root

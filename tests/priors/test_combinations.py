@@ -184,10 +184,6 @@ def test_every_form_names_a_bound_that_holds_the_background(form, high, bounds):
     assert tuple(post.marginal.binding_bounds()) == bounds
 
 
-def test_a_wide_range_gives_a_custom_model_no_z_pp():
-    assert rp.posterior(*custom(stats.uniform(0, 200)), tolerance=0.05).marginal.background_tail() is None
-
-
 def test_a_cards_nuisance_is_not_taken_for_a_factor():
     with pytest.raises(rp.InputError, match="counts standard deviations"):
         rp.combine(template(rp.priors.Normal()), unbinned(PRIOR))

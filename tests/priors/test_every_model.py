@@ -1,15 +1,21 @@
 """Every kind of prior in every kind of model, against quadrature."""
 
+import functools
+
 import numpy as np
 import pytest
 from priors import two_regions
 from priors.two_regions import custom, template, unbinned
-from scipy import stats
+from scipy import special, stats
 
 import refprior as rp
+from refprior.engines.protocol import Sampling
+from refprior.engines.select import engine_for
 from refprior.models.priors import Free, GammaPrior, LogNormal, Normal, Uniform
+from refprior.numerics.normal import z_value
 
 every_form = pytest.mark.parametrize("form", [template, unbinned, custom])
+EXCESS = np.array([21, 5])
 
 # Each with its density, written without the package, and the range that holds its posterior.
 KINDS = {
@@ -41,6 +47,30 @@ def test_limit(form, kind):
     prior, density, ends = KINDS[kind]
     limit = rp.posterior(*form(prior), tolerance=0.005).upper_limit()
     assert close(limit, two_regions.upper_limit(density, ends, "method1"))
+
+
+@functools.cache
+def exact_test(kind):
+    if kind == "held":
+        fitted = EXCESS.sum() / two_regions.BACKGROUND.sum()
+        return two_regions.z_pp(EXCESS, np.zeros_like, lambda k: 1.0 * np.isclose(k, fitted))
+    if kind == "gamma":
+        return two_regions.z_pp(EXCESS, lambda k: special.kl_div(4, 4 * k), stats.gamma(4, scale=0.25).pdf)
+    if kind == "normal":
+        return two_regions.z_pp(EXCESS, lambda k: ((k - 1) / 0.15) ** 2 / 2, stats.norm(1, 0.15).pdf)
+    return two_regions.z_pp(EXCESS, np.zeros_like)
+
+
+@every_form
+@pytest.mark.parametrize("kind", ["normal", "gamma", "free", "wide"])
+def test_z_pp(form, kind):
+    model, observed = form(Uniform(0, 200) if kind == "wide" else KINDS[kind][0], EXCESS)
+    tail = engine_for(model).null_test(model.validate(observed)).tail(Sampling())
+    # A simulator can't be told to keep the number of events.
+    kind = "held" if form is custom and kind in ("free", "wide") else kind
+    (root, exact), z = exact_test(kind), z_value(tail.log_p)
+    assert tail.root == pytest.approx(root, abs=0.005)
+    assert abs(z - exact) < 4 * z.error < 0.22
 
 
 @every_form

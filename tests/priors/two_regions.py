@@ -42,6 +42,29 @@ def custom(prior, counts=COUNTS):
     return model, counts
 
 
+def z_pp(counts, constraint, density=None):
+    """√q0 and Z_PP by a sum over the counts. Without a density, k is free and the total is held."""
+    k, every = np.linspace(0.005, 8, 1600), np.indices((60, 60)).reshape(2, -1).T
+    null = special.kl_div(every[:, None], k[:, None] * BACKGROUND).sum(axis=2) + constraint(k)
+    # At each k the best strength solves a quadratic equation.
+    ratios = k[:, None] * BACKGROUND / SIGNAL
+    half = (every.sum(axis=1)[:, None] - ratios.sum(axis=1)) / 2
+    strengths = half + np.sqrt(np.maximum(half**2 + every @ ratios[:, ::-1].T - ratios.prod(axis=1), 0))
+    means = np.maximum(strengths, 0)[..., None] * SIGNAL + k[:, None] * BACKGROUND
+    best = special.kl_div(every[:, None], means).sum(axis=2) + constraint(k)
+    roots = np.sqrt(2 * np.maximum(null.min(axis=1) - best.min(axis=1), 0))
+    root = roots[60 * counts[0] + counts[1]]
+    if density is None:
+        chances = (every.sum(axis=1) == sum(counts)) * special.binom(sum(counts), every[:, 0])
+        chances *= np.prod((BACKGROUND / BACKGROUND.sum()) ** every, axis=1)
+    else:
+        logs = every @ np.log(k[:, None] * BACKGROUND).T - k * BACKGROUND.sum()
+        chances = (
+            np.exp(logs - special.gammaln(every + 1).sum(axis=1)[:, None]) @ density(k) / density(k).sum()
+        )
+    return root, -special.ndtri(chances[roots >= root - 1e-3 * root].sum())
+
+
 def grid_posterior(density, ends, rule, counts=COUNTS):
     """Strengths, values of k, and the posterior's mass at each pair, by the midpoint rule in √k."""
     edges = np.linspace(*np.sqrt(ends), 801) ** 2

@@ -232,7 +232,7 @@ def test_z_pp_when_a_small_background_can_make_the_excess(known, small, factor, 
     samples = [Sample("s", [1.0, 1.0], signal=True), Sample("b", [known / 2] * 2)]
     samples.append(Sample("small", [small / 2] * 2, [LogNormal("t", factor, 1 / factor)]))
     model = TemplateModel(Spec([Channel("SR", samples)], {"t": Normal()}))
-    z = z_value(engine_for(model).background_tail(np.full(2, total / 2), Sampling(0.0005)).log_p)
+    z = z_value(engine_for(model).null_test(np.full(2, total / 2)).tail(Sampling(0.0005)).log_p)
     shifts = np.linspace(-9, 9, 8001)
     tails = stats.poisson.sf(total - 1, known + small * factor**shifts)
     assert z == pytest.approx(stats.norm.isf(np.trapezoid(stats.norm.pdf(shifts) * tails, shifts)), abs=0.05)

@@ -168,7 +168,7 @@ def test_a_product_and_a_sum_of_two_normalisations(workspace):
     means = np.stack([100 * k1, 1e4 * k1 * k2, 1e4 * k1 + 1.2e4 * k2], axis=-1).reshape(-1, 3)
     excess = [285, *observed[1:]]
     root = held_test(excess, means, np.random.default_rng(0), 2)[0]
-    assert engine_for(model).background_tail(excess, Sampling()).root == pytest.approx(root, abs=0.01)
+    assert engine_for(model).null_test(excess).tail(Sampling()).root == pytest.approx(root, abs=0.01)
 
 
 @pytest.mark.xfail(strict=True, reason="the toys miss deficits that the other root fits as a signal")

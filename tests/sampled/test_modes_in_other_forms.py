@@ -9,8 +9,8 @@ from sampled.same_side_forms import as_custom, as_unbinned, brc, counted
 from scipy import special, stats
 
 import refprior as rp
+from refprior.engines.protocol import Sampling
 from refprior.engines.select import engine_for
-from refprior.engines.unbinned.background import Statistic
 from refprior.numerics.normal import z_value
 
 EIGHT = {"seed": 3, "nuisances": 3, "events": 1e6, "excess": 3}
@@ -89,21 +89,11 @@ def test_custom_loss_takes_the_lowest_minimum():
     assert_agrees(rp.search(*as_custom(case)).significance.brc, brc(case), 0.015)
 
 
-def test_unbinned_z_pp_counts_both_tails_of_a_nuisance():
-    """The control region is high at either end of the prior, and the statistic with it."""
-    case, rng = SameSide(seed=3, nuisances=1, events=1e6), np.random.default_rng(0)
-    model = as_unbinned(case)[0]
-    statistic, t = Statistic(model.layout, {}), rng.standard_normal(200_000)
-    means = (
-        case.background * np.exp(case.effects * t),
-        case.events * (1 + case.linear * t + case.square * t * t),
-    )
-
-    def events(signal_region, control):
-        return model.events(model.validate({"SR": [signal_region], "CR t0": [control]}))
-
-    # The statistic is linear in the counts.
-    origin, first, second = (statistic.of(events(*n)) for n in ((0, 0), (1, 0), (0, 1)))
-    values = (first - origin) * rng.poisson(means[0]) + (second - origin) * rng.poisson(means[1])
-    plain = np.mean(values >= (first - origin) * 30 + (second - origin) * 1_400_000)
-    assert_agrees(z_value(statistic.tail(events(30, 1_400_000), 0).log_p), stats.norm.isf(plain), 0.03)
+@pytest.mark.parametrize("form", [as_unbinned, as_custom])
+def test_z_pp_counts_both_roots_of_a_control_region(form):
+    case = SameSide(seed=3, nuisances=1, events=1e4, excess=3)
+    model, data = form(case)
+    tail = engine_for(model).null_test(model.validate(data)).tail(Sampling())
+    z, (exact, error) = z_value(tail.log_p), case.z_pp(400)
+    assert tail.root == pytest.approx(case.root, abs=0.01)
+    assert_agrees(rp.Estimate(z, math.hypot(z.error, error)), exact, 0.08)

@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from profile_ratio import event_roots
 from scipy import special, stats
 from unbinned import oracles
 from unbinned.oracles import WINDOW, assert_within_error
 
 import refprior as rp
 from refprior.engines.select import engine_for
+from refprior.numerics.normal import z_value
 
 FALLING = stats.expon(0, 40)
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -207,24 +209,21 @@ def test_the_same_seed_gives_the_same_limit_on_any_number_of_threads():
 
 def test_background_only_p_value_matches_plain_toys():
     """With the position unknown, the p-value is a global one."""
-    from refprior.engines.unbinned.background import Statistic
-
-    model = moving_peak(stats.uniform(110, 40), 2.0, background=rp.Gamma(15, 4))
-    statistic, rng = Statistic(model.layout, {}), np.random.default_rng(18)
-
-    def value(events):
-        return statistic.of(model.events(events))
-
-    toys = [
-        value(oracles.toy_events(seed, rng.poisson(rng.gamma(15**2 / 16, 16 / 15)))) for seed in range(1500)
-    ]
-    events = oracles.toy_events(19, 15, (4, 140, 2))
-    fraction = np.mean(np.array(toys) >= value(events))
-    log_p = statistic.tail(model.events(events), 0).log_p
-    assert 0.01 < fraction < 0.2
-    assert_within_error(
-        rp.Estimate(log_p, np.hypot(log_p.error, (fraction * len(toys)) ** -0.5)), np.log(fraction)
+    model, rng = (
+        moving_peak(stats.uniform(110, 40), 2.0, background=rp.Gamma(15, 4)),
+        np.random.default_rng(18),
     )
+    sizes = rng.poisson(rng.gamma(15**2 / 16, 16 / 15, 600))
+    observed = oracles.toy_events(19, 15, (4, 140, 2))
+    events = np.append(observed, oracles.toy_events(1, sizes.sum()))
+    owners, masses = np.repeat(np.arange(601), [len(observed), *sizes]), np.linspace(110, 150, 51)
+    densities = ([stats.norm.pdf(events, mass, 2), oracles.truncated(FALLING)(events)] for mass in masses)
+    root, *toys = event_roots(map(np.array, densities), owners, 601, [(15, 15**2 / 16)], 0 * masses)
+    found, passed = rp.significance(model, observed), np.sum(toys >= root)
+    assert found.z_profile == pytest.approx(root, abs=0.03)
+    plain = z_value(rp.Estimate(np.log(passed / 600), passed**-0.5))
+    assert plain < root - 0.5
+    assert_within_error(rp.Estimate(found.z_pp, np.hypot(found.z_pp.error, plain.error)), plain)
 
 
 def test_evidence_does_not_depend_on_the_range_of_a_flat_background_prior():

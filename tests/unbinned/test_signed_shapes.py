@@ -7,7 +7,6 @@ from unbinned import oracles
 from unbinned.oracles import WINDOW, assert_within_error
 
 import refprior as rp
-from refprior.engines.unbinned.background import Statistic
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.engines.unbinned.proposal import find_peaks
 from refprior.models.priors import Free
@@ -148,9 +147,16 @@ def test_the_background_only_tail_is_that_of_the_cut_prior():
         rp.shapes.chebyshev([stats.norm(0, 1.5)]),
         bins=2,
     )
-    statistic, counts = Statistic(model.layout, {}), np.indices((30, 30)).reshape(2, -1).T
-    values = np.array([statistic.of(model.events(pair)) for pair in counts])
-    extreme = counts[values >= statistic.of(model.events([9, 1])) - 1e-9]
+    counts, slopes = np.indices((30, 30)).reshape(2, -1).T, np.linspace(-1, 1, 801)[:, None]
+    first, second = counts.T
+    # A signal fills the first bin up to its count.
+    null, best = (
+        (special.kl_div(first, own) + special.kl_div(second, 2 + slopes) + (slopes / 1.5) ** 2 / 2).min(
+            axis=0
+        )
+        for own in (2 - slopes, np.maximum(2 - slopes, first))
+    )
+    extreme = counts[null - best >= (null - best)[9 * 30 + 1] - 1e-9]
     slopes, weights = special.roots_legendre(20)
     weights = weights * stats.norm(0, 1.5).pdf(slopes)
     chances = [stats.poisson.pmf(extreme, [2 - c, 2 + c]).prod(axis=1).sum() for c in slopes]

@@ -174,6 +174,31 @@ class BackgroundTail:
         return z_value(self.log_p) if self._observed is None else self._observed
 
 
+class ToySample(NamedTuple):
+    """Background-only data sets that reach a threshold, how many toys each stands for, and its ln p."""
+
+    log_p: Estimate
+    data: Sequence[Any]
+    repeats: Floats
+
+
+class NullTest(Protocol):
+    """The test behind Z_PP. Its toys can be read by the test of any other signal on the same background."""
+
+    @property
+    def observed(self) -> float:
+        """The statistic: the root of the profile likelihood ratio, or below zero if no signal is favoured."""
+
+    def tail(self, sampling: Sampling) -> BackgroundTail:
+        """The same as `Marginal.background_tail`."""
+
+    def toys(self, threshold: float, size: int, sampling: Sampling, rng: np.random.Generator) -> ToySample:
+        """So many toys whose statistic reaches the threshold. For −∞ they are plain ones."""
+
+    def reach(self, data: Sequence[Any], threshold: float, rng: np.random.Generator) -> NDArray[np.bool_]:
+        """Whether the statistic of each toy reaches the threshold."""
+
+
 class Marginal(ABC):
     """One data set with the nuisances integrated out.
 
@@ -236,7 +261,7 @@ class Marginal(ABC):
 
     @abstractmethod
     def background_tail(self) -> BackgroundTail | None:
-        """The prior-predictive p-value, or None if the nuisances can imitate any signal."""
+        """The prior-predictive p-value, or None if the model has no test."""
 
     def binding_bounds(self) -> Sequence[str]:
         """The declared bounds that hold the background-only fit back, as phrases such as "k at 10".
@@ -288,9 +313,6 @@ class ExactCounts(Protocol):
 
     def log_background_tail(self, counts: Floats) -> Estimate:
         """The logarithm of the p-value behind Z_PP."""
-
-    def statistic_weights(self) -> Floats:
-        """The weight of each count in the statistic of Z_PP."""
 
     def separate_limits(self, counts: Floats, prior: Prior, credibility: float) -> Floats:
         """Each bin's own upper limit and its error, by [bin, 2]; NaN where there is no quick way to it."""
@@ -405,9 +427,6 @@ class TiltedSignal(Protocol):
 class BlackBox(Protocol):
     """A model that is known only by its log-density and its simulator."""
 
-    def log_likelihoods(self, data: Any, strengths: Floats, nuisances: Floats) -> Floats:
-        """One value for each strength, with one row of nuisances for all or one for each."""
-
     def null_quantiles(self, chances: Floats) -> Floats:
         """The nuisances with these prior probabilities below them at the null, along the last axis."""
 
@@ -459,9 +478,9 @@ class Engine(ABC):
         """An engine for toys like these data. If the loss is the same for all data, they share its table."""
         return self
 
-    def background_tail(self, observed: Any, sampling: Sampling) -> BackgroundTail | None:
-        """`Marginal.background_tail`, without the cost of a posterior where that can be spared."""
-        return self.marginal(observed, sampling).background_tail()
+    def null_test(self, observed: Any, mesh: Any = None) -> NullTest:
+        """The background-only test, without a posterior. Points that trade toys need the same mesh."""
+        raise NotImplementedError
 
     def data_key(self, data: Any) -> Hashable | None:
         """A key for data sets that often repeat, so that each is analysed only once."""

@@ -18,6 +18,7 @@ from refprior.engines.protocol import (
     JointPosterior,
     Loss,
     Marginal,
+    NullTest,
     Prior,
     Sampling,
     Surrogates,
@@ -198,8 +199,8 @@ class _TabulatedEngine(Engine):
     def with_loss_near(self, observed: Any) -> Engine:
         return _TabulatedEngine(self._engine.with_loss_near(observed), self._table)
 
-    def background_tail(self, observed: Any, sampling: Sampling) -> BackgroundTail | None:
-        return self._engine.background_tail(observed, sampling)
+    def null_test(self, observed: Any, mesh: Any = None) -> NullTest:
+        return self._engine.null_test(observed, mesh)
 
     def data_key(self, data: Any) -> Hashable | None:
         return self._engine.data_key(data)

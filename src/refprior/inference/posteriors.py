@@ -78,7 +78,8 @@ class Posterior(Result):
 
     def __init__(self, engine: Engine, observed: Any, sampling: Sampling | None = None) -> None:
         self.engine, self.model, self.sampling = engine, engine.model, sampling or Sampling()
-        self.observed = self.model.validate(observed)
+        # Validation drops the counts of masked bins, which a fit still shows.
+        self.given, self.observed = observed, self.model.validate(observed)
         self.marginal = engine.marginal(self.observed, self.sampling)
         self._summaries = Summaries(self.marginal, engine)
 
@@ -93,6 +94,7 @@ class Posterior(Result):
             engine=self.engine,
             model=self.model,
             sampling=self.sampling,
+            given=self.given,
             observed=self.observed,
             marginal=marginal,
             resolved=other,
@@ -290,7 +292,12 @@ class Posterior(Result):
     @property
     def notes(self) -> tuple[str, ...]:
         """Sentences on assumptions and cautions."""
-        return (*self.marginal.notes, *truncation_notes(self.engine.prior, self.model.support))
+        found = (
+            *self.model.notes,
+            *self.marginal.notes,
+            *truncation_notes(self.engine.prior, self.model.support),
+        )
+        return tuple(dict.fromkeys(found))
 
     def context(self) -> dict[str, Any]:
         """What every result of this posterior states beside its figures."""

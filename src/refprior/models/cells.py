@@ -11,33 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.models.priors import Free, GammaPrior, NuisancePrior
+from refprior.models.priors.base import FARTHEST_DEVIATE
 from refprior.numerics.arrays import Curve, Floats
 
-FARTHEST = 37.0
-"""Beyond this deviate a normal tail underflows."""
-
-_NODES = 4 * np.sinh(np.linspace(-1, 1, 601) * math.asinh(FARTHEST / 4))
-_STEP = 1e-3
+_NODES = 4 * np.sinh(np.linspace(-1, 1, 601) * math.asinh(FARTHEST_DEVIATE / 4))
 
 
 class Nuisance(NamedTuple):
-    """A nuisance as a function of a coordinate, which is standard normal under a proper prior.
+    """A nuisance as a function of a coordinate, which is standard normal unless it is ``free``."""
 
-    Attributes
-    ----------
-    kind
-        "free" has no prior, "flat" a flat one that the data far outweigh, and "discrete" picks an
-        ensemble's member.
-    """
-
-    name: str
     at: Curve
-    kind: str = "smooth"
+    free: bool = False
 
 
 @dataclass(frozen=True)
 class Cells:
-    """One point's data, its signal at unit strength, and its background as a function of the nuisances.
+    """One point's data, and its background as a function of the nuisances.
 
     Attributes
     ----------
@@ -51,7 +40,6 @@ class Cells:
 
     names: Sequence[str]
     counts: Floats
-    signal: Floats
     nuisances: Sequence[Nuisance]
     evaluate: Callable[[Floats], Floats]
     pooled: NDArray[np.bool_]
@@ -69,15 +57,6 @@ class Cells:
         """The backgrounds by [nuisance, cell] with each coordinate alone moved by its step."""
         return self.backgrounds(centre + np.eye(len(centre)) * steps)
 
-    def slopes(self, centre: Floats, steps: Floats | float = _STEP) -> Floats:
-        """The backgrounds' derivatives by [nuisance, cell], from central differences."""
-        rise = np.nan_to_num(self.varied(centre, steps) - self.varied(centre, -steps), posinf=0, neginf=0)
-        return np.asarray(rise / (2 * np.reshape(steps, (-1, 1))) * ~self.are("discrete")[:, None])
-
-    def are(self, kind: str) -> NDArray[np.bool_]:
-        """Which nuisances are of this kind."""
-        return np.array([nuisance.kind == kind for nuisance in self.nuisances], bool)
-
 
 def joined(first: Cells, second: Cells) -> Cells:
     """Two sets of cells that share no nuisance."""
@@ -85,7 +64,6 @@ def joined(first: Cells, second: Cells) -> Cells:
     return Cells(
         numbered([*first.names, *second.names]),
         np.append(first.counts, second.counts),
-        np.append(first.signal, second.signal),
         [*first.nuisances, *second.nuisances],
         lambda values: np.hstack([first.evaluate(values[:, :split]), second.evaluate(values[:, split:])]),
         np.append(first.pooled, second.pooled),

@@ -197,8 +197,8 @@ class CountingModel(Capabilities):
         uncertain = sds > 1e-8 * means
         known, bins = (means * ~uncertain).sum(axis=1), np.nonzero(uncertain)[0]
         nuisances = [
-            Nuisance(names[i], from_deviates(GammaPrior.from_moments(mean, sd), mean))
-            for i, mean, sd in zip(bins, means[uncertain], sds[uncertain], strict=True)
+            Nuisance(from_deviates(GammaPrior.from_moments(mean, sd), mean))
+            for mean, sd in zip(means[uncertain], sds[uncertain], strict=True)
         ]
 
         def evaluate(values: Floats) -> Floats:
@@ -208,7 +208,7 @@ class CountingModel(Capabilities):
             return totals
 
         unpooled, identity = np.zeros(self.bins, bool), means.tobytes() + sds.tobytes()
-        return Cells(names, observed, self.means[:, 0], nuisances, evaluate, unpooled, identity)
+        return Cells(names, observed, nuisances, evaluate, unpooled, identity)
 
     def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
         yields = zip(self.central_nuisances(), self.sds[self.sds > 0], strict=True)

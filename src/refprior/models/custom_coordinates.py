@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +54,10 @@ class NuisancePriors:
         """The values below which the priors hold these probabilities."""
         return _by_column([_inverse(prior) for prior in self._priors], probabilities)
 
+    def at_deviates(self, deviates: Floats) -> Floats:
+        """The `quantiles` of standard normal deviates, which stay precise in both tails."""
+        return _by_column([_at_deviates(prior) for prior in self._priors], deviates)
+
     def values(self, positions: Floats) -> Floats:
         """The nuisances at these coordinates."""
         return _by_column([axis.value for axis in self._axes], positions)
@@ -78,6 +82,11 @@ class NuisancePriors:
                     position = positions[..., column]
                     total += prior.logpdf(axis.value(position)) + axis.log_slope(position)
         return np.where(total < np.inf, total, -np.inf)
+
+    @property
+    def flat(self) -> NDArray[np.bool_]:
+        """Which priors state only a range."""
+        return np.array([prior.is_flat for prior in self._priors], bool)
 
     @property
     def flat_ends(self) -> NDArray[np.bool_]:
@@ -108,12 +117,17 @@ class NuisancePriors:
         return np.where(free & (np.abs(starts) < 1e300), starts, found.points[0])
 
 
+def _at_deviates(prior: NuisancePrior) -> Callable[[Floats], Floats]:
+    if not isinstance(prior, Free):
+        return prior.at_deviates
+    near = prior.on_finite_range()
+    return lambda deviates: near.at_deviates(near.deviate_of(prior.nominal) + deviates)
+
+
 def _inverse(prior: NuisancePrior) -> Any:
     if not isinstance(prior, Free):
         return prior.ppf
-    near = prior.on_finite_range()
-    deviates = Normal(near.deviate_of(prior.nominal))
-    return lambda probabilities: near.at_deviates(deviates.ppf(probabilities))
+    return lambda probabilities: _at_deviates(prior)(Normal().ppf(probabilities))
 
 
 def _continuous(given: Any, name: str) -> NuisancePrior:

@@ -28,7 +28,7 @@ class PoissonProcess(Protocol):
         """Cells that resolve the signals of all these models, which are of this kind and have its windows."""
 
     def cells(self, observed: Any, mesh: Any) -> Cells:
-        """The data and the rates in the cells of a mesh."""
+        """The data and the background in the cells of a mesh."""
 
 
 class Bins(Protocol):

@@ -212,7 +212,8 @@ def _elsewhere(
     from refprior.studies.elsewhere import look_elsewhere
 
     digests = {point.name: point.digest for point in points}
-    digest = fingerprint(digests, options) if all(digests.values()) else None
+    # The name keeps a resumed scan from reusing what an earlier statistic gave.
+    digest = fingerprint(digests, options, "profile likelihood ratio") if all(digests.values()) else None
     if digest is not None and earlier.get("look_elsewhere", {}).get("digest") == digest:
         return earlier["look_elsewhere"]
     try:

@@ -36,11 +36,11 @@ def rank_of(tail: BackgroundTail | None) -> float:
 
 def ranked(engine: Engine, data: Any, sampling: Sampling) -> list[float]:
     """A data set's rank."""
-    return [rank_of(engine.background_tail(data, sampling))]
+    return [rank_of(engine.null_test(data).tail(sampling))]
 
 
 def _tested(engine: Engine, data: Any, sampling: Sampling) -> list[float]:
-    z = z_pp_of(engine.background_tail(data, sampling))
+    z = z_pp_of(engine.null_test(data).tail(sampling))
     return [math.nan if z is None else z]
 
 

@@ -74,7 +74,7 @@ class DiscoveryTest:
         if self.rule != "confirmed" or as_single_bin(self.engine):
             return None
         data = Toys(self.engine, population, None, sampling).dataset(null_of(self.engine.model), 0)
-        refusal = refusal_of(self.engine.background_tail(data, Sampling(TOY_TOLERANCE, sampling.seed, 1)))
+        refusal = refusal_of(self.engine.null_test(data).tail(Sampling(TOY_TOLERANCE, sampling.seed, 1)))
         return refusal and UNTESTED.format(refusal)
 
     def prepared(

@@ -1,6 +1,8 @@
 """The prior-predictive p-value of the counts under background only."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -8,14 +10,14 @@ from refprior.engines.counting.bins import MEAN, SCALE
 from refprior.engines.counting.pmf import log_likelihoods
 from refprior.engines.counting.profiling import CountFitter
 from refprior.engines.null_test.fitter import roots
+from refprior.engines.null_test.point import PointTest, SortedBins
 from refprior.engines.null_test.poisson import PoissonEnsemble
 from refprior.engines.null_test.sampler import STATISTIC, simulated_tail
 from refprior.engines.protocol import BackgroundTail, Sampling
-from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.arrays import Floats
 from refprior.numerics.density import Density
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import log_complement
-from refprior.numerics.roots import bracketed_root
 
 
 def background_tail(yields: Floats, counts: Floats, sampling: Sampling) -> BackgroundTail:
@@ -40,29 +42,34 @@ def background_tail(yields: Floats, counts: Floats, sampling: Sampling) -> Backg
     return tail
 
 
-def statistic_weights(yields: Floats) -> Integers:
-    """Whole numbers proportional to ln(1 + σ* s / v), with v the count's variance under background only.
+def counting_test(yields: Floats, counts: Floats, names: Sequence[str]) -> PointTest:
+    """The same test, for all the bins of a model."""
+    own = yields[:, 0, MEAN] > 0
+    return PointTest(
+        lambda: PoissonEnsemble(CountFitter(yields[own], counts[own])),
+        _AllBins(yields, names),
+        partial(background_tail, yields, counts),
+    )
 
-    σ* is the strength at which Σ (σ* s)² / (v + σ* s) is 9: about a 3σ signal. The weights do not
-    depend on the data. They are rounded so that the least among the bins that hold 99% of the
-    weighted signal is 8, which makes the statistic's distribution exactly computable.
-    """
-    signal = yields[:, 0, MEAN] / yields[:, 0, MEAN].max()
-    variance = (yields[:, 1:, MEAN] * (1 + yields[:, 1:, SCALE])).sum(axis=1)
-    weights = np.zeros(len(signal), np.int64)
-    signal, variance = signal[used := variance > 0], variance[used]
-    if len(signal) < 2:
-        return np.asarray(used, np.int64)
 
-    def surplus(log_strength: float) -> float:
-        events = math.exp(log_strength) * signal
-        return math.log(np.sum(events * events / (variance + events)) / 9)
+class _AllBins(SortedBins):
+    """The test leaves out the bins without signal. Other points need them, and they are independent."""
 
-    exact = np.log1p(math.exp(bracketed_root(surplus, -40, 300, 1e-12)) * signal / variance)
-    order = np.argsort(-exact)
-    held = np.cumsum((exact * signal)[order])
-    weights[used] = np.rint(8 * exact / exact[order[held.searchsorted(0.99 * held[-1])]])
-    return weights
+    def __init__(self, yields: Floats, names: Sequence[str]) -> None:
+        super().__init__(names)
+        self._own = yields[:, 0, MEAN] > 0
+        self._others = yields[~self._own, 1:]
+
+    def write(self, data: Sequence[Floats], rng: np.random.Generator) -> Sequence[Floats]:
+        means, scales = self._others[..., MEAN], self._others[..., SCALE]
+        drawn = rng.gamma(means / np.where(scales > 0, scales, 1.0), scales, (len(data), *means.shape))
+        counts = np.empty((len(data), len(self._own)))
+        counts[:, self._own] = data
+        counts[:, ~self._own] = rng.poisson(np.where(scales > 0, drawn, means).sum(axis=2))
+        return super().write(list(counts), rng)
+
+    def read(self, data: Sequence[Floats]) -> Sequence[Floats]:
+        return [counts[self._own] for counts in super().read(data)]
 
 
 def _log_count_tail(backgrounds: Floats, count: float) -> Estimate:

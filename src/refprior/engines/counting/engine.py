@@ -18,6 +18,7 @@ from refprior.engines.protocol import (
     JointPosterior,
     Loss,
     Marginal,
+    NullTest,
     Prior,
     Sampling,
     TiltedSignal,
@@ -135,6 +136,12 @@ class CountingEngine(Engine):
 
         found = AsymptoticCLs(self.model, observed).limits(confidence)
         return found.observed, found.expected
+
+    def null_test(self, observed: Floats, mesh: None = None) -> NullTest:
+        from refprior.engines.counting.background import counting_test
+
+        names = list(map(self.model.bin_name, range(self.model.bins)))
+        return counting_test(bin_yields(self.model), observed, names)
 
     def data_key(self, data: Floats) -> bytes:
         return data.tobytes()

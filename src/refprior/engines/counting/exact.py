@@ -59,11 +59,6 @@ class GammaPoissonCounts:
 
         return background_tail(self._yields, counts, Sampling()).log_p
 
-    def statistic_weights(self) -> Floats:
-        from refprior.engines.counting.background import statistic_weights
-
-        return statistic_weights(self._yields).astype(float)
-
     def separate_limits(self, counts: Floats, prior: Prior, credibility: float) -> Floats:
         if prior.name == "user" or self.bins < _SMALLEST_COMPILED_BATCH or not 0.5 <= credibility <= 0.9999:
             return np.full((self.bins, 2), math.nan)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from refprior.engines.bounds import piled_bounds
-from refprior.engines.custom.background import background_tail
 from refprior.engines.custom.curves import BATCHES, Coverage, error_of
 from refprior.engines.custom.divergences import DivergenceTable, tabulate
 from refprior.engines.custom.draws import conditional_draws
@@ -18,7 +17,9 @@ from refprior.engines.custom.nuisances import NO_DATA, Conditionals
 from refprior.engines.custom.reference import Effort, Reference
 from refprior.engines.custom.search import Survey, survey
 from refprior.engines.custom.solution import Solution, exact_log_prior, run_to_tolerance
+from refprior.engines.custom.toys import custom_test
 from refprior.engines.free_parameters import check_method, priors_note
+from refprior.engines.null_test.point import PointTest
 from refprior.engines.protocol import (
     BackgroundTail,
     BlackBox,
@@ -33,7 +34,6 @@ from refprior.engines.resampling import Strata, resampled_posterior
 from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel
 from refprior.models.datasets import as_counts
-from refprior.models.flat_priors import outweighed
 from refprior.models.priors.flat import refuse_free
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.axis import Unbounded
@@ -164,16 +164,16 @@ class CustomEngine(Engine):
     def data_key(self, data: Any) -> tuple[float, ...] | None:
         return as_counts(data)
 
+    def null_test(self, observed: Any, mesh: None = None) -> PointTest:
+        return custom_test(survey(self._reference_for(observed).likelihood, observed))
+
     def black_box(self) -> BlackBox:
         return _BlackBox(self.model)
 
 
 class _BlackBox:
     def __init__(self, model: CustomModel) -> None:
-        self._model, self._likelihood = model, Likelihood(model)
-
-    def log_likelihoods(self, data: Any, strengths: Floats, nuisances: Floats) -> Floats:
-        return self._likelihood(data, strengths, nuisances)
+        self._model = model
 
     @functools.cached_property
     def _null_priors(self) -> Any:
@@ -236,11 +236,8 @@ class _Work:
 
     @functools.cached_property
     def background_tail(self) -> BackgroundTail | None:
-        model = self.solution.model
-        # A range that the data outweigh is no prediction, as for template models.
-        if model.null is None or model.free or outweighed(model):
-            return None
-        return background_tail(self.with_tails.solution)
+        own = self.solution
+        return None if own.model.null is None else custom_test(own.survey).tail(own.sampling)
 
 
 class _CustomMarginal(Marginal):

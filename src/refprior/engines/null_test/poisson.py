@@ -14,14 +14,15 @@ import numpy as np
 from refprior.engines.null_test.conditioning import Conditioning, Events
 from refprior.engines.null_test.fitter import FINE, ROUGH, Deviates, Fits, Fitter, roots
 from refprior.engines.null_test.minima import Minima
-from refprior.engines.null_test.protocol import Tangents
+from refprior.engines.null_test.protocol import Tangents, Toys
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
 
-# A smaller root counts as none.
-_LEAST_ROOT = 0.03
+LEAST_ROOT = 0.03
+"""A smaller root counts as none."""
+
 # Data sets with a signal, whose null fits show the ways to imitate it, and how many of those are kept.
 _SIGNAL_TOYS, _SEEDS = 12, 32
 # A minimum this far above the lowest has a thousandth of its density.
@@ -47,9 +48,11 @@ class PoissonEnsemble:
         self.conditioning = Conditioning(self._backgrounds, held, null.nuisances[0], fitter.counts)
         self._centre = self.deviates.nuisances(np.zeros((1, self.deviates.size)))
         self._background = np.nan_to_num(self._backgrounds(self._centre))[0]
-        self.observed = float(roots(null, best)[0])
-        if self.observed < _LEAST_ROOT:
-            self.observed = float(self.order(counts)[0])
+        self.observe(float(roots(null, best)[0]))
+
+    def observe(self, root: float) -> None:
+        """Take this for the root of the observed data, which may be known better than their counts say."""
+        self.observed = float(self.order(self.fitter.counts[None])[0]) if root < LEAST_ROOT else root
 
     def _backgrounds(self, nuisances: Floats) -> Floats:
         return self.fitter.yields(nuisances)[1]
@@ -64,7 +67,7 @@ class PoissonEnsemble:
     def _weighted_sum(self) -> tuple[Floats, float]:
         """The gradient of the root for a small signal, so that the sum has about unit variance."""
         _, null, best = self._asimov(2.0)
-        weights = self._tilts(null, best)[0] / max(roots(null, best)[0], _LEAST_ROOT)
+        weights = self._tilts(null, best)[0] / max(roots(null, best)[0], LEAST_ROOT)
         return weights, float(weights @ self._background)
 
     def _asimov(self, root: float) -> tuple[Floats, Fits, Fits]:
@@ -94,7 +97,7 @@ class PoissonEnsemble:
     def seeds(self, root: float, rng: np.random.Generator) -> Tangents | None:
         """From the minima that the null fit has for data with a signal."""
         expected, asimov, signal = self._asimov(root)
-        if roots(asimov, signal)[0] < _LEAST_ROOT:
+        if roots(asimov, signal)[0] < LEAST_ROOT:
             return None
         self._check_priors(rng)
         self.metric, self.allowed = (asimov.means[0] * signal.means[0]).clip(0) ** 0.25, self._allowed(rng)
@@ -157,7 +160,7 @@ class PoissonEnsemble:
         ratios = np.maximum(best.means, floor) / np.maximum(null.means, floor)
         return np.asarray(np.log(ratios).clip(-_LARGEST_TILT, _LARGEST_TILT))
 
-    def simulate(self, deviates: Floats, tilts: Floats, rng: np.random.Generator) -> "_Toys":
+    def simulate(self, deviates: Floats, tilts: Floats, rng: np.random.Generator) -> Toys:
         truths = self.deviates.nuisances(deviates)
         return _Toys(self, truths, self.conditioning.simulate(truths, tilts, rng), rng)
 
@@ -179,17 +182,17 @@ class _Toys:
         )
 
     def statistics(self, rows: Integers, threshold: float) -> Floats:
-        possible, least = self._events.possible[rows], max(threshold, _LEAST_ROOT)
+        possible, least = self._events.possible[rows], max(threshold, LEAST_ROOT)
         order = self._ensemble.order(self._counts[rows]) if threshold < 0 else np.full(len(rows), -1.0)
         # Only toys that may yet be on either side of the threshold are fitted.
         self._fit(rows[possible & (order < threshold)], least)
         found = roots(self._null, self._best)[rows]
-        return np.where(possible, np.where(found >= _LEAST_ROOT, found, order), np.nan)
+        return np.where(possible, np.where(found >= LEAST_ROOT, found, order), np.nan)
 
     def _fit(self, rows: Integers, least: float) -> None:
         null, best = self._minima.quick(self._counts[rows], self._truths[rows], least)
         close = np.abs(roots(null, best) ** 2 - least**2) < 20 * ROUGH
-        self._minima.polish(self._counts[rows], null, best, np.flatnonzero(close & (least > _LEAST_ROOT)))
+        self._minima.polish(self._counts[rows], null, best, np.flatnonzero(close & (least > LEAST_ROOT)))
         self._null.improve(rows, null)
         self._best.improve(rows, best)
 

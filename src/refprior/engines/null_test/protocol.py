@@ -8,7 +8,8 @@ A tilt is a row of numbers that makes toy data more like a signal's. A row of ze
 multiples of a tilt must be tilts too. For Poisson cells it is the logarithm of a factor on each mean.
 """
 
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -43,6 +44,9 @@ class Toys(Protocol):
     def confirmed(self, rows: Integers) -> Floats:
         """The same for a few of those toys that count most, after a search for lower minima of their fits."""
 
+    def data(self, rows: Integers) -> Sequence[Any]:
+        """The data sets of some toys. None marks no prior density."""
+
     def log_ratios(self, tilts: Floats) -> Floats:
         """By [toy, tilt], ln p(data | nuisances, tilt) / p(data | nuisances)."""
 
@@ -75,3 +79,6 @@ class Ensemble(Protocol):
 
     def simulate(self, deviates: Floats, tilts: Floats, rng: np.random.Generator) -> Toys:
         """One toy for each row of deviates and of tilts."""
+
+    def given(self, data: Sequence[Any], rng: np.random.Generator) -> Toys:
+        """Data sets from another ensemble with this background, of which only `statistics` may be asked."""

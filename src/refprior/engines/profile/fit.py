@@ -171,23 +171,26 @@ class Likelihood:
         return fit
 
     def refit(
-        self, counts: Floats, starts: Floats, strengths: Floats | None, tolerance: float
+        self, counts: Floats, starts: Floats, strengths: Floats | None, tolerance: float, held: bool = False
     ) -> tuple[Floats, Floats, Floats, Floats]:
         """Local fits of rows of other counts: their values, strengths, nuisances and expected counts.
 
-        They start from rows of nuisances and of strengths; without strengths there is no signal. All share
-        the frame of a typical row, and those for which it is too poor go on with frames of their own.
+        They start from rows of nuisances and of strengths, which may be ``held``; without strengths there is
+        no signal. All share the frame of a typical row, and those for which it is too poor go on with frames
+        of their own.
         """
         high, bins = 0.0 if strengths is None else math.inf, self.model.bins
         points = self._point(np.zeros(len(starts)) if strengths is None else strengths, starts)
         counts, points = np.array(counts, float, order="C"), np.ascontiguousarray(points)
         found, terms = np.empty((len(points), 2 + bins)), self._objective(0.0, high).terms
+        fixed = np.equal(*terms[:2])
+        fixed[-1] |= held
         pending = [np.arange(len(points))] if len(points) else []
         for _ in range(_MOST_FRAMES):
             for rows in pending:
                 own, results = points[rows], found[rows]
                 typical = Objective(counts[rows[:_TYPICAL]].mean(axis=0), terms)
-                frame = self._whitened(typical, own[:_TYPICAL].mean(axis=0), np.equal(*terms[:2]))
+                frame = self._whitened(typical, own[:_TYPICAL].mean(axis=0), fixed)
                 descend_rows(
                     self._layout, terms, self._work, counts[rows], own, *frame[1:], tolerance, results
                 )

@@ -3,24 +3,24 @@
 import numpy as np
 
 from refprior.engines.null_test.fitter import Fits
+from refprior.engines.null_test.point import PointTest, SortedBins
 from refprior.engines.null_test.poisson import PoissonEnsemble
-from refprior.engines.null_test.sampler import simulated_tail
 from refprior.engines.profile.ensembles import fittable
 from refprior.engines.profile.fit import Fit, Likelihood
-from refprior.engines.protocol import BackgroundTail, Sampling
 from refprior.models.cells import from_deviates
 from refprior.models.flat_priors import outweighed
 from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Curve, Floats
 
 
-def template_tail(model: TemplateModel, counts: Floats, sampling: Sampling) -> BackgroundTail | None:
-    """The p-value of no signal."""
-    return simulated_tail(PoissonEnsemble(TemplateFitter(model, counts)), sampling)
+def template_test(model: TemplateModel, counts: Floats) -> PointTest:
+    """The background-only test."""
+    names = list(map(model.bin_name, range(model.bins)))
+    return PointTest(lambda: PoissonEnsemble(TemplateFitter(model, counts)), SortedBins(names))
 
 
 class TemplateFitter:
-    """A `Fitter`. Its nuisances are those of the `fittable` model, and then the ensembles' choices."""
+    """A `Part`. Its nuisances are those of the `fittable` model, and then the ensembles' choices."""
 
     one_minimum = False
 
@@ -65,6 +65,18 @@ class TemplateFitter:
             counts, starts[:, : self._size], strengths, tolerance
         )
         return Fits(values, strengths, np.hstack([fitted, starts[:, self._size :]]), means)
+
+    def fit_at(
+        self, counts: Floats, starts: Floats, strengths: Floats, tolerance: float
+    ) -> tuple[Fits, Floats]:
+        values, _, fitted, means = self._likelihood.refit(
+            counts, starts[:, : self._size], strengths, tolerance, True
+        )
+        with np.errstate(all="ignore"):
+            slopes = self._smooth.yields(fitted)[0] * (1 - np.where(counts > 0, counts / means, 0.0))
+        return Fits(
+            values, strengths.copy(), np.hstack([fitted, starts[:, self._size :]]), means
+        ), slopes.sum(axis=1)
 
     def _as_row(self, fit: Fit) -> Fits:
         nuisances = np.append(fit.nuisances, self._model.bounds[self._model.discrete, 1] // 2)

@@ -15,6 +15,7 @@ from refprior.engines.protocol import (
     Experiments,
     JointPosterior,
     Marginal,
+    NullTest,
     Prior,
     Sampling,
     Surrogates,
@@ -81,13 +82,10 @@ class SampledEngine(Engine, Uncached):
         def loss() -> "ProfileLoss":
             return self._losses(self._loss_counts or target.counts.tobytes())
 
-        tail = partial(self.background_tail, target.counts, sampling)
+        def tail() -> BackgroundTail:
+            return self.null_test(target.counts).tail(sampling)
+
         return SampledMarginal(ladder, Shared(ladder, tail, loss), prior)
-
-    def background_tail(self, observed: Any, sampling: Sampling) -> BackgroundTail | None:
-        from refprior.engines.profile.toys import template_tail
-
-        return template_tail(self.model, np.ascontiguousarray(observed, float), sampling)
 
     def with_loss_near(self, observed: Any) -> Engine:
         # Only parameters that the data must fix make the loss depend on the data.
@@ -140,6 +138,11 @@ class SampledEngine(Engine, Uncached):
 
         found = AsymptoticCLs(self.model, observed).limits(confidence)
         return found.observed, found.expected
+
+    def null_test(self, observed: Floats, mesh: None = None) -> NullTest:
+        from refprior.engines.profile.toys import template_test
+
+        return template_test(self.model, np.ascontiguousarray(observed, float))
 
     def surrogates(self) -> Surrogates:
         from refprior.engines.sampled.surrogates import LaplaceSurrogates

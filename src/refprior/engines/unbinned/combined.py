@@ -2,13 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from refprior.engines.protocol import BackgroundTail, JointPosterior, Loss, Marginal, Prior, Sampling
+from refprior.engines.null_test.point import SortedBins
+from refprior.engines.profile.toys import TemplateFitter
+from refprior.engines.protocol import (
+    BackgroundTail,
+    JointPosterior,
+    Loss,
+    Marginal,
+    NullTest,
+    Prior,
+    Sampling,
+)
 from refprior.engines.resampling import Strata, prior_moments, with_spectra
 from refprior.engines.sampled.engine import SampledEngine
 from refprior.engines.unbinned.base import EventEngine
@@ -19,7 +29,6 @@ from refprior.engines.unbinned.quadrature import Quadrature, has_quadrature
 from refprior.engines.unbinned.sampled import TAIL_DEPTH
 from refprior.models.unbinned.joint import JointModel
 from refprior.numerics.arrays import Curve, Floats
-from refprior.numerics.estimate import Estimate
 
 
 @dataclass(frozen=True)
@@ -59,7 +68,9 @@ class CombinedEngine(EventEngine):
 
     def marginal(self, observed: Any, sampling: Sampling) -> Marginal:
         """Integrate the nuisances of every part out."""
-        unbinned = self._conditional.integrate(self.model.events(observed), sampling, TAIL_DEPTH)
+        data, counts = self.model.events(observed), self.model.template_counts(observed)
+        beside = partial(TemplateFitter, self.model.template, counts)
+        unbinned = self._conditional.integrate(data, sampling, TAIL_DEPTH, beside=beside)
         integral = unbinned.integral
         roots: Sequence[Curve] = [integral.log_root_information]
         if self.prior.is_of_marginal_model and self.model.layout.names:
@@ -73,7 +84,7 @@ class CombinedEngine(EventEngine):
             unbinned.accuracy = max(3 * unbinned.accuracy, 1e-7)
             log_likelihood = integral.tabulated_log_likelihood(sum(unbinned.guess), unbinned.accuracy)
         companion = _Companion(log_likelihood, roots[0], spread)
-        binned = self._binned.marginal(self.model.template_counts(observed), sampling, companion)
+        binned = self._binned.marginal(counts, sampling, companion)
 
         def change(k: int) -> Curve:
             """What leaving out one batch of the unbinned draws does, if their information dominates."""
@@ -89,6 +100,12 @@ class CombinedEngine(EventEngine):
         return _Combined(
             binned, unbinned, [change(k) for k in range(max(len(integral.replicas), len(roots) - 1))]
         )
+
+    def null_test(self, observed: Any, mesh: Any = None) -> NullTest:
+        template = self._binned.model
+        beside = partial(TemplateFitter, template, self.model.template_counts(observed))
+        form = SortedBins(list(map(template.bin_name, range(template.bins))))
+        return replace(self._conditional.null_test(observed, mesh, beside), form=form)
 
     def log_prior(self, strengths: Floats, sampling: Sampling) -> tuple[Floats, Floats]:
         """The logarithm of the marginal prior and its error."""
@@ -178,14 +195,8 @@ class _Combined(Marginal):
     def loss_accuracy(self) -> float:  # type: ignore[override]
         return max(self.binned.loss_accuracy, self._unbinned.loss_accuracy)
 
-    def background_tail(self) -> BackgroundTail:
-        own, other = self._unbinned.background_tail(), self.binned.background_tail()
-        if other is None:
-            return BackgroundTail(own.log_p, f"{own.statistic}, without the binned channels")
-        total = own.log_p + other.log_p
-        log_p = total + math.log1p(-total) if total > -math.inf else total
-        name = f"the product of the p-values of {own.statistic} and of {other.statistic}"
-        return BackgroundTail(Estimate(log_p, math.hypot(own.log_p.error, other.log_p.error)), name)
+    def background_tail(self) -> BackgroundTail | None:
+        return self._unbinned.background_tail()
 
     def binding_bounds(self) -> Sequence[str]:
         return (*self._unbinned.binding_bounds(), *self.binned.binding_bounds())

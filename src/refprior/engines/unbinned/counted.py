@@ -1,13 +1,15 @@
 """Where signal and background have the same shape, the number of events says all there is to say."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from refprior.engines.protocol import Engine, Marginal, Prior, Sampling
+from refprior.engines.protocol import Engine, Marginal, NullTest, Prior, Sampling
 from refprior.engines.select import engine_for
 from refprior.engines.unbinned.base import EventEngine
+from refprior.engines.unbinned.engine import UnbinnedEngine
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
@@ -55,6 +57,11 @@ class _CountedEngine(EventEngine):
         note = "Signal and background have the same shape, so only the number of events matters."
         marginal.notes = (*self.model.notes, note)
         return marginal
+
+    def null_test(self, observed: Any, mesh: Any = None) -> NullTest:
+        """Other points may have other shapes, so the toys are still events."""
+        events = UnbinnedEngine(self.model, self.prior).null_test(observed, mesh)
+        return replace(events, exact=self._engine.null_test(self._counts(observed)).tail)
 
     def log_prior(self, strengths: Floats, sampling: Sampling) -> tuple[Floats, Floats]:
         return self._engine.log_prior(strengths, sampling)

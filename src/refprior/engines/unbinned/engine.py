@@ -2,16 +2,18 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from refprior.engines.bounds import piled_bounds
 from refprior.engines.free_parameters import priors_note
+from refprior.engines.null_test.joint import Part
+from refprior.engines.null_test.point import Format, PointTest
+from refprior.engines.null_test.protocol import Ensemble
 from refprior.engines.profile.loss import ProfileLoss
 from refprior.engines.protocol import BackgroundTail, Loss, Prior, Sampling
-from refprior.engines.unbinned.background import Statistic
 from refprior.engines.unbinned.base import EventEngine
 from refprior.engines.unbinned.event_fits import best_nuisances
 from refprior.engines.unbinned.free import FreeRanges
@@ -20,7 +22,6 @@ from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.engines.unbinned.loss import ExactLoss, events_loss
 from refprior.engines.unbinned.marginal import Deferred, UnbinnedMarginal, density_of, limit_error
 from refprior.engines.unbinned.method2 import MarginalInformation, PriorTable
-from refprior.engines.unbinned.proposal import fitted_priors
 from refprior.engines.unbinned.quadrature import Quadrature, has_quadrature
 from refprior.engines.unbinned.sampled import (
     BULK_DEPTH,
@@ -33,6 +34,7 @@ from refprior.engines.unbinned.sampled import (
 from refprior.errors import ComputationError, ImproperPosteriorError, InputError
 from refprior.models.flat_priors import outweighed
 from refprior.models.priors import Fixed
+from refprior.models.unbinned.cells import EventMesh
 from refprior.models.unbinned.channel import Events
 from refprior.models.unbinned.coordinates import Coordinate
 from refprior.models.unbinned.joint import JointModel
@@ -63,19 +65,19 @@ class UnbinnedEngine(EventEngine):
         self._event = 1 / (sum(yields[0] for yields in self._layout.central_yields) or 1.0)
 
     @functools.cached_property
-    def _statistic(self) -> Statistic:
-        return Statistic(self._layout, {})
+    def _wide(self) -> tuple[str, ...]:
+        return outweighed(self.model)
 
     @functools.cached_property
     def _at_best_fit(self) -> list[int]:
         """The nuisances whose priors predict no value: free, outweighed, or a signal's unknown position."""
-        layout, wide = self._layout, outweighed(self.model)
+        layout = self._layout
         pairs = zip(layout.channels, layout.columns, strict=True)
         positions = {k for channel, own in pairs for k in own[channel.shape_columns[0]]}
         return [
             k
             for k, (name, prior) in enumerate(zip(layout.names, layout.priors, strict=True))
-            if name in wide or not prior.is_proper or (prior.is_flat and k in positions)
+            if name in self._wide or not prior.is_proper or (prior.is_flat and k in positions)
         ]
 
     @functools.cached_property
@@ -92,16 +94,39 @@ class UnbinnedEngine(EventEngine):
             )
         return self.integrate(self.model.events(observed), sampling, BULK_DEPTH)
 
+    def null_test(
+        self, observed: Any, mesh: EventMesh | None = None, beside: Callable[[], Part] | None = None
+    ) -> PointTest:
+        return self._test(self.likelihood(self.model.events(observed), factored=True), mesh, beside)
+
+    def _test(
+        self, likelihood: EventLikelihood, mesh: EventMesh | None, beside: Callable[[], Part] | None
+    ) -> PointTest:
+        from refprior.engines.unbinned.toys import ensemble_on, events_ensemble
+
+        def own() -> Ensemble:
+            return events_ensemble(likelihood, self._wide, beside() if beside else None)
+
+        def shared() -> Ensemble:
+            return ensemble_on(mesh, likelihood, self._wide, beside() if beside else None) if mesh else own()
+
+        return PointTest(own, Format(), shared=shared)
+
     def likelihood(self, data: Sequence[Events], factored: bool) -> EventLikelihood:
         """The likelihood of some events, with ranges for the free parameters that suit them."""
         return EventLikelihood(self._ranges.layout_for(data), data, factored)
 
     def integrate(
-        self, data: Sequence[Events], sampling: Sampling, depth: float, deferred: Deferred | None = None
+        self,
+        data: Sequence[Events],
+        sampling: Sampling,
+        depth: float,
+        deferred: Deferred | None = None,
+        beside: Callable[[], Part] | None = None,
     ) -> UnbinnedMarginal:
-        """The marginal, resolved to this depth below its peak."""
+        """The marginal, resolved to this depth below its peak. Its Z_PP takes in what is ``beside``."""
         likelihood = self.likelihood(data, factored=True)
-        deferred = deferred or self._deferred(likelihood, sampling)
+        deferred = deferred or self._deferred(likelihood, sampling, beside)
         if self._exact:
             centre, width = likelihood.guess()
             guess = centre, math.hypot(width, centre * min(1, likelihood.scale_shape**-0.5))
@@ -123,7 +148,9 @@ class UnbinnedEngine(EventEngine):
             marginal.resolve = lambda: self.integrate(data, sampling, TAIL_DEPTH, deferred)
         return marginal
 
-    def _deferred(self, likelihood: EventLikelihood, sampling: Sampling) -> Deferred:
+    def _deferred(
+        self, likelihood: EventLikelihood, sampling: Sampling, beside: Callable[[], Part] | None
+    ) -> Deferred:
         def loss(guess: tuple[float, float]) -> ExactLoss | ProfileLoss:
             if self._at_best_fit:
                 best = best_nuisances(likelihood)
@@ -134,14 +161,8 @@ class UnbinnedEngine(EventEngine):
                 self._losses[near] = events_loss(self._layout, {}, near) if near else ExactLoss(self._layout)
             return self._losses[near]
 
-        def tail() -> BackgroundTail:
-            fitted, correlations = fitted_priors(likelihood, with_signal=False)
-            statistic = (
-                Statistic(likelihood.layout, fitted, correlations)
-                if fitted or self._layout.free
-                else self._statistic
-            )
-            return statistic.tail(likelihood.data, sampling.seed)
+        def tail() -> BackgroundTail | None:
+            return self._test(likelihood, None, beside).tail(sampling)
 
         def draw(size: int) -> Floats:
             return null_draws(

@@ -7,7 +7,6 @@ A flat prior measures nothing, and only bounds its nuisance.
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from refprior.engines.unbinned.fisher import STEP, linearised
 from refprior.models.unbinned.coordinates import Unconstrained
@@ -20,6 +19,8 @@ _MOST_STEPS = 200
 _AT_ONCE = 4_000_000
 # A direction that neither the data nor a prior measures gets this curvature, so that it has a Newton step.
 _SLIGHT = 1e-9
+# In events. A fit ends about this far above a minimum on a wall, so they go on down to the tolerance.
+_BARRIERS = (0.2, 3e-3, 1e-4)
 # This share of the expected information keeps steps finite where no event has been seen.
 _SPARSE = 0.05
 _DEVIATES = np.array([-6, -4, -2.5, -1.5, -0.8, -0.3, 0.3, 0.8, 1.5, 2.5, 4, 6])
@@ -49,6 +50,10 @@ class CellFits:
 
     Attributes
     ----------
+    scales
+        The rough widths of a point's coordinates.
+    walls
+        The places in a point that can make a shape negative.
     bounds
         By [low or high, place in a point].
     edges
@@ -59,15 +64,16 @@ class CellFits:
 
     def __init__(self, layout: Layout, moving: Sequence[int], unit: float = 1.0) -> None:
         self.layout, self.moving = layout, list(moving)
-        self._scales = np.append(np.ones(len(moving)), unit)
-        self.bounds = np.tile([[-np.inf], [np.inf]], len(self._scales))
+        self.scales = np.append(np.ones(len(moving)), unit)
+        self.bounds = np.tile([[-np.inf], [np.inf]], len(self.scales))
         self.bounds[0, -1] = 0.0
         for place, column in enumerate(moving):
             if isinstance(coordinate := layout.coordinates[column], Unconstrained):
                 # Derivatives are taken a step upward, which must stay inside.
                 self.bounds[:, place] = coordinate.ends - [0, STEP]
+        self.walls = [place for place, column in enumerate(moving) if column in layout.wall_columns]
         self.edges = np.cumsum([channel.cells for channel in layout.channels])
-        self.width = len(self._scales) ** 2 + max(c.cells * (4 + len(c.names)) for c in layout.channels)
+        self.width = len(self.scales) ** 2 + max(c.cells * (4 + len(c.names)) for c in layout.channels)
 
     def fit(
         self,
@@ -85,23 +91,19 @@ class CellFits:
         values, points = np.empty(len(starts)), starts.copy()
         rivals = np.full(len(starts), np.inf) if rivals is None else rivals
         size = max(1, _AT_ONCE // self.width)
-        varied = slice(None if free else -1)
         for first in range(0, len(starts), size):
-            rows = slice(first, first + size)
-            batch = _Batch(self, counts[rows], None if free else starts[rows, -1], rivals[rows])
-            with np.errstate(all="ignore"):
-                found = minimise(
-                    batch.values,
-                    starts[rows, varied],
-                    self._scales[varied],
-                    tolerance,
-                    relative=relative,
-                    expansion=batch.expansion,
-                    bounds=self.bounds[:, varied],
-                    hopeless=batch.hopeless,
-                    steps=_MOST_STEPS,
-                )
-            values[rows], points[rows, varied] = found.values, found.points
+            rows = np.arange(first, min(first + size, len(starts)))
+            batch = _Batch(self, counts[rows], starts[rows], free, rivals[rows])
+            values[rows], points[rows] = batch.minimise(tolerance, relative)
+            # A fit that meets a wall, where a shape turns negative, would stick there. A barrier that weakens
+            # lets it slide along instead (Fiacco and McCormick).
+            if (rows := rows[batch.blocked]).size:
+                ends = points[rows]
+                for barrier in (own for own in _BARRIERS if own >= tolerance):
+                    batch = _Batch(self, counts[rows], ends, free, np.full(len(rows), np.inf), barrier)
+                    ends = batch.minimise(barrier / 10, relative)[1]
+                lower = (reached := self.values(counts[rows], ends)) < values[rows]
+                values[rows[lower]], points[rows[lower]] = reached[lower], ends[lower]
         return values, points
 
     def lines(self) -> dict[int, Floats]:
@@ -149,7 +151,7 @@ class CellFits:
         penalties, slopes, curvatures = layout.penalty(natural)
         values, (gradients, diagonals) = penalties.sum(axis=1), np.zeros((2, *points.shape))
         gradients[:, :last], diagonals[:, :last] = slopes[:, self.moving], curvatures[:, self.moving]
-        hessians = (diagonals + _SLIGHT / self._scales**2)[..., None] * np.eye(last + 1)
+        hessians = (diagonals + _SLIGHT / self.scales**2)[..., None] * np.eye(last + 1)
         channels = linearised(layout, natural, points[:, -1], self.moving)
         for own, (means, signal, places, slopes) in zip(
             np.hsplit(counts, self.edges), channels, strict=False
@@ -171,28 +173,63 @@ class CellFits:
 
 
 class _Batch:
-    """Some rows of counts as `minimise` takes them, with the strengths that they hold, if any."""
+    """Some fits as `minimise` takes them. The ``barrier`` is the weight of −ln(clearance) in their values."""
 
-    def __init__(self, fits: CellFits, counts: Floats, strengths: Floats | None, rivals: Floats) -> None:
-        self._fits, self._counts, self._strengths, self._rivals = fits, counts, strengths, rivals
+    def __init__(
+        self, fits: CellFits, counts: Floats, starts: Floats, free: bool, rivals: Floats, barrier: float = 0.0
+    ) -> None:
+        self._fits, self._counts, self._starts, self._rivals = fits, counts, starts, rivals
+        self._varied, self._barrier = slice(None if free else -1), barrier
+        self.blocked = np.zeros(len(starts), bool)
 
-    def values(self, problems: Integers, points: Floats) -> Floats:
+    def minimise(self, tolerance: float, relative: float) -> tuple[Floats, Floats]:
+        """The values and the points. Without a barrier, a fit that meets a wall ends there as ``blocked``."""
+        with np.errstate(all="ignore"):
+            found = minimise(
+                self._values,
+                self._starts[:, self._varied],
+                self._fits.scales[self._varied],
+                tolerance,
+                relative=relative,
+                expansion=self._expansion,
+                bounds=self._fits.bounds[:, self._varied],
+                hopeless=lambda problems, _, lowest: (
+                    (lowest > self._rivals[problems]) | self.blocked[problems]
+                ),
+                steps=_MOST_STEPS,
+            )
+        return found.values, self._whole(np.arange(len(self._starts)), found.points)
+
+    def _values(self, problems: Integers, points: Floats) -> Floats:
         rows = problems.repeat(points.shape[1])
         whole = self._whole(rows, points.reshape(len(rows), -1))
-        return self._fits.values(self._counts[rows], whole).reshape(points.shape[:2])
+        values = self._fits.values(self._counts[rows], whole)
+        if self._barrier:
+            values -= self._barrier * self._log_clearances(whole)
+        elif self._fits.walls:
+            self.blocked[rows[np.isinf(values)]] = True
+        return values.reshape(points.shape[:2])
 
-    def expansion(self, problems: Integers, points: Floats, _: Floats) -> tuple[Floats, Floats, Floats]:
-        values, gradients, hessians = self._fits.expansion(
-            self._counts[problems], self._whole(problems, points)
-        )
-        size = points.shape[1]
-        return values, gradients[:, :size], hessians[:, :size, :size]
+    def _expansion(self, problems: Integers, points: Floats, _: Floats) -> tuple[Floats, Floats, Floats]:
+        whole, varied = self._whole(problems, points), self._varied
+        values, gradients, hessians = self._fits.expansion(self._counts[problems], whole)
+        if self._barrier:
+            logs, slopes = self._log_clearances(whole), np.zeros(whole.shape)
+            for place in self._fits.walls:
+                moved = whole + STEP * np.eye(whole.shape[1])[place]
+                slopes[:, place] = np.expm1(self._log_clearances(moved) - logs) / STEP
+            values, gradients = values - self._barrier * logs, gradients - self._barrier * slopes
+            hessians += self._barrier * slopes[:, :, None] * slopes[:, None]
+        return values, gradients[:, varied], hessians[:, varied, varied]
 
-    def hopeless(self, problems: Integers, _: Floats, lowest: Floats) -> NDArray[np.bool_]:
-        return lowest > self._rivals[problems]
+    def _log_clearances(self, points: Floats) -> Floats:
+        layout = self._fits.layout
+        return np.log(np.maximum(layout.clearance(layout.values_at(self._fits.natural(points))), 1e-300))
 
     def _whole(self, problems: Integers, points: Floats) -> Floats:
-        return points if self._strengths is None else np.column_stack([points, self._strengths[problems]])
+        whole = self._starts[problems]
+        whole[:, self._varied] = points
+        return whole
 
 
 def half_deviance(counts: Floats, means: Floats) -> Floats:

@@ -20,7 +20,7 @@ class Deferred:
     """What is computed only if a result asks for it, and then once for a marginal and all its replicas."""
 
     loss: Callable[[tuple[float, float]], ExactLoss | ProfileLoss]
-    tail: Callable[[], BackgroundTail]
+    tail: Callable[[], BackgroundTail | None]
     bounds: Callable[[], Sequence[str]]
 
 
@@ -53,7 +53,7 @@ class UnbinnedMarginal(Marginal):
     def loss_accuracy(self) -> float:  # type: ignore[override]
         return self._deferred.loss(self.guess).accuracy
 
-    def background_tail(self) -> BackgroundTail:
+    def background_tail(self) -> BackgroundTail | None:
         return self._deferred.tail()
 
     def binding_bounds(self) -> Sequence[str]:

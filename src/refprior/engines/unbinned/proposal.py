@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from refprior.engines.unbinned.ascent import Peak, climb, climb_all
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.errors import ComputationError
-from refprior.models.unbinned.coordinates import Coordinate, Fitted
 from refprior.numerics.arrays import Floats
 from refprior.numerics.multistart import GLANCE, THOROUGH, multistart
 from refprior.numerics.parallel import generator
@@ -175,27 +174,6 @@ def _scans(likelihood: EventLikelihood, centre: Floats) -> tuple[list[tuple[int,
                 through[moving[1:]] = offsets
                 scans.append(line(through, moving[0]))
     return scans, sorted(wide)
-
-
-def fitted_priors(likelihood: EventLikelihood, with_signal: bool) -> tuple[dict[int, Coordinate], Floats]:
-    """For each flat prior that the events improve on, by position, a normal one at the best fit; and
-    the matrix of their correlations.
-
-    With a signal it keeps the prior's width, and so leaves the nuisance free. Without, it is the posterior.
-    """
-    priors, coordinates = likelihood.layout.priors, likelihood.layout.coordinates
-    if not any(priors[column].is_flat for column in likelihood.active):
-        return {}, np.eye(0)
-    peak = find_peaks(likelihood, likelihood.guess()[0] * with_signal, free=with_signal)[0]
-    covariance = np.linalg.inv(peak.precision)
-    widths = np.sqrt(np.diag(covariance))
-    fitted: dict[int, Coordinate] = {
-        column: Fitted(coordinates[column].prior, centre, 1.0 if with_signal else width)
-        for column, centre, width in zip(likelihood.active, peak.centre, widths, strict=True)
-        if priors[column].is_flat and width < 0.99
-    }
-    chosen = np.isin(likelihood.active, list(fitted))
-    return fitted, (covariance / np.outer(widths, widths))[np.ix_(chosen, chosen)]
 
 
 class Mixture:

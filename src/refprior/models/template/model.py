@@ -15,7 +15,6 @@ from refprior.errors import InputError
 from refprior.models.adjustable import Adjustable
 from refprior.models.caches import Uncached
 from refprior.models.cells import Cells, Nuisance, from_deviates, numbered
-from refprior.models.flat_priors import outweighed
 from refprior.models.masking import counts_with_masked
 from refprior.models.names import listed, matching
 from refprior.models.priors import Choice, Fixed, Free, NuisancePrior, Uniform
@@ -273,14 +272,10 @@ class TemplateModel(Uncached, Adjustable, Capabilities):
 
     def cells(self, observed: Floats, mesh: None) -> Cells:
         """The bins, with every nuisance."""
-        centres, kinds, wide = self.central_nuisances(), {Free: "free", Choice: "discrete"}, outweighed(self)
+        centres = self.central_nuisances()
         nuisances = [
-            Nuisance(
-                name,
-                from_deviates(prior, centre),
-                "flat" if name in wide else kinds.get(type(prior), "smooth"),
-            )
-            for name, prior, centre in zip(self.nuisance_names, self.priors, centres, strict=True)
+            Nuisance(from_deviates(prior, centre), isinstance(prior, Free))
+            for prior, centre in zip(self.priors, centres, strict=True)
         ]
         names, pooled = map(self.bin_name, range(self.bins)), np.zeros(self.bins, bool)
         for channel, bins in zip(self.spec.channels, self.channel_slices, strict=True):
@@ -290,7 +285,7 @@ class TemplateModel(Uncached, Adjustable, Capabilities):
             totals = self.yields(values)[1]
             return np.where(totals >= 0, totals, np.where(self.clipped_bins, 0.0, np.nan))
 
-        return Cells(numbered(names), observed, self.yields(centres)[0], nuisances, evaluate, pooled)
+        return Cells(numbered(names), observed, nuisances, evaluate, pooled)
 
     @property
     def masked_priors(self) -> Mapping[str, NuisancePrior]:

@@ -67,7 +67,7 @@ class BinnedChannel(Channel):
 
     def rougher(self) -> Channel:
         """This channel with as few nodes as give its bins to five digits."""
-        return self._on(self.rule.thinned(self._integrated(self.probes), 1e-5, self.window.bins[1:, 0]))
+        return self.on(self.rule.thinned(self._integrated(self.probes), 1e-5, self.window.bins[1:, 0]))
 
     def _is_poorly_integrated(self, k: int, values: Floats) -> NDArray[np.bool_]:
         given, events = values[:, self.shape_columns[k]], max(self.yields(values).sum(axis=1).max(), 100.0)

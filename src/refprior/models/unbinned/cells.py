@@ -7,6 +7,7 @@ import numpy as np
 
 from refprior.errors import ComputationError
 from refprior.models.unbinned.channel import Channel, Events
+from refprior.models.unbinned.window import ORDER, Rule
 from refprior.numerics.arrays import Floats, Integers
 
 _MOST_NODES = 400_000
@@ -42,12 +43,12 @@ class Mesh:
         self._points = np.stack(nodes, axis=-1).reshape(-1, dimensions)
         self._volumes = functools.reduce(np.multiply.outer, [boxes[:, 1] for boxes in self._boxes]).ravel()
 
-    def rates(self, channel: Channel, values: Floats) -> list[Floats]:
-        """The signal and the background by [draw, cell]."""
+    def backgrounds(self, channel: Channel, values: Floats) -> Floats:
+        """By [draw, cell]."""
         pairs = [n for size in self._shape for n in (size, 2)]
-        *intensities, _ = channel.rates(self._points, values)
-        means = (i.reshape(-1, *pairs).mean(axis=tuple(range(2, len(pairs) + 1, 2))) for i in intensities)
-        return [mean.reshape(len(values), -1) * self._volumes for mean in means]
+        intensities = channel.rates(self._points, values)[1].reshape(-1, *pairs)
+        means = intensities.mean(axis=tuple(range(2, len(pairs) + 1, 2)))
+        return np.asarray(means.reshape(len(values), -1) * self._volumes)
 
     def counts(self, points: Floats) -> Floats:
         """The number of events in each cell."""
@@ -71,13 +72,20 @@ class EventMesh:
 
     def __init__(self, layouts: Iterable[Sequence[Channel]]) -> None:
         channels: Sequence[Channel] = ()
-        wanted = []
+        wanted, panels = [], []
         for own_channels in layouts:
             channels = channels or own_channels
             wanted.append([_signal_edges(channel) for channel in own_channels])
+            panels.append(list(map(_panel_edges, own_channels, wanted[-1])))
         self._meshes = [
             None if channel.is_binned else Mesh(channel, [np.vstack(a) for a in zip(*own, strict=True)])
             for channel, own in zip(channels, zip(*wanted, strict=True), strict=True)
+        ]
+        self._rules = [
+            None
+            if channel.is_binned
+            else _shared_rule(channel, [np.vstack(a) for a in zip(*own, strict=True)])
+            for channel, own in zip(channels, zip(*panels, strict=True), strict=True)
         ]
         self.names: list[str] = []
         for number, (mesh, channel) in enumerate(zip(self._meshes, channels, strict=True), start=1):
@@ -85,15 +93,18 @@ class EventMesh:
             names = mesh.names(prefix) if mesh else [f"{prefix}bin {k + 1}" for k in range(channel.cells)]
             self.names += names if len(names) > 1 else [f"channel {number}"]
 
-    def rates(
-        self, channels: Sequence[Channel], columns: Sequence[Integers], which: int, values: Floats
-    ) -> Floats:
-        """Signal (0) or background (1) by [draw, cell]. ``columns`` picks each channel's nuisances."""
+    def with_shared_rules(self, channels: Sequence[Channel]) -> list[Channel]:
+        """One layout's channels, with quadrature rules that serve all."""
+        return [own.on(rule) if rule else own for own, rule in zip(channels, self._rules, strict=True)]
+
+    def backgrounds(self, channels: Sequence[Channel], columns: Sequence[Integers], values: Floats) -> Floats:
+        """By [draw, cell]. ``columns`` picks each channel's nuisances."""
         if not len(values):
             return np.empty((0, len(self.names)))
         parts = zip(self._meshes, channels, columns, strict=True)
-        both = (m.rates(c, values[:, k]) if m else c.rates(None, values[:, k]) for m, c, k in parts)
-        return np.hstack([own[which] for own in both])
+        return np.hstack(
+            [m.backgrounds(c, values[:, k]) if m else c.rates(None, values[:, k])[1] for m, c, k in parts]
+        )
 
     def counts(self, channels: Sequence[Channel], data: Sequence[Events]) -> Floats:
         """The number of events in each cell."""
@@ -117,6 +128,20 @@ def _signal_edges(channel: Channel) -> list[Floats]:
         quantiles = np.interp(levels, np.cumsum(masses) - masses / 2, nodes)
         edges.append(np.column_stack([quantiles, np.gradient(quantiles)]))
     return edges
+
+
+def _panel_edges(channel: Channel, signal_edges: Sequence[Floats]) -> list[Floats]:
+    """The same for panels: as many nodes as the signal asks for cells, and at least the channel's own."""
+    if channel.is_binned:
+        return []
+    pairs = zip(signal_edges, channel.rougher().rule.panels, strict=True)
+    return [np.vstack([fine * [1, ORDER], np.column_stack([own[:, 0], np.diff(own)])]) for fine, own in pairs]
+
+
+def _shared_rule(channel: Channel, wanted: Sequence[Floats]) -> Rule:
+    """It keeps one channel's edges, where the background may have corners."""
+    pairs = zip(channel.rougher().rule.panels, wanted, strict=True)
+    return Rule.over(channel.window, 1, [np.append(panels, _thinned(own)) for panels, own in pairs])
 
 
 def _thinned(wanted: Floats) -> Floats:

@@ -122,7 +122,7 @@ class Channel(Uncached):
 
     def without_walls(self) -> "Channel":
         """This channel with the magnitudes of its shapes, for optimisers that step outside."""
-        other = self._on(self.rule)
+        other = self.on(self.rule)
         other.walls = []
         return other
 
@@ -204,28 +204,29 @@ class Channel(Uncached):
 
     def finer(self) -> "Channel":
         """This channel with cells half as wide."""
-        return self._on(self.rule.halved())
+        return self.on(self.rule.halved())
 
     def rougher(self) -> "Channel":
         """This channel with as few cells as give its informations to four digits."""
-        return self._on(self.rule.coarsened(self._integrands(self.rule, self.probes), 1e-4))
+        return self.on(self.rule.coarsened(self._integrands(self.rule, self.probes), 1e-4))
 
     def cut(self, edges: Floats) -> "Channel":
         """This channel with no cell across these values of the first axis."""
         first, *others = (panels.ravel() for panels in self.rule.panels)
-        return self._on(Rule.over(self.window, 1, [np.append(first, edges), *others]))
+        return self.on(Rule.over(self.window, 1, [np.append(first, edges), *others]))
 
     def with_coordinates(self, coordinates: Sequence[Coordinate], wider: bool = False) -> "Channel":
         """This channel in other coordinates. Its rule stays, unless a shape's may reach ``wider``."""
         if tuple(coordinates) == self.coordinates:
             return self
         moved = any(coordinates[k] != self.coordinates[k] for own in self.shape_columns for k in own)
-        other = copy.copy(self) if wider and moved else self._on(self.rule)
+        other = copy.copy(self) if wider and moved else self.on(self.rule)
         other.coordinates = tuple(coordinates)
         other.centre = other.values_at(np.zeros_like(self.centre))
         return other
 
-    def _on(self, rule: Rule) -> "Channel":
+    def on(self, rule: Rule) -> "Channel":
+        """This channel with another rule."""
         other = copy.copy(self)
         other._given = rule, self.probes
         return other

@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,9 @@ from refprior.errors import InputError
 from refprior.models.adjustable import Adjustable
 from refprior.models.caches import Uncached
 from refprior.models.cells import Cells, Nuisance, from_deviates
-from refprior.models.flat_priors import outweighed
 from refprior.models.priors import Free, NuisancePrior
 from refprior.models.priors.flat import refuse_free
-from refprior.models.protocol import Capabilities, Model, PoissonProcess
+from refprior.models.protocol import Capabilities, PoissonProcess
 from refprior.models.scores import Scores, poisson_scores, stepped_deviates
 from refprior.models.unbinned.cells import EventMesh
 from refprior.models.unbinned.channel import Channel, Events
@@ -229,22 +228,17 @@ class LaidOutModel(Adjustable, Capabilities):
         return EventMesh(model.layout.channels for model in models)
 
     def cells(self, observed: Any, mesh: EventMesh) -> Cells:
-        """The events and the rates, gathered in the cells of a mesh."""
-        layout, wide = self.layout, outweighed(cast(Model, self))
-        nuisances = [
-            Nuisance(name, own.at_deviates, "flat" if name in wide else "smooth")
-            for name, own in zip(layout.names, layout.coordinates, strict=True)
-        ]
+        """The events and the background, gathered in the cells of a mesh."""
+        layout = self.layout
+        nuisances = [Nuisance(own.at_deviates) for own in layout.coordinates]
         for k, prior in layout.free.items():
-            nuisances[k] = Nuisance(layout.names[k], from_deviates(prior, layout.centre[0, k]), "free")
-        signal, background = (
-            functools.partial(mesh.rates, layout.channels, layout.columns, k) for k in (0, 1)
-        )
+            nuisances[k] = Nuisance(from_deviates(prior, layout.centre[0, k]), free=True)
+        background = functools.partial(mesh.backgrounds, layout.channels, layout.columns)
         counts, unpooled = (
             mesh.counts(layout.channels, self.events(observed)),
             np.zeros(len(mesh.names), bool),
         )
-        return Cells(mesh.names, counts, signal(layout.centre)[0], nuisances, background, unpooled)
+        return Cells(mesh.names, counts, nuisances, background, unpooled)
 
     def scores(self, controls_only: bool) -> Scores:
         layout = self.layout

@@ -11,8 +11,8 @@ from refprior.engines.select import PriorLike
 from refprior.errors import ComputationError, InputError, RefpriorError
 from refprior.inference.bayes_factor import BayesFactor, ExcludedSignalError, bayes_factor
 from refprior.numerics.estimate import Estimate
+from refprior.studies.elsewhere.effort import Effort
 from refprior.studies.elsewhere.sharing import Measurements, measurement
-from refprior.studies.elsewhere.tails import Effort
 
 # The mean of many factors needs each only roughly. Those that add this much to its error are done again.
 _ROUGH, _FINE, _TELLING = 0.04, 0.02, 0.02

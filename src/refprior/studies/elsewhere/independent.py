@@ -15,7 +15,7 @@ from refprior.numerics.normal import z_value
 from refprior.studies.elsewhere.result import Tails
 
 
-def combined_tails(local: Sequence[Estimate], single_bins: Sequence[ExactCounts | None], toys: int) -> Tails:
+def combined_tails(local: Sequence[Estimate], single_bins: Sequence[ExactCounts | None]) -> Tails:
     """Each pᵢ is the largest p-value that its point can have without exceeding the least observed.
 
     For a single count that is found exactly. For any other point it is taken to be the least itself.
@@ -23,7 +23,7 @@ def combined_tails(local: Sequence[Estimate], single_bins: Sequence[ExactCounts 
     best = int(np.argmin(local))
     least = local[best]
     if least == -math.inf:
-        return Tails(best, least, least, None, toys)
+        return Tails(best, least, least, None, 0)
     attainable = [
         least if model is None or own == least else _attainable(model, least)
         for own, model in zip(local, single_bins, strict=True)
@@ -46,7 +46,7 @@ def combined_tails(local: Sequence[Estimate], single_bins: Sequence[ExactCounts 
     )
     log_global = Estimate(min(least + math.log(trials), 0.0), slope * max(least.error, exact))
     log_trials = Estimate(math.log(trials), abs(1 - slope) * least.error + 2 * exact)
-    return Tails(best, least, log_global, log_trials, toys)
+    return Tails(best, least, log_global, log_trials, 0)
 
 
 def _attainable(model: ExactCounts, least: Estimate) -> Estimate:

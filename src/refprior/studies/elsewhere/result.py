@@ -12,14 +12,13 @@ from refprior.numerics.normal import z_value
 
 
 class Tails(NamedTuple):
-    """The least local p-value, the chance of one as small anywhere, and their ratio, as logarithms."""
+    """The largest excess's local p-value, the chance of as large a one anywhere, and their ratio, as logs."""
 
     best: int
     log_local: Estimate
     log_global: Estimate
     log_trials: Estimate | None
     toys: int
-    near_ties: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,7 +28,7 @@ class GlobalSignificance(Result):
     Attributes
     ----------
     point, points
-        The name of the point with the least local p-value, and the number of points.
+        The name of the point with the largest excess, and the number of points.
     statistic
         What each point's local p-value is computed from, in words.
     bayes_factor
@@ -51,7 +50,7 @@ class GlobalSignificance(Result):
 
     @property
     def global_p(self) -> Estimate:
-        """The background-only probability that some point has a local p-value as small."""
+        """The background-only probability that some point has an excess as large."""
         return _exponential(self.tails.log_global)
 
     @property
@@ -71,7 +70,7 @@ class GlobalSignificance(Result):
 
     @property
     def toys(self) -> int:
-        """The background-only toys that the p-values rest on; none if they are exact."""
+        """The background-only toys that all points share; none if they are independent."""
         return self.tails.toys
 
     @property
@@ -97,7 +96,7 @@ class GlobalSignificance(Result):
             return f"With only one point, {self.point}, there is no look-elsewhere effect: its {local}"
         among = f"{self.points} {'independent ' * self.independent}points"
         if not self.local_z > 0:
-            return f"There is no excess among the {among}: the least local p-value is {_short(self.local_p)}"
+            return f"There is no excess among the {among}: the best one's p-value is {_short(self.local_p)}"
         overall = (
             f"a global significance of {_short(self.global_z)}σ"
             if self.global_z > 0

@@ -1,15 +1,19 @@
 """Whether the points of a grid share their data and their background, so that one toy serves them all."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from refprior.engines.select import as_model, exact_counts_of
-from refprior.errors import InputError
+from refprior.engines.protocol import NullTest
+from refprior.engines.select import as_model, engine_for
+from refprior.errors import ComputationError, InputError
 from refprior.models.cells import Cells
-from refprior.models.protocol import PoissonProcess
+from refprior.models.datasets import numbers_in
+from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.parallel import generator
 
 Measurements = Mapping[str, tuple[Any, Any]]
 Progress = Callable[[str, float], None]
@@ -30,12 +34,35 @@ class Unshared(InputError):
 
 
 class Grid(NamedTuple):
-    """The shared cells, and by [point, cell] the signals and any weights that the engine states."""
+    """Points that can share toys. A model is loaded only while it is in use.
 
-    cells: Cells
-    signals: Floats
-    weights: Floats | None
+    Attributes
+    ----------
+    signals
+        The places, among the names, of the points that have a signal.
+    widest
+        The place of the one whose background has the largest errors.
+    """
+
+    measurements: Measurements
+    names: list[str]
+    signals: list[int]
+    widest: int
+    mesh: Any
     notes: list[str]
+
+    def test(self, place: int) -> NullTest:
+        """The background-only test of one point."""
+        model, observed = measurement(self.measurements, self.names[place])
+        return engine_for(model, "flat").null_test(observed, self.mesh)
+
+    def observed(self, place: int) -> float:
+        """One point's statistic. This is the first use of its test, so a failure names the point."""
+        try:
+            return self.test(place).observed
+        except (InputError, ComputationError) as error:
+            kind = InputError if isinstance(error, InputError) else ComputationError
+            raise kind(f"{self.names[place]}: {error}") from None
 
 
 def measurement(measurements: Measurements, name: str) -> tuple[Any, Any]:
@@ -68,31 +95,85 @@ def alike(measurements: Measurements, progress: Progress) -> Iterator[tuple[str,
 
 
 def shared_grid(measurements: Measurements, progress: Progress) -> Grid:
-    """Read the points one by one, and keep only their signals. Raises `Unshared` if more differs."""
-    first = next(iter(measurements))
-    process = cast(PoissonProcess, measurements[first][0].as_process())
-    mesh = process.mesh(model for _, model, _ in alike(measurements, progress))
-
-    def as_cells(model: Any, observed: Any) -> Cells:
-        return cast(PoissonProcess, model.as_process()).cells(observed, mesh)
-
-    reference = widest = _Background.of(first, as_cells(*measurement(measurements, first)))
-    has_weights = exact_counts_of(measurements[first][0]) is not None
-    signals, weights, changing = [], [], False
-    for name, model, observed in alike(measurements, progress):
-        own = _Background.of(name, as_cells(model, observed), reference)
-        changing |= own.check(reference)
-        widest = own if own.width > (1 + _SAME) * widest.width else widest
-        signals.append(own.cells.signal[own.order])
-        if has_weights and (exact := exact_counts_of(model)):
-            weights.append(exact.statistic_weights()[own.order])
+    """Read the points one by one. Raises `Unshared` if more than their signals differ."""
+    names = list(measurements)
+    model, observed = measurement(measurements, names[0])
+    process, signals, widest, changing = model.as_process(), [], (-1.0, 0), False
+    mesh = process and process.mesh(model for _, model, _ in alike(measurements, progress))
+    reference = _Background.of(names[0], process.cells(observed, mesh)) if process else _Null(model, observed)
+    for place, (name, model, observed) in enumerate(alike(measurements, progress)):
+        width = 0.0
+        if isinstance(reference, _Background):
+            own = _Background.of(name, model.as_process().cells(observed, mesh), reference)
+            changing, width = own.check(reference) or changing, own.width
+        elif cause := reference.difference(_Null(model, observed)):
+            raise Unshared(names[0], name, cause)
+        if model.has_signal:
+            signals.append(place)
+            widest = (width, place) if width > (1 + _SAME) * widest[0] else widest
+    if not signals:
+        raise InputError("no point has a signal, so there is no excess to look for")
     note = (
         "The points pool their signals' statistical errors with the background's, which therefore changes "
-        f"between them. The toys take the largest, those of {widest.name}."
+        f"between them. A toy takes those of the point that it is aimed at, or else the largest, of "
+        f"{names[widest[1]]}."
     )
-    back = widest.order.argsort()
-    stated = np.array(weights)[:, back] if weights else None
-    return Grid(widest.cells, np.array(signals)[:, back], stated, [note] * changing)
+    return Grid(measurements, names, signals, widest[1], mesh, [note] * changing)
+
+
+class _Null:
+    """A custom model without its signal. The background's nuisances are matched by name."""
+
+    def __init__(self, model: Model, observed: Any) -> None:
+        box = engine_for(model, "flat").black_box()
+        assert box is not None and model.null is not None  # A model has either rates or this.
+        self._model, self._null, self._observed, self._quantiles = (
+            model,
+            model.null,
+            observed,
+            box.null_quantiles,
+        )
+        names = model.nuisance_names
+        data = observed, model.simulate(self._null, self._values({}), generator(0))
+
+        def logs(chances: Mapping[str, float]) -> list[float]:
+            return [self._log_likelihood(own, chances) for own in data]
+
+        # The nuisances that matter without a signal.
+        central = logs({})
+        self._shared = sorted(
+            own
+            for own in names
+            if not all(np.allclose(logs({own: chance}), central, 1e-13, 1e-9) for chance in (0.05, 0.95))
+        )
+
+    def _values(self, chances: Mapping[str, float]) -> Floats:
+        """The nuisances with these prior probabilities below them. The others are at their medians."""
+        return self._quantiles(np.array([chances.get(name, 0.5) for name in self._model.nuisance_names]))
+
+    def _log_likelihood(self, data: Any, chances: Mapping[str, float]) -> float:
+        return self._model.log_likelihood(data, self._null, self._values(chances))
+
+    def difference(self, other: "_Null") -> str:
+        """How another point's background differs from this one's, if it does."""
+        if odd := set(self._shared) ^ set(other._shared):
+            return f"only one's background depends on {min(odd)}"
+        if not np.array_equal(numbers_in(self._observed), numbers_in(other._observed)):
+            return "their observed data differ"
+        rng, size = generator(0), len(self._shared)
+        for row in (*np.outer([0.5, 0.02, 0.98], np.ones(size)), *rng.random((2, size))):
+            chances = dict(zip(self._shared, row, strict=True))
+            values = [
+                own._values(chances)[[own._model.nuisance_names.index(name) for name in self._shared]]
+                for own in (self, other)
+            ]
+            if not np.allclose(values[0], values[1], rtol=1e-6, atol=0):
+                return "the priors of their background's nuisances differ"
+            for data in (self._observed, self._model.simulate(self._null, self._values(chances), rng)):
+                logs = [own._log_likelihood(data, chances) for own in (self, other)]
+                if not math.isclose(*logs, rel_tol=1e-9, abs_tol=1e-6):
+                    return f"without a signal, logpdf gives the same data {logs[1]:.8g} and {logs[0]:.8g}"
+        return ""
 
 
 class _Background(NamedTuple):
@@ -128,7 +209,7 @@ class _Background(NamedTuple):
             return first._replace(name=name, cells=cells)
         origin = np.zeros(len(cells.nuisances))
         centre = np.nan_to_num(cells.backgrounds(origin[None])[0, order])
-        steps = np.where(cells.are("free"), 0.1, 1.5)
+        steps = np.array([0.1 if nuisance.free else 1.5 for nuisance in cells.nuisances])
         moves = (
             np.nan_to_num(np.vstack([cells.varied(origin, s)[:, order] for s in (steps, -steps)])) - centre
         )

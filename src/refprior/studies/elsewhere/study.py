@@ -1,23 +1,21 @@
 """The global significance of a grid's largest excess, and its averaged Bayes factor."""
 
-import math
 import numbers
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from refprior.engines.protocol import ExactCounts
-from refprior.engines.select import PriorLike, as_prior, exact_counts_of
+from refprior.engines.select import PriorLike, as_prior, engine_for
 from refprior.errors import ComputationError, InputError
 from refprior.inference.bayes_factor import read_signal
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import serial_blas
 from refprior.studies.elsewhere.average import averaged_factor, prior_probabilities
+from refprior.studies.elsewhere.effort import Effort
 from refprior.studies.elsewhere.independent import combined_tails
 from refprior.studies.elsewhere.result import GlobalSignificance, Tails
+from refprior.studies.elsewhere.shared import shared_tails
 from refprior.studies.elsewhere.sharing import Measurements, Progress, measurement, shared_grid
-from refprior.studies.elsewhere.sums import WeightedSums
-from refprior.studies.elsewhere.tails import Effort, Ensemble, simulated_tails
 
 _FEWEST_TOYS = 100
 
@@ -48,11 +46,11 @@ def look_elsewhere(
     independent
         The points share no events and no uncertainty. Otherwise they must differ in their signals alone.
     bayes_factor
-        Also average the Bayes factor over the points, which is most of the work.
+        Also average the Bayes factor over the points, which is often most of the work.
     weights
         By name, how likely the signal is to lie at each point, for the Bayes factor. Equal by default.
     toys
-        A fixed number of background-only toys, in place of ``tolerance``.
+        A fixed number of toys for the points to share, in place of the global Z's ``tolerance``.
     tolerance
         The standard error of the local and the global Z. Beyond Z = 8 it grows in proportion to Z.
     workers, executor
@@ -75,7 +73,10 @@ def look_elsewhere(
         read_signal(signal, measurement(measurements, next(iter(measurements)))[0])
     effort = Effort(toys, tolerance, seed, workers, executor, progress or _silent)
     with serial_blas:
-        tails, statistic, notes = (_independent if independent else _shared)(measurements, effort)
+        if independent:
+            tails, statistic, notes = _independent(measurements, effort)
+        else:
+            tails, statistic, notes = shared_tails(shared_grid(measurements, effort.progress), effort)
     if tails.log_global >= 0:
         notes.append(
             "Global Z is minus infinity, because background alone all but always gives such an excess."
@@ -89,60 +90,30 @@ def look_elsewhere(
     return GlobalSignificance(point, len(measurements), tails, statistic, independent, factor, tuple(notes))
 
 
-def _shared(measurements: Measurements, effort: Effort) -> tuple[Tails, str, list[str]]:
-    model = measurement(measurements, next(iter(measurements)))[0]
-    ensemble: Ensemble
-    if model.as_process() is None:
-        from refprior.studies.elsewhere.ratios import LikelihoodRatios
-
-        ensemble = LikelihoodRatios(measurements, effort.progress)
-    else:
-        ensemble = WeightedSums(shared_grid(measurements, effort.progress))
-    tails = simulated_tails(ensemble, effort)
-    if tails.log_local == -math.inf:
-        return tails, ensemble.statistic, ["Background alone can't give these data, so no toys were needed."]
-    relation = (
-        "The local Z is Z_PP, within its error."
-        if exact_counts_of(model)
-        else "The local Z is not exactly Z_PP, whose statistic differs a little and which holds any control "
-        "channels' counts fixed; the trials factor depends much less on that choice."
-    )
-    method = (
-        f"The p-values come from {tails.toys} weighted background-only toys, shared by all points, which "
-        f"draw each nuisance that has a prior from it. The statistic is {ensemble.statistic}. {relation}"
-    )
-    ties = (
-        "Some other point has an outcome whose p-value the toys can't tell from the least. It counts as "
-        "equal, and the global p-value's error covers its not being so, even beyond the tolerance."
-    )
-    return tails, ensemble.statistic, [method, *ensemble.notes, *[ties] * tails.near_ties]
-
-
 def _independent(measurements: Measurements, effort: Effort) -> tuple[Tails, str, list[str]]:
-    names, serial = list(measurements), replace(effort, workers=1, executor=None, progress=_silent)
+    names, sampling = list(measurements), effort.sampling()
 
-    def alone(index: int) -> tuple[Estimate, ExactCounts | None, int]:
+    def alone(index: int) -> tuple[Estimate, ExactCounts | None]:
         model, observed = measurement(measurements, names[index])
-        if exact := exact_counts_of(model):
-            return exact.log_background_tail(observed), exact if exact.bins == 1 else None, 0
-        tails = _shared({names[index]: (model, observed)}, replace(serial, seed=serial.seed + index))[0]
-        return tails.log_local, None, tails.toys
+        if not model.has_signal:
+            return Estimate(0.0), None
+        engine = engine_for(model, "flat")
+        tail, exact = engine.null_test(observed).tail(sampling), engine.exact_counts()
+        return tail.log_p if tail else Estimate(0.0), exact if exact and exact.bins == 1 else None
 
-    outcomes = effort.map(alone, range(len(names)), "Local p-values")
-    local, single_bins, toys = zip(*outcomes, strict=True)
+    local, single_bins = zip(*effort.map(alone, range(len(names)), "Local p-values"), strict=True)
     notes = [
         "The points are taken as independent. If they share events or uncertainties, the trials factor is "
         "usually smaller than this."
     ]
     if all(single_bins):
         notes.append("The local Z is Z_PP. The global p-value is exact, with the counts' discreteness.")
-        return combined_tails(local, single_bins, 0), "the count", notes
+        return combined_tails(local, single_bins), "the count", notes
     notes.append(
-        "The global p-value takes the local ones as continuous, except those of single counts in counting "
-        "models, and so errs on the large side where events are few. Outside counting models, the local Z "
-        "comes from toys, and its statistic differs a little from Z_PP's."
+        "The local Z is Z_PP. The global p-value takes the local ones as continuous, except those of single "
+        "counts in counting models, and so errs on the large side where events are few."
     )
-    return combined_tails(local, single_bins, sum(toys)), "each point's own, as for Z_PP", notes
+    return combined_tails(local, single_bins), "the profile likelihood ratio", notes
 
 
 def _silent(description: str, done: float) -> None:
