@@ -8,12 +8,12 @@ import refprior as rp
 from refprior.display.plots.figures import save
 from refprior.display.plots.rows import Series, draw_rows
 from refprior.inference.views import plot_posterior
+from refprior.studies.limits import limits_of
 
 CASES = {
     "ordinary": (rp.Gamma(1, 0.2), rp.Gamma(1, 0.2), 10),
     "narrow": (1e-9, 0, 1e8),
-    "heavy": (rp.Gamma(1, 1.5), rp.Gamma(1, 2), 4),
-    "pole": (1, 0, 0),
+    "heavy": (rp.Gamma(1, 1.5), rp.Gamma(1, 0.5), 9),
 }
 
 
@@ -33,6 +33,39 @@ def test_the_picture_holds_the_posterior_and_its_marks(case):
     assert interval.high - interval.low > 0.05 * (high - low) or logarithmic
     assert np.mean(y < top.get_ylim()[1]) > 0.9
     assert x[np.argmin(bottom.lines[0].get_ydata())] == pytest.approx(interval.estimate, rel=1e-3)
+
+
+@pytest.mark.parametrize("case", [(1, 8, 0), (1, 0, 0), (rp.Gamma(1, 1.5), rp.Gamma(8, 1), 2)])
+def test_a_deficit_is_drawn_as_a_limit(case):
+    post = rp.posterior(rp.CountingModel(*case[:2]), case[2])
+    figure = post.plot()
+    (axes,) = figure.axes
+    x, y = axes.lines[0].get_data()
+    assert np.diff(y).max() <= 1e-9 * y[0]
+    assert np.trapezoid(y, x) == pytest.approx(1, abs=0.03)
+    shaded = axes.collections[0].get_paths()[0].vertices[:, 0]
+    assert (shaded.min(), shaded.max()) == (x[0], post.upper_limit())
+    assert not any("ntrinsic" in text.get_text() for text in figure.legends[0].get_texts())
+    assert [text.get_text() for text in axes.texts] == ["No excess above 1σ"]
+    assert "no evidence" in plot_posterior(post, keep_interval=True).axes[0].texts[0].get_text()
+
+
+@pytest.mark.parametrize(
+    ("case", "excess"), [((1, 100, 109), False), ((1, 100, 112), True), ((rp.Gamma(1, 2.5), 1, 8), True)]
+)
+def test_no_excess_is_denied(case, excess):
+    figure = rp.posterior(rp.CountingModel(*case[:2]), case[2]).plot()
+    assert bool(figure.axes[0].texts) != excess
+
+
+def test_a_limit_is_drawn_above_its_bands():
+    settings = {"tolerance": 0.005, "seed": 0}
+    limits = limits_of(rp.CountingModel(1, 8), 0, "method1", 0.95, {"blind": False}, cls=True, **settings)
+    panel = limits.plot().axes[1]
+    drawn = [(bar.get_x(), bar.get_x() + bar.get_width()) for bar in panel.patches]
+    bands = limits.expected.limits, limits.cls.expected
+    assert np.allclose(drawn, [(band[k], band[4 - k]) for band in bands for k in (0, 1)])
+    assert panel.get_xlim()[1] > np.max(drawn)
 
 
 def test_the_curves_and_the_legend_are_those_of_a_known_posterior():
@@ -56,7 +89,7 @@ def test_a_model_without_a_loss_is_drawn_with_a_central_interval(monkeypatch):
     def fail(*args):
         raise rp.ComputationError("the fits jump between minima")
 
-    post = rp.posterior(rp.CountingModel(1, 2), 3)
+    post = rp.posterior(rp.CountingModel(1, 2), 6)
     monkeypatch.setattr(type(post.marginal), "divergences", fail)
     figure = post.plot()
     assert len(figure.axes) == 1
@@ -88,7 +121,8 @@ def test_commands_write_their_pictures(run, write, line):
     assert "<svg" in Path("picture.svg").read_text()
 
 
-def test_a_legend_keeps_three_digits_across_many_decades():
+def test_a_legend_keeps_three_digits_across_many_decades(monkeypatch):
+    monkeypatch.setattr("refprior.inference.views._has_no_excess", lambda *_: False)
     post = rp.posterior(rp.CountingModel(rp.Gamma(1, 2.5), 2), 3)
     assert post.upper_limit() > 1e6 * post.intrinsic_estimate()
     estimate, limit = (text.get_text().split()[-1] for text in post.plot().legends[0].get_texts()[3:])

@@ -14,6 +14,7 @@ from refprior.cli.options import (
     Decorator,
     Settings,
     bundled,
+    cls_option,
     each_option,
     expected_options,
     loss_option,
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from refprior.engines.protocol import Loss
     from refprior.inference.decision import Search
     from refprior.inference.intervals import Interval, IntervalKind
-    from refprior.inference.limits import UpperLimit
     from refprior.inference.posteriors import Posterior
 
 Procedure: TypeAlias = Callable[[Settings, "Posterior"], "Search"]
@@ -44,25 +44,28 @@ elsewhere_option: Decorator = click.option(
 @input_options
 @each_option
 @expected_options
+@cls_option
 @shared_options(credibility_of="the limit", scheduler=True)
-def limit(inputs: Inputs, settings: Settings, each: bool, expected: dict[str, Any] | None) -> None:
+def limit(inputs: Inputs, settings: Settings, each: bool, expected: dict[str, Any] | None, cls: bool) -> None:
     """Set an upper limit on the signal strength.
 
     \b
       refprior limit -n 10 -b 1.0+-0.2 -s 1.0+-0.2
       refprior limit regions.csv --each --expected
+      refprior limit BkgOnly.json --patch patch.json --cls
     """
-    from refprior.studies.limits import is_blind
+    from refprior.studies.limits import check_cls, is_blind
 
+    check_cls(cls, expected)
     if each:
         from refprior.cli.each import each_limit
 
-        return each_limit(inputs, settings, expected)
+        return each_limit(inputs, settings, expected, cls)
     model, observed = inputs.load(need_observed=not is_blind(expected))
-    limits = settings.limits(model, observed, expected)
+    limits = settings.limits(model, observed, expected, cls)
     emit(limits, settings, inputs.notes())
-    if limits.observed is not None:
-        _draw(settings, limits.observed.posterior, limit=limits.observed)
+    if settings.plot and limits.observed is not None:
+        limits.plot(settings.plot)
     elif settings.plot:
         from refprior.paper.rows import draw_points
         from refprior.scans.points import Point
@@ -95,7 +98,7 @@ def interval(inputs: Inputs, settings: Settings, each: bool, kind: IntervalKind,
         return each_result(inputs, settings, analyse)
     post = settings.posterior(*inputs.load())
     emit(result := analyse(post), settings, inputs.notes())
-    _draw(settings, post, interval=result)
+    _draw(settings, post, result, keep_interval=True)
 
 
 @click.command()
@@ -175,14 +178,11 @@ def search(
       refprior search -n 10 -b 1.0+-0.2
       refprior search regions.csv --each
     """
-    from refprior.inference.limits import UpperLimit
-
     if each or look_elsewhere:
         return _each_search(inputs, settings, each, look_elsewhere, partial(procedure, settings))
     result = procedure(settings, settings.posterior(*inputs.load()))
     emit(result, settings, inputs.notes())
-    drawn_limit = UpperLimit(result.upper_limit, result.limit_credibility, result.posterior)
-    _draw(settings, result.posterior, result.interval, drawn_limit)
+    _draw(settings, result.posterior, result.interval, result.limit_credibility)
 
 
 def _each_search(
@@ -200,13 +200,14 @@ def _each_search(
 def _draw(
     settings: Settings,
     posterior: Posterior,
-    interval: Interval | None = None,
-    limit: UpperLimit | None = None,
+    interval: Interval,
+    credibility: float = 0.95,
+    keep_interval: bool = False,
 ) -> None:
     if settings.plot:
         from refprior.inference.views import plot_posterior
 
-        plot_posterior(posterior, settings.plot, interval, limit.credibility if limit else 0.95)
+        plot_posterior(posterior, settings.plot, interval, credibility, keep_interval=keep_interval)
 
 
 COMMANDS = (limit, interval, significance, search)

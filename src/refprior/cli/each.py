@@ -56,11 +56,11 @@ def each_result(
     _finish(each_outcome(inputs, settings, analyse, look_elsewhere), settings)
 
 
-def each_limit(inputs: Inputs, settings: Settings, expected: dict[str, Any] | None) -> None:
+def each_limit(inputs: Inputs, settings: Settings, expected: dict[str, Any] | None, cls: bool) -> None:
     """Print each row's limits."""
     tables = _tables(inputs, need_observed=not is_blind(expected))
-    points = _in_batches(tables, settings) if expected is None else None
-    points = points or _one_by_one(tables, settings, partial(settings.limits, expected=expected))
+    points = _in_batches(tables, settings) if expected is None and not cls else None
+    points = points or _one_by_one(tables, settings, partial(settings.limits, expected=expected, cls=cls))
     _finish(_outcome(tables, points, settings, is_blind(expected)), settings)
 
 

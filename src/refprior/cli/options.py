@@ -109,12 +109,14 @@ class Settings:
 
         return posterior(model, observed, prior=self.prior, **self.sampling)
 
-    def limits(self, model: Model, observed: Any, expected: dict[str, Any] | None) -> Limits:
-        """The observed and expected limits under these options."""
+    def limits(
+        self, model: Model, observed: Any, expected: dict[str, Any] | None, cls: bool = False
+    ) -> Limits:
+        """The observed and expected limits, and on request those of CLs, under these options."""
         from refprior.studies.limits import limits_of
 
         return limits_of(
-            model, observed, self.prior, self.credibility, expected, executor=self.executor, **self.sampling
+            model, observed, self.prior, self.credibility, expected, self.executor, cls, **self.sampling
         )
 
 
@@ -219,6 +221,9 @@ loss_option: Decorator = click.option(
 )
 each_option: Decorator = click.option(
     "--each", is_flag=True, help="Make every row of the tables a search of its own."
+)
+cls_option: Decorator = click.option(
+    "--cls", is_flag=True, help="Add the asymptotic CLs limit and its expected band, for comparison."
 )
 
 

@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refprior.cli.inputs import Inputs, grid_options
-from refprior.cli.options import PICTURE, Settings, bundled, expected_options, refuse_given, shared_options
+from refprior.cli.options import (
+    PICTURE,
+    Settings,
+    bundled,
+    cls_option,
+    expected_options,
+    refuse_given,
+    shared_options,
+)
 from refprior.cli.output import show
 from refprior.cli.plotting import look_options, theory_options
 from refprior.cli.publishing import prior_name, raise_faults, record_options
@@ -96,6 +104,7 @@ _points_options = bundled(
     help="A folder that keeps each point as it finishes. Run again, the scan resumes.",
 )
 @expected_options
+@cls_option
 @click.option("--significance", is_flag=True, help="Add the local significances.")
 @click.option("--look-elsewhere", is_flag=True, help="Add the global significance of the largest excess.")
 @click.option("--independent-points", is_flag=True, help="For --look-elsewhere: the points share no data.")
@@ -116,6 +125,7 @@ def scan(
     grid: dict[str, Any],
     output: Path | None,
     expected: dict[str, Any] | None,
+    cls: bool,
     significance: bool,
     look_elsewhere: bool,
     independent_points: bool,
@@ -169,7 +179,13 @@ def scan(
     result = run_scan(
         replace(points, inputs={**prior_file, **points.inputs}),
         Analysis(
-            settings.prior, settings.credibility, settings.tolerance, settings.seed, expected, significance
+            settings.prior,
+            settings.credibility,
+            settings.tolerance,
+            settings.seed,
+            expected,
+            significance,
+            cls,
         ),
         {"independent": independent_points} if look_elsewhere else None,
         theory,

@@ -1,6 +1,8 @@
 """Choose the strengths at which a posterior or a prior is drawn, and evaluate it there."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -45,8 +47,12 @@ def plot_posterior(
     interval: Interval | None = None,
     credibility: float = 0.95,
     ax: "Axes | None" = None,
+    keep_interval: bool = False,
 ) -> "Figure":
     """Draw the posterior, the prior, an interval, an upper limit and the expected loss.
+
+    Data without an excess are drawn as by `plot_limit`: their interval and their estimate lie above zero
+    too, and would look like a signal.
 
     Parameters
     ----------
@@ -57,41 +63,85 @@ def plot_posterior(
         That of the upper limit.
     ax
         Axes to draw on, in place of a new figure. The loss is then left out.
+    keep_interval
+        Draw the interval even without an excess, with a warning.
     """
     interval = _default_interval(posterior) if interval is None else interval
+    view = _limit_view(posterior, credibility, interval)
+    (name, _), (estimate, _) = interval.rows()
+    ends = " and ".join(
+        f"[{format_mark(low, *interval)}, {format_mark(high, *interval)}]" for low, high in interval.pieces
+    )
+    region, strengths = plots.Region(f"{name} {ends}", interval.pieces), view.strengths
+    if not view.without_excess:
+        loss = None if ax else _loss_curve(posterior, strengths, interval.loss)
+        level = (
+            None if loss is None or not interval.loss else np.interp(list(interval), strengths, loss).max()
+        )
+        mark = plots.Mark(f"{estimate} {format_mark(interval.estimate, *interval)}", interval.estimate)
+        view = replace(view, region=region, estimate=mark, loss=loss, loss_level=level)
+    elif keep_interval:
+        view = replace(view, region=region, remark=f"{view.remark}\nThe interval is no evidence for a signal")
+    return plots.draw_posterior(view, path, ax)
+
+
+def plot_limit(
+    posterior: Drawable,
+    path: Destination = None,
+    credibility: float = 0.95,
+    bands: Sequence[plots.Band] = (),
+) -> "Figure":
+    """Draw the posterior, shaded up to its limit, above any bands of expected limits."""
+    return plots.draw_posterior(_limit_view(posterior, credibility, bands=bands), path)
+
+
+def _limit_view(
+    posterior: Drawable,
+    credibility: float,
+    interval: Interval | None = None,
+    bands: Sequence[plots.Band] = (),
+) -> plots.PosteriorView:
+    """The posterior and its limit, over strengths that also hold an interval and any bands."""
     limit = posterior.upper_limit(credibility)
-    marks = [*np.ravel(interval.pieces), interval.estimate, limit]
+    marks = [limit, *(x for band in bands for x in (band.observed, *band.expected) if math.isfinite(x))]
+    marks += [] if interval is None else [*np.ravel(interval.pieces), interval.estimate]
     strengths, logarithmic = _strengths(posterior, marks)
-    density = posterior.pdf(strengths)
-    shown = density * strengths if logarithmic else density
+    density, prior = posterior.pdf(strengths), _prior_shape(posterior, strengths)
+    without_excess = _has_no_excess(posterior, strengths, logarithmic, prior)
+    shown = density * strengths if logarithmic and not without_excess else density
     # A pole at an end would flatten the rest, so it may run off the top.
     edge = 0.0 if logarithmic else 0.01 * np.ptp(strengths)
     height = min(
         shown.max(), 2 * shown[(strengths >= strengths[0] + edge) & (strengths <= strengths[-1] - edge)].max()
     )
-    (name, _), (estimate, _) = interval.rows()
-    ends = " and ".join(
-        f"[{format_mark(low, *interval)}, {format_mark(high, *interval)}]" for low, high in interval.pieces
-    )
-    loss = None if ax else _loss_curve(posterior, strengths, interval.loss)
-    level = None if loss is None or not interval.loss else np.interp(list(interval), strengths, loss).max()
-    view = plots.PosteriorView(
+    level, ends = format_credibility(credibility), (strengths[0], limit) if interval is None else interval
+    return plots.PosteriorView(
         strengths,
         density,
         height,
         logarithmic,
-        plots.Region(f"{name} {ends}", interval.pieces),
-        plots.Mark(
-            f"{format_credibility(credibility)} upper limit {format_mark(limit, *interval)}",
-            limit,
-        ),
-        plots.Mark(f"{estimate} {format_mark(interval.estimate, *interval)}", interval.estimate),
-        _prior_shape(posterior, strengths),
-        posterior.engine.prior.title.capitalize(),
-        loss,
-        level,
+        plots.Region(f"{level} of the probability", [(strengths[0], limit)]),
+        plots.Mark(f"{level} upper limit {format_mark(limit, *ends)}", limit),
+        prior=prior,
+        prior_label=posterior.engine.prior.title.capitalize(),
+        bands=bands,
+        without_excess=without_excess,
+        remark="No excess above 1σ" * without_excess,
     )
-    return plots.draw_posterior(view, path, ax)
+
+
+def _has_no_excess(posterior: Drawable, strengths: Floats, logarithmic: bool, prior: Floats | None) -> bool:
+    """Whether the marginal likelihood at the null is within 1σ of its highest value."""
+    null, start = posterior.engine.model.null, posterior.engine.model.support[0]
+    if null != start or not (logarithmic or strengths[0] - start < 1e-3 * np.ptp(strengths)):
+        return False
+    if logarithmic:
+        # Under a heavy tail, even the lowest strength drawn may be a large signal.
+        strengths = np.append(start + 1e-9 * (strengths[0] - start), strengths)
+        prior = _prior_shape(posterior, strengths)
+    with np.errstate(all="ignore"):
+        logs = posterior.marginal.log_density(strengths) - (0.0 if prior is None else np.log(prior))
+    return bool(logs[0] >= logs[np.isfinite(logs)].max(initial=-math.inf) - 0.5 > -math.inf)
 
 
 def plot_prior(

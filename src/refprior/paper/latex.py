@@ -18,7 +18,16 @@ _GREEK = {
 _GREEK = {c: name.lower() if c.islower() else name.capitalize() for c, name in _GREEK.items()}
 _LIGATURE = re.compile(r"(?<=[-`'!?])(?=[-`'])")
 _SIGNS = {"±": "pm", "×": "times", "≥": "geq", "≤": "leq", "→": "to", "∞": "infty", "√": "surd", "ℓ": "ell"}
-_SIGNS |= {"≈": "approx", "·": "cdot", "µ": "mu", "\\": "backslash", "{": "{", "}": "}", "~": "sim"}
+_SIGNS |= {
+    "≈": "approx",
+    "·": "cdot",
+    "µ": "mu",
+    "\\": "backslash",
+    "{": "{",
+    "}": "}",
+    "~": "sim",
+    "†": "dagger",
+}
 _REPLACEMENTS = {
     **{c: f"\\{c}" for c in "#$%&_"},
     **{c: f"$\\{name}$" for c, name in (_GREEK | _SIGNS).items()},

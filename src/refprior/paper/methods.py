@@ -172,7 +172,11 @@ def _limits(results: Sequence[Figures], settings: Mapping[str, Any], quantity: s
         for figures in expected
         if "toys" in figures
     )
-    return [*sentences, _sentence("These experiments were {}.", ways)]
+    cls = (
+        "For comparison, CLs limits are given too, from the asymptotic formulas of Cowan, Cranmer, Gross and "
+        "Vitells, Eur. Phys. J. C 71, 1554 (2011)."
+    )
+    return [*sentences, _sentence("These experiments were {}.", ways), *[cls] * bool(settings.get("cls"))]
 
 
 def _ensemble(figures: Figures) -> str | None:

@@ -11,10 +11,15 @@ from refprior.engines.protocol import PRIOR_TITLES
 from refprior.numerics.estimate import Estimate
 from refprior.paper.cells import Cell, Column, Sheet
 from refprior.scans.exclusion import CURVE_TITLES
+from refprior.scans.listing import SHIFT_MARK, shift_legend
 from refprior.scans.results import Scan
 
 _BANDS = {"minus2": "−2σ", "minus1": "−1σ", "median": "Expected", "plus1": "+1σ", "plus2": "+2σ"}
 _ENDS = {"crossing": "limit", "edge": "edge of the grid", "gap": "missing point"}
+CLS_MEANING = (
+    "The CLs limits are frequentist limits on the signal strength from the asymptotic formulas, with the "
+    "nuisances profiled. The expected ones assume the background-only fit to the data."
+)
 _ON_Z = re.compile(r"(^|: )Z_(BRC|HPD) |^Z_PP is the ")
 _MEANINGS = {
     "z_pp": "Z_PP is the local significance from the prior-predictive p-value of background only.",
@@ -33,14 +38,21 @@ def scan_sheet(scan: Scan, whole: bool = False, named: bool = True) -> Sheet:
     sections = [column for column in cross_section_columns(scan) if whole or column.key in main]
     significances, report = significance_columns(scan, whole), scan.report()
     places = [name_column(scan), *coordinate_columns(scan)] if named else place_columns(scan)
-    groups = [group for group in (places, strength_columns(scan), sections, significances) if group]
+    every = (
+        places,
+        strength_columns(scan) + shift_columns(scan),
+        cls_columns(scan, whole),
+        sections,
+        significances,
+    )
+    groups, legend = [group for group in every if group], limit_meanings(scan)
     failures = [f"{point.name} failed: {point.failure}." for point in scan.failures]
     return Sheet(
         title_of(scan, "the signal strength" + " and the cross section σ" * bool(sections)),
         [column for group in groups for column in group],
         report.conclusion,
-        [*without_result(scan), *meanings(significances)],
-        [*failures, *(note for note in report.notes if not _ON_Z.search(note))],
+        [*without_result(scan), *legend, *meanings(significances)],
+        [*failures, *(note for note in report.notes if not _ON_Z.search(note) and note not in legend)],
         list(accumulate(map(len, groups[:-1]))),
     )
 
@@ -83,6 +95,26 @@ def strength_columns(scan: Scan) -> list[Column]:
     """The observed and expected limits on the strength."""
     observed = Column("upper_limit", "Observed", _figure(scan, "upper_limit"))
     return _filled([observed, *_bands(scan, "expected_limit", _BANDS)])
+
+
+def shift_columns(scan: Scan) -> list[Column]:
+    """The mark of the points whose nuisances move the yields' prior means, if there are any."""
+    cells = [SHIFT_MARK if point.mean_shift else "" for point in scan.points]
+    return [Column("mean_shift", "Note", cells)] * any(cells)
+
+
+def cls_columns(scan: Scan, whole: bool) -> list[Column]:
+    """The observed and the median CLs limits on the strength, and in the ``whole`` table the band too."""
+    titles = {key: "CLs expected" + f" {title}" * (key != "median") for key, title in _BANDS.items()}
+    bands = _bands(scan, "cls_expected_limit", titles)
+    return _filled(
+        [Column("cls_limit", "CLs observed", _figure(scan, "cls_limit")), *(bands if whole else bands[2:3])]
+    )
+
+
+def limit_meanings(scan: Scan) -> list[str]:
+    """The sentences that `shift_columns` and `cls_columns` need."""
+    return [*shift_legend(scan.points), *[CLS_MEANING] * bool(cls_columns(scan, whole=False))]
 
 
 def cross_section_columns(scan: Scan) -> list[Column]:

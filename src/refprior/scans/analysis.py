@@ -17,7 +17,7 @@ from refprior.scans.fingerprints import fingerprint
 from refprior.scans.folder import as_stored
 from refprior.scans.grids import Loader
 from refprior.scans.provenance import package_versions
-from refprior.studies.limits import is_blind, limits_of
+from refprior.studies.limits import cls_limits_of, is_blind, limits_of
 
 
 class Cores(NamedTuple):
@@ -37,6 +37,7 @@ class Analysis:
     seed: int
     expected: dict[str, Any] | None
     significance: bool
+    cls: bool = False
 
     def settings(self, prior_text: str | None) -> dict[str, Any]:
         """These choices as a scan stores them."""
@@ -47,6 +48,7 @@ class Analysis:
             **{key: getattr(self, key) for key in ("credibility", "tolerance", "seed", "significance")},
             "expected": self.expected is not None,
             **(self.expected or {}),
+            **({"cls": True} if self.cls else {}),
         }
 
     def figures(self, model: Model, observed: Any, cores: Cores) -> dict[str, Any]:
@@ -58,6 +60,10 @@ class Analysis:
         if limits.observed is None:
             # They otherwise come with the posterior.
             figures["notes"] = [*figures["notes"], *model.notes]
+        if self.cls:
+            figures = _added(
+                figures, "CLs limit", lambda: cls_limits_of(model, observed, self.credibility).as_dict()
+            )
         if self.significance and (limit := limits.observed) is not None:
             figures = _added(figures, "significance", lambda: significance_of(limit.posterior).as_dict())
         if self.significance and toys is not None:

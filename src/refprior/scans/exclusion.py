@@ -29,6 +29,8 @@ CURVE_TITLES = {
     "expected_minus1": "Expected limit −1σ",
     "expected_plus1": "Expected limit +1σ",
     "expected_plus2": "Expected limit +2σ",
+    "cls_observed": "CLs, observed",
+    "cls_expected": "CLs, expected",
 }
 _BANDS = ("expected_minus2", "expected_minus1", "expected", "expected_plus1", "expected_plus2")
 _OPEN_ENDS = {"crossing": "", "edge": " (the grid's edge)", "gap": " (next to a point with no result)"}
@@ -39,7 +41,8 @@ class Exclusion(Result):
     """Where the limits lie below the theory, or without one below a strength of 1.
 
     The mappings hold the curves that the scan has: ``observed``, ``observed_theory_down``,
-    ``observed_theory_up``, ``expected``, and ``expected_minus2`` to ``expected_plus2``.
+    ``observed_theory_up``, ``expected``, ``expected_minus2`` to ``expected_plus2``, ``cls_observed`` and
+    ``cls_expected``.
 
     Attributes
     ----------
@@ -65,8 +68,9 @@ class Exclusion(Result):
     @property
     def summary(self) -> str:
         """The observed and the expected exclusion in a sentence."""
-        curves = [curve for curve in ("observed", "expected") if curve in (self.ranges or self.reach)]
-        clauses = "; ".join(f"{curve}, {self._extent(curve)}" for curve in curves)
+        names = {"observed": "observed", "expected": "expected", "cls_observed": "by CLs"}
+        curves = [curve for curve in names if curve in (self.ranges or self.reach)]
+        clauses = "; ".join(f"{names[curve]}, {self._extent(curve)}" for curve in curves)
         return f"{self._title()}: {clauses}."
 
     def report(self) -> Report:
@@ -160,6 +164,9 @@ def log_ratios(points: Sequence[Point]) -> dict[str, tuple[Floats, Floats]]:
                 down, up = point.figures["theory_band"] or (theory, theory)
                 limits["observed_theory_down"] = point.upper_limit, down / theory
                 limits["observed_theory_up"] = point.upper_limit, up / theory
+        if "cls_limit" in point.figures:
+            limits["cls_observed"] = point.figures["cls_limit"], 1.0
+            limits["cls_expected"] = point.figures["cls_expected_limits"][2], 1.0
         for curve, (limit, factor) in limits.items():
             if 0 < limit < math.inf:
                 error = math.hypot(limit.error / limit, strength.error / strength)
@@ -174,6 +181,10 @@ def _notes(part: Slice, curves: Mapping[str, tuple[Floats, Floats]]) -> tuple[st
         "Nothing is excluded next to the points that have no finite limit": np.isnan(logs),
         "Whether these points are excluded is within twice their numerical error": np.abs(logs) < 2 * errors,
     }
+    if "cls_observed" in curves:
+        sentences["CLs decides otherwise whether these points are excluded"] = (
+            logs * curves["cls_observed"][0] < 0
+        )
     return tuple(f"{text}: {listed(names[k].tolist(), 4)}." for text, k in sentences.items() if k.any())
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from refprior.display.formats import csv_text, json_text
+from refprior.display.report import with_errors
 from refprior.display.writing import safe_name, write_atomically
 from refprior.engines.protocol import PRIOR_TITLES
 from refprior.errors import InputError, RefpriorError, RefpriorWarning
@@ -29,6 +30,7 @@ _FURTHER_COLUMNS = (
     "cross_section_limit",
     "theory_cross_section",
     "z_profile",
+    "cls_limit",
 )
 _UNFINISHED = "points/.unfinished"
 _NOT_FIGURES = ("name", "values", "error", "digest", "format_version", "settings", "versions")
@@ -171,6 +173,14 @@ def _point(entry: Any, place: str) -> Point:
     given = [limit] * (limit is not None) + ([] if bands is None else typed(bands, list, place))
     if len(given) not in (1, 5, 6) or not all(isinstance(value, Estimate) for value in given):
         raise InputError(f"{place}: its limits or their errors are missing; run the scan again")
+    if "cls_limit" in figures:
+        given = [figures["cls_limit"], *member(figures, "cls_expected_limits", list, place)]
+        if len(given) != 6 or not all(isinstance(value, Estimate) for value in given):
+            raise InputError(f"{place}: its CLs limits or their errors are missing; run the scan again")
+    if point.mean_shift is not None:
+        member(point.mean_shift, "summary", str, place)
+        for parameter in member(point.mean_shift, "parameters", list, place):
+            typed(parameter, str, place)
     return point
 
 
@@ -203,9 +213,13 @@ def _estimates(value: Any, error: Any) -> tuple[Any, Any]:
 def _rows(scan: Scan) -> list[list[Any]]:
     """The failure ends the columns that every scan has; those that depend on its options come after it."""
 
+    marked = any(point.mean_shift for point in scan.points)
+
     def cells(point: Point) -> dict[str, Any]:
         figures = {key: point.figures.get(key) for key in ("upper_limit", "upper_limit_error")}
         bands = dict(zip(_BANDS, point.expected_limits or (), strict=False))
+        cls_bands = dict(zip(_BANDS, point.figures.get("cls_expected_limits", ()), strict=False))
+        shifting = "; ".join(point.mean_shift["parameters"]) if point.mean_shift else ""
         further = [name for key in _FURTHER_COLUMNS for name in (key, f"{key}_error")]
         return (
             figures
@@ -213,6 +227,8 @@ def _rows(scan: Scan) -> list[list[Any]]:
             | {"error": str(point.failure or "")}
             | {f"expected_{band}_error": limit.error for band, limit in bands.items()}
             | {name: point.figures[name] for name in further if name in point.figures}
+            | with_errors(**{f"cls_expected_{band}": limit for band, limit in cls_bands.items()})
+            | ({"mean_shift": shifting} if marked else {})
         )
 
     rows = [cells(point) for point in scan.points]

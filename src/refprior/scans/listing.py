@@ -1,6 +1,7 @@
 """Many results side by side as text: the rows of a table, or the points of a scan."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from refprior.scans.points import Point
 
 _DIGITS = 4
 SIGNIFICANCES = {"z_pp": "Z_PP", "z_profile": "Z_profile", "z_brc": "Z_BRC", "z_hpd": "Z_HPD"}
+SHIFT_MARK = "†"
 LEGEND = (
     "Z_PP is the background-only significance, and Z_profile the asymptotic one. Z_BRC and Z_HPD are "
     "posterior tails, not calibrated significances: Z_BRC can exceed 1 with no excess."
@@ -33,7 +35,20 @@ def report_of(
         for i, (point, row) in enumerate(zip(points, cells, strict=True))
     ]
     legend = [LEGEND] * ("Z_PP" in names)
-    return Report(title, rows, [*leading, *names], conclusion, [*notes, *legend, *_notes(points, notes)])
+    notes = [*notes, *legend, *_notes(points, notes), *shift_legend(points)]
+    return Report(title, rows, [*leading, *names], conclusion, notes)
+
+
+def shift_legend(points: Sequence[Point]) -> list[str]:
+    """What `SHIFT_MARK` means, with the nuisances that are named most often; empty if no point has it."""
+    shifts = [point.mean_shift for point in points if point.mean_shift]
+    named = Counter(name for shift in shifts for name in shift["parameters"])
+    sentence = (
+        f"{SHIFT_MARK} At {len(shifts)} of the {len(points)} points the nuisances move the yields' prior "
+        "means, so that averaging over them gives a markedly different limit from profiling them, as CLs "
+        f"does. Those most often responsible are {', '.join(name for name, _ in named.most_common(5))}."
+    )
+    return [sentence] * bool(shifts)
 
 
 def limit_title(figures: Mapping[str, Any]) -> str:
@@ -61,10 +76,15 @@ def _cells(point: Point) -> dict[str, str]:
         cells["Verdict"] = _short_verdict(point)
         cells |= _significances(figures, "z_pp", "z_profile")
     if figures.get("upper_limit") is not None:
-        cells[limit_title(figures)] = _number(figures["upper_limit"])
+        cells[limit_title(figures)] = _number(figures["upper_limit"]) + f" {SHIFT_MARK}" * bool(
+            point.mean_shift
+        )
     if "expected_limits" in figures:
         names = ("−2σ", "−1σ", "Expected", "+1σ", "+2σ")
         cells |= dict(zip(names, map(_number, figures["expected_limits"]), strict=True))
+    if "cls_limit" in figures:
+        cells["CLs limit"] = _number(figures["cls_limit"])
+        cells["CLs expected"] = _number(figures["cls_expected_limits"][2])
     if "interval" in figures:
         low, high = figures["interval"]
         digits = interval_digits(low, high)
@@ -108,8 +128,9 @@ def _notes(points: Sequence[Point], said: Sequence[str]) -> list[str]:
     """Each note once, with the names of the points it concerns unless it concerns all."""
     concerned: dict[str, list[str]] = {}
     for point in points:
+        marked = point.mean_shift and point.mean_shift["summary"]
         for note in point.figures.get("notes", ()):
-            if note not in said and not note.startswith("Convergence:"):
+            if note not in said and note != marked and not note.startswith("Convergence:"):
                 concerned.setdefault(note, []).append(point.name)
     everyone = sum(not point.failure for point in points)
     return [note if len(names) == everyone else f"{_few(names)}: {note}" for note, names in concerned.items()]

@@ -42,6 +42,11 @@ class Point:
         return self.figures.get("expected_limits")
 
     @property
+    def mean_shift(self) -> Mapping[str, Any] | None:
+        """If the nuisances move the yields' prior means enough to matter to the limit: which, and how."""
+        return self.figures.get("mean_shift")
+
+    @property
     def measure(self) -> str | None:
         """The first of Z_PP, Z_profile and Z_HPD that has a value. Older scans have no Z_profile."""
         names = ("Z_PP", "Z_profile", "Z_HPD")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refprior.display.report import Report, Result
 from refprior.engines.protocol import PRIOR_TITLES
@@ -99,6 +100,11 @@ class Scan(Result):
             f"{excluded} of {len(limits)} points are excluded: their limit is below 1."
             + f" {close} of all lie within twice their numerical error of 1." * bool(close)
         )
+
+
+def shifted(points: Sequence[Point]) -> NDArray[np.bool_]:
+    """Which points have a `Point.mean_shift`."""
+    return np.array([bool(point.mean_shift) for point in points])
 
 
 def column_of(points: Sequence[Point], key: str) -> Floats:

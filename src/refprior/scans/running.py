@@ -24,7 +24,7 @@ from refprior.scans.points import Point
 from refprior.scans.provenance import package_versions
 from refprior.scans.results import Scan
 from refprior.scans.theory import TheoryLike, check_theory, with_theory
-from refprior.studies.limits import is_blind
+from refprior.studies.limits import check_cls, is_blind
 from refprior.studies.populations import EnsembleName
 
 Progress = Callable[[str, float], None]
@@ -36,6 +36,7 @@ def scan(
     prior: PriorLike = "method1",
     credibility: float = 0.95,
     expected: bool = False,
+    cls: bool = False,
     significance: bool = False,
     look_elsewhere: bool | Mapping[str, Any] = False,
     theory: TheoryLike | None = None,
@@ -61,6 +62,8 @@ def scan(
     expected
         Add the limits expected without a signal. ``ensemble``, ``blind`` and ``toys`` are as in
         `expected_limits`.
+    cls
+        Add the asymptotic CLs limits, observed and expected, for comparison.
     significance
         Add the local significances.
     look_elsewhere
@@ -93,7 +96,7 @@ def scan(
     if not (expected or blind) and (ensemble or toys):
         raise InputError("ensemble and toys apply to expected limits; add expected=True")
     analysis = Analysis(
-        prior, credibility, tolerance, seed, bands if expected or blind else None, significance
+        prior, credibility, tolerance, seed, bands if expected or blind else None, significance, cls
     )
     elsewhere = look_elsewhere if isinstance(look_elsewhere, Mapping) else {} if look_elsewhere else None
     points, selected = grid_of(sources, **grid), bool(grid.get("points"))
@@ -126,6 +129,7 @@ def run_scan(
     """
     check_credibility(analysis.credibility)
     Sampling(analysis.tolerance, analysis.seed)
+    check_cls(analysis.cls, analysis.expected)
     if is_blind(analysis.expected) and elsewhere is not None:
         raise InputError("a blind scan has no observed excess; leave the look-elsewhere effect out")
     if theory is not None:

@@ -2,30 +2,69 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from refprior.display.report import Report
+from refprior.display.findings import details_of
+from refprior.display.numbers import format_credibility, format_number
+from refprior.display.report import Report, with_errors
 from refprior.engines.protocol import PRIOR_TITLES
-from refprior.engines.select import PriorLike, as_prior
+from refprior.engines.select import PriorLike, as_prior, engine_for
+from refprior.errors import InputError
 from refprior.inference.limits import UpperLimit, limit_of
 from refprior.inference.posteriors import posterior
 from refprior.models.protocol import Model
+from refprior.numerics.estimate import Estimate
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from refprior.display.plots.figures import Destination
     from refprior.studies.expectations import ExpectedLimits
+
+CLS_CAVEAT = "Asymptotic CLs profiles the nuisances, and is unreliable with only a few events."
+_BANDS = ("−2σ", "−1σ", "median", "+1σ", "+2σ")
+
+
+@dataclass(frozen=True)
+class ClsLimits:
+    """The asymptotic CLs limit, and those expected of the background-only fit from −2σ to +2σ."""
+
+    observed: Estimate
+    expected: Sequence[Estimate]
+    confidence: float
+
+    def rows(self) -> list[tuple[str, str]]:
+        """The labelled figures."""
+        labels = [f"{format_credibility(self.confidence)} CLs limit", *(f"CLs expected, {b}" for b in _BANDS)]
+        return [
+            (k, format_number(v, 4)) for k, v in zip(labels, (self.observed, *self.expected), strict=True)
+        ]
+
+    def as_dict(self) -> dict[str, Any]:
+        """The figures by name."""
+        figures = with_errors(cls_limit=self.observed, cls_expected_limits=list(self.expected))
+        return {**figures, "notes": [CLS_CAVEAT]}
 
 
 @dataclass(frozen=True)
 class Limits:
-    """Either part may be absent: the observed limit in a blind analysis, the others unless asked for."""
+    """Any part may be absent: the observed limit in a blind analysis, the others unless asked for."""
 
     observed: UpperLimit | None
     expected: ExpectedLimits | None
     prior: str
+    cls: ClsLimits | None = None
 
     def report(self) -> Report:
-        """The observed limit above the expected ones."""
+        """The observed limit above the expected ones, and then those of CLs."""
+        report = self._bayesian()
+        if self.cls is None:
+            return report
+        return replace(report, rows=[*report.rows, *self.cls.rows()], notes=[CLS_CAVEAT, *report.notes])
+
+    def _bayesian(self) -> Report:
         reports = [part.report() for part in (self.observed, self.expected) if part is not None]
         if self.observed is None:
             return replace(reports[0], title=f"{reports[0].title} ({PRIOR_TITLES[self.prior]})")
@@ -35,17 +74,46 @@ class Limits:
         bands = [(f"Expected, {name}", value) for name, value in second.rows]
         return replace(first, rows=[*first.rows, *bands], notes=[*second.notes, *first.notes])
 
+    def plot(self, path: Destination = None) -> Figure:
+        """Draw the posterior and its limit, above the expected limits and those of CLs."""
+        from refprior.display.plots.posteriors import Band
+        from refprior.inference.views import plot_limit
+
+        if (limit := self.observed) is None:
+            raise InputError("a blind analysis has no posterior to draw")
+        bands = [Band("Bayesian", limit.upper_limit, self.expected.limits if self.expected else ())]
+        bands += [Band("CLs", self.cls.observed, self.cls.expected)] if self.cls else []
+        return plot_limit(
+            limit.posterior, path, limit.credibility, bands if self.expected or self.cls else ()
+        )
+
     def as_dict(self) -> dict[str, Any]:
-        """The keys of both parts; the observed limit is null in a blind analysis."""
+        """The keys of all parts; the observed limit is null in a blind analysis."""
         figures: dict[str, Any] = {"upper_limit": None, "upper_limit_error": None, "prior": self.prior}
-        for part in (self.observed, self.expected):
+        for part in (self.observed, self.expected, self.cls):
             figures |= {} if part is None else part.as_dict()
-        return {**figures, "notes": list(self.report().notes)}
+        notes = list(self.report().notes)
+        return {**figures, **details_of(notes), "notes": notes}
 
 
 def is_blind(expected: dict[str, Any] | None) -> bool:
     """Whether the counts of the signal regions must stay unread."""
     return bool(expected and expected["blind"])
+
+
+def check_cls(cls: bool, expected: dict[str, Any] | None) -> None:
+    """Refuse CLs in a blind analysis."""
+    if cls and is_blind(expected):
+        raise InputError(
+            "CLs and its expected limits come from fits to all the counts, which a blind analysis must not "
+            "read; leave --cls (cls=True) out, or use --asimov in place of --blind"
+        )
+
+
+def cls_limits_of(model: Model, observed: Any, confidence: float) -> ClsLimits:
+    """The limits that pyhf and Combine's AsymptoticLimits give."""
+    engine = engine_for(model, "flat")
+    return ClsLimits(*engine.asymptotic_cls(engine.model.validate(observed), confidence), confidence)
 
 
 def limits_of(
@@ -55,9 +123,13 @@ def limits_of(
     credibility: float,
     expected: dict[str, Any] | None,
     executor: Any = None,
+    cls: bool = False,
     **sampling: Any,
 ) -> Limits:
     """The observed limit, and the bands if ``expected`` holds the keywords of `expected_limits`."""
+    check_cls(cls, expected)
+    # CLs comes first, since it is quick and some models refuse it.
+    profiled = cls_limits_of(model, observed, credibility) if cls else None
     bands = limit = None
     if expected is not None:
         from refprior.studies.expectations import expected_limits
@@ -67,4 +139,4 @@ def limits_of(
         bands = expected_limits(model, observed, credibility, prior, executor=executor, **(looser | expected))
     if not is_blind(expected):
         limit = limit_of(posterior(model, observed, prior, **sampling), credibility)
-    return Limits(limit, bands, as_prior(prior).name)
+    return Limits(limit, bands, as_prior(prior).name, profiled)

@@ -1,15 +1,19 @@
 """Limits and significances against one coordinate."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from refprior.display.plots.figures import Destination
 from refprior.display.plots.style import (
     BLUE,
     GREY,
+    PURPLE,
     RED,
+    SHIFTED,
     Entries,
     Look,
     add_legend,
@@ -20,7 +24,7 @@ from refprior.display.plots.style import (
 )
 from refprior.numerics.arrays import Floats
 
-_GREEN, _YELLOW = "#00cc00", "#ffdf00"
+GREEN_BAND, YELLOW_BAND = "#00cc00", "#ffdf00"
 # CMS asks for bands that colour-blind readers can tell apart.
 _CMS_GREEN, _CMS_YELLOW = "#607641", "#f5bb54"
 _MOST_MARKERS = 60
@@ -43,8 +47,13 @@ def draw_limits(
     legend: str,
     path: Destination,
     look: Look,
+    cls: tuple[Floats, Floats] | None = None,
+    shifted: Any = False,
 ) -> Axes:
-    """Limits with their expected bands, against a theory's values and band or else the nominal signal."""
+    """Limits with their expected bands, against a theory's values and band or else the nominal signal.
+
+    ``cls`` holds the observed and the median limits of CLs, and the ``shifted`` points get a diamond.
+    """
     masses = line.coordinates
     with canvas(path, look) as axes:
         entries: Entries = {}
@@ -52,7 +61,11 @@ def draw_limits(
             entries["Observed"] = _observed(axes, masses, observed)
         if bands.ndim == 2:
             entries |= _expected(axes, masses, bands, str(look.get("style")).upper() == "CMS")
-        shown = [observed, bands]
+        shown = [observed, bands, *(cls or ())]
+        if cls is not None:
+            entries |= cls_lines(lambda k, **style: axes.plot(masses, cls[k], **style)[0])
+        if np.any(shifted):
+            entries[SHIFTED] = diamonds(axes, masses[shifted], observed[shifted], 6 * line_width())
         if theory is not None:
             entries |= _theory(axes, masses, *theory)
             # A steep theory curve may leave the frame, so that the limits keep their room.
@@ -92,6 +105,21 @@ def draw_significance(
     add_legend(axes, entries, legend)
 
 
+def cls_lines(draw: Callable[..., Line2D]) -> Entries:
+    """The observed and the expected curve of CLs, which ``draw`` is given as 0 and 1 with their style."""
+    return {
+        text: draw(k, color=PURPLE, lw=0.8 * line_width(), ls=dashes, zorder=2.42)
+        for k, (text, dashes) in enumerate((("CLs observed", "-"), ("CLs expected", "-.")))
+    }
+
+
+def diamonds(axes: Axes, x: Floats, y: Floats, size: float) -> Line2D:
+    """Marks that go around those of the points."""
+    return axes.plot(
+        x, y, "D", ms=size, mfc="none", mec=BLUE, mew=0.6 * line_width(), zorder=2.45, clip_on=False
+    )[0]
+
+
 def _name_x(axes: Axes, line: Line) -> None:
     name_axis(axes.xaxis, line.title, line.logarithmic)
     axes.set_xlim(line.coordinates[0], line.coordinates[-1])
@@ -104,7 +132,7 @@ def _observed(axes: Axes, masses: Floats, values: Floats) -> Any:
 
 
 def _expected(axes: Axes, masses: Floats, bands: Floats, cms: bool) -> Entries:
-    inner, outer = (_CMS_GREEN, _CMS_YELLOW) if cms else (_GREEN, _YELLOW)
+    inner, outer = (_CMS_GREEN, _CMS_YELLOW) if cms else (GREEN_BAND, YELLOW_BAND)
     (median,) = axes.plot(masses, bands[:, 2], color="black", ls="--", lw=line_width(), zorder=2.1)
     two = axes.fill_between(masses, bands[:, 0], bands[:, 4], color=outer, lw=0, zorder=0.3)
     one = axes.fill_between(masses, bands[:, 1], bands[:, 3], color=inner, lw=0, zorder=0.4)

@@ -1,5 +1,6 @@
 """Exclusion contours and significances in a plane."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -14,9 +15,11 @@ from matplotlib.path import Path
 from matplotlib.tri import Triangulation
 
 from refprior.display.plots.figures import Destination
+from refprior.display.plots.lines import cls_lines, diamonds
 from refprior.display.plots.style import (
     GREY,
     RED,
+    SHIFTED,
     Entries,
     Look,
     add_legend,
@@ -65,8 +68,12 @@ def draw_contours(
     legend: str,
     path: Destination,
     look: Look,
+    shifted: Any = False,
 ) -> Axes:
-    """Where each curve's ln(limit / theory) is zero, over a map of any limits with their title."""
+    """Where each curve's ln(limit / theory) is zero, over a map of any limits with their title.
+
+    With the ``grid``, the ``shifted`` points get a diamond.
+    """
     plane, colour = mesh.plane, limits is not None
     main = "observed" if "observed" in curves else "expected"
     with canvas(path, look, (1.12 if colour else 1.0, 1.0)) as axes:
@@ -92,12 +99,17 @@ def draw_contours(
                 entries["Expected ±1σ"] = line(*sides, color=_EXPECTED, lw=0.5 * width, ls="--", zorder=2.1)
             else:
                 entries["Expected ±1σ"] = (_band(axes, mesh, *(curves[side] for side in sides)), median)
+        if "cls_observed" in curves:
+            entries |= cls_lines(lambda k, **style: line(("cls_observed", "cls_expected")[k], **style))
         if grid:
             logs = curves[main]
             excluded = "Excluded point" if main == "observed" else "Expected to be excluded"
             entries |= _marks(
                 axes, plane, {excluded: logs < 0, "Point not excluded": logs >= 0}, np.isnan(logs)
             )
+            if np.any(shifted):
+                x, y = plane.coordinates[shifted].T
+                entries[SHIFTED] = diamonds(axes, x, y, 2.4 * _mark_size(len(logs)))
         add_legend(axes, entries, legend)
         number_short_logarithms(axes.yaxis)
     return axes
@@ -148,8 +160,12 @@ def _line(axes: Axes, pieces: Sequence[Floats], **style: Any) -> Line2D:
     return axes.plot(*joined.T, **style)[0]
 
 
+def _mark_size(points: int) -> float:
+    return min(2.0, 30 / math.sqrt(points)) * line_width()
+
+
 def _marks(axes: Axes, plane: Plane, groups: Mapping[str, Any], missing: Any) -> Entries:
-    size = min(2.0, 30 / len(missing) ** 0.5) * line_width()
+    size = _mark_size(len(missing))
     style: dict[str, Any] = {"color": "0.25", "mew": 0.2 * size, "zorder": 2.05}
     entries = {
         text: axes.plot(*plane.coordinates[chosen].T, "o", ms=size, mfc=fill, **style)[0]

@@ -1,7 +1,7 @@
 """A posterior with its interval, limit and loss, and a prior."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from refprior.display.plots.figures import Destination, save
+from refprior.display.plots.lines import GREEN_BAND, YELLOW_BAND
 from refprior.display.plots.style import BLUE, GREY, PURPLE, RED, STRENGTH, own_figure
 from refprior.numerics.arrays import Floats
 
@@ -30,6 +31,15 @@ class Region:
 
 
 @dataclass(frozen=True)
+class Band:
+    """One method's observed limit, and the five that it expects from −2σ to +2σ, if there are any."""
+
+    label: str
+    observed: float
+    expected: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
 class PosteriorView:
     """What is drawn of a posterior. Curves are given at ``strengths``, which include the region's ends.
 
@@ -41,6 +51,11 @@ class PosteriorView:
         Whether the axis is logarithmic. Densities are then drawn per unit of ln σ.
     prior
         In any normalisation.
+    without_excess
+        The data favour no signal. A logarithmic axis then keeps the density per unit of σ, since that per
+        unit of ln σ always has a peak.
+    remark
+        Written inside the frame.
     """
 
     strengths: Floats
@@ -54,22 +69,29 @@ class PosteriorView:
     prior_label: str = "Prior"
     loss: Floats | None = None
     loss_level: float | None = None
+    bands: Sequence[Band] = ()
+    without_excess: bool = False
+    remark: str = ""
 
 
 def draw_posterior(view: PosteriorView, path: Destination = None, ax: Axes | None = None) -> Figure:
-    """The posterior with its prior, interval and limit; in a figure of its own, above the expected loss."""
+    """The posterior with its prior, interval and limit; in a figure of its own, above the loss or bands."""
     if ax is not None:
-        _draw_density(ax, view)
+        _draw_density(ax, replace(view, remark=""))
         _strength_axis(ax, view.logarithmic)
-        ax.legend(loc="upper right", edgecolor="none", framealpha=0.85, fontsize="small")
+        ax.legend(
+            loc="upper right", title=view.remark or None, edgecolor="none", framealpha=0.85, fontsize="small"
+        )
         return save(ax, path)
-    with own_figure(path, height=4.5 if view.loss is None else 6.4) as figure:
-        ratios = [2.2] if view.loss is None else [2.2, 1]
+    ratios = [2.2, 0.28 * len(view.bands)] if view.bands else [2.2] if view.loss is None else [2.2, 1]
+    with own_figure(path, height=4.5 + 1.9 * sum(ratios[1:])) as figure:
         panels = figure.subplots(len(ratios), sharex=True, height_ratios=ratios, squeeze=False)[:, 0]
         inside = _draw_density(panels[0], view)
-        figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
-        if view.loss is not None:
+        if view.bands:
+            _draw_bands(panels[1], view.bands)
+        elif view.loss is not None:
             _draw_loss(panels[1], view, view.loss, inside)
+        figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
         _strength_axis(panels[-1], view.logarithmic)
     return figure
 
@@ -77,7 +99,8 @@ def draw_posterior(view: PosteriorView, path: Destination = None, ax: Axes | Non
 def _draw_density(top: Axes, view: PosteriorView) -> Any:
     """Returns which of the strengths lie in the region."""
     x = view.strengths
-    measure = x if view.logarithmic else 1.0
+    per_logarithm = view.logarithmic and not view.without_excess
+    measure = x if per_logarithm else 1.0
     inside = np.any([(x >= low) & (x <= high) for low, high in view.region.pieces], axis=0)
     density = np.minimum(view.density * measure, 10 * view.height)
     top.plot(x, density, color=BLUE, lw=2, label="Posterior")
@@ -93,7 +116,13 @@ def _draw_density(top: Axes, view: PosteriorView) -> Any:
     top.set(
         ylim=(0, 1.08 * view.height), xlim=(x[0] if view.logarithmic else x[0] - 1e-5 * (x[-1] - x[0]), x[-1])
     )
-    top.set_ylabel("Density per unit of ln σ" if view.logarithmic else "Probability density")
+    top.set_ylabel("Density per unit of ln σ" if per_logarithm else "Probability density")
+    if view.logarithmic and view.without_excess:
+        top.set(ylim=(density[density > 0].min(), 3 * view.height))
+        top.set_yscale("log")
+    if view.remark:
+        box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
+        top.text(0.97, 0.95, view.remark, transform=top.transAxes, ha="right", va="top", size=10, bbox=box)
     return inside
 
 
@@ -119,6 +148,27 @@ def draw_prior(
         ax.set_ylim(0, 1.25 * np.quantile(density[np.isfinite(density)], 0.99))
     _strength_axis(ax, logarithmic)
     return save(ax, path)
+
+
+def _draw_bands(axes: Axes, bands: Sequence[Band]) -> None:
+    for row, band in enumerate(bands):
+        first = band is next((other for other in bands if other.expected), None)
+        if band.expected:
+            for k, colour, share in ((0, YELLOW_BAND, "95%"), (1, GREEN_BAND, "68%")):
+                low, high = band.expected[k], band.expected[4 - k]
+                axes.barh(
+                    row, high - low, 0.6, low, color=colour, label=f"{share} expected" if first else None
+                )
+            ends = [row - 0.3, row + 0.3]
+            axes.plot(
+                [band.expected[2]] * 2, ends, "k", ls=(0, (2, 1)), label="Median expected" if first else None
+            )
+        axes.plot(
+            band.observed, row, "o", color=RED, mec="white", ms=7, label=None if row else "Observed limit"
+        )
+    axes.set_yticks(range(len(bands)), [band.label for band in bands], size=10)
+    axes.tick_params(axis="y", which="both", length=0)
+    axes.set_ylim(len(bands) - 0.4, -0.6)
 
 
 def _draw_loss(axes: Axes, view: PosteriorView, loss: Floats, inside: Any) -> None:

@@ -13,6 +13,8 @@ from refprior.display.plots.style import GREY, STRENGTH, Look, canvas, font_size
 from refprior.numerics.arrays import Floats
 
 _MOST_LABELS = 150
+# A diamond goes around another series' marker.
+_SIZES: dict[str, dict[str, Any]] = {"|": {"ms": 9, "mew": 2}, "D": {"ms": 9, "mfc": "none"}}
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def _draw(
             axes.barh(rows, high - low, 0.6, low, color=tint, label=one.label)
         if one.points is not None:
             label = one.label if one.spans is None else None
-            size: dict[str, Any] = {"ms": 9, "mew": 2} if one.marker == "|" else {"ms": 5}
+            size: dict[str, Any] = _SIZES.get(one.marker, {"ms": 5})
             axes.plot(one.points, rows, one.marker, color=one.colour, label=label, **size)
     if reference is not None:
         axes.axvline(reference, color=GREY, lw=0.8)

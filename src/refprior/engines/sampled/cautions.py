@@ -28,7 +28,7 @@ def cautions(ladder: Ladder) -> tuple[str, ...]:
     pairs = zip(model.nuisance_names, model.priors, strict=True)
     notes += priors_note({name: prior for name, prior in pairs if isinstance(prior, Free)}, target.flat)
     if model.priors:
-        notes += _bounds(ladder)
+        notes += _bounds(ladder) + _mean_shift(ladder)
     top = f"{ladder.rungs[-1].strength:.3g}"
     if ladder.ending == "level":
         notes.append(
@@ -88,6 +88,51 @@ def _on_range(prior: NuisancePrior, value: float, low: float, high: float) -> Nu
     if isinstance(prior, Free | Uniform):
         return Free(value, low, high, power=0.0)
     return replace(prior, low=low, high=high) if isinstance(prior, Normal | GammaPrior) else prior
+
+
+def _profiling_shift(ladder: Ladder) -> float:
+    """By how many standard deviations of the strength the 95% limit would rise with the nuisances profiled.
+
+    Every rung has both the integral over the nuisances and their highest density, so the posterior only needs
+    weighting by the ratio. The unit is half the central 68% interval of the narrower of the two.
+    """
+    posterior, strengths = ladder.posterior, np.array([rung.strength for rung in ladder.rungs])
+    highest = np.array([max(peak.log_density for peak in rung.modes.peaks) for rung in ladder.rungs])
+    grid = np.exp(posterior.grid)
+    logs = np.interp(grid, strengths, highest - posterior.curves[-1](strengths))
+    logs += np.log(np.maximum(posterior.masses, 1e-300))
+    low, high, limits = np.transpose(
+        [
+            np.interp([0.16, 0.84, 0.95], (np.cumsum(masses) - masses / 2) / masses.sum(), grid)
+            for masses in (posterior.masses, np.exp(logs - logs.max()))
+        ]
+    )
+    return float((limits[1] - limits[0]) / np.min((high - low) / 2))
+
+
+def _mean_shift(ladder: Ladder) -> list[str]:
+    """The yields are simulated only where averaging over the nuisances has made a difference."""
+    if not abs(rise := _profiling_shift(ladder)) > 1:
+        return []
+    from refprior.models.inspection.means import mean_shift
+    from refprior.models.inspection.variations import causes_of, oddities, template_rates
+
+    model, limit = ladder.problem.target.model, math.exp(ladder.posterior.limit)
+    # A free normalisation may start far from where the data put it.
+    lowest, rates = ladder.rungs[0], template_rates(model)
+    fitted = lowest.target.natural(lowest.peak.frame.centre)
+    rates = replace(rates, centre=np.where(rates.predicted, rates.centre, fitted))
+    if (shift := mean_shift(rates, limit, model.bin_name)) is None:
+        return []
+    direction = "lower" if rise > 0 else "higher"
+    finding = shift.finding(
+        causes_of(oddities(model, rates, limit, shift.nuisances)),
+        f"The limit is markedly {direction} than it would be with the nuisances profiled, as they are in "
+        "CLs. They",
+        "The model is used as it is written; `refprior inspect` lists its uneven variations.",
+        direction=direction,
+    )
+    return [finding]
 
 
 def _bounds(ladder: Ladder) -> list[str]:

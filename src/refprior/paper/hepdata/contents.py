@@ -10,6 +10,7 @@ from refprior.paper import scan_sheets
 from refprior.paper.cells import Column, Sheet
 from refprior.paper.regions import ModelIndependentTable
 from refprior.scans.exclusion import CURVE_TITLES
+from refprior.scans.listing import shift_legend
 from refprior.scans.results import Scan
 
 _SPELLED_OUT = {
@@ -38,6 +39,8 @@ class RecordTable:
         The kinds of figure that could go with it, the best first.
     of_limits
         Whether the credibility applies to it.
+    of_cls
+        Whether its limits are those of CLs, which have a confidence level and no prior.
     """
 
     name: str
@@ -46,6 +49,7 @@ class RecordTable:
     observable: str = ""
     pictures: Sequence[str] = ()
     of_limits: bool = True
+    of_cls: bool = False
 
 
 def region_tables(table: ModelIndependentTable) -> list[RecordTable]:
@@ -78,8 +82,18 @@ def _point_tables(scan: Scan) -> Iterator[RecordTable]:
     limits = ("limits", "map", "points")
     if columns := scan_sheets.strength_columns(scan):
         columns = [Column(c.key, f"Limit on the strength, {c.title.lower()}", c.cells) for c in columns]
-        sheet = Sheet(scan_sheets.title_of(scan, "the signal strength"), places + columns, notes=notes)
+        columns += [
+            Column(c.key, "Note", [cell or None for cell in c.cells]) for c in scan_sheets.shift_columns(scan)
+        ]
+        title, marked = scan_sheets.title_of(scan, "the signal strength"), shift_legend(scan.points)
+        sheet = Sheet(title, places + columns, notes=[*notes, *marked])
         yield RecordTable("Upper limits on the signal strength", sheet, len(places), pictures=limits)
+    if columns := scan_sheets.cls_columns(scan, whole=True):
+        title = f"{format_credibility(scan.settings['credibility'])} CLs upper limits on the signal strength"
+        sheet = Sheet(title, places + columns, notes=[scan_sheets.CLS_MEANING, *failed])
+        yield RecordTable(
+            "CLs limits on the signal strength", sheet, len(places), pictures=limits, of_cls=True
+        )
     if columns := scan_sheets.cross_section_columns(scan):
         title = scan_sheets.title_of(scan, "the cross section σ") + ", and the theory's prediction"
         sheet = Sheet(title, places + columns, notes=[*notes, *scan.findings["theory"].get("notes", ())])
@@ -97,7 +111,7 @@ def _contours(scan: Scan) -> Iterator[RecordTable]:
     notes = ["It is interpolated between the points of the grid.", *where, *found.get("notes", ())]
     for curve, pieces in found.get("contours", {}).items():
         name = f"Contour, {curve.replace('_', ' ').replace('minus', 'minus ').replace('plus', 'plus ')}"
-        name += " sigma" * curve[-1].isdigit()
+        name = name.replace("cls", "CLs") + " sigma" * curve[-1].isdigit()
         for number, piece in enumerate(pieces, start=1):
             columns = [
                 Column(label, label, _to_the_grid(scan, label, values))
@@ -105,7 +119,7 @@ def _contours(scan: Scan) -> Iterator[RecordTable]:
             ]
             part = f", piece {number} of {len(pieces)}" * (len(pieces) > 1)
             sheet = Sheet(f"{level} exclusion contour: {CURVE_TITLES[curve]}{part}", columns, notes=notes)
-            yield RecordTable(name + part, sheet, 1, pictures=["contours"])
+            yield RecordTable(name + part, sheet, 1, pictures=["contours"], of_cls=curve.startswith("cls"))
 
 
 def _to_the_grid(scan: Scan, label: str, values: Sequence[float]) -> list[float]:

@@ -70,6 +70,9 @@ def submission_files(
     for table in scan_tables(result) if isinstance(result, Scan) else region_tables(result):
         sheet, name = table.sheet, re.sub(r"\W+", "_", table.name.lower()) + ".yaml"
         relevant = qualifiers if table.of_limits else qualifiers[1:]
+        if table.of_cls:
+            level = {"name": "CL", "value": qualifiers[0]["value"]}
+            relevant = [level, {"name": "Method", "value": "asymptotic CLs"}, *qualifiers[2:]]
         files[name] = yaml_bytes([data_document(sheet.columns, table.independent, relevant)])
         own = keywords | ({"observables": [table.observable]} if table.observable else {})
         entry = {

@@ -22,9 +22,11 @@ def scan_page(scan: Scan, pictures: Mapping[str, Picture]) -> Page:
     significances = scan_sheets.significance_columns(scan, whole=False)
     sheets = [scan_sheets.ranges_sheet(scan), scan_sheets.global_sheet(scan)]
     sheets = [replace(sheet, conclusion="", notes=()) for sheet in sheets if sheet]
-    if columns := scan_sheets.strength_columns(scan) + significances:
+    beside = scan_sheets.shift_columns(scan) + scan_sheets.cls_columns(scan, whole=False)
+    if columns := scan_sheets.strength_columns(scan) + beside + significances:
         title = "Upper limits on the signal strength"
-        sheets.append(Sheet(title, places + columns, notes=scan_sheets.meanings(significances)))
+        notes = scan_sheets.limit_meanings(scan) + scan_sheets.meanings(significances)
+        sheets.append(Sheet(title, places + columns, notes=notes))
     if columns := [
         c for c in scan_sheets.cross_section_columns(scan) if not c.key.endswith(("_low", "_high"))
     ]:
@@ -52,7 +54,12 @@ def scan_page(scan: Scan, pictures: Mapping[str, Picture]) -> Page:
 
 def _headlines(scan: Scan) -> list[tuple[str, str]]:
     headlines, curves = [("Signal points", f"{len(scan.points)}")], log_ratios(scan.points)
-    for curve, label in (("observed", "Excluded"), ("expected", "Expected to be excluded")):
+    labels = {
+        "observed": "Excluded",
+        "expected": "Expected to be excluded",
+        "cls_observed": "Excluded by CLs",
+    }
+    for curve, label in labels.items():
         if curve in curves:
             headlines.append((label, f"{(curves[curve][0] < 0).sum()}"))
     return headlines + sections.excess_headlines(scan.points, scan.findings.get("look_elsewhere"))

@@ -15,7 +15,7 @@ from refprior.numerics.arrays import Floats
 from refprior.paper.plots import lines, planes, wording
 from refprior.paper.rows import series_of
 from refprior.scans.exclusion import log_ratios
-from refprior.scans.results import Scan, column_of
+from refprior.scans.results import Scan, column_of, shifted
 from refprior.scans.slices import Slice, select, slice_of
 
 
@@ -87,6 +87,13 @@ def available(
             "contours": f"{kinds} exclusion contours {plane}.",
             "map": f"The upper limit on the {limit}, with the exclusion contours, {plane}.",
         }
+    further = " The curves of asymptotic CLs are for comparison." * ("cls_observed" in curves)
+    if shifted(part.points).any():
+        further += (
+            " Diamonds mark the points where the nuisances move the yields' prior means, so that averaging "
+            "over them and profiling them give markedly different limits."
+        )
+    captions = {kind: caption + further for kind, caption in captions.items()}
     if _significances(part) is not None:
         sentences = [
             f"Local significance against {' and '.join(part.axes)}",

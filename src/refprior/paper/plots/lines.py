@@ -14,7 +14,7 @@ from refprior.display.plots.style import (
 from refprior.errors import InputError
 from refprior.numerics.arrays import Floats
 from refprior.paper.plots import wording
-from refprior.scans.results import Scan, column_of
+from refprior.scans.results import Scan, column_of, shifted
 from refprior.scans.slices import Slice, slice_of
 
 
@@ -45,8 +45,20 @@ def limits(
         raise InputError("none of these points has a limit to draw")
     theory = column_of(line.points, "theory_cross_section"), column_of(line.points, "theory_band")
     titles = wording.limit_title(scan), wording.legend_title(scan, line)
+    cls = None
+    if (cls_bands := column_of(line.points, "cls_expected_limits")).ndim == 2:
+        unit = theory[0] / column_of(line.points, "theory_strength") if has_theory else 1.0
+        cls = unit * column_of(line.points, "cls_limit"), unit * cls_bands[:, 2]
     return lines.draw_limits(
-        _along(scan, line), observed, bands, theory if has_theory else None, *titles, path, look
+        _along(scan, line),
+        observed,
+        bands,
+        theory if has_theory else None,
+        *titles,
+        path,
+        look,
+        cls,
+        shifted(line.points),
     )
 
 

@@ -15,7 +15,7 @@ from refprior.numerics.arrays import Floats
 from refprior.paper.plots import wording
 from refprior.scans.contours import mesh_of
 from refprior.scans.exclusion import log_ratios
-from refprior.scans.results import Scan, column_of
+from refprior.scans.results import Scan, column_of, shifted
 from refprior.scans.slices import Slice, slice_of
 
 
@@ -38,6 +38,7 @@ def contours(
         Show the limit as a colour map. The band is then drawn as lines.
     grid
         Mark the signal points: filled if they are excluded, and with a cross if they have no result.
+        A diamond marks those whose nuisances move the yields' prior means enough to matter.
     """
     plane = slice_of(scan, x, y, where)
     curves = {name: logs for name, (logs, _) in log_ratios(plane.points).items()}
@@ -47,7 +48,9 @@ def contours(
         raise InputError("none of these points has a limit to draw")
     limits = _limits(scan, plane, expected="observed" not in curves) if colour else None
     texts = _labels(scan, plane), wording.legend_title(scan, plane)
-    return planes.draw_contours(mesh_of(plane), curves, limits, grid, *texts, path, look)
+    return planes.draw_contours(
+        mesh_of(plane), curves, limits, grid, *texts, path, look, shifted(plane.points)
+    )
 
 
 def draw_significance(axes: Axes, scan: Scan, plane: Slice, values: Floats, title: str) -> None:
