@@ -1,0 +1,1 @@
+"""RooFit models, from RooWorkspace files and from HS3: files to one graph, and the graph to a model."""
