@@ -47,7 +47,9 @@ class Inputs:
     def no_counts(self) -> InputError:
         """The error for a missing observation."""
         if self.files:
-            return InputError(f"{', '.join(self.files)}: no column is named observed; add the counts")
+            return InputError(
+                f"{', '.join(self.files)}: no column is named observed; add the counts, or use --asimov"
+            )
         return InputError("the observed count is missing; give it with -n, as in -n 10")
 
     @functools.cached_property
@@ -161,7 +163,9 @@ _TABLES: dict[str, Decorator] = {
 _PATCHES: dict[str, Decorator] = {
     "patch": _repeated("--patch", metavar="FILE", help="A workspace's JSON patch or patchset."),
     "patch_name": click.option("--patch-name", metavar="NAME", help="The patch to take from a patchset."),
-    "mass": click.option("--mass", metavar="MASS", help="The value of a datacard's $MASS."),
+    "mass": click.option(
+        "--mass", metavar="MASS", help="The value of a datacard's $MASS, or a TOML model's mass."
+    ),
     "keywords": _repeated(
         "--keyword", "keywords", metavar="NAME=VALUE", help="The value of a datacard's $NAME."
     ),
@@ -171,13 +175,52 @@ _WORKSPACES: dict[str, Decorator] = {
         "--accept-digest", is_flag=True, help="Use a patchset whose digest doesn't match the workspace."
     ),
     "member": click.option("--member", metavar="NAME", help="The workspace inside an archive."),
+    "signal_yields": click.option(
+        "--signal-yields",
+        metavar="FILE",
+        help="The signal of a workspace or card, as a table of yields by channel.",
+    ),
     "measurement": click.option("--measurement", metavar="NAME", help="The workspace's measurement."),
     "poi": click.option("--poi", metavar="NAME", help="The normfactor to take as the strength."),
+}
+_NUISANCES: dict[str, Decorator] = {
+    "rename": _repeated(
+        "--rename", metavar="OLD=NEW", help="Rename a nuisance. Two of the same name are one parameter."
+    ),
+    "decorrelate": _repeated(
+        "--decorrelate", metavar="NAME[=sample]", help="Split a nuisance by channel, or by sample."
+    ),
+    "symmetrise": _repeated(
+        "--symmetrise",
+        metavar="NAME",
+        help="Make a nuisance's variations symmetric; 'same-side' takes all that lie on one side.",
+    ),
+    "prune": _repeated("--prune", metavar="NAME", help="Remove a nuisance."),
+    "prune_below": click.option(
+        "--prune-below", metavar="SIZE", help="Remove the variations that are smaller: 0.5%."
+    ),
     "freeze": _repeated(
         "--freeze", metavar="NAME[=VALUE]", help="Fix a nuisance parameter; * matches any text."
     ),
     "priors": _repeated(
         "--nuisance-prior", "priors", metavar="NAME=PRIOR", help="Replace a nuisance's prior: k=gamma:1+-0.3."
+    ),
+}
+_BLINDING: dict[str, Decorator] = {
+    "mask": _repeated(
+        "--mask", metavar="NAME", help="A channel or row to leave out of the likelihood, and still predict."
+    ),
+    "blind_window": click.option(
+        "--blind-window", metavar="LOW,HIGH", help="A range of an unbinned model in which no event is read."
+    ),
+    "asimov": click.option(
+        "--asimov", multiple=True, metavar="NAME=VALUE", help="Replace the data by their expectation: r=1."
+    ),
+    "toy": click.option(
+        "--toy", multiple=True, metavar="NAME=VALUE", help="Replace the data by a toy with a signal: r=2."
+    ),
+    "toy_seed": click.option(
+        "--toy-seed", type=click.IntRange(0), metavar="N", help="The seed of that toy; by default, --seed."
     ),
     "control_channels": _repeated(
         "--control-channel", "control_channels", metavar="NAME", help="A channel that is no signal region."
@@ -185,24 +228,31 @@ _WORKSPACES: dict[str, Decorator] = {
 }
 
 
+_MODELS = _WORKSPACES | _NUISANCES | _BLINDING
+
+
 def _inputs(**values: Any) -> Inputs:
+    if values["toy"] and values["toy_seed"] is None:
+        values["toy_seed"] = click.get_current_context().params.get("seed")
     return Inputs(**{name: values.pop(name) for name in _MEASUREMENT if name in values}, reading=values)
 
 
-input_options = bundled("inputs", _inputs, _MEASUREMENT | _TABLES | _PATCHES | _WORKSPACES)
+input_options = bundled("inputs", _inputs, _MEASUREMENT | _TABLES | _PATCHES | _MODELS)
 """Gives a command ``inputs: Inputs``."""
 grid_options = bundled(
     "inputs",
     _inputs,
     {"files": _MEASUREMENT["files"], "keywords": _PATCHES["keywords"]}
     | {name: option for name, option in _TABLES.items() if name != "predictions"}
-    | _WORKSPACES,
+    | _MODELS,
 )
 """The same for a scan, which takes only files and chooses their signals itself."""
 table_options = bundled(
     "inputs",
     _inputs,
     {name: _MEASUREMENT[name] for name in ("files", "observed", "background")}
-    | {name: _TABLES[name] for name in ("estimate", "columns", "ignore_columns", "components", "events_per")},
+    | {name: _TABLES[name] for name in ("estimate", "columns", "ignore_columns", "components", "events_per")}
+    | _PATCHES
+    | {name: option for name, option in _MODELS.items() if name not in ("signal_yields", "blind_window")},
 )
 """The same for regions that have no signal yield."""

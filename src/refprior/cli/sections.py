@@ -9,9 +9,11 @@ _SECTIONS = {
     "Counts and yields, in place of FILES": "--observed --background --signal",
     "Tables and typed counts": "--each --estimate --systematic --column --ignore-column --covariance "
     "--component --events-per --keep-row --predictions --signals",
-    "Workspaces": "--patchset --patch --patch-name --accept-digest --member --measurement --poi",
+    "Workspaces": "--patchset --patch --patch-name --accept-digest --member --measurement --poi "
+    "--signal-yields",
     "Datacards": "--mass --keyword",
-    "Nuisances": "--freeze --nuisance-prior --control-channel",
+    "Nuisances": "--freeze --nuisance-prior --rename --decorrelate --symmetrise --prune --prune-below",
+    "Blinding": "--control-channel --mask --blind-window --asimov --toy --toy-seed",
     "Sampling and toys": "--tolerance --seed --workers --scheduler --ensemble --toys",
     "Theory": "--theory --normalised-to --theory-unit",
     "Figures and records": "--style --experiment --caption --energy --reaction",

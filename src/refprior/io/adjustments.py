@@ -1,10 +1,11 @@
-"""What options add to a model: shared errors, frozen parameters, other priors and control channels."""
+"""What options add to a model: shared errors, edits, frozen parameters, priors and control channels."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from refprior.errors import InputError
 from refprior.io.cells import parse_number, plain_text
+from refprior.io.options import LoadOptions, as_list
 from refprior.io.prior_text import nuisance_prior
 from refprior.models.adjustable import Adjustable
 from refprior.models.combination import as_spec, combine, disputed
@@ -14,6 +15,7 @@ from refprior.models.names import matching
 from refprior.models.template.model import TemplateModel
 
 Changed = TypeVar("Changed", bound=Adjustable)
+_SAME_SIDE = "same-side"
 
 
 def with_common_errors(model: CountingModel | TemplateModel, systematics: Mapping[str, Any]) -> TemplateModel:
@@ -23,6 +25,27 @@ def with_common_errors(model: CountingModel | TemplateModel, systematics: Mappin
     dictionary, or as text such as ``signal:3%,background:5%``.
     """
     return with_systematics(model, [_systematic(name, sizes) for name, sizes in systematics.items()])
+
+
+def as_template(model: CountingModel | TemplateModel) -> TemplateModel:
+    """The same model in the form whose parameters can be changed."""
+    return model if isinstance(model, TemplateModel) else TemplateModel(as_spec(model))
+
+
+def edit(given: CountingModel | TemplateModel, options: LoadOptions) -> TemplateModel:
+    """The model with its nuisances renamed, decorrelated, symmetrised and pruned, in that order."""
+    model = as_template(given)
+    if options.rename:
+        model = model.rename(options.rename)
+    for pattern, by in _by_name(options.decorrelate).items():
+        model = model.decorrelate(pattern, by=by or "channel")
+    patterns = as_list(options.symmetrise)
+    if named := [pattern for pattern in patterns if pattern != _SAME_SIDE]:
+        model = model.symmetrise(*named)
+    if _SAME_SIDE in patterns:
+        model = model.symmetrise(same_side_only=True)
+    size = None if options.prune_below is None else _relative(options.prune_below, "--prune-below")
+    return model.prune(*as_list(options.prune), below=size) if options.prune or size is not None else model
 
 
 def rows_as_channels(model: CountingModel) -> TemplateModel:
@@ -38,8 +61,7 @@ def adjust(
     yields: Collection[str] = (),
 ) -> TemplateModel:
     """The model with other priors and frozen parameters, and with its control channels named."""
-    template = model if isinstance(model, TemplateModel) else TemplateModel(as_spec(model))
-    template = _changed(template, _frozen_values(freeze), priors, yields)
+    template = _changed(as_template(model), _by_name(freeze), priors, yields)
     return template.with_control_channels(*control_channels) if control_channels else template
 
 
@@ -51,7 +73,7 @@ def adjust_unbinned(
     A name holds in every input that has it. With an input's label, as in ``background[part 2]``, it holds in
     that one alone.
     """
-    options, first = (_frozen_values(freeze), priors), 1 if binned is None else 2
+    options, first = (_by_name(freeze), priors), 1 if binned is None else 2
     adjusted, used = [], set[str]()
     for number, model in enumerate(models, start=first):
         names = {p: p.removesuffix(f"[part {number}]") for option in options for p in option}
@@ -63,7 +85,7 @@ def adjust_unbinned(
         for pattern in (p for option in options for p in option if p not in used):
             matching(pattern, [name for model in models for name in model.parameters], "parameter")
         return adjusted, {}, {}
-    template = binned if isinstance(binned, TemplateModel) else TemplateModel(as_spec(binned))
+    template = as_template(binned)
     values, own = (
         {p: value for p, value in option.items() if p not in used or template.has_parameter(p)}
         for option in options
@@ -109,7 +131,7 @@ def reconcile(models: Sequence[Any], freeze: Any, priors: Mapping[str, Any]) -> 
         ]
 
     # What a wildcard or a group stands for depends on all the inputs.
-    whole, values = combine(*((model, None) for model in changed(names, set())))[0], _frozen_values(freeze)
+    whole, values = combine(*((model, None) for model in changed(names, set())))[0], _by_name(freeze)
     replaced: set[str] = set()
     frozen: set[str] = set()
     for pattern, value in (*values.items(), *priors.items()):
@@ -120,10 +142,9 @@ def reconcile(models: Sequence[Any], freeze: Any, priors: Mapping[str, Any]) -> 
     return changed(replaced, frozen)
 
 
-def _frozen_values(freeze: Any) -> Mapping[str, Any]:
-    if isinstance(freeze, Mapping):
-        return freeze
-    return dict.fromkeys([freeze] if isinstance(freeze, str) else freeze or ())
+def _by_name(given: Any) -> Mapping[str, Any]:
+    """An option that takes names, each with a value or without."""
+    return given if isinstance(given, Mapping) else dict.fromkeys(as_list(given))
 
 
 def _parameters(

@@ -1,113 +1,25 @@
-"""One way in for every supported input. Each reader is imported only when its kind of input is given."""
+"""One way in for every supported input."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from numbers import Real
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from refprior.errors import InputError
-from refprior.io.cells import column_key
 from refprior.io.files import PathLike
-from refprior.io.quantities import Reading
+from refprior.io.options import LoadOptions as LoadOptions
+from refprior.io.options import as_list as as_list
+from refprior.io.options import is_set
+from refprior.io.options import load_options as load_options
+from refprior.io.readers import READERS, Measurement, kept_rows, read_counting, tables_of, with_named_errors
 from refprior.io.sources import Kind, Source, identify
-from refprior.io.tables import Table, joint_model, table_of, total_notes
+from refprior.io.tables import Table, total_notes
 from refprior.models.counting import CountingModel
 from refprior.models.protocol import Model
 
-Measurement = tuple[Any, Any]
-
-_BINNED: tuple[Kind, ...] = ("table", "workspace", "datacard", "HEPData record")
-# Each option's name on the command line, and the kinds of input it applies to.
-_USES: dict[str, tuple[str, ...]] = {
-    "estimate": ("--estimate", "table"),
-    "columns": ("--column", "table", "HEPData record"),
-    "ignore_columns": ("--ignore-column", "table"),
-    "components": ("--component", "table", "HEPData record"),
-    "events_per": ("--events-per", "table", "HEPData record"),
-    "keep_rows": ("--keep-row", "table"),
-    "systematics": ("--systematic", "table"),
-    "covariance": ("--covariance", "table"),
-    "predictions": ("--predictions", "table"),
-    "patch": ("--patch", "workspace"),
-    "patch_name": ("--patch-name", "workspace"),
-    "accept_digest": ("--accept-digest", "workspace"),
-    "measurement": ("--measurement", "workspace"),
-    "poi": ("--poi", "workspace"),
-    "member": ("--member", "workspace"),
-    "mass": ("--mass", "datacard"),
-    "keywords": ("--keyword", "datacard"),
-    "freeze": ("--freeze", *_BINNED, "unbinned model"),
-    "priors": ("--nuisance-prior", *_BINNED, "unbinned model"),
-    "control_channels": ("--control-channel", *_BINNED),
-}
-# The types that options take, for those whose readers don't check them.
-_FORMS: dict[str, tuple[Any, str]] = {
-    "poi": (str, "one name, since a model has one parameter of interest"),
-    **dict.fromkeys(("patch_name", "measurement", "member"), (str, "one name")),
-    **dict.fromkeys(("columns", "systematics", "keywords", "priors"), (Mapping, "a dictionary by name")),
-    **dict.fromkeys(("covariance", "predictions"), (str | os.PathLike, "the path of one file")),
-    **dict.fromkeys(
-        ("ignore_columns", "components", "keep_rows", "freeze", "control_channels"),
-        (Iterable, "a name or a list of names"),
-    ),
-    "mass": (str | Real, "one number"),
-}
-
-
-@dataclass(frozen=True)
-class LoadOptions:
-    """The keywords of `load`."""
-
-    estimate: Reading | None = None
-    columns: Mapping[str, str] | None = None
-    ignore_columns: Sequence[str] | None = None
-    components: Sequence[str] | None = None
-    events_per: Any = None
-    keep_rows: Sequence[str] | None = None
-    systematics: Mapping[str, Any] | None = None
-    covariance: PathLike | None = None
-    predictions: PathLike | None = None
-    patch: Any = None
-    patch_name: str | None = None
-    accept_digest: bool | None = None
-    measurement: str | None = None
-    poi: str | None = None
-    member: str | None = None
-    mass: float | str | None = None
-    keywords: Mapping[str, str] | None = None
-    freeze: Any = None
-    priors: Mapping[str, Any] | None = None
-    control_channels: Sequence[str] | None = None
-
-    def __post_init__(self) -> None:
-        for name, (kinds, wanted) in _FORMS.items():
-            if _is_set(value := getattr(self, name)) and not isinstance(value, kinds):
-                raise InputError(f"{name} is {value!r}; give {wanted}")
-
-    def given(self) -> dict[str, str]:
-        """The options that are set, with their names on the command line."""
-        return {name: flag for name, (flag, *_) in _USES.items() if _is_set(getattr(self, name))}
-
-    def allow(self, reason: str, *names: str) -> None:
-        """Refuse every option but these."""
-        for name, flag in self.given().items():
-            if name not in names:
-                raise InputError(f"{flag} cannot be used with {reason}; leave one of them out")
-
-    def check(self, sources: Sequence[Source]) -> None:
-        """Refuse an option that applies to none of the inputs."""
-        for name in self.given():
-            flag, *kinds = _USES[name]
-            if not any(source.kind in kinds for source in sources):
-                choices = " or ".join(filter(None, [", ".join(kinds[:-1]), kinds[-1]]))
-                raise InputError(
-                    f"{flag} ({name}= in Python) applies to a {choices}, "
-                    f"but {sources[0].name} is not one; leave the option out"
-                )
+_EDITS = {"rename", "decorrelate", "symmetrise", "prune", "prune_below"}
+_ON_DATA = {"mask", "blind_window", "asimov", "toy"}
 
 
 class Loaded(NamedTuple):
@@ -154,27 +66,38 @@ def load(*sources: Any, **options: Any) -> tuple[Model, Any]:
     accept_digest : bool
         Use a patchset that was made for another workspace.
     mass : float or str
-        A datacard's ``$MASS``. ``keywords`` gives any other ``$NAME``.
+        A datacard's ``$MASS``, or a point of a TOML model's scan.
+        ``keywords`` gives any other ``$NAME``.
+    signal_yields : path or dict
+        The signal of a workspace or datacard as a table of yields, or as in ``{"SR": [2.1, 0.4]}``.
+    rename : dict
+        New names of nuisances. Two that get the same name are one parameter.
+    decorrelate : list or dict
+        Nuisances to split by channel; in a dictionary, each with ``"channel"`` or ``"sample"``.
+    symmetrise : list of str
+        Nuisances whose variations are made symmetric. ``"same-side"`` takes all those on one side.
+    prune : list of str
+        Nuisances to remove. ``prune_below`` removes the variations that are smaller than a fraction.
     freeze : list or dict
         Names, groups or wildcards of parameters to fix; in a dictionary, with their values.
     priors : dict
         Other priors for nuisances, as in ``{"k": "gamma:1+-0.3"}`` or ``{"k": Gamma(1, 0.3)}``.
     control_channels : list of str
         Channels that are no signal regions.
+    mask : list of str
+        Channels, rows of a table or parts to leave out of the likelihood, and still predict.
+    blind_window : (low, high)
+        A range of an unbinned model in which no event is read.
+    asimov, toy : float or dict
+        Replace the data by their expectation, or by a toy with the seed ``toy_seed``. Give the strength, or
+        values by name, as in ``{"r": 1, "jes": 0.5}``.
 
     Returns
     -------
     model, observed
-        ``observed`` is None if the input holds no data.
+        ``observed`` is None if the input holds no data. It still holds the counts of masked channels.
     """
     return read(flattened(sources), load_options(options))[:2]
-
-
-def load_options(keywords: Mapping[str, Any]) -> LoadOptions:
-    """A user's keywords for reading files."""
-    if unknown := [name for name in keywords if name not in _USES]:
-        raise InputError(f"there is no option {unknown[0]!r}; those for reading are {', '.join(_USES)}")
-    return LoadOptions(**keywords)
 
 
 def flattened(sources: Sequence[Any]) -> list[Any]:
@@ -190,35 +113,39 @@ def read(given: Sequence[Any], options: LoadOptions) -> Loaded:
     kinds: dict[Kind, list[Source]] = {}
     for source in sources:
         kinds.setdefault(source.kind, []).append(source)
-    tables = _tables(kinds.get("table", ()), options)
+    tables = tables_of(kinds.get("table", ()), options)
     if len(kinds) > 1 and (bare := [table.source for table in tables if table.signal is None]):
         raise InputError(f"{bare[0]}: inputs that are combined need a signal yield; add the column signal")
     parts: list[Measurement] = []
+    # Common errors wait for a signal that is yet to come.
+    own = options if options.signal_yields is None else replace(options, systematics=None)
     for kind, group in kinds.items():
-        parts += [_counting(tables, options)] if kind == "table" else _READERS[kind](group, options)
+        parts += [read_counting(tables, own)] if kind == "table" else READERS[kind](group, options)
     binned = [part for part in parts if hasattr(part[0], "bins")]
     others = [part for part in parts if not hasattr(part[0], "bins")]
     binned = [_combined(_reconciled(binned, options))] if binned else []
+    binned = [_with_signal(*part, options) for part in binned]
+    binned = [(_edited(model, options), observed) for model, observed in binned]
     if others and (options.freeze or options.priors):
         from refprior.io.adjustments import adjust_unbinned
 
         models, data = zip(*others, strict=True)
-        changed, freeze, priors = adjust_unbinned(
+        adjusted, freeze, priors = adjust_unbinned(
             models, binned[0][0] if binned else None, options.freeze, options.priors or {}
         )
         others, options = (
-            list(zip(changed, data, strict=True)),
+            list(zip(adjusted, data, strict=True)),
             replace(options, freeze=freeze, priors=priors),
         )
-    binned = [(adjusted(model, options, _yield_names(tables)), observed) for model, observed in binned]
+    binned = [(_adjusted(model, options, _yield_names(tables)), observed) for model, observed in binned]
     model, observed = _combined(binned + others)
-    notes = [note for table in tables for note in (*table.notes, *total_notes(table, _kept_rows(options)))]
+    notes = [note for table in tables for note in (*table.notes, *total_notes(table, kept_rows(options)))]
     # The counting engine says this itself.
     if sum(map(len, tables)) > 1 and options.covariance is None and not isinstance(model, CountingModel):
         notes.append(
             "The errors in a table's rows are taken as independent; only named systematics are shared."
         )
-    return Loaded(model, observed, list(dict.fromkeys(notes)))
+    return _finished(model, observed, options, notes)
 
 
 def read_tables(given: Sequence[Any], options: LoadOptions, use: str = "--each") -> list[Table]:
@@ -227,11 +154,55 @@ def read_tables(given: Sequence[Any], options: LoadOptions, use: str = "--each")
     for source in sources:
         if source.kind != "table":
             raise InputError(f"{use} takes the rows of a table, but {source.name} is not a table")
-    options.allow(use, "estimate", "columns", "ignore_columns", "components", "events_per")
-    return _tables(sources, options)
+    options.allow(
+        use, "estimate", "columns", "ignore_columns", "components", "events_per", "asimov", "toy", "toy_seed"
+    )
+    tables = tables_of(sources, options)
+    if is_set(options.asimov) or is_set(options.toy):
+        from refprior.io.blinding import with_replaced_counts
+
+        # Each table has its own toy, or equal rows in two of them would fluctuate together.
+        seeds = [
+            (options.toy_seed or 0) + (k << 32) if is_set(options.toy) else None for k in range(len(tables))
+        ]
+        return [
+            with_replaced_counts(t, replace(options, toy_seed=s)) for t, s in zip(tables, seeds, strict=True)
+        ]
+    return tables
 
 
-def adjusted(model: Any, options: LoadOptions, yields: Collection[str] = ()) -> Any:
+def changed(model: Any, observed: Any, options: LoadOptions) -> Loaded:
+    """A binned model and its data, however they were read, with every option among `CHANGES` applied."""
+    return _finished(_adjusted(_edited(model, options), options), observed, options, ())
+
+
+def _with_signal(model: Any, observed: Any, options: LoadOptions) -> Measurement:
+    if options.signal_yields is None:
+        return model, observed
+    from refprior.io.signal_yields import with_signal_yields
+
+    model = with_signal_yields(model, options.signal_yields, options.columns, as_list(options.ignore_columns))
+    return with_named_errors(model, options), None if observed is None else model.validate(observed)
+
+
+def _edited(model: Any, options: LoadOptions) -> Any:
+    if _EDITS.isdisjoint(options.given()):
+        return model
+    from refprior.io.adjustments import edit
+
+    return edit(model, options)
+
+
+def _finished(model: Any, observed: Any, options: LoadOptions, notes: Sequence[str]) -> Loaded:
+    """Studies don't show a model's own notes, so those on what the options changed go with the input's."""
+    if not _ON_DATA.isdisjoint(options.given()):
+        from refprior.io.blinding import hidden
+
+        model, observed = hidden(model, observed, options)
+    return Loaded(model, observed, list(dict.fromkeys([*model.changes, *notes])))
+
+
+def _adjusted(model: Any, options: LoadOptions, yields: Collection[str] = ()) -> Any:
     """A binned model with its parameters frozen or given other priors, and its control channels named.
 
     ``yields`` names the components that come from tables.
@@ -241,10 +212,6 @@ def adjusted(model: Any, options: LoadOptions, yields: Collection[str] = ()) -> 
     from refprior.io.adjustments import adjust
 
     return adjust(model, options.freeze, options.priors or {}, as_list(options.control_channels), yields)
-
-
-def _kept_rows(options: LoadOptions) -> list[str]:
-    return [str(name) for name in as_list(options.keep_rows)]
 
 
 def _yield_names(tables: Sequence[Table]) -> set[str]:
@@ -262,62 +229,12 @@ def _identified(given: Sequence[Any], options: LoadOptions) -> list[Source]:
     return sources
 
 
-def _tables(sources: Sequence[Source], options: LoadOptions) -> list[Table]:
-    grids = [source.content for source in sources if not isinstance(source.content, Table)]
-    if sources and not grids and (options.columns or options.ignore_columns):
-        raise InputError("--column and --ignore-column apply to a table in a file; leave them out")
-    if sources and not grids and (options.components or options.events_per):
-        raise InputError("--component and --events-per apply to a table in a file; leave them out")
-    ignored, names = as_list(options.ignore_columns), {column_key(n) for grid in grids for n in grid.columns}
-    if absent := [name for name in ignored if column_key(str(name)) not in names]:
-        raise InputError(f"{sources[0].name}: no column is named {absent[0]!r}, so it cannot be left out")
-    components = [str(name) for name in as_list(options.components)]
-    if grids and (absent := [name for name in components if column_key(name) not in names]):
-        raise InputError(f"{sources[0].name}: no column is named {absent[0]!r}, so it cannot be a component")
-    correlated = options.covariance is not None
-    if correlated and options.estimate == "mode":
-        raise InputError(
-            "a covariance matrix describes the backgrounds about their means; leave --estimate out"
-        )
-    estimate = "mean" if correlated else options.estimate
-    return [
-        source.content
-        if isinstance(source.content, Table)
-        else table_of(
-            source.content.without(ignored),
-            options.columns or {},
-            estimate,
-            correlated,
-            components,
-            options.events_per,
-        )
-        for source in sources
-    ]
-
-
-def _counting(tables: Sequence[Table], options: LoadOptions) -> Measurement:
-    counting = joint_model(tables, _kept_rows(options))
-    counts = [table.observed for table in tables if table.observed is not None]
-    if 0 < len(counts) < len(tables):
-        empty = next(table for table in tables if table.observed is None)
-        raise InputError(f"{empty.source}: no column is named observed; add the counts")
-    observed = counting.validate(np.concatenate(counts)) if counts else None
-    model: Any = counting
-    if options.covariance is not None:
-        from refprior.io.simplified import with_covariance
-
-        model = with_covariance(counting, tables, options.covariance)
-    elif options.control_channels:
-        from refprior.io.adjustments import rows_as_channels
-
-        model = rows_as_channels(counting)
-    return _with_common_errors(model, options), observed
-
-
 def _ensemble(path: PathLike, given: Sequence[Any], options: LoadOptions) -> Loaded:
     from refprior.io.ensembles import ensemble_counts, read_ensemble
 
-    options.allow("--predictions", "predictions", "systematics", "freeze", "priors")
+    options.allow(
+        "--predictions", "predictions", "systematics", "freeze", "priors", "mask", "asimov", "toy", "toy_seed"
+    )
     sources = [identify(item) for item in given]
     if len(sources) > 1 or any(source.kind != "table" for source in sources):
         raise InputError(
@@ -325,69 +242,7 @@ def _ensemble(path: PathLike, given: Sequence[Any], options: LoadOptions) -> Loa
         )
     model = read_ensemble(path)
     observed = ensemble_counts(model, sources[0].content) if sources else None
-    return Loaded(adjusted(_with_common_errors(model, options), options), observed, ())
-
-
-def _with_common_errors(model: Any, options: LoadOptions) -> Any:
-    if not options.systematics:
-        return model
-    from refprior.io.adjustments import with_common_errors
-
-    return with_common_errors(model, options.systematics)
-
-
-def _workspaces(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
-    from refprior.io.histfactory.reader import read_histfactory
-
-    patch = list(options.patch) if isinstance(options.patch, tuple) else options.patch
-    patches = [patch if _is_set(patch) else None] * len(sources)
-    if len(sources) > 1 and _is_set(patch):
-        if not isinstance(patch, list) or len(patch) != len(sources):
-            raise InputError(
-                f"there are {len(sources)} workspaces; give one --patch for each, in their order"
-            )
-        patches = patch
-    return [
-        read_histfactory(
-            source.content,
-            patch=own,
-            patch_name=options.patch_name,
-            measurement=options.measurement,
-            poi=options.poi,
-            accept_digest=bool(options.accept_digest),
-            member=options.member,
-            name=source.name,
-        )
-        for source, own in zip(sources, patches, strict=True)
-    ]
-
-
-def _datacards(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
-    from refprior.io.datacard import read_datacards
-
-    paths, texts = [source.name for source in sources], [source.content for source in sources]
-    return [read_datacards(paths, mass=options.mass, keywords=options.keywords, texts=texts)]
-
-
-def _records(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
-    from refprior.io.simplified import read_hepdata
-
-    components = as_list(options.components)
-    return [read_hepdata(s.name, options.columns, s.content, components, options.events_per) for s in sources]
-
-
-def _unbinned(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
-    from refprior.io.unbinned import read_unbinned
-
-    return [read_unbinned(source.content) for source in sources]
-
-
-_READERS = {
-    "workspace": _workspaces,
-    "datacard": _datacards,
-    "HEPData record": _records,
-    "unbinned model": _unbinned,
-}
+    return changed(with_named_errors(model, options), observed, options)
 
 
 def _reconciled(parts: Sequence[Measurement], options: LoadOptions) -> Sequence[Measurement]:
@@ -407,18 +262,5 @@ def _combined(parts: Sequence[Measurement]) -> Measurement:
     return combine(*parts)
 
 
-def _is_set(value: Any) -> bool:
-    return (
-        value is not None
-        and value is not False
-        and not (isinstance(value, tuple | list | dict) and not value)
-    )
-
-
 def _is_path_list(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(item, str | os.PathLike) for item in value)
-
-
-def as_list(names: str | Sequence[str] | None) -> list[str]:
-    """An option that takes several names, or one."""
-    return [names] if isinstance(names, str) else list(names or ())

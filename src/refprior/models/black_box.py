@@ -1,8 +1,8 @@
 """Models that only their likelihood and simulator describe: a user's own class, and combinations with one."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from refprior.errors import InputError
 from refprior.models.adjustable import Adjustable
 from refprior.models.caches import Uncached
 from refprior.models.custom import CustomModel, read_prior
-from refprior.models.priors import NuisancePrior
-from refprior.models.yields import ChannelYields
+from refprior.models.masking import mask_notes
+from refprior.models.parts import Combination, stacked
 from refprior.numerics.array_probe import ArrayProbe
 from refprior.numerics.arrays import Floats
 
@@ -46,7 +46,7 @@ def _has_information(part: Any) -> bool:
     return _has_rates(part) or (isinstance(part, CustomModel) and part.information is not None)
 
 
-class BlackBox(Uncached, CustomModel):
+class BlackBox(Uncached, Combination, CustomModel):
     """One model, or the product of the likelihoods of several, as the engine of custom models takes it.
 
     The data of several are a list with an item for each.
@@ -57,6 +57,8 @@ class BlackBox(Uncached, CustomModel):
         For each part, what its nuisances are called in the whole model. Equal names are one nuisance.
     priors
         By those names.
+    masked
+        The parts that are only predicted, as ``"part 2"``.
     """
 
     def __init__(
@@ -65,8 +67,20 @@ class BlackBox(Uncached, CustomModel):
         names: Sequence[Sequence[str]],
         priors: Mapping[str, Any],
         notes: Sequence[str] = (),
+        masked: Collection[str] = (),
     ) -> None:
-        self.parts, self._names = tuple(parts), tuple(names)
+        self.every_part = {f"part {number}": part for number, part in enumerate(parts, start=1)}
+        self.masked_parts, self._given, self._sharing = tuple(masked), dict(priors), tuple(notes)
+        self._wholes = {
+            label: dict(zip(part.nuisance_names, own, strict=True))
+            for (label, part), own in zip(self.every_part.items(), names, strict=True)
+        }
+        self.parts = parts = tuple(part for label, part in self.every_part.items() if label not in masked)
+        self._names = tuple(
+            own for label, own in zip(self.every_part, names, strict=True) if label not in masked
+        )
+        used = {name for own in self._names for name in own}
+        priors = {name: prior for name, prior in priors.items() if name in used}
         self._known: dict[str, float] = {}
         support = max(part.support[0] for part in parts), min(part.support[1] for part in parts)
         nulls = {part.null for part in parts} - {None}
@@ -86,32 +100,34 @@ class BlackBox(Uncached, CustomModel):
         )
         self.has_control_channels = any(getattr(part, "has_control_channels", False) for part in parts)
         self.notes = (*(note for part in parts for note in getattr(part, "notes", ())), *notes)
+        self.notes = self._notes_of_parts = (*self.notes, *mask_notes(self.masked_parts))
 
     def validate(self, observed: Any) -> Any:
         """The validated data of each part."""
-        if len(self.parts) == 1:
-            return self.parts[0].validate(observed)
-        if not isinstance(observed, list | tuple) or len(observed) != len(self.parts):
-            raise InputError(f"observed must be a list of {len(self.parts)} data sets")
-        return tuple(part.validate(data) for part, data in zip(self.parts, observed, strict=True))
+        return self._own_form(super().validate(observed))
 
-    @property
-    def masked_priors(self) -> Mapping[str, NuisancePrior]:
-        priors = {n: p for part in filter(_has_rates, self.parts) for n, p in part.masked_priors.items()}
-        return {n: p for n, p in priors.items() if n not in self.priors and n not in self._known}
+    def whole_data(self, observed: Any) -> Any:
+        return self._own_form(super().whole_data(observed))
 
-    def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
-        """Those of the parts that have rates."""
-        named = self._known | dict(zip([*self.nuisance_names, *self.masked_priors], values.T, strict=True))
-        data = [None] * len(self.parts) if observed is None else self._by_part(observed)
-        channels = []
-        for number, (part, own, names) in enumerate(zip(self.parts, data, self._names, strict=True), start=1):
-            if _has_rates(part):
-                rows = _stacked(named, [*names, *part.masked_priors], len(values))
-                label = f"part {number}"
-                wanted = {**bins, "": bins.get(label)} if isinstance(bins, Mapping) else bins
-                channels += [c._replace(name=c.name or label) for c in part.channel_yields(own, rows, wanted)]
-        return channels
+    def expected_data(self, strength: float, nuisances: Floats) -> Any:
+        return self._own_form(super().expected_data(strength, nuisances))
+
+    def data_by_part(self, observed: Any) -> list[Any]:
+        return super().data_by_part(observed) if len(self.every_part) > 1 else [observed]
+
+    def with_parts(self, parts: Mapping[str, Any], masked: Collection[str]) -> Self:
+        names = [[self.name_in_whole(k, name) for name in part.nuisance_names] for k, part in parts.items()]
+        added = {name: prior for name, prior in self.masked_priors.items() if name not in self._given}
+        priors = {**self._given, **added, **self.priors, **self._known}
+        other = type(self)(list(parts.values()), names, priors, self._sharing, masked)
+        other._wholes = self._wholes
+        return other.with_notes(*(note for note in self.notes if note not in self._notes_of_parts))
+
+    def name_in_whole(self, label: str, name: str) -> str:
+        return self._wholes[label].get(name, name)
+
+    def held_values(self) -> Mapping[str, float]:
+        return self._known
 
     def _adopt(self, nuisances: Mapping[str, Any]) -> None:
         super()._adopt(nuisances)
@@ -142,25 +158,20 @@ class BlackBox(Uncached, CustomModel):
 
     def _sample(self, strength: float, rng: np.random.Generator, /, **nuisances: float) -> Any:
         rows = zip(self.parts, self._rows(nuisances, 1), strict=True)
-        data = tuple(part.simulate(strength, row, rng) for part, (row,) in rows)
-        return data if len(data) > 1 else data[0]
+        return self._own_form(tuple(part.simulate(strength, row, rng) for part, (row,) in rows))
+
+    def _own_form(self, data: Sequence[Any]) -> Any:
+        return data if len(self.every_part) > 1 else data[0]
 
     def _by_part(self, data: Any) -> Sequence[Any]:
-        return data if len(self.parts) > 1 else [data]
+        return data if len(self.every_part) > 1 else [data]
 
     def _rows(self, nuisances: Mapping[str, Any], size: int) -> list[Floats]:
         """Each part's nuisances by [row, nuisance]."""
-        return [_stacked(nuisances, own, size) for own in self._names]
+        return [stacked(nuisances, own, size) for own in self._names]
 
     def __repr__(self) -> str:
         return " and ".join(map(repr, self.parts))
-
-
-def _stacked(nuisances: Mapping[str, Any], names: Sequence[str], size: int) -> Floats:
-    values = np.empty((size, len(names)))
-    for column, name in enumerate(names):
-        values[:, column] = nuisances[name]
-    return values
 
 
 def _log_likelihoods(part: Any, data: Any, strengths: Floats, rows: Floats, probe: ArrayProbe) -> Floats:

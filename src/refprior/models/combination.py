@@ -10,6 +10,7 @@ from refprior.errors import InputError
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
 from refprior.models.names import sharing_notes
+from refprior.models.parts import template_of
 from refprior.models.priors import Fixed, Free, GammaPrior, Normal, NuisancePrior
 from refprior.models.template.modifiers import renamed
 from refprior.models.template.spec import BinScale, Channel, PooledError, Sample, Spec
@@ -44,6 +45,8 @@ def combine(*measurements: tuple[Any, Any]) -> tuple[Any, Any]:
             raise InputError(f"input {number} is a {type(model).__name__}, not a model")
         try:
             pair = model, None if missing else model.validate(observed)
+            if not missing and hasattr(model, "whole_data"):
+                pair = model, model.whole_data(observed)
         except InputError as error:
             raise InputError(f"input {number}: {error}") from None
         (binned if isinstance(model, CountingModel) or hasattr(model, "spec") else others).append(pair)
@@ -89,8 +92,6 @@ def _joined(models: Sequence[Any]) -> Any:
 
 def _shareable(model: Any, names: Collection[str]) -> set[str]:
     """Those of a model's nuisances that another input may have too."""
-    from refprior.models.unbinned.joint import template_of
-
     if (template := template_of(model)) is None:
         return set(getattr(model, "shared_names", names))
     return set(template.nuisance_names) - _local_names(template.spec) | getattr(model, "shared_names", set())
@@ -98,7 +99,6 @@ def _shareable(model: Any, names: Collection[str]) -> set[str]:
 
 def _fit_joint_model(models: Sequence[Any]) -> bool:
     """Whether all have rates, and a template that shares a name with events can be one of their channels."""
-    from refprior.models.unbinned.joint import template_of
     from refprior.models.unbinned.layout import LaidOutModel
 
     templates = [template for model in models if (template := template_of(model))]
@@ -131,6 +131,8 @@ def as_spec(model: CountingModel, split: bool = False) -> Spec:
 
     It has one channel, or with ``split`` one for each bin, so that some can be control channels.
     """
+    masked = model.masked if model.whole else np.zeros(model.bins, bool)
+    model = model.unmasked()
     labels: dict[str, int] = {}
     for index in range(model.bins):
         labels[_unused(model.bin_name(index), labels, index + 1)] = index
@@ -148,8 +150,9 @@ def as_spec(model: CountingModel, split: bool = False) -> Spec:
             Sample(component, model.means[bins, k], [BinScale(names[bins, k].tolist())], signal=k == 0)
             for k, component in enumerate(model.component_names)
         ]
-        channels.append(Channel(name, samples, own, edges=None if model.edges is None else model.edges[bins]))
-    return Spec(channels, parameters, local=list(parameters))
+        edges = None if model.edges is None else model.edges[bins]
+        channels.append(Channel(name, samples, own, edges=edges, masked=masked[bins].tolist()))
+    return Spec(channels, parameters, notes=model.notes, local=list(parameters))
 
 
 def merge_specs(specs: Sequence[Spec]) -> Spec:
@@ -183,7 +186,8 @@ def merge_specs(specs: Sequence[Spec]) -> Spec:
     notes += sharing_notes(
         [[n for n in whole.values() if not isinstance(parameters[n], Fixed)] for whole in wholes]
     )
-    return Spec(list(channels.values()), parameters, groups, notes, local)
+    strengths = list(dict.fromkeys(name for spec in specs for name in spec.strength_names))
+    return Spec(list(channels.values()), parameters, groups, notes, local, strengths)
 
 
 def disputed(specs: Sequence[Spec]) -> set[str]:
@@ -198,11 +202,16 @@ def disputed(specs: Sequence[Spec]) -> set[str]:
 
 def _merge_models(models: Sequence[Any]) -> Any:
     if all(isinstance(model, CountingModel) for model in models):
-        return _merge_counting(models)
+        whole = _merge_counting([model.unmasked() for model in models])
+        masked = np.concatenate([m.masked if m.whole else np.zeros(m.bins, bool) for m in models])
+        whole = whole.with_notes(*dict.fromkeys(note for m in models for note in m.unmasked().notes))
+        return whole.without([name for name, gone in zip(whole.maskable_names, masked, strict=True) if gone])
     from refprior.models.template.model import TemplateModel
 
     return TemplateModel(
-        merge_specs([as_spec(m, split=True) if isinstance(m, CountingModel) else m.spec for m in models])
+        merge_specs(
+            [as_spec(m, split=True) if isinstance(m, CountingModel) else m.whole_spec for m in models]
+        )
     )
 
 

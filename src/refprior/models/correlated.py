@@ -51,13 +51,13 @@ def with_systematics(
     """
     if not isinstance(model, CountingModel | TemplateModel):
         raise InputError(f"systematics can't be added to a {type(model).__name__}; give a binned model")
-    spec = model.spec if isinstance(model, TemplateModel) else as_spec(model)
+    spec = model.whole_spec if isinstance(model, TemplateModel) else as_spec(model)
     for systematic in systematics:
         if not isinstance(systematic, Systematic):
             raise InputError(
                 f"{systematic!r:.60} is not a Systematic; give Systematic(name, signal, background)"
             )
-        spec = _with_systematic(spec, systematic, model.bins)
+        spec = _with_systematic(spec, systematic, model.unmasked().bins)
     return TemplateModel(spec)
 
 

@@ -1,8 +1,8 @@
 """The single-count and multi-count models."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from refprior.errors import InputError
 from refprior.models.cells import Cells, Nuisance, from_deviates, numbered
 from refprior.models.gamma import Gamma, as_amounts, as_gamma
-from refprior.models.priors import GammaPrior
+from refprior.models.masking import counts_with_masked, mask_notes
+from refprior.models.priors import GammaPrior, NuisancePrior
 from refprior.models.priors.base import moments_in_words
 from refprior.models.protocol import Bins, Capabilities, PoissonProcess
 from refprior.models.yields import ChannelYields, SampleYields
@@ -39,12 +40,16 @@ class CountingModel(Capabilities):
     ----------
     means, sds
         The priors' means and standard deviations by [bin, component]. The signal comes first.
+    whole, masked
+        Of a masked model: the model of all the bins, and which of those are left out.
     """
 
     support = (0.0, math.inf)
     null = 0.0
     least_nuisance = 0.0
     windows = ()
+    whole: Self | None = None
+    masked: NDArray[np.bool_]
 
     def __init__(
         self, signal: Any, background: Any, labels: Sequence[str] | None = None, *, edges: Any = None
@@ -112,6 +117,8 @@ class CountingModel(Capabilities):
 
     def validate(self, observed: Any) -> Floats:
         """One count for each bin. Counts need not be whole numbers."""
+        if self.whole is not None:
+            observed = self.whole_data(observed)[~self.masked]
         counts = as_amounts(observed, "observed").flatten()
         if counts.size != self.bins:
             raise InputError(
@@ -160,10 +167,57 @@ class CountingModel(Capabilities):
         return yields
 
     def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
-        yields, labels = self._yields(values), list(map(self.bin_name, range(self.bins)))
+        whole, masked = self.unmasked(), self.masked if self.whole else np.zeros(self.bins, bool)
+        # The nuisances of masked bins come last in the rows, but in their bins' order in the whole model.
+        order = np.argsort(masked[np.nonzero(whole.sds > 0)[0]], kind="stable").argsort()
+        yields, labels = whole._yields(values[:, order]), list(map(whole.bin_name, range(whole.bins)))
         samples = [SampleYields(name, k == 0, yields[..., k]) for k, name in enumerate(self.component_names)]
-        counts = np.full(self.bins, np.nan) if observed is None else self.validate(observed)
-        return [ChannelYields("counts", labels, self.edges, counts, np.zeros(self.bins, bool), samples)]
+        counts = np.full(whole.bins, np.nan) if observed is None else self.whole_data(observed)
+        return [ChannelYields("counts", labels, whole.edges, counts, masked, samples)]
+
+    def named_priors(self) -> Mapping[str, NuisancePrior]:
+        priors = map(GammaPrior.from_moments, self.central_nuisances(), self.sds[self.sds > 0])
+        return dict(zip(numbered(self.nuisance_names), priors, strict=True))
+
+    @property
+    def masked_priors(self) -> Mapping[str, NuisancePrior]:
+        fitted = self.named_priors() if self.whole else {}
+        return {n: p for n, p in self.whole.named_priors().items() if n not in fitted} if self.whole else {}
+
+    @property
+    def maskable_names(self) -> Sequence[str]:
+        whole = self.unmasked()
+        return list(map(whole.bin_name, range(whole.bins)))
+
+    def without(self, names: Collection[str]) -> Self | None:
+        whole, labels = self.unmasked(), np.array(self.maskable_names, object)
+        masked = np.array([label in names for label in labels]) | (self.masked if self.whole else False)
+        if masked.all() or not masked.any():
+            return None if masked.any() else self
+        if not whole.means[~masked, 0].any():
+            raise InputError(
+                "only masked bins expect a signal, and a CountingModel needs one; keep such a bin"
+            )
+        signal, *backgrounds = map(Gamma, whole.means[~masked].T, whole.sds[~masked].T)
+        components = dict(zip(self.component_names[1:], backgrounds, strict=True))
+        edges = None if whole.edges is None else whole.edges[~masked]
+        other = type(self)(signal, components, labels[~masked].tolist(), edges=edges)
+        other.whole, other.masked = whole, masked
+        other.notes = (*whole.notes, *mask_notes(labels[masked].tolist()))
+        return other
+
+    def unmasked(self) -> Self:
+        return self.whole or self
+
+    def whole_data(self, observed: Any) -> Floats:
+        return (
+            counts_with_masked(observed, "observed", self.masked) if self.whole else self.validate(observed)
+        )
+
+    def with_notes(self, *notes: str) -> Self:
+        other = super().with_notes(*notes)
+        other.whole = self.whole and self.whole.with_notes(*notes)
+        return other
 
     def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> Floats:
         """One count for each bin."""

@@ -1,18 +1,21 @@
 """What every model provides."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from refprior.errors import InputError
 from refprior.models.cells import Cells
+from refprior.models.masking import Maskable
 from refprior.models.names import matching
 from refprior.models.priors import NuisancePrior
 from refprior.models.scores import Scores
 from refprior.models.spectra import Spectra, end_to_end, no_spectra
+from refprior.models.wording import Change
 from refprior.models.yields import ChannelYields, with_masked_nuisances
 from refprior.numerics.arrays import Floats
 
@@ -49,7 +52,7 @@ class Bins(Protocol):
         """The Poisson mean of each bin. Rows of nuisances give rows of means."""
 
 
-class Capabilities(Protocol):
+class Capabilities(Maskable, Protocol):
     """What a model may offer beyond its likelihood. Inherit from this for the answers of one that doesn't.
 
     Attributes
@@ -112,11 +115,6 @@ class Capabilities(Protocol):
             matching(name, [channel.name for channel in channels], "channel")
         return channels
 
-    @property
-    def masked_priors(self) -> Mapping[str, NuisancePrior]:
-        """The priors of the nuisances that only masked bins have. They are not among ``nuisance_names``."""
-        return {}
-
     def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
         """What `sample_yields` builds on. A row holds the nuisances, and then those of `masked_priors`."""
         return []
@@ -130,6 +128,30 @@ class Capabilities(Protocol):
             parts.append(Spectra([own.labels[i] for i in kept], *totals, np.full(len(kept), own.clipped)))
         return end_to_end(parts)
 
+    @property
+    def changes(self) -> list[str]:
+        """Those of the notes that say how the user edited the model, or hid or replaced its data."""
+        return [note for note in self.notes if isinstance(note, Change)]
+
+    def with_notes(self, *notes: str) -> Self:
+        """The same model, with further sentences to show with every result."""
+        other = copy.copy(self)
+        other.notes = (*self.notes, *notes)
+        return other
+
+    def named_priors(self) -> Mapping[str, NuisancePrior] | None:
+        """The prior of each nuisance, in their order; None if the model doesn't state them in that form."""
+        return None
+
+    def expected_data(self, strength: float, nuisances: Floats) -> Any:
+        """The data set that equals its own expectation, in the form that ``validate`` returns."""
+        if (binned := self.as_bins()) is None:
+            raise InputError(
+                "a custom model's simulator doesn't say what data it expects, so it has no Asimov data; "
+                "use a toy"
+            )
+        return np.maximum(binned.expected_counts(strength, nuisances), 0.0)
+
     def scores(self, controls_only: bool) -> Scores | None:
         """The scores without a signal, of all data or of the control channels. None if no prior is flat."""
         return None
@@ -137,6 +159,19 @@ class Capabilities(Protocol):
     def with_free_power(self, power: float) -> "Model":
         """The model whose free normalisations have the prior ``k**power``, whatever the strength's is."""
         raise InputError("this model has no free normalisations whose prior can be changed")
+
+    def symmetrise(self, *args: Any, **keywords: Any) -> Self:
+        """Like the other three edits, this needs a `TemplateModel`."""
+        raise _no_edits(self)
+
+    def prune(self, *args: Any, **keywords: Any) -> Self:
+        raise _no_edits(self)
+
+    def rename(self, *args: Any, **keywords: Any) -> Self:
+        raise _no_edits(self)
+
+    def decorrelate(self, *args: Any, **keywords: Any) -> Self:
+        raise _no_edits(self)
 
     def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
         """For each nuisance, its prior's family and parameters in words, if the strength's is flat or not."""
@@ -149,6 +184,13 @@ class Capabilities(Protocol):
     def draw_many(self, strength: float, size: int, rng: np.random.Generator) -> Floats:
         """Independent draws like those of `draw_nuisances`, one in each row."""
         return np.array([self.draw_nuisances(strength, rng) for _ in range(size)])
+
+
+def _no_edits(model: Any) -> InputError:
+    return InputError(
+        f"the nuisances of a {type(model).__name__} can't be edited; edit a workspace or card before it is "
+        "combined, and change other models where they are built, or freeze their nuisances"
+    )
 
 
 class Model(Capabilities, Protocol):

@@ -1,4 +1,4 @@
-"""Priors in words."""
+"""Priors, and changes to a model, in words."""
 
 from refprior.models.priors import Free, NuisancePrior
 
@@ -6,3 +6,7 @@ from refprior.models.priors import Free, NuisancePrior
 def prior_words(prior: NuisancePrior, flat: bool) -> tuple[str, str]:
     """Its family and parameters. Those of a free one depend on whether the strength's prior is flat."""
     return (prior.under(flat) if isinstance(prior, Free) else prior).describe()
+
+
+class Change(str):
+    """A note that the user has changed the model or its data, which no result may go without."""

@@ -1,6 +1,7 @@
 """The signal points of a scan, from a patchset, datacards, tables, a TOML model or a function."""
 
 import itertools
+import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,9 +15,10 @@ from refprior.display.report import strict_json
 from refprior.errors import InputError
 from refprior.io.cells import parse_number
 from refprior.io.files import PathLike, read_json
-from refprior.io.loading import Loaded, LoadOptions, adjusted, as_list, flattened, load_options, read
+from refprior.io.loading import Loaded, LoadOptions, as_list, changed, flattened, load_options, read
 from refprior.io.mass_points import MassScan, variable_name
 from refprior.io.measurands import Measurand, chosen_quantity, is_toml
+from refprior.io.options import CHANGES
 from refprior.io.signal_names import coordinates
 from refprior.io.signals import signal_columns
 from refprior.io.sources import Source, identify
@@ -45,6 +47,8 @@ class Grid(Mapping[str, Measurement]):
         The digests of the files that were named.
     quantity
         What the limits are quoted in, if not the strength.
+    changes
+        The options that edit every point's model, or hide or replace its data.
     """
 
     labels: tuple[str, ...]
@@ -52,6 +56,7 @@ class Grid(Mapping[str, Measurement]):
     loaders: Mapping[str, Loader]
     inputs: Mapping[str, str] = field(default_factory=dict)
     quantity: Measurand | None = None
+    changes: Mapping[str, Any] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Measurement:
         return self.loaders[name]()[:2]
@@ -109,7 +114,8 @@ def grid_of(
     else:
         entries = _of_one_input([identify(source) for source in sources], patchset, signals, options)
     grid = _assembled(entries, labels, as_list(points), file_digests(files))
-    return replace(grid, quantity=chosen_quantity(quantity, files))
+    changes = json.loads(json.dumps(options.changes(), default=str))
+    return replace(grid, quantity=chosen_quantity(quantity, files), changes=changes)
 
 
 def _assembled(entries: list[Entry], labels: list[str], patterns: list[str], inputs: dict[str, str]) -> Grid:
@@ -338,13 +344,12 @@ def _of_one_input(
 def _of_patchset(source: Source, patchset: Any, options: LoadOptions) -> list[Entry]:
     from refprior.io.histfactory.reader import read_patchset
 
-    options.allow("a patchset", *_WORKSPACE_OPTIONS, "freeze", "priors", "control_channels")
+    options.allow("a patchset", *_WORKSPACE_OPTIONS, *CHANGES)
     choices = {name: getattr(options, name) for name in _WORKSPACE_OPTIONS}
     patches = read_patchset(source.content, patchset, name=source.name, **choices)
 
     def load(name: str) -> Loaded:
-        model, observed = patches.load(name)
-        return Loaded(adjusted(model, options), observed, ())
+        return changed(*patches.load(name), options)
 
     values = [dict(zip(patches.labels, patches.values[name], strict=False)) for name in patches.names]
     values = values if patches.labels else _coordinates_of(patches.names)

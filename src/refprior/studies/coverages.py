@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from refprior.display.numbers import format_credibility
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Engine, Loss, Sampling
-from refprior.engines.select import PriorLike, engine_for
+from refprior.engines.select import PriorLike
 from refprior.engines.truncation import truncation_notes
 from refprior.errors import InputError
 from refprior.inference.decision import DISCOVERY_CREDIBILITY, Rule
@@ -23,8 +23,8 @@ from refprior.studies.outcomes import Goal, Outcomes, format_probability
 from refprior.studies.populations import (
     EnsembleName,
     Population,
+    experiments_for,
     for_coverage,
-    population_for,
     true_strengths,
 )
 from refprior.studies.procedures import NAMES, Kind, Procedure, covers
@@ -140,8 +140,10 @@ def coverage(
         models run until each coverage's error is below ``tolerance``.
     """
     procedure = Procedure(kind, credibility, discovery_credibility, interval_credibility, loss, rule)
-    engine, sampling = engine_for(model, prior), Sampling(tolerance, seed, workers, progress)
-    given_controls = population_for(engine, observed, ensemble, blind=blind, nuisances=nuisances, seed=seed)
+    sampling = Sampling(tolerance, seed, workers, progress)
+    engine, given_controls = experiments_for(
+        model, prior, observed, ensemble, blind=blind, nuisances=nuisances, seed=seed
+    )
     population = for_coverage(given_controls, seed)
     test = None
     if kind == "search":

@@ -11,7 +11,7 @@ from scipy.special import log_ndtr, ndtri
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Loss, Sampling
-from refprior.engines.select import PriorLike, engine_for
+from refprior.engines.select import PriorLike
 from refprior.engines.truncation import truncation_notes
 from refprior.errors import ComputationError, InputError
 from refprior.inference.decision import (
@@ -32,8 +32,8 @@ from refprior.studies.expectations import BAND_LEVELS, BAND_NAMES
 from refprior.studies.outcomes import Goal, Measure, Outcomes, format_probability
 from refprior.studies.populations import (
     EnsembleName,
+    experiments_for,
     null_of,
-    population_for,
     true_strengths,
 )
 from refprior.studies.ranking import z_pp_quantile
@@ -133,9 +133,9 @@ def expected_significance(
     Toys run until the error of the discovery probability is below ``tolerance``. ``rule`` is as in
     `search`, and the other parameters as in `expected_limits`.
     """
-    test = DiscoveryTest(engine_for(model, prior), discovery_credibility, loss, rule)
+    engine, population = experiments_for(model, prior, observed, ensemble, blind=blind, seed=seed)
+    test = DiscoveryTest(engine, discovery_credibility, loss, rule)
     strengths = true_strengths(model, [strength])
-    population = population_for(test.engine, observed, ensemble, blind=blind, seed=seed)
     sampling = Sampling(tolerance, seed, workers, progress)
     if obstacle := test.obstacle(population, sampling):
         # The bands are still of use, and no toy need try the test again.
@@ -189,8 +189,8 @@ def discovery_strength(
     """
     if not 0.05 <= probability <= 0.99:
         raise InputError(f"probability is {probability:g}; give a fraction from 0.05 to 0.99, such as 0.5")
-    test = DiscoveryTest(engine_for(model, prior), discovery_credibility, loss, rule)
-    population = population_for(test.engine, observed, ensemble, blind=blind, seed=seed)
+    engine, population = experiments_for(model, prior, observed, ensemble, blind=blind, seed=seed)
+    test = DiscoveryTest(engine, discovery_credibility, loss, rule)
     sampling = Sampling(tolerance, seed, workers, progress)
     if obstacle := test.obstacle(population, sampling):
         raise InputError(obstacle)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from refprior.engines.protocol import Sampling, Surrogates
-from refprior.engines.select import PriorLike, engine_for
+from refprior.engines.select import PriorLike
 from refprior.inference.toys import Each, Toy
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
@@ -20,7 +20,7 @@ from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
 from refprior.studies.ensembles import Toys, ensemble_for
 from refprior.studies.outcomes import Goal, Measure, Outcomes, stack
-from refprior.studies.populations import EnsembleName, null_of, population_for, true_strengths
+from refprior.studies.populations import EnsembleName, experiments_for, null_of, true_strengths
 from refprior.studies.ranking import ranked, z_pp_at, z_pp_quantile
 
 _SIMULATED = 4000
@@ -53,8 +53,8 @@ def expected_excess(
     to Z = 3, and grows in proportion beyond. The other parameters are as in `expected_limits`.
     """
     null_of(model)
-    engine, strengths = engine_for(model, prior), true_strengths(model, [strength])
-    population = population_for(engine, observed, ensemble, blind=blind, seed=seed)
+    strengths = true_strengths(model, [strength])
+    engine, population = experiments_for(model, prior, observed, ensemble, blind=blind, seed=seed)
     data = ensemble_for(engine, population, toys, Sampling(tolerance, seed, workers, progress), executor)
     each, median = partial(ranked, engine), None
     if isinstance(data, Toys) and toys is None and (surrogates := engine.surrogates()):

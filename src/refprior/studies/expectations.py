@@ -10,14 +10,14 @@ import numpy as np
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Sampling
-from refprior.engines.select import PriorLike, engine_for
+from refprior.engines.select import PriorLike, as_model
 from refprior.engines.truncation import truncation_notes
 from refprior.inference.intervals import check_credibility
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
 from refprior.studies.ensembles import Toys, ensemble_for, method_note
 from refprior.studies.outcomes import Goal, Measure, Quantiles, ToyPosterior
-from refprior.studies.populations import EnsembleName, null_of, population_for
+from refprior.studies.populations import EnsembleName, experiments_for, null_of
 from refprior.studies.quantiles import limit_surrogate, quantile_measure
 
 BAND_NAMES = ("−2σ", "−1σ", "median", "+1σ", "+2σ")
@@ -102,9 +102,8 @@ def expected_limits(
         or a Dask client. The results are the same either way.
     """
     check_credibility(credibility)
-    engine, sampling = engine_for(model, prior), Sampling(tolerance, seed, workers, progress)
-    null = null_of(model)
-    population = population_for(engine, observed, ensemble, blind=blind, seed=seed)
+    sampling, null = Sampling(tolerance, seed, workers, progress), null_of(as_model(model))
+    engine, population = experiments_for(model, prior, observed, ensemble, blind=blind, seed=seed)
     data, measure = (
         ensemble_for(engine, population, toys, sampling, executor),
         quantile_measure(engine, [credibility]),
@@ -120,7 +119,12 @@ def expected_limits(
             outcomes.toys,
             method_note([outcomes]),
         )
-    notes: tuple[str, ...] = (population.description, method, *truncation_notes(engine.prior, model.support))
+    notes: tuple[str, ...] = (
+        *engine.model.changes,
+        population.description,
+        method,
+        *truncation_notes(engine.prior, model.support),
+    )
     if used and not toys and limits[2].error > tolerance * abs(limits[2] - null):
         notes += ("The median lies at a gap between possible limits, so its error exceeds the tolerance.",)
     return ExpectedLimits(limits, credibility, population.name, used, notes)

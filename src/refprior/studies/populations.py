@@ -1,7 +1,7 @@
 """The experiments that a study repeats: how their nuisances are drawn."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.engines.protocol import Controls, Engine, ExactCounts
+from refprior.engines.select import PriorLike, engine_for
 from refprior.errors import InputError
 from refprior.inference.posteriors import checked_strengths
 from refprior.models.flat_priors import outweighed, unmeasured_ranges
@@ -99,6 +100,29 @@ class Population:
             loss = np.maximum(-change, 0.0) / np.maximum(background, 1e-300)
             counts = counts + rng.poisson(np.maximum(change, 0.0)) - rng.binomial(counts.astype(int), loss)
         return np.where(bins, counts, data)
+
+
+def experiments_for(
+    model: Model, prior: PriorLike, observed: Any, name: EnsembleName | None, *, blind: bool, **choices: Any
+) -> tuple[Engine, Population]:
+    """The engine that analyses a study's experiments, and their `population_for`.
+
+    The experiments of a blinded model cover the blind window too. Only their nuisances come from its
+    sidebands, where those would otherwise come from all the data.
+    """
+    engine = engine_for(model, prior)
+    if not engine.model.is_blinded:
+        return engine, population_for(engine, observed, name, blind=blind, **choices)
+    blind = blind and not engine.model.has_only_sidebands
+    population = population_for(engine, observed, name, blind=blind, **choices)
+    whole = engine_for(engine.model.unblinded(), prior)
+    if population.name != "postfit":
+        return whole, replace(population, model=whole.model)
+    description = (
+        "Post-fit ensemble: each experiment draws its nuisances from the background-only posterior of the "
+        "data outside the blind window, and covers that window too."
+    )
+    return whole, Population(whole.model, "postfit", description, population.draw)
 
 
 def population_for(

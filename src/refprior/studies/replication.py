@@ -9,7 +9,7 @@ import numpy as np
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Sampling
-from refprior.engines.select import PriorLike, engine_for
+from refprior.engines.select import PriorLike
 from refprior.engines.truncation import truncation_notes
 from refprior.errors import InputError
 from refprior.inference.intervals import check_credibility
@@ -17,7 +17,7 @@ from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
 from refprior.studies.ensembles import ensemble_for, method_note
 from refprior.studies.outcomes import Goal, Outcomes
-from refprior.studies.populations import EnsembleName, for_coverage, population_for, true_strengths
+from refprior.studies.populations import EnsembleName, experiments_for, for_coverage, true_strengths
 from refprior.studies.quantiles import quantile_measure
 from refprior.studies.repeated import repeated
 
@@ -101,8 +101,9 @@ def replicate(
     if not len(replications) or not all(1 <= k <= _MOST_REPLICATIONS and k == int(k) for k in replications):
         raise InputError(f"replications is {replications}; give whole numbers from 1 to {_MOST_REPLICATIONS}")
     truth, times = true_strengths(model, [strength]), tuple(map(int, replications))
-    single, sampling = engine_for(model, prior), Sampling(tolerance, seed, workers, progress)
-    once = for_coverage(population_for(single, observed, ensemble, blind=blind, seed=seed), seed)
+    sampling = Sampling(tolerance, seed, workers, progress)
+    single, once = experiments_for(model, prior, observed, ensemble, blind=blind, seed=seed)
+    once = for_coverage(once, seed)
 
     def covered(outcomes: Outcomes) -> Estimate:
         return outcomes.probability(outcomes.values[:, 3] >= strength)

@@ -109,7 +109,7 @@ def build(document: Any, place: str, choices: Choices, patched: bool) -> tuple[T
     groups = {name: each.names for name, each in reader.sets.items() if each.names != [name]}
     try:
         ordered = [_with_edges(read[name], choices.edges.get(name)) for name in channels]
-        model = TemplateModel(Spec(ordered, parameters, groups, notes))
+        model = TemplateModel(Spec(ordered, parameters, groups, notes, strength_names=[reader.strength]))
         # Without a signal yet, a bin may well expect nothing.
         return model, model.validate(counts) if model.has_signal else np.array(counts, float)
     except InputError as error:

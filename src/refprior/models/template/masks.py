@@ -1,5 +1,6 @@
 """The description of a model without its masked bins."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -7,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import InputError
+from refprior.models.masking import mask_notes
 from refprior.models.template.compiler import channel_size
-from refprior.models.template.modifiers import parameters_in
+from refprior.models.template.modifiers import without_unused
 from refprior.models.template.spec import (
     BinScale,
     Channel,
@@ -32,10 +34,32 @@ def without_masked(spec: Spec) -> Spec:
     if not any(np.any(channel.masked) for channel in spec.channels):
         return spec
     channels = [_kept(channel) for channel in spec.channels if not np.all(channel.masked)]
-    gone = parameters_in(spec.channels) - parameters_in(channels)
-    parameters = {name: prior for name, prior in spec.parameters.items() if name not in gone}
-    groups = {group: [name for name in names if name not in gone] for group, names in spec.groups.items()}
-    return replace(spec, channels=channels, parameters=parameters, groups=groups)
+    masked = [
+        name
+        for channel in spec.channels
+        for name, gone in zip(_names(channel), masked_bins(channel), strict=False)
+        if gone
+    ]
+    return replace(without_unused(spec, channels), notes=[*spec.notes, *mask_notes(masked)])
+
+
+def maskable_names(spec: Spec) -> list[str]:
+    """The channels' names. The bins of a channel with labels, such as a table's rows, stand in its place."""
+    return [name for channel in spec.channels for name in _names(channel)]
+
+
+def with_masked(spec: Spec, names: Collection[str]) -> Spec:
+    """The description with these of `maskable_names` masked as well."""
+    flags = (masked_bins(c) | [name in names for name in _names(c)] for c in spec.channels)
+    channels = [
+        replace(channel, masked=own.tolist() if own.any() != own.all() else bool(own.all()))
+        for channel, own in zip(spec.channels, flags, strict=True)
+    ]
+    return replace(spec, channels=channels)
+
+
+def _names(channel: Channel) -> list[str]:
+    return [channel.name] if channel.labels is None else list(map(str, channel.labels))
 
 
 def _kept(channel: Channel) -> Channel:
@@ -44,14 +68,15 @@ def _kept(channel: Channel) -> Channel:
     bins = np.flatnonzero(~masked_bins(channel)).tolist()
     return replace(
         channel,
-        samples=[_sample_in(sample, bins) for sample in channel.samples],
+        samples=[sample_in(sample, bins) for sample in channel.samples],
         labels=channel.labels and [channel.labels[index] for index in bins],
         edges=None if channel.edges is None else np.asarray(channel.edges)[bins],
         masked=False,
     )
 
 
-def _sample_in(sample: Sample, bins: Any) -> Sample:
+def sample_in(sample: Sample, bins: Any) -> Sample:
+    """The sample in some of its bins, given by their positions."""
     if sample.renormalise:
         raise InputError(f"the bins of {sample.name!r} share one normalisation; mask their whole channel")
     return replace(

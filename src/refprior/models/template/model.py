@@ -4,15 +4,14 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from refprior.errors import InputError
-from refprior.models.adjustable import Adjustable
 from refprior.models.caches import Uncached
 from refprior.models.cells import Cells, Nuisance, from_deviates, numbered
 from refprior.models.masking import counts_with_masked
@@ -23,16 +22,17 @@ from refprior.models.scores import Scores, poisson_scores, stepped
 from refprior.models.template.by_sample import put_together, taken_apart
 from refprior.models.template.compiler import channel_size, compile_spec
 from refprior.models.template.coordinates import coordinate_table, unconstrain
+from refprior.models.template.editable import Editable
 from refprior.models.template.kernels import constrain_rows, yield_rows
 from refprior.models.template.layout import Layout, Size, aligned_zeros
-from refprior.models.template.masks import masked_bins, without_masked
+from refprior.models.template.masks import maskable_names, masked_bins, with_masked, without_masked
 from refprior.models.template.spec import BinScale, Channel, Ensemble, Morph, PooledError, Scale, Shift, Spec
 from refprior.models.wording import prior_words
 from refprior.models.yields import ChannelYields
 from refprior.numerics.arrays import Floats
 
 
-class TemplateModel(Uncached, Adjustable, Capabilities):
+class TemplateModel(Uncached, Editable, Capabilities):
     """Poisson counts with means ``strength * signal(nuisances) + background(nuisances)``.
 
     Workspaces, datacards and simplified likelihoods are all read into this model. Its data are one
@@ -94,11 +94,17 @@ class TemplateModel(Uncached, Adjustable, Capabilities):
 
     def require_signal(self) -> None:
         """Raise `InputError` if no bin expects any signal."""
+        if not self.has_signal and self._masked.any() and self.unmasked().has_signal:
+            raise InputError(
+                "only masked channels expect a signal, so the data say nothing about its strength; fit the "
+                "background only, or keep a channel that has one"
+            )
         if not self.has_signal:
             raise InputError(
                 f"there is no signal in {listed(self.channel_names)}, so the data say nothing about its "
                 "strength; combine this with an input that has one or, for a workspace, give a signal "
-                "patch (--patch) or name the normfactor that is the strength (--poi)"
+                "patch (--patch), its yields (--signal-yields) or name the normfactor that is the strength "
+                "(--poi)"
             )
 
     def bin_name(self, index: int) -> str:
@@ -110,7 +116,7 @@ class TemplateModel(Uncached, Adjustable, Capabilities):
 
     def validate(self, observed: Any) -> Floats:
         """One count for each bin, from a flat list or a dictionary by channel. Masked ones are dropped."""
-        counts = self.whole_counts(observed)[~self._masked]
+        counts = self.whole_data(observed)[~self._masked]
         if (bad := np.flatnonzero((counts > 0) & ~self._reachable)).size:
             raise InputError(
                 f"{self.bin_name(bad[0])}: observed is {counts[bad[0]]:g} but no sample expects any event; "
@@ -118,14 +124,13 @@ class TemplateModel(Uncached, Adjustable, Capabilities):
             )
         return counts
 
-    def whole_counts(self, observed: Any) -> Floats:
-        """The counts with those of masked bins, which are NaN if the data lack them."""
+    def whole_data(self, observed: Any) -> Floats:
         if not isinstance(observed, Mapping):
             return counts_with_masked(observed, "observed", self._masked)
         masks = {channel.name: masked_bins(channel) for channel in self.whole_spec.channels}
         if not set(self.channel_names) <= set(observed) <= set(masks):
             raise InputError(f"observed must have exactly the channels {listed(self.channel_names)}")
-        parts = [counts_with_masked(observed.get(n, ()), f"observed[{n!r}]", own) for n, own in masks.items()]
+        parts = [counts_with_masked(observed.get(n), f"observed[{n!r}]", own) for n, own in masks.items()]
         return np.concatenate(parts)
 
     def central_nuisances(self) -> Floats:
@@ -288,6 +293,24 @@ class TemplateModel(Uncached, Adjustable, Capabilities):
         return Cells(numbered(names), observed, nuisances, evaluate, pooled)
 
     @property
+    def maskable_names(self) -> Sequence[str]:
+        return maskable_names(self.whole_spec)
+
+    def without(self, names: Collection[str]) -> Self | None:
+        spec = with_masked(self.whole_spec, names)
+        return None if all(np.all(channel.masked) for channel in spec.channels) else self.with_spec(spec)
+
+    def unmasked(self) -> Self:
+        channels = [replace(channel, masked=False) for channel in self.whole_spec.channels]
+        return self._with(channels=channels) if self._masked.any() else self
+
+    def with_notes(self, *notes: str) -> Self:
+        return self._with(notes=[*self.whole_spec.notes, *notes])
+
+    def named_priors(self) -> Mapping[str, NuisancePrior]:
+        return dict(zip(self.nuisance_names, self.priors, strict=True))
+
+    @property
     def masked_priors(self) -> Mapping[str, NuisancePrior]:
         fitted = self.spec.parameters
         return {n: p for n, p in self.parameters.items() if n not in fitted and not isinstance(p, Fixed)}
@@ -298,7 +321,7 @@ class TemplateModel(Uncached, Adjustable, Capabilities):
         pieces = (totals[:, own] for own in apart.channel_slices)
         named = {n: np.array([p.value]) for n, p in self.parameters.items() if isinstance(p, Fixed)}
         named |= dict(zip(apart.nuisance_names, values.T, strict=True))
-        counts = np.full(len(self._masked), np.nan) if observed is None else self.whole_counts(observed)
+        counts = np.full(len(self._masked), np.nan) if observed is None else self.whole_data(observed)
         channels = []
         for channel in self.whole_spec.channels:
             masked = masked_bins(channel)
@@ -334,8 +357,11 @@ class TemplateModel(Uncached, Adjustable, Capabilities):
     def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
         return [prior_words(prior, flat) for prior in self.priors]
 
-    def _with(self, **changes: Any) -> "TemplateModel":
-        return TemplateModel(replace(self.whole_spec, **changes))
+    def with_spec(self, spec: Spec) -> Self:
+        return type(self)(spec)
+
+    def _with(self, **changes: Any) -> Self:
+        return self.with_spec(replace(self.whole_spec, **changes))
 
     def __repr__(self) -> str:
         sizes = {"channel": len(self.channel_names), "bin": self.bins, "nuisance": len(self.priors)}

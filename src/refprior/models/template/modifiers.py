@@ -1,10 +1,11 @@
 """What is done alike to modifiers of every kind."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from refprior.models.formulas import names_in
-from refprior.models.template.spec import BinScale, Channel, Formula, Modifier, PooledError, Scale
+from refprior.models.template.spec import BinScale, Channel, Formula, Modifier, PooledError, Scale, Spec
 
 
 def parameters_of(modifier: Modifier) -> Iterator[str]:
@@ -21,6 +22,14 @@ def parameters_in(channels: Iterable[Channel]) -> set[str]:
     """The parameters that any sample of these channels names."""
     modifiers = (m for channel in channels for sample in channel.samples for m in sample.modifiers)
     return {name for modifier in modifiers for name in parameters_of(modifier)}
+
+
+def without_unused(spec: Spec, channels: Sequence[Channel]) -> Spec:
+    """The description with these channels, and without the parameters that only the old ones had."""
+    gone = parameters_in(spec.channels) - parameters_in(channels)
+    parameters = {name: prior for name, prior in spec.parameters.items() if name not in gone}
+    groups = {group: [name for name in names if name not in gone] for group, names in spec.groups.items()}
+    return replace(spec, channels=channels, parameters=parameters, groups=groups)
 
 
 def renamed(modifier: Modifier, names: Mapping[str, str]) -> Modifier:

@@ -160,6 +160,8 @@ class Spec:
         Sentences on how the input was read, shown with every result.
     local
         Parameters that belong to this input alone, and are never shared with another by name.
+    strength_names
+        What the inputs call the strength, if they name it.
     """
 
     channels: Sequence[Channel]
@@ -167,3 +169,4 @@ class Spec:
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
     notes: Sequence[str] = ()
     local: Collection[str] = ()
+    strength_names: Sequence[str] = ()

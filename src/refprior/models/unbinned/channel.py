@@ -68,6 +68,8 @@ class Channel(Uncached):
     """
 
     is_binned = False
+    outer: "Channel | None" = None
+    """For sidebands, the channel of the whole window, on whose rule their shares are integrated."""
 
     _given: tuple[Rule, dict[int, Floats]] | None = None
 
@@ -98,6 +100,11 @@ class Channel(Uncached):
             self.tolerance = max(self.tolerance, 1e-7 if window.dimensions == 1 else 1e-6)
         for column in self.factor_columns:
             self.yields(self._varied(column, FIRST_PROBES))
+
+    @property
+    def prior_by_name(self) -> dict[str, NuisancePrior]:
+        """The priors, as the constructor takes them."""
+        return dict(zip(self.names, self.priors, strict=True))
 
     def columns(self, names: Sequence[str]) -> list[int]:
         """The positions of these nuisances."""
@@ -192,6 +199,14 @@ class Channel(Uncached):
     def _shape_marks(self) -> list[Floats]:
         return [np.concatenate(axis) for axis in zip(*(c.shape.marks for c in self.components), strict=True)]
 
+    def shape_probes(self, k: int) -> Floats:
+        """Values of one shape's nuisances, by [draw, nuisance], that span their plausible ranges."""
+        return self._probe_draws(self.shape_columns[k], self.probes)
+
+    def shape_cells(self, k: int, given: Floats) -> Floats:
+        """One shape's probabilities by [draw, cell], from the values of its own nuisances."""
+        return self._cells(k, given)[0]
+
     def cell_counts(self, events: Events) -> Floats:
         """The number of events in each cell of the rule."""
         return np.bincount(self.rule.cells(events.points), events.counts, len(self.rule.weights)).astype(
@@ -233,6 +248,8 @@ class Channel(Uncached):
 
     def check_normalisation(self, values: Floats) -> None:
         """Raise unless the rule, made without data, also serves these nuisances."""
+        if self.outer is not None:
+            self.outer.check_normalisation(values)
         for k, columns in enumerate(self.shape_columns):
             if columns and (bad := np.flatnonzero(self._is_poorly_integrated(k, values))).size:
                 shape = self.components[k].shape

@@ -1,6 +1,6 @@
 """Several categories of events, and binned channels, as one measurement of one strength."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +8,9 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.cells import Cells, joined
 from refprior.models.counting import CountingModel
-from refprior.models.names import fitting, sharing_notes
+from refprior.models.masking import mask_notes
+from refprior.models.names import sharing_notes
+from refprior.models.parts import Combination, template_of
 from refprior.models.priors import GammaPrior, NuisancePrior
 from refprior.models.scores import Scores, side_by_side
 from refprior.models.unbinned.cells import EventMesh
@@ -16,11 +18,10 @@ from refprior.models.unbinned.channel import Bin, Channel, Events
 from refprior.models.unbinned.layout import LaidOutModel, Layout
 from refprior.models.unbinned.model import UnbinnedModel
 from refprior.models.unbinned.yields import default_bins
-from refprior.models.yields import ChannelYields
 from refprior.numerics.arrays import Floats
 
 
-class JointModel(LaidOutModel):
+class JointModel(LaidOutModel, Combination):
     """Categories, detector partitions and binned channels with a common strength.
 
     Its data are a list with one item for each part, or a dictionary by the parts' names.
@@ -31,6 +32,8 @@ class JointModel(LaidOutModel):
         A dictionary by name, or a list, of `UnbinnedModel`, `CountingModel` and `JointModel`, with
         at most one `TemplateModel`. Parts share the nuisances that they name alike; a `Gamma` given as a
         yield belongs to its part alone.
+    masked
+        The names of parts that are only predicted; see `mask`.
 
     Attributes
     ----------
@@ -42,7 +45,7 @@ class JointModel(LaidOutModel):
         The same if it shares nothing. Its nuisances then come after the layout's, and have their own sampler.
     """
 
-    def __init__(self, parts: Mapping[str, Any] | Sequence[Any]) -> None:
+    def __init__(self, parts: Mapping[str, Any] | Sequence[Any], masked: Collection[str] = ()) -> None:
         if not isinstance(parts, Mapping | list | tuple) or not parts:
             raise InputError(
                 f"parts is {parts!r:.80}; give a list of models, or a dictionary of them by name"
@@ -50,10 +53,11 @@ class JointModel(LaidOutModel):
         named = (
             parts if isinstance(parts, Mapping) else {f"part {k}": p for k, p in enumerate(parts, start=1)}
         )
-        self.parts = dict(named)
+        self.every_part, self.masked_parts = dict(named), tuple(masked)
+        self.parts = {label: part for label, part in named.items() if label not in masked}
         self.template = self.separate = _only_template(self.parts)
         self.has_control_channels = bool(self.template and self.template.has_control_channels)
-        self.shared_names = frozenset[str]().union(*map(_shared_names, self.parts.values()))
+        self.shared_names = frozenset[str]().union(*map(_shared_names, named.values()))
         channels: list[Channel] = []
         names: list[list[str]] = []
         self.channel_names = ()
@@ -74,30 +78,8 @@ class JointModel(LaidOutModel):
         self._columns = [np.array([position[name] for name in own], np.int64) for own in wholes]
         self.notes = tuple(dict.fromkeys(n for p in self.parts.values() if _is_unbinned(p) for n in p.notes))
         self.notes += (*(self.template.notes if self.template and not self.separate else ()),)
-        self.notes += tuple(sharing_notes(wholes))
-
-    def validate(self, observed: Any) -> tuple[Any, ...]:
-        """The validated data of each part, in order."""
-        validated = []
-        for (label, part), data in zip(self.parts.items(), self._by_part(observed), strict=True):
-            try:
-                validated.append(part.validate(data))
-            except InputError as error:
-                raise InputError(f"{label}: {error}") from None
-        return tuple(validated)
-
-    def _by_part(self, observed: Any) -> Sequence[Any]:
-        if isinstance(observed, Mapping):
-            for label in [*self.parts, *observed]:
-                if label not in observed or label not in self.parts:
-                    fault = "has no data for" if label in self.parts else "has data for the unknown part"
-                    raise InputError(f"observed {fault} {label!r}; give each part its data, [] for no events")
-            observed = [observed[label] for label in self.parts]
-        if not isinstance(observed, list | tuple) or len(observed) != len(self.parts):
-            raise InputError(
-                f"observed must be a list of {len(self.parts)} data sets, or a dictionary by part"
-            )
-        return observed
+        self.notes += (*sharing_notes(wholes), *mask_notes(self.masked_parts))
+        self._notes_of_parts = self.notes
 
     def events(self, observed: Sequence[Any]) -> list[Events]:
         events: list[Events] = []
@@ -138,13 +120,14 @@ class JointModel(LaidOutModel):
         for label, name, whole, _ in self._parameters_by_part():
             if whole in changes:
                 own.setdefault(label, {})[name] = changes[whole]
-        other = type(self)(self.parts | {k: self.parts[k].with_parameters(new) for k, new in own.items()})
-        other.notes = self.notes
+        changed = {label: self.every_part[label].with_parameters(new) for label, new in own.items()}
+        other = type(self)({**self.every_part, **changed}, self.masked_parts)
+        other.notes, other._notes_of_parts = self.notes, self._notes_of_parts
         return other
 
     def _parameters_by_part(self) -> Iterable[tuple[str, str, str, NuisancePrior]]:
         """For each parameter: its part's label, its names in the part and in the whole, and its prior."""
-        for label, part in self.parts.items():
+        for label, part in self.every_part.items():
             for name, prior in getattr(part, "parameters", {}).items():
                 yield label, name, _whole_name(label, part, name), prior
 
@@ -181,29 +164,27 @@ class JointModel(LaidOutModel):
             joined(own, self.separate.cells(self.template_counts(observed), None)) if self.separate else own
         )
 
-    @property
-    def masked_priors(self) -> Mapping[str, NuisancePrior]:
-        parts = self.parts.items()
-        priors = {
-            _whole_name(k, part, n): prior for k, part in parts for n, prior in part.masked_priors.items()
-        }
-        return {name: prior for name, prior in priors.items() if name not in self.nuisance_names}
+    def with_parts(self, parts: Mapping[str, Any], masked: Collection[str]) -> Self:
+        if all(hasattr(part, "spec") for label, part in parts.items() if label not in masked):
+            raise InputError(
+                "the mask leaves only a workspace or card; load that alone, or keep another part"
+            )
+        other = type(self)(parts, masked)
+        return other.with_notes(*(note for note in self.notes if note not in self._notes_of_parts))
 
-    def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
-        position = {name: k for k, name in enumerate([*self.nuisance_names, *self.masked_priors])}
-        data = [None] * len(self.parts) if observed is None else self._by_part(observed)
-        default = default_bins(
-            sum(not isinstance(c, Bin) for c in self.layout.channels[: len(self.channel_names)])
-        )
-        channels = []
-        for (label, part), own in zip(self.parts.items(), data, strict=True):
-            columns = [
-                position[_whole_name(label, part, n)] for n in [*part.nuisance_names, *part.masked_priors]
-            ]
-            wanted = _bins_of(label, part, bins, default)
-            found = part.channel_yields(own, values[:, columns], wanted)
-            channels += [_within(label, part, channel) for channel in found]
-        return channels
+    def name_in_whole(self, label: str, name: str) -> str:
+        return _whole_name(label, self.every_part[label], name)
+
+    def named_priors(self) -> Mapping[str, NuisancePrior]:
+        return {**super().named_priors(), **(self.separate.named_priors() if self.separate else {})}
+
+    @property
+    def changes(self) -> list[str]:
+        return [*super().changes, *(self.separate.changes if self.separate else ())]
+
+    def default_bins(self) -> int:
+        channels = self.layout.channels[: len(self.channel_names)]
+        return default_bins(sum(not isinstance(channel, Bin) for channel in channels))
 
     def scores(self, controls_only: bool) -> Scores:
         own = super().scores(controls_only)
@@ -218,29 +199,6 @@ class JointModel(LaidOutModel):
 
 def _is_unbinned(part: Any) -> bool:
     return isinstance(part, UnbinnedModel | JointModel)
-
-
-def _bins_of(label: str, part: Any, bins: Any, default: int) -> Any:
-    """The bins that are wanted for a part's events, by the names that its channels have in it."""
-    if not isinstance(bins, Mapping):
-        return default if bins is None else bins
-    chosen = dict.fromkeys(part.channel_names if _is_unbinned(part) else (), default)
-    for pattern, wanted in bins.items():
-        chosen |= {name: wanted for name in chosen if fitting(pattern, [f"{label} {name}".strip()])}
-    return chosen
-
-
-def _within(label: str, part: Any, channel: ChannelYields) -> ChannelYields:
-    """A part's channel under its name in the whole. Those of a template keep their own."""
-    if (template := template_of(part)) and channel.name in (c.name for c in template.whole_spec.channels):
-        return channel
-    name = label if isinstance(part, CountingModel) else f"{label} {channel.name}".strip()
-    return channel._replace(name=name, labels=[f"{label} {own}" for own in channel.labels])
-
-
-def template_of(part: Any) -> Any:
-    """The `TemplateModel` that a part is or holds, if any."""
-    return getattr(part, "template", part if hasattr(part, "spec") else None)
 
 
 def _only_template(parts: Mapping[str, Any]) -> Any:

@@ -211,6 +211,9 @@ class LaidOutModel(Adjustable, Capabilities):
         """Validated data, by channel."""
         raise NotImplementedError
 
+    def named_priors(self) -> Mapping[str, NuisancePrior]:
+        return dict(zip(self.layout.names, self.layout.priors, strict=True))
+
     def as_process(self) -> PoissonProcess:
         return self
 

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refprior.errors import InputError
 from refprior.models.gamma import Gamma
 from refprior.models.priors import Fixed, NuisancePrior
+from refprior.models.unbinned.asimov import WeightedEvents, expected_events
 from refprior.models.unbinned.binned import BinnedChannel
 from refprior.models.unbinned.binning import Binning
 from refprior.models.unbinned.channel import Channel, Component, Events, Factor
@@ -16,8 +18,10 @@ from refprior.models.unbinned.coordinates import Logarithmic, coordinate_of
 from refprior.models.unbinned.densities import Scope, as_shape, dimensions_of
 from refprior.models.unbinned.functions import split_arguments
 from refprior.models.unbinned.layout import LaidOutModel, Layout
+from refprior.models.unbinned.sidebands import blind_ends, overlap, sideband_channel
 from refprior.models.unbinned.window import Window
 from refprior.models.unbinned.yields import default_bins, event_yields
+from refprior.models.wording import Change
 from refprior.models.yields import ChannelYields
 from refprior.numerics.arrays import Floats
 
@@ -57,7 +61,14 @@ class UnbinnedModel(LaidOutModel):
         The data are then counts or a histogram, Poisson in the shapes' integrals over the bins.
     notes
         Sentences to show with every result.
+
+    Attributes
+    ----------
+    blinded
+        The ends of the blind window, if there is one. ``channel`` is then that of the sidebands.
     """
+
+    blinded: tuple[float, float] | None = None
 
     def __init__(
         self,
@@ -104,11 +115,15 @@ class UnbinnedModel(LaidOutModel):
             own, factors = _yield(name, amount, self._scales.get(name, ()), scope)
             components.append(Component(name, own, as_shape(shape, label, scope, self.window), factors))
         self.shared_names, self._scope = frozenset(scope.declared), scope
-        self.channel = (
+        self.channel = self._whole = (
             BinnedChannel(components, self.window, scope.used)
             if isinstance(self.window, Binning)
             else Channel(components, self.window, scope.used)
         )
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        self.channel = sideband_channel(self._whole, *self.blinded) if self.blinded else self._whole
         self.layout = Layout([self.channel], [self.channel.names])
 
     @property
@@ -122,30 +137,86 @@ class UnbinnedModel(LaidOutModel):
         other._build(Scope(self._scope.declared, self._scope.replaced | dict(changes)))
         return other
 
+    def blind(self, low: float, high: float) -> Self:
+        if self.blinded:
+            raise InputError("the model has a blind window already; give one that covers all that is hidden")
+        if (ends := overlap(self.window, *blind_ends(low, high))) is None:
+            raise InputError(f"the blind window from {low:g} to {high:g} lies outside {self.window}; move it")
+        other = self.with_notes(_blind_note(*ends))
+        other.blinded = ends
+        other._lay_out()
+        return other
+
+    @property
+    def is_blinded(self) -> bool:
+        return self.blinded is not None
+
+    @property
+    def has_only_sidebands(self) -> bool:
+        return self.is_blinded
+
+    def meets(self, low: float, high: float) -> bool:
+        return overlap(self.window, *blind_ends(low, high)) is not None
+
+    def unblinded(self) -> Self:
+        if self.blinded is None:
+            return self
+        other = copy.copy(self)
+        other.blinded, other.notes = None, tuple(n for n in self.notes if n != _blind_note(*self.blinded))
+        other._lay_out()
+        return other
+
+    def expected_data(self, strength: float, nuisances: Floats) -> Any:
+        """The expected counts; or events at the nodes of a fine quadrature rule, weighted to match."""
+        return expected_events(self.channel, strength, np.asarray(nuisances, float))
+
     def select(self, events: Any) -> Floats:
         """The events that lie inside the window; for a model with bins, their counts."""
         points = self._points(events)
         inside = points[self.window.holds(points)]
         if isinstance(self.window, Binning):
-            return self.channel.cell_counts(Events(inside, np.ones(len(inside))))
-        return self._own_form(inside)
+            return np.asarray(self.validate(self._whole.cell_counts(Events(inside, np.ones(len(inside))))))
+        return self._own_form(inside[self._visible(inside)])
 
-    def validate(self, observed: Any) -> Floats:
-        """The events, all inside the window: one value each, or by [event, axis]. Or the bins' counts."""
-        if isinstance(self.window, Binning):
-            return self.window.counts(observed)
+    def validate(self, observed: Any) -> Any:
+        """The events, all inside the window: one value each, or by [event, axis]. Or the bins' counts.
+
+        Those in a blind window are dropped.
+        """
+        if isinstance(binning := self.channel.window, Binning) and isinstance(self.window, Binning):
+            if (
+                self.blinded
+                and isinstance(observed, np.ndarray | list)
+                and len(observed) != len(binning.bins)
+            ):
+                return self.window.counts(observed)[self._visible(self.window.bins.mean(1, keepdims=True))]
+            return binning.counts(observed)
+        if isinstance(observed, WeightedEvents):
+            visible = self._visible(self._inside(self._points(observed.points)))
+            return WeightedEvents(
+                observed.points[visible], observed.weights[visible], observed.cells[visible]
+            )
         points = self._points(observed)
+        return self._own_form(self._inside(points[self._visible(points)]))
+
+    def _visible(self, points: Floats) -> NDArray[np.bool_]:
+        low, high = self.blinded or (np.inf, np.inf)
+        return (points[:, 0] < low) | (points[:, 0] > high)
+
+    def _inside(self, points: Floats) -> Floats:
         if (outside := np.flatnonzero(~self.window.holds(points))).size:
             raise InputError(
                 f"{outside.size} of the {len(points)} events lie outside the window {self.window}, the first "
                 f"at {self._own_form(points)[outside[0]]} (event {outside[0] + 1}); "
                 "check the units, or pass model.select(events) to leave them out"
             )
-        return self._own_form(points)
+        return points
 
-    def events(self, observed: Floats) -> list[Events]:
+    def events(self, observed: Any) -> list[Events]:
         if isinstance(self.channel, BinnedChannel):
             return [self.channel.events(self.validate(observed))]
+        if isinstance(observed, WeightedEvents):
+            return [Events(observed.points, observed.weights)]
         return [Events(observed.reshape(-1, self.window.dimensions), np.ones(len(observed)))]
 
     def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> Floats:
@@ -154,9 +225,11 @@ class UnbinnedModel(LaidOutModel):
         return data if self.channel.is_binned else self._own_form(data)
 
     def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
-        events = None if observed is None else self.events(self.validate(observed))[0]
+        data = None if observed is None else self.validate(observed)
+        events = data if data is None or isinstance(data, WeightedEvents) else self.events(data)[0]
         bins = bins.get("") if isinstance(bins, Mapping) else bins
-        return [event_yields(self.channel, events, values, default_bins(1) if bins is None else bins)]
+        wanted = default_bins(1) if bins is None else bins
+        return [event_yields(self._whole, events, values, wanted, self.blinded)]
 
     def _own_form(self, points: Floats) -> Floats:
         return points[:, 0] if self.window.dimensions == 1 else points
@@ -183,6 +256,10 @@ class UnbinnedModel(LaidOutModel):
 
     def __repr__(self) -> str:
         return f"UnbinnedModel({', '.join(self.component_names)} in {self.window})"
+
+
+def _blind_note(low: float, high: float) -> str:
+    return Change(f"Blinded from {low:.10g} to {high:.10g}: only the data in the sidebands are read.")
 
 
 def _snapshot(value: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.models.unbinned.asimov import WeightedEvents
 from refprior.models.unbinned.binning import MOST_BINS, Binning, bin_edges
 from refprior.models.unbinned.channel import Channel, Events
 from refprior.models.yields import ChannelYields, SampleYields
@@ -20,28 +21,42 @@ def default_bins(categories: int) -> int:
     return max(10, _BINS // max(categories, 1)) if categories <= _MOST_DIVIDED else 1
 
 
-def event_yields(channel: Channel, events: Events | None, values: Floats, bins: Any) -> ChannelYields:
-    """In the data's own bins if they have any, and otherwise in these: a number of them, or their edges."""
-    window = channel.window
+def event_yields(
+    channel: Channel,
+    events: Events | WeightedEvents | None,
+    values: Floats,
+    bins: Any,
+    blinded: tuple[float, float] | None,
+) -> ChannelYields:
+    """In the data's own bins if they have any, and otherwise in these: a number of them, or their edges.
+
+    No bin reaches over an end of the blind window, and those inside it have no counts.
+    """
+    window, (low, high) = channel.window, blinded or (np.inf, np.inf)
     if isinstance(window, Binning):
         edges, members = window.bins, None
-        counts = None if events is None else channel.cell_counts(events)
     else:
-        edges = _bins(window.ranges[0], bins)
+        ranges = window.ranges[0]
+        pieces = np.vstack([ranges.clip(max=low), ranges.clip(low, high), ranges.clip(min=high)])
+        edges = _bins(pieces[pieces[:, 0] < pieces[:, 1]], bins)
         channel = channel.cut(edges.ravel())
         members = _members(edges, channel.rule.points[:, 0])
-        counts = None if events is None else _counts(edges, events)
+    masked = (low < edges.mean(axis=1)) & (edges.mean(axis=1) < high)
+    counts = (
+        np.full(len(edges), np.nan) if events is None else np.where(masked, np.nan, _counts(edges, events))
+    )
     parts = np.array_split(values, min(len(values), 1 + len(values) * channel.cells // _CHUNK))
     yields = np.concatenate([_by_component(channel, part, members) for part in parts], axis=1)
     samples = [SampleYields(c.name, k == 0, yields[k]) for k, c in enumerate(channel.components)]
     digits = 3 + int(np.log10(np.abs(edges).max() / np.diff(edges).min()))
-    labels = [f"{low:.{digits}g} to {high:.{digits}g}" for low, high in edges]
-    counts = np.full(len(edges), np.nan) if counts is None else counts
-    return ChannelYields("", labels, edges, counts, np.zeros(len(edges), bool), samples, clipped=True)
+    labels = [f"{start:.{digits}g} to {end:.{digits}g}" for start, end in edges]
+    return ChannelYields("", labels, edges, counts, masked, samples, clipped=True)
 
 
-def _counts(edges: Floats, events: Events) -> Floats:
+def _counts(edges: Floats, events: Events | WeightedEvents) -> Floats:
     """The events in each bin. One on an edge is in the upper bin, if there is one."""
+    if isinstance(events, WeightedEvents):
+        return events.in_bins(edges)
     index, inside = _places(edges, events.points[:, 0])
     return np.bincount(index, events.counts * inside, len(edges)).astype(float)
 

@@ -1,0 +1,136 @@
+"""From the options of `load` to each kind of input's reader, which is imported only when it is needed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refprior.errors import InputError
+from refprior.io.cells import column_key
+from refprior.io.options import LoadOptions, as_list, is_set
+from refprior.io.sources import Source
+from refprior.io.tables import Table, joint_model, table_of
+
+Measurement = tuple[Any, Any]
+
+
+def tables_of(sources: Sequence[Source], options: LoadOptions) -> list[Table]:
+    """The sources as tables, with the options on their columns applied."""
+    grids = [source.content for source in sources if not isinstance(source.content, Table)]
+    if sources and not grids and (options.columns or options.ignore_columns):
+        raise InputError("--column and --ignore-column apply to a table in a file; leave them out")
+    if sources and not grids and (options.components or options.events_per):
+        raise InputError("--component and --events-per apply to a table in a file; leave them out")
+    ignored, names = as_list(options.ignore_columns), {column_key(n) for grid in grids for n in grid.columns}
+    if absent := [name for name in ignored if column_key(str(name)) not in names]:
+        raise InputError(f"{sources[0].name}: no column is named {absent[0]!r}, so it cannot be left out")
+    components = [str(name) for name in as_list(options.components)]
+    if grids and (absent := [name for name in components if column_key(name) not in names]):
+        raise InputError(f"{sources[0].name}: no column is named {absent[0]!r}, so it cannot be a component")
+    correlated = options.covariance is not None
+    if correlated and options.estimate == "mode":
+        raise InputError(
+            "a covariance matrix describes the backgrounds about their means; leave --estimate out"
+        )
+    estimate = "mean" if correlated else options.estimate
+    return [
+        source.content
+        if isinstance(source.content, Table)
+        else table_of(
+            source.content.without(ignored),
+            options.columns or {},
+            estimate,
+            correlated,
+            components,
+            options.events_per,
+        )
+        for source in sources
+    ]
+
+
+def read_counting(tables: Sequence[Table], options: LoadOptions) -> Measurement:
+    """The rows of all the tables as one measurement."""
+    counting = joint_model(tables, kept_rows(options))
+    counts = [table.observed for table in tables if table.observed is not None]
+    if 0 < len(counts) < len(tables):
+        empty = next(table for table in tables if table.observed is None)
+        raise InputError(f"{empty.source}: no column is named observed; add the counts")
+    observed = counting.validate(np.concatenate(counts)) if counts else None
+    model: Any = counting
+    if options.covariance is not None:
+        from refprior.io.simplified import with_covariance
+
+        model = with_covariance(counting, tables, options.covariance)
+    elif options.control_channels:
+        from refprior.io.adjustments import rows_as_channels
+
+        model = rows_as_channels(counting)
+    return with_named_errors(model, options), observed
+
+
+def kept_rows(options: LoadOptions) -> list[str]:
+    """The rows that the user says are no totals."""
+    return [str(name) for name in as_list(options.keep_rows)]
+
+
+def with_named_errors(model: Any, options: LoadOptions) -> Any:
+    """The model with the errors that ``systematics`` makes common to its bins."""
+    if not options.systematics:
+        return model
+    from refprior.io.adjustments import with_common_errors
+
+    return with_common_errors(model, options.systematics)
+
+
+def _workspaces(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
+    from refprior.io.histfactory.reader import read_histfactory
+
+    patch = list(options.patch) if isinstance(options.patch, tuple) else options.patch
+    patches = [patch if is_set(patch) else None] * len(sources)
+    if len(sources) > 1 and is_set(patch):
+        if not isinstance(patch, list) or len(patch) != len(sources):
+            raise InputError(
+                f"there are {len(sources)} workspaces; give one --patch for each, in their order"
+            )
+        patches = patch
+    return [
+        read_histfactory(
+            source.content,
+            patch=own,
+            patch_name=options.patch_name,
+            measurement=options.measurement,
+            poi=options.poi,
+            accept_digest=bool(options.accept_digest),
+            member=options.member,
+            name=source.name,
+        )
+        for source, own in zip(sources, patches, strict=True)
+    ]
+
+
+def _datacards(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
+    from refprior.io.datacard import read_datacards
+
+    paths, texts = [source.name for source in sources], [source.content for source in sources]
+    return [read_datacards(paths, mass=options.mass, keywords=options.keywords, texts=texts)]
+
+
+def _records(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
+    from refprior.io.simplified import read_hepdata
+
+    components = as_list(options.components)
+    return [read_hepdata(s.name, options.columns, s.content, components, options.events_per) for s in sources]
+
+
+def _unbinned(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
+    from refprior.io.unbinned import read_unbinned
+
+    return [read_unbinned(source.content, options.mass) for source in sources]
+
+
+READERS = {
+    "workspace": _workspaces,
+    "datacard": _datacards,
+    "HEPData record": _records,
+    "unbinned model": _unbinned,
+}
