@@ -14,7 +14,7 @@ from refprior.errors import InputError
 from refprior.models.flat_priors import outweighed
 from refprior.models.names import matching
 from refprior.models.protocol import Model
-from refprior.models.wording import Change
+from refprior.models.wording import NotReal
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator
 
@@ -80,7 +80,7 @@ def toy(
 
 
 def _pair(model: Model, data: Any, note: str) -> tuple[Model, Any]:
-    reader = model.unblinded().with_notes(Change(note))
+    reader = model.unblinded().without_tallies().with_notes(NotReal(note))
     return reader, reader.whole_data(data)
 
 

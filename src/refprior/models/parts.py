@@ -89,7 +89,8 @@ class Combination(Capabilities):
         """The sidebands of every part with events that the window reaches. Other parts stay as they are."""
         if not self.meets(low, high):
             raise InputError(f"the blind window from {low:g} to {high:g} reaches no part's events; move it")
-        return self._with_each(lambda p: p.blind(low, high) if p.meets(low, high) else p, self.masked_parts)
+        other = self._with_each(lambda p: p.blind(low, high) if p.meets(low, high) else p, self.masked_parts)
+        return other.without_tallies()
 
     def meets(self, low: float, high: float) -> bool:
         return any(part.meets(low, high) for _, part in self._own_parts())

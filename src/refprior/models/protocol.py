@@ -15,7 +15,7 @@ from refprior.models.names import matching
 from refprior.models.priors import NuisancePrior
 from refprior.models.scores import Scores
 from refprior.models.spectra import Spectra, end_to_end, no_spectra
-from refprior.models.wording import Change
+from refprior.models.wording import Change, NotReal, Tally
 from refprior.models.yields import ChannelYields, with_masked_nuisances
 from refprior.numerics.arrays import Floats
 
@@ -132,6 +132,17 @@ class Capabilities(Maskable, Protocol):
     def changes(self) -> list[str]:
         """Those of the notes that say how the user edited the model, or hid or replaced its data."""
         return [note for note in self.notes if isinstance(note, Change)]
+
+    @property
+    def has_real_data(self) -> bool:
+        """False for the model that comes with Asimov data or a toy."""
+        return not any(isinstance(note, NotReal) for note in self.notes)
+
+    def without_tallies(self) -> Self:
+        """The same model, without the notes that say how many events there are."""
+        other = copy.copy(self)
+        other.notes = tuple(note for note in self.notes if not isinstance(note, Tally))
+        return other
 
     def with_notes(self, *notes: str) -> Self:
         """The same model, with further sentences to show with every result."""

@@ -10,3 +10,11 @@ def prior_words(prior: NuisancePrior, flat: bool) -> tuple[str, str]:
 
 class Change(str):
     """A note that the user has changed the model or its data, which no result may go without."""
+
+
+class NotReal(Change):
+    """The note that the data are Asimov data or a toy."""
+
+
+class Tally(str):
+    """A note that counts the real events, and so must go when any of them are hidden."""

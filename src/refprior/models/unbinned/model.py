@@ -142,7 +142,7 @@ class UnbinnedModel(LaidOutModel):
             raise InputError("the model has a blind window already; give one that covers all that is hidden")
         if (ends := overlap(self.window, *blind_ends(low, high))) is None:
             raise InputError(f"the blind window from {low:g} to {high:g} lies outside {self.window}; move it")
-        other = self.with_notes(_blind_note(*ends))
+        other = self.without_tallies().with_notes(_blind_note(*ends))
         other.blinded = ends
         other._lay_out()
         return other
