@@ -136,3 +136,11 @@ def test_refusals(workspace, patterns, message):
         rp.load(workspace, mask=patterns)
     with pytest.raises(rp.InputError, match="only masked channels expect a signal"):
         rp.posterior(*rp.load(workspace, mask="SR"))
+
+
+def test_toys_hold_the_control_channels_of_a_masked_model(workspace):
+    from refprior.studies.populations import experiments_for
+
+    model, observed = rp.load(workspace, mask="VR", control_channels="CR")
+    population = experiments_for(model, "method1", observed, None, blind=True)[1]
+    np.testing.assert_array_equal(population.held[1], [0, 0, 270])

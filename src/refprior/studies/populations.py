@@ -253,6 +253,8 @@ def _controlled(
         raise InputError("toys are conditioned on the control channels; give the observed data")
     if loose := unmeasured_ranges(model):
         raise _no_prediction(model, loose)
+    if np.shape(observed) != bins.shape:  # They hold masked bins too, or come by channel.
+        observed = model.validate(observed)
     # Nothing past this line can see a signal region's count.
     counts = model.validate(np.where(bins, observed, 0.0))
     description = (
