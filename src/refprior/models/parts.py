@@ -139,7 +139,10 @@ class Combination(Capabilities):
         named = self._by_name(values, self.masked_priors)
         channels = []
         for label, part in self._own_parts():
-            if part.named_priors() is None and not isinstance(part, Combination):
+            # A custom model has no yields, and once it is masked no values for its nuisances either.
+            if part.named_priors() is None and (
+                label in self.masked_parts or not isinstance(part, Combination)
+            ):
                 continue
             names = [self.name_in_whole(label, name) for name in [*part.nuisance_names, *part.masked_priors]]
             rows, wanted = stacked(named, names, len(values)), self._bins_of(label, part, bins)
