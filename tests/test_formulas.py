@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from refprior.errors import InputError
-from refprior.models.formulas import evaluate, evaluate_scaled, names_in, parse_formula
+from refprior.models.formulas import apply, evaluate, evaluate_scaled, names_in, parse_formula, substitute
 
 POINTS = np.array([0.3, 1.0, 2.7])
 
@@ -24,6 +24,8 @@ POINTS = np.array([0.3, 1.0, 2.7])
             lambda x, a: mp.tan(x) + mp.sinh(x) * mp.cosh(a) + mp.atan(x),
         ),
         ("max(exp(x), 3) - abs(min(-x^a, -1))", lambda x, a: max(mp.exp(x), 3) - max(x**a, 1)),
+        ("x > a ? log(x - a) : x <= 0.3 ? 5 : 7", lambda x, a: mp.log(x - a) if x > a else 5),
+        ("(x >= 1 && x != 2.7) + 2 * (x < a || !(x == 1))", lambda x, a: 1 if x == 1 else 2),
         ("(x - 1)^0 +\n sq(x - 2) * (x - 1)^2", lambda x, a: 1 + (x - 2) ** 2 * (x - 1) ** 2),
     ],
 )
@@ -42,6 +44,13 @@ def test_scaled_values_reach_far_beyond_floats():
     assert np.log(-factor) + exponent == pytest.approx(float(mp.log(expected)), rel=1e-14)
 
 
+def test_shared_parts_are_walked_once():
+    term = "x"
+    for _ in range(100):
+        term = apply("/", apply("+", term, term), 2.0)
+    assert (names_in(term), evaluate(term, {"x": 3.0}), substitute(term, {"x": 3.0})) == (("x",), 3.0, 3.0)
+
+
 def test_names_may_be_written_as_in_tf1_or_be_pythons_keywords():
     assert names_in(parse_formula("[0] * exp(-lambda*x) + [slope]*x")) == ("p0", "lambda", "x", "slope")
 
@@ -52,7 +61,7 @@ def test_names_may_be_written_as_in_tf1_or_be_pythons_keywords():
         ("2x", "write every product"),
         ("x.real", "not supported"),
         ("__import__('os')", "__import__ of 1 arguments is not supported"),
-        ("(x > lambda) * 2", "x > lambda is not supported"),
+        ("(x > lambda > 1) * 2", "x > lambda > 1 is not supported"),
         ("@0 * x", "@0 stands for nothing"),
         ("cosh(" * 30 + "x" + ")" * 30, "over 20000 operations"),
         ("+".join("x" * 300), "over 200 deep"),

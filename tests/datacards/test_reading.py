@@ -98,7 +98,7 @@ def test_tables_are_not_taken_for_cards():
         ("k rateParam a b @0 k", "depends on itself"),
         ("q extArg 1\nk rateParam a b @0+@1 q", "@1 is not among the arguments"),
         ("q extArg 1\nk rateParam a b @0^(1/2) q", "ROOT rounds 1 / 2"),
-        ("q extArg 1\nk rateParam a b (@0>1) q", "@0 > 1 is not supported"),
+        ("q extArg 1\nk rateParam a b (@0%2) q", "@0 % 2 is not supported"),
         ("q extArg 1\nk rateParam a b Landau(@0) q", "Landau of 1 arguments"),
         ("q extArg 1\nk rateParam a b (@0 q", "can't be parsed"),
         ("q extArg 1\nk rateParam a b open('x').read() q", "not supported"),

@@ -9,6 +9,7 @@ from scipy import integrate, stats
 
 from refprior.engines.sampled.target import Target
 from refprior.errors import InputError
+from refprior.models.formulas import ARITIES, parse_formula
 from refprior.models.priors import Choice, Fixed, Free, GammaPrior, Normal, Uniform
 from refprior.models.template import kernels
 from refprior.models.template.model import TemplateModel
@@ -43,8 +44,10 @@ PRIORS = {
     "member": Choice(3),
 }
 OPERATIONS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "pow": np.power}
-OPERATIONS |= {"min": min, "max": max, "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "abs": abs}
-OPERATIONS |= {name: getattr(math, name) for name in ("erf", "erfc", "sin", "cos", "atan", "tanh")}
+OPERATIONS |= {"min": min, "max": max, "exp": np.exp, "log": lambda x: np.log(x) if x > 0 else math.nan}
+OPERATIONS |= {"sqrt": np.sqrt, "abs": abs}
+OPERATIONS |= {name: getattr(math, name) for name in ("erf", "erfc", "sin", "cos", "atan", "tanh", "floor")}
+OPERATIONS |= {"<": np.less, "==": np.equal, "if": lambda condition, value: value if condition else 0.0}
 
 
 def random_sample(rng, name, bins, kind, signal=False):
@@ -60,7 +63,8 @@ def random_sample(rng, name, bins, kind, signal=False):
     ]
     shifts = [Shift("x", rng.normal(size=bins)), Shift("y", rng.normal(size=bins))]
     factor = LogNormal("a", *rng.uniform(0.6, 1.5, 2))
-    formulas = [Formula(op, ("k", "g") if n < 7 else ("g",)) for n, op in enumerate(OPERATIONS)]
+    formulas = [Formula(op, ("k", "g")[-ARITIES[op] :]) for op in OPERATIONS]
+    formulas.append(parse_formula("g < 0 ? k * log(-g) : k"))
     options = {
         "combine factors": {
             "modifiers": [factor, LogNormal("t", 1.3, 1 / 1.3), LogNormal("b", 1.4, 0.9, scale=-0.5)]
@@ -73,7 +77,7 @@ def random_sample(rng, name, bins, kind, signal=False):
         "curved": {"modifiers": shifts, "curvature": rng.uniform(0, 0.2, bins)},
         "scales": {"modifiers": [Scale("k"), Scale("n"), Scale("held"), Scale(Formula("abs", ("offset",)))]},
         "signed": {"modifiers": [*morphs, Scale("offset"), BinScale(["c"] * bins)], "nominal": nominal / 4},
-        "formulas": {"modifiers": [Scale(Formula("+", (f, 6.0))) for f in formulas]},
+        "formulas": {"modifiers": [Scale(Formula("+", (Formula("/", (f, 6.0)), 1.0))) for f in formulas]},
         "bin scales": {"modifiers": [BinScale(["g", None, "n"] * (bins // 3)), BinScale(["k"] * bins)]},
         "pooled": {
             "modifiers": [factor, Scale("k"), PooledError(["x" if signal else "y"] * bins, near() / 9)]

@@ -249,7 +249,7 @@ def _local_names(spec: Spec) -> set[str]:
         for modifier in sample.modifiers
         if isinstance(modifier, BinScale | PooledError)
         for name in modifier.parameters
-        if name is not None and not isinstance(spec.parameters.get(name), Free)
+        if isinstance(name, str) and not isinstance(spec.parameters.get(name), Free)
     }
     return per_bin | set(spec.local)
 

@@ -1,6 +1,7 @@
 """Formulas as expression graphs: the graph, its parser, and its evaluation over arrays.
 
-Datacards' rateParams and `refprior.shapes.formula` both use them. Text is parsed and never executed.
+Datacards' rateParams, RooFit's functions and `refprior.shapes.formula` all use them. Text is parsed and never
+executed. Formulas may share their parts, which are then walked once.
 """
 
 import ast
@@ -8,8 +9,8 @@ import keyword
 import math
 import re
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias, cast
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -18,7 +19,9 @@ from refprior.errors import InputError
 Operation: TypeAlias = Literal[
     "*", "+", "-", "/", "pow", "min", "max",
     "exp", "log", "sqrt", "abs", "erf", "erfc", "sin", "cos", "atan", "tanh",
+    "<", "==", "if", "floor",
 ]  # fmt: skip
+"""A comparison is 1 or 0. "if" is its second argument where the first is not 0, and 0 elsewhere."""
 
 
 class Formula(NamedTuple):
@@ -29,6 +32,7 @@ class Formula(NamedTuple):
 
 
 Term: TypeAlias = Formula | str | float
+Result = TypeVar("Result")
 
 MOST_CHARACTERS = 20_000
 MOST_DEPTH = 200
@@ -66,9 +70,14 @@ _UNARY: dict[Operation, Callable[..., Any]] = {
     "atan": np.arctan,
     "tanh": np.tanh,
 }
-_RULES = _BINARY | _UNARY
+_LOGICAL: dict[Operation, Callable[..., Any]] = {
+    "<": lambda left, right: np.less(left, right) * 1.0,
+    "==": lambda left, right: np.equal(left, right) * 1.0,
+    "if": lambda condition, value: np.where(condition, value, 0.0)[()],
+}
+_RULES: dict[Operation, Callable[..., Any]] = _BINARY | _UNARY | _LOGICAL | {"floor": np.floor}
 
-ARITIES = dict.fromkeys(_BINARY, 2) | dict.fromkeys(_UNARY, 1)
+ARITIES = {name: 2 if name in _BINARY or name in _LOGICAL else 1 for name in _RULES}
 """The number of arguments of each operation. Compiled code numbers the operations in this order."""
 
 # Further functions, in terms of the operations. Gaus is ROOT's, which is 1 at its peak.
@@ -79,14 +88,26 @@ _DEFINITIONS: dict[str, tuple[tuple[str, ...], str]] = {
     "tan": (("a",), "sin(a) / cos(a)"),
     "sinh": (("a",), "(exp(a) - exp(-a)) / 2"),
     "cosh": (("a",), "(exp(a) + exp(-a)) / 2"),
+    "asinh": (("a",), "log(abs(a) + sqrt(a^2 + 1)) * (a < 0 ? -1 : 1)"),
     "gaus": (("x", "mean", "sigma"), "exp(-0.5 * ((x - mean) / sigma)^2)"),
 }
 _SIGNATURES: dict[str, tuple[str, ...]] = {
-    **{name: ("a", "b")[:arity] for name, arity in ARITIES.items() if name.isalpha()},
+    **{name: ("a", "b")[:arity] for name, arity in ARITIES.items() if name.isalpha() and name != "if"},
     **{name: arguments for name, (arguments, _) in _DEFINITIONS.items()},
 }
 _ALIASES = {"power": "pow", "fabs": "abs", "fmin": "min", "fmax": "max", "ln": "log", "arctan": "atan"}
 _OPERATORS: dict[type, Operation] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "pow"}
+_COMPARISONS: dict[type, Callable[[Term, Term], Term]] = {
+    ast.Lt: lambda left, right: Formula("<", (left, right)),
+    ast.Gt: lambda left, right: Formula("<", (right, left)),
+    ast.Eq: lambda left, right: Formula("==", (left, right)),
+    ast.GtE: lambda left, right: _negation(Formula("<", (left, right))),
+    ast.LtE: lambda left, right: _negation(Formula("<", (right, left))),
+    ast.NotEq: lambda left, right: _negation(Formula("==", (left, right))),
+}
+# These have C's precedence in Python. "c ? a : b" becomes "c if a else b", and is read in that order.
+_C_LOGIC = {"&&": " and ", "||": " or ", "!=": "!=", "!": "~", "?": " if ", ":": " else "}
+_C_OPERATOR = re.compile("|".join(map(re.escape, _C_LOGIC)))
 _SPELLINGS = str.maketrans("−×·\n\r", "-**  ")
 _NAMESPACE = re.compile(r"\b(?:(?:TMath|std)::|(?:np|numpy|math)\.)")
 # What Python's grammar has no name for: @0 and x[0], TF1's [0] and [slope], and keywords such as lambda.
@@ -125,24 +146,115 @@ def parse_formula(text: str, arguments: Mapping[str, Term] | None = None, *, cpp
     return term
 
 
-def names_in(term: Term) -> tuple[str, ...]:
-    """The parameters that a formula uses, in the order in which they first appear."""
-    if isinstance(term, Formula):
-        return tuple(dict.fromkeys(name for argument in term.arguments for name in names_in(argument)))
-    return (term,) if isinstance(term, str) else ()
+def fold(term: Term, leaf: Callable[[Any], Result], step: Callable[..., Result]) -> Result:
+    """Work up from the names and numbers, with one ``step(formula, *its arguments' results)`` for each."""
+    known: dict[int, Result] = {}
+
+    def result(part: Term) -> Result:
+        if not isinstance(part, Formula):
+            return leaf(part)
+        if id(part) not in known:
+            known[id(part)] = step(part, *map(result, part.arguments))
+        return known[id(part)]
+
+    try:
+        return result(term)
+    finally:
+        known.clear()  # The closure is in a cycle, which would keep large arrays until it is collected.
 
 
-def operations_in(term: Term) -> int:
+def names_in(*terms: Term) -> tuple[str, ...]:
+    """The parameters that formulas use, in the order in which they first appear."""
+    names: dict[str, None] = {}
+    waiting, seen = list(reversed(terms)), set()
+    while waiting:
+        if isinstance(part := waiting.pop(), str):
+            names[part] = None
+        elif isinstance(part, Formula) and id(part) not in seen:
+            seen.add(id(part))
+            waiting += reversed(part.arguments)
+    return tuple(names)
+
+
+def operations_in(term: Term, most: int = MOST_OPERATIONS) -> int:
     """The size of a formula written out. Raises `RecursionError` past the limits."""
-    count, level = 0, [term]
-    for _ in range(MOST_DEPTH + 2):
-        formulas = [part for part in level if isinstance(part, Formula)]
-        if not formulas:
-            return count
-        if (count := count + len(formulas)) > MOST_OPERATIONS:
-            break
-        level = [argument for formula in formulas for argument in formula.arguments]
-    raise RecursionError
+
+    def step(_: Formula, *parts: tuple[int, int]) -> tuple[int, int]:
+        return 1 + sum(size for size, _ in parts), 1 + max(depth for _, depth in parts)
+
+    size, depth = fold(term, lambda _: (0, 0), step)
+    if size > most or depth > MOST_DEPTH + 1:
+        raise RecursionError
+    return size
+
+
+def apply(operation: Operation, *arguments: Term) -> Term:
+    """An operation on terms, carried out at once if they are numbers or it changes nothing."""
+    if not any(isinstance(argument, Formula | str) for argument in arguments):
+        with np.errstate(all="ignore"):
+            return float(_RULES[operation](*map(np.float64, cast(Any, arguments))))
+    match operation, *arguments:
+        case ("*", 0, _) | ("*", _, 0) | ("/", 0, _) | ("if", 0, _) | ("if", _, 0):
+            return 0.0
+        case ("*", 1, kept) | ("+", 0, kept) | ("if", float(), kept):
+            return kept
+        case ("*" | "/" | "pow", kept, 1) | ("+" | "-", kept, 0):
+            return kept
+        case ("pow", 1, _) | ("pow", _, 0):
+            return 1.0
+    return Formula(operation, arguments)
+
+
+def total(terms: Iterable[Term]) -> Term:
+    """The sum, as a shallow formula."""
+    return _joined("+", terms, 0.0)
+
+
+def product(terms: Iterable[Term]) -> Term:
+    """The product, as a shallow formula."""
+    return _joined("*", terms, 1.0)
+
+
+def _joined(operation: Operation, terms: Iterable[Term], number: Term) -> Term:
+    parts: list[Term] = []
+    for term in terms:
+        if isinstance(term, Formula | str):
+            parts.append(term)
+        else:
+            number = apply(operation, number, term)
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=False)
+        parts = [*(Formula(operation, pair) for pair in pairs), *parts[len(parts) // 2 * 2 :]]
+    return apply(operation, number, parts[0]) if parts else number
+
+
+def operands(term: Term, operation: Operation) -> list[Term]:
+    """The summands of a sum, or the factors of a product, however it is bracketed."""
+    found, waiting = [], [term]
+    while waiting:
+        if isinstance(part := waiting.pop(), Formula) and part.operation == operation:
+            waiting += reversed(part.arguments)
+        else:
+            found.append(part)
+    return found
+
+
+def where(condition: Term, chosen: Term, otherwise: Term) -> Term:
+    """One term where the condition is not 0, and another elsewhere. The unused one may have no value."""
+    return apply("+", apply("if", condition, chosen), apply("if", _negation(condition), otherwise))
+
+
+def _negation(condition: Term) -> Term:
+    return apply("==", condition, 0.0)
+
+
+def substitute(term: Term, terms: Mapping[str, Term]) -> Term:
+    """The formula with terms in place of some of its names, and with what is then constant worked out."""
+
+    def step(formula: Formula, *arguments: Term) -> Term:
+        return apply(formula.operation, *arguments)
+
+    return fold(term, lambda leaf: terms.get(leaf, leaf), step)
 
 
 def evaluate(term: Term, values: Mapping[str, Any]) -> Any:
@@ -152,9 +264,11 @@ def evaluate(term: Term, values: Mapping[str, Any]) -> Any:
 
 
 def _value(term: Term, values: Mapping[str, Any]) -> Any:
-    if isinstance(term, Formula):
-        return _RULES[term.operation](*(_value(argument, values) for argument in term.arguments))
-    return values[term] if isinstance(term, str) else term
+    return fold(
+        term,
+        lambda leaf: values[leaf] if isinstance(leaf, str) else leaf,
+        lambda formula, *arguments: _RULES[formula.operation](*arguments),
+    )
 
 
 class Scaled(NamedTuple):
@@ -214,8 +328,10 @@ class _Translator:
             self._special_names[stand_in] = f"@{position}" if position else "p" * name.isdigit() + name
             return stand_in
 
+        if "~" in text:
+            raise ValueError("~ is not supported; use + - * / ^ and functions")
         plain = _NAMESPACE.sub("", text).translate(_SPELLINGS).replace("^", "**")
-        return _SPECIAL_NAME.sub(identifier, plain).strip()
+        return _C_OPERATOR.sub(lambda found: _C_LOGIC[found[0]], _SPECIAL_NAME.sub(identifier, plain)).strip()
 
     def term(self, node: ast.expr) -> Term:
         match node:
@@ -232,13 +348,27 @@ class _Translator:
             case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
                 formula = Formula(_OPERATORS[type(operator)], (self.term(left), self.term(right)))
                 whole = self._cpp and formula.operation == "/" and _is_integer(node)
-                if whole and not evaluate(formula, {}).is_integer():
+                if whole and (names_in(formula) or not evaluate(formula, {}).is_integer()):
                     raise ValueError(
                         f"ROOT rounds {self._text(node)} to a whole number; write it with a point"
                     )
                 return formula
-            case ast.Call(ast.Name(name), operands, []):
-                return self._call(self._special_names.get(name, name), operands)
+            case ast.Call(ast.Name(name), given, []):
+                return self._call(self._special_names.get(name, name), given)
+        return self._logic(node)
+
+    def _logic(self, node: ast.expr) -> Term:
+        match node:
+            case ast.Compare(left, [operator], [right]) if type(operator) in _COMPARISONS:
+                return _COMPARISONS[type(operator)](self.term(left), self.term(right))
+            case ast.UnaryOp(ast.Invert(), operand):
+                return _negation(self.term(operand))
+            case ast.BoolOp(ast.And(), conditions):
+                return _negation(total(_negation(self.term(each)) for each in conditions))
+            case ast.BoolOp(ast.Or(), conditions):
+                return _negation(product(_negation(self.term(each)) for each in conditions))
+            case ast.IfExp(chosen, condition, otherwise):
+                return where(self.term(condition), self.term(chosen), self.term(otherwise))
         raise ValueError(f"{self._text(node):.60} is not supported; use + - * / ^ and functions")
 
     def _named(self, name: str) -> Term:
@@ -246,18 +376,23 @@ class _Translator:
             return self._arguments[name]
         if name == "pi":
             return math.pi
+        if self._cpp and name in ("true", "kTRUE", "false", "kFALSE"):
+            return float(name in ("true", "kTRUE"))
         if self._arguments is not None:
             raise ValueError(f"{name} is not among the arguments; list it after the formula")
         if name.startswith("@"):
             raise ValueError(f"{name} stands for nothing, as there is no list of arguments; write its name")
         return name
 
-    def _call(self, name: str, operands: list[ast.expr]) -> Term:
+    def _call(self, name: str, given: list[ast.expr]) -> Term:
         function = _ALIASES.get(name.lower(), name.lower())
-        if function not in _SIGNATURES or len(_SIGNATURES[function]) != len(operands):
+        if function == "gaus" and len(given) == 4:  # The last says whether to normalise it.
+            area = apply("*", math.sqrt(2 * math.pi), self.term(given[2]))
+            return apply("/", self._call(name, given[:3]), where(self.term(given[3]), area, 1.0))
+        if function not in _SIGNATURES or len(_SIGNATURES[function]) != len(given):
             known = ", ".join(f"{known}({','.join(names)})" for known, names in _SIGNATURES.items())
-            raise ValueError(f"{name} of {len(operands)} arguments is not supported; use {known}")
-        terms = tuple(map(self.term, operands))
+            raise ValueError(f"{name} of {len(given)} arguments is not supported; use {known}")
+        terms = tuple(map(self.term, given))
         if function not in _DEFINITIONS:
             return Formula(cast(Operation, function), terms)
         names, definition = _DEFINITIONS[function]
@@ -271,8 +406,10 @@ class _Translator:
 def _is_integer(node: ast.expr) -> bool:
     """Whether C++ gives the expression an integer type."""
     match node:
-        case ast.Constant(int()):
+        case ast.Constant(int()) | ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Invert()):
             return True
+        case ast.IfExp(chosen, _, otherwise):
+            return _is_integer(chosen) and _is_integer(otherwise)
         case ast.UnaryOp(_, operand):
             return _is_integer(operand)
         case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() | ast.Div(), right):

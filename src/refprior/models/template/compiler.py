@@ -62,6 +62,8 @@ class _Slots:
         self.one = self.nuisances
         # Steps follow the constants, whose number isn't known yet: they count down from -2 until `final`.
         self.steps: dict[tuple[int, int, int], int] = {}
+        # By identity, as formulas share their parts. Holding each formula keeps its identity its own.
+        self._formulas: dict[int, tuple[Formula, int]] = {}
 
     def of(self, term: Formula | str | float) -> int:
         if isinstance(term, str):
@@ -74,8 +76,10 @@ class _Slots:
             return self.constants.setdefault(float(term), self.nuisances + len(self.constants))
         if ARITIES.get(term.operation) != len(term.arguments):
             raise InputError(f"a formula can't apply {term.operation!r} to {len(term.arguments)} arguments")
-        left, right, *_ = *map(self.of, term.arguments), self.one
-        return self._step(list(ARITIES).index(term.operation), left, right)
+        if id(term) not in self._formulas:
+            left, right, *_ = *map(self.of, term.arguments), self.one
+            self._formulas[id(term)] = term, self._step(list(ARITIES).index(term.operation), left, right)
+        return self._formulas[id(term)][1]
 
     def product(self, slots: Sequence[int]) -> int:
         factors = sorted(slot for slot in slots if slot != self.one) or [self.one]
@@ -111,7 +115,7 @@ def _blocks(columns: Integers, rows: Integers, values: Floats) -> _Blocks:
     return _Blocks(used, ranges, keys % stride * LANES, dense.reshape(len(values), len(keys), LANES))
 
 
-def _code4(up: Floats, down: Floats) -> Floats:
+def code4_coefficients(up: Floats, down: Floats) -> Floats:
     """The coefficients of x to x⁶ that meet up**x and down**-x at ±1 with two derivatives, and the logs."""
     logs = np.log([up, down])
     ends = np.array([up, down]) * logs ** np.arange(3)[:, None, None]
@@ -275,7 +279,7 @@ class _Compiler:
         additive_slots, inverse_widths = np.reshape(list(self.additive), (-1, 2))[additive.columns].T
         asymmetric = np.logical_or.reduceat(additive.values[1].any(axis=1), additive.ranges[:, 0])
         columns, rows, up, down = np.reshape(self.polynomial_terms, (-1, 4)).T
-        polynomial = _blocks(columns.astype(np.int64), rows.astype(np.int64), _code4(up, down))
+        polynomial = _blocks(columns.astype(np.int64), rows.astype(np.int64), code4_coefficients(up, down))
         polynomial_slots = np.reshape(list(self.polynomial), (-1, 2))[polynomial.columns, 0]
         ends = np.cumsum([0, *map(len, self.pools.values())])
         pool_samples, variances = np.reshape([m for pool in self.pools.values() for m in pool], (-1, 2)).T

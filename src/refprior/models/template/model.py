@@ -376,7 +376,9 @@ def _bin_name(channel: Channel, index: int) -> str:
 
 def _bin_factors(channel: Channel, signal: bool) -> set[str]:
     modifiers = (m for sample in channel.samples if sample.signal == signal for m in sample.modifiers)
-    return {name for m in modifiers if isinstance(m, BinScale) for name in m.parameters if name is not None}
+    return {
+        name for m in modifiers if isinstance(m, BinScale) for name in m.parameters if isinstance(name, str)
+    }
 
 
 def _reachable(channel: Channel) -> Any:

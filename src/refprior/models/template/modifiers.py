@@ -13,7 +13,7 @@ def parameters_of(modifier: Modifier) -> Iterator[str]:
     if isinstance(modifier, Scale):
         yield from names_in(modifier.factor)
     elif isinstance(modifier, BinScale | PooledError):
-        yield from (name for name in modifier.parameters if name is not None)
+        yield from names_in(*filter(None, modifier.parameters))
     else:
         yield modifier.parameter
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from refprior.models.formulas import names_in
 from refprior.models.gamma import Gamma
 from refprior.models.names import listed
 from refprior.models.priors import Fixed, GammaPrior, NuisancePrior
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import BinScale, Channel, LogNormal, PooledError, Sample, Scale, Spec
+from refprior.models.template.modifiers import parameters_in
+from refprior.models.template.spec import BinScale, LogNormal, Sample, Scale, Spec
 
 # Such as lumi, Luminosity, lumi_13TeV or CMS_lumi2016.
 _LUMINOSITY = re.compile(r"(?<![a-z])lumi(nosity)?(?![a-z])", re.IGNORECASE)
@@ -51,7 +51,7 @@ def with_signal(
         said.append(f"The model's own signal is left out: {listed(old)}.")
     if luminosity:
         said.append(_uncertainty_note(list(taken), without, bool(own)))
-    parameters, used = {**spec.parameters, **own}, _used(channels)
+    parameters, used = {**spec.parameters, **own}, parameters_in(channels)
     groups = {group: [name for name in names if name in used] for group, names in spec.groups.items()}
     return TemplateModel(
         replace(
@@ -105,15 +105,3 @@ def _unused(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name = f"new_{name}"
     return name
-
-
-def _used(channels: Sequence[Channel]) -> set[str | None]:
-    used: set[str | None] = set()
-    for modifier in (m for channel in channels for sample in channel.samples for m in sample.modifiers):
-        if isinstance(modifier, Scale):
-            used.update(names_in(modifier.factor))
-        elif isinstance(modifier, BinScale | PooledError):
-            used.update(modifier.parameters)
-        else:
-            used.add(modifier.parameter)
-    return used

@@ -63,9 +63,9 @@ class Shift(NamedTuple):
 
 
 class BinScale(NamedTuple):
-    """Multiplies each bin by its own parameter; None leaves a bin alone."""
+    """Multiplies each bin by its own parameter, or formula of parameters; None leaves a bin alone."""
 
-    parameters: Sequence[str | None]
+    parameters: Sequence[str | Formula | None]
 
 
 class PooledError(NamedTuple):

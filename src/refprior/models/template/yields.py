@@ -64,8 +64,14 @@ def _step(operation: int, left: float, right: float) -> tuple[float, float, floa
         return math.cos(left), -math.sin(left), 0.0
     if operation == 15:
         return math.atan(left), 1.0 / (1.0 + left * left), 0.0
-    value = math.tanh(left)
-    return value, 1.0 - value * value, 0.0
+    if operation == 16:
+        value = math.tanh(left)
+        return value, 1.0 - value * value, 0.0
+    if operation <= 18:
+        return 1.0 if (left < right if operation == 17 else left == right) else 0.0, 0.0, 0.0
+    if operation == 19:
+        return (right, 0.0, 1.0) if left != 0 else (0.0, 0.0, 0.0)
+    return left // 1.0, 0.0, 0.0
 
 
 @kernel(allocates=False)
@@ -89,9 +95,9 @@ def _run_formulas_back(index: Integers, work: Floats) -> None:
     for k in range(index[Size.STEPS] - 1, -1, -1):
         operation, left, right = steps[3 * k], steps[3 * k + 1], steps[3 * k + 2]
         weight, by_left, by_right = d_slots[first + k], slots[right], slots[left]
+        if weight == 0:
+            continue  # A branch that is not taken may have no value.
         if operation != 0:
-            if weight == 0:
-                continue
             _, by_left, by_right = _step(operation, slots[left], slots[right])
         d_slots[left] += weight * by_left
         d_slots[right] += weight * by_right
