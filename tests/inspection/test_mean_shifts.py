@@ -19,9 +19,12 @@ from refprior.models.inspection.means import mean_shift
 from refprior.models.inspection.variations import template_rates
 from refprior.models.priors import Normal
 from refprior.models.template.spec import Channel, LogNormal, Morph, Sample, Shift, Spec
+from refprior.numerics.estimate import Estimate
 from refprior.paper import plots
 from refprior.paper.hepdata.submission import submission_files
 from refprior.paper.tables import table_text
+from refprior.studies.expectations import ExpectedLimits
+from refprior.studies.limits import limits_of
 
 
 def one_bin(signal, background, events=(4.0, 20.0)):
@@ -142,3 +145,13 @@ def test_a_scan_marks_its_points_and_gains_cls_when_it_is_resumed(tmp_path):
     (tmp_path / "scan.json").write_text(json.dumps(whole), encoding="utf-8")
     with pytest.raises(rp.InputError, match="cls_expected_limits"):
         rp.load_scan(tmp_path)
+
+
+def test_a_blind_window_leaves_only_the_expected_limits(monkeypatch):
+    bands = ExpectedLimits((Estimate(1.0),) * 5, 0.95, "prior", 10, ())
+    monkeypatch.setattr("refprior.studies.expectations.expected_limits", lambda *_, **__: bands)
+    model, events = rp.load(Path(__file__).parents[2] / "examples" / "peak.toml", blind_window=(120, 130))
+    limits = limits_of(model, events, "flat", 0.95, {"blind": False}, tolerance=0.05)
+    assert (limits.observed, limits.expected) == (None, bands)
+    with pytest.raises(rp.InputError, match="binned"):
+        limits_of(model.unblinded(), events, "flat", 0.95, None, cls=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from refprior.cli import analyses, comparison, inspection, plotting, publishing, scan, studies
+from refprior.cli import analyses, comparison, inspection, plotting, publishing, scan, studies, summary
 from refprior.cli.output import Failure, warn
 from refprior.cli.sections import SectionedCommand
 from refprior.errors import InputError, as_own
@@ -78,6 +78,7 @@ for _command in (
     scan.scan,
     *plotting.COMMANDS,
     *publishing.COMMANDS,
+    summary.inspect,
     *inspection.COMMANDS,
     *studies.COMMANDS,
     *comparison.COMMANDS,

@@ -134,7 +134,7 @@ def run_scan(
         raise InputError("a blind scan has no observed excess; leave the look-elsewhere effect out")
     if theory is not None:
         check_theory(theory, grid.labels, grid.coordinates)
-    settings, versions = analysis.settings(prior_text), package_versions()
+    settings, versions = {**analysis.settings(prior_text), **grid.changes}, package_versions()
     part = list(grid) if selected and not redrawn else None
     with contextlib.nullcontext() if output is None else claimed(output, settings, part):
         folder = None if output is None else ScanFolder(output, {"settings": settings, "versions": versions})

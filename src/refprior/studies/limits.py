@@ -10,7 +10,7 @@ from refprior.display.findings import details_of
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, with_errors
 from refprior.engines.protocol import PRIOR_TITLES
-from refprior.engines.select import PriorLike, as_prior, engine_for
+from refprior.engines.select import PriorLike, as_model, as_prior, engine_for
 from refprior.errors import InputError
 from refprior.inference.limits import UpperLimit, limit_of
 from refprior.inference.posteriors import posterior
@@ -137,6 +137,7 @@ def limits_of(
 
         looser = {**sampling, "tolerance": min(MEDIAN_TOLERANCE * sampling["tolerance"], 0.5)}
         bands = expected_limits(model, observed, credibility, prior, executor=executor, **(looser | expected))
-    if not is_blind(expected):
+    # The bands of a model with a blind window are for the whole range, but its data are only the sidebands.
+    if not (is_blind(expected) or (expected is not None and as_model(model).is_blinded)):
         limit = limit_of(posterior(model, observed, prior, **sampling), credibility)
     return Limits(limit, bands, as_prior(prior).name, profiled)

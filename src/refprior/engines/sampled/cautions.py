@@ -125,11 +125,13 @@ def _mean_shift(ladder: Ladder) -> list[str]:
     if (shift := mean_shift(rates, limit, model.bin_name)) is None:
         return []
     direction = "lower" if rise > 0 else "higher"
+    found = oddities(model, rates, limit, shift.nuisances)
+    remedy = ", and --symmetrise same-side shows what those do" * any(o.kind == "same_side" for o in found)
     finding = shift.finding(
-        causes_of(oddities(model, rates, limit, shift.nuisances)),
+        causes_of(found),
         f"The limit is markedly {direction} than it would be with the nuisances profiled, as they are in "
         "CLs. They",
-        "The model is used as it is written; `refprior inspect` lists its uneven variations.",
+        f"The model is used as it is given. `refprior inspect` lists its uneven variations{remedy}.",
         direction=direction,
     )
     return [finding]

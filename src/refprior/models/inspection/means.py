@@ -16,13 +16,11 @@ import numpy as np
 from refprior.display.findings import Finding
 from refprior.display.numbers import format_mark
 from refprior.display.report import with_errors
-from refprior.models.inspection.rates import Rates, poisson_sd
+from refprior.models.inspection.rates import MATTERS, Rates, poisson_sd
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
 
-# A bias of half a standard error turns a 95% bound into one of 87% or 98%.
-_MATTERS = 0.5
 _PAIRS = 1024
 # The priors' quantiles are interpolated between these deviates, since some are slow to compute.
 _NODES = np.linspace(-4.5, 4.5, 61)
@@ -42,7 +40,9 @@ class MovedYield(NamedTuple):
     def text(self) -> str:
         """Such as "the signal in SR from 2.6 to 0.89"."""
         mean = format_mark(self.mean, self.nominal, self.nominal)
-        return f"the {self.part} in {self.bin} from {self.nominal:.3g} to {mean}"
+        return (
+            f"the {self.part} in {self.bin} from {format_mark(self.nominal, self.mean, self.mean)} to {mean}"
+        )
 
     def as_dict(self) -> dict[str, Any]:
         """The same as JSON's keys and values."""
@@ -80,7 +80,7 @@ def mean_shift(rates: Rates, strength: float, bin_name: Callable[[int], str]) ->
     units = weights / poisson_sd((weights * np.maximum(rates.nominal, means)).sum(axis=0))
     # In a bin with many events, the noise of the simulation alone could be resolved.
     shifts = units * (means - rates.nominal) * (np.abs(means - rates.nominal) > 4 * errors)
-    if math.hypot(*shifts.ravel()) < _MATTERS:
+    if math.hypot(*shifts.ravel()) < MATTERS:
         return None
     # The bins that say most about the strength are named first.
     signal = units[1] * np.maximum(np.abs(rates.nominal[0]), np.abs(means[0]))

@@ -9,7 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.models.priors import Choice, NuisancePrior
-from refprior.numerics.arrays import Floats
+from refprior.numerics.arrays import Floats, Integers
+
+MATTERS = 0.5
+"""A bias can matter from this many standard errors on. It turns a 95% bound into one of 87% or 98%."""
 
 VISIBLE = 0.1
 """A change of a count is too small to mention below this many of its Poisson standard deviations."""
@@ -54,9 +57,9 @@ class Rates:
         size = math.hypot(*(signal / poisson_sd(background)))
         return 2 / size if size else 1.0
 
-    def one_by_one(self, point: Floats, values: Floats) -> Floats:
+    def one_by_one(self, point: Floats, values: Floats, which: Integers | slice = slice(None)) -> Floats:
         """`at` the point with each nuisance alone moved to its value, by [nuisance, ...]."""
-        return self.at(np.where(np.eye(len(point), dtype=bool), values, point))
+        return self.at(np.where(np.eye(len(point), dtype=bool)[which], values, point))
 
 
 def poisson_sd(counts: Floats) -> Floats:

@@ -10,7 +10,12 @@ from refprior.models.template.model import TemplateModel
 from refprior.models.template.spec import LogNormal, Morph, Sample, Shift
 from refprior.numerics.arrays import Floats
 
-CAUSES = {"same_side": "same-side", "large": "large", "floored": "floored at zero"}
+CAUSES = {
+    "same_side": "same-side",
+    "large": "large",
+    "floored": "floored at zero",
+    "asymmetric": "asymmetric",
+}
 """The kinds of `Oddity`, and how a nuisance that has one is described."""
 
 _LARGE = 2.0
@@ -79,6 +84,7 @@ def _of_sample(sample: Sample, sds: dict[str, float], units: Floats, first_bin: 
         * (nominal > 0)
         * ((most > (_LARGE - 1) * nominal) | (least < (1 / _LARGE - 1) * nominal)),
         "floored": -(nominal + _REACH * least) * floored,
+        "asymmetric": np.abs(least + most) / 2,
     }
     for kind, events in sizes.items():
         scaled = events * units
