@@ -59,7 +59,7 @@ class RootFiles(contextlib.ExitStack):
 
     def find(self, path: Path, name: str) -> Histogram | None:
         """The histogram ``folder/name``, or None if the file has none."""
-        with _reading(path):
+        with reading_root(path):
             try:
                 key = self._key(path, name)
             except KeyError:
@@ -118,7 +118,8 @@ class RootFiles(contextlib.ExitStack):
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading_root(path: Path) -> Iterator[None]:
+    """Around any use of a ROOT file: whatever fails becomes an `InputError`."""
     try:
         yield
     except InputError:

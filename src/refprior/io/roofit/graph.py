@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from refprior.errors import InputError
-from refprior.models.formulas import Formula, Term
+from refprior.models.formulas import Term, names_in
 from refprior.models.names import alternatives
 from refprior.numerics.arrays import Floats
 
@@ -225,11 +225,21 @@ class Simultaneous(NamedTuple):
 
 
 class Convolution(NamedTuple):
-    """The convolution of two pdfs in the variable ``x``, with both taken beyond its range."""
+    """The convolution of two pdfs in the variable ``x``, with both taken beyond its range.
+
+    Attributes
+    ----------
+    bins, buffer, order
+        How the file's program approximates it: the points of its Fourier transform (0 if it uses none),
+        the fraction of the range that pads them, and the degree of the interpolation between them.
+    """
 
     x: str
     first: str
     second: str
+    bins: int = 0
+    buffer: float = 0.0
+    order: int = 0
 
 
 class Alternatives(NamedTuple):
@@ -288,12 +298,15 @@ class Data(NamedTuple):
         variable running fastest.
     global_observables
         Values that come with these data, and override those of the variables.
+    variances
+        Of a histogram's weights, if it has them.
     """
 
     columns: Mapping[str, Floats]
     weights: Floats | None = None
     edges: Mapping[str, Floats] | None = None
     global_observables: Mapping[str, float] = {}
+    variances: Floats | None = None
 
 
 class Configuration(NamedTuple):
@@ -394,16 +407,7 @@ class Graph:
 
 def inputs_of(node: Node) -> tuple[str, ...]:
     """The names that a node refers to."""
-    names: dict[str, None] = {}
-    waiting, seen = list(reversed(_terms_of(node))), set()
-    while waiting:
-        term = waiting.pop()
-        if isinstance(term, str):
-            names[term] = None
-        elif isinstance(term, Formula) and id(term) not in seen:
-            seen.add(id(term))
-            waiting += reversed(term.arguments)
-    return tuple(names)
+    return names_in(*_terms_of(node))
 
 
 def _terms_of(node: Node) -> Sequence[Term]:
@@ -422,8 +426,10 @@ def _terms_of(node: Node) -> Sequence[Term]:
             return _terms_of(contents)
         case Sum(pdfs, coefficients):
             return (*pdfs, *coefficients)
-        case Extended() | Convolution():
-            return node
+        case Extended(pdf, events):
+            return (pdf, events)
+        case Convolution(x, first, second):
+            return (x, first, second)
         case Simultaneous(category, by_state):
             return (category, *by_state.values())
         case Alternatives(category, pdfs):

@@ -1,0 +1,178 @@
+"""The general classes of Combine, as nodes of the graph."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from refprior.io.roofit import closed_forms as forms
+from refprior.io.roofit.classes import CLASSES, closed, per_bin, power_sum, simultaneous, spline, standard
+from refprior.io.roofit.graph import (
+    Density,
+    Expression,
+    Histogram,
+    Interpolation,
+    Lookup,
+    Node,
+    Product,
+    Standard,
+    Variation,
+)
+from refprior.io.roofit.members import Converter, Members
+from refprior.io.roofit.streams import DamageError, Stored, items_of
+from refprior.io.roofit.variables import UnsupportedError, floats
+from refprior.models.formulas import Term, apply, parse_formula, product, substitute, total
+from refprior.numerics.arrays import Floats
+
+_SPLINES = {"CSPLINE": "cubic", "LINEAR": "linear", "AKIMA": "akima"}
+_LEAST_DENSITY = 1e-9
+
+
+def _process_normalisation(m: Members) -> Node:
+    symmetric = zip(m.terms("thetaList_"), np.exp(m.numbers("logKappa_")).tolist(), strict=True)
+    sides = np.exp(floats(m.stored["logAsymmKappa_"] or [])).tolist()
+    kappas = [(theta, 1 / kappa, kappa) for theta, kappa in symmetric]
+    kappas += [(theta, down, up) for theta, (down, up) in zip(m.terms("asymmThetaList_"), sides, strict=True)]
+    factors = [m.part(forms.log_normals(1.0, kappas))] if kappas else []
+    return Expression(product([m.number("nominalValue_"), *factors, *m.terms("otherFactorList_")]))
+
+
+def _asymmetric_power(m: Members) -> Node:
+    return Interpolation(1.0, (Variation(m["theta_"], m["kappaLow_"], m["kappaHigh_"], "combine"),))
+
+
+def _spline(m: Members) -> Node:
+    kind = str(m.stored["type_"])
+    return spline(m["xvar_"], m.numbers("x_"), m.numbers("y_"), _SPLINES.get(kind, kind))
+
+
+def _scaled(m: Members, parameter: Term) -> tuple[Term, float]:
+    """Morphs are joined within ± a width. In units of that width, they are `Variation`'s "polynomial"."""
+    if not 0 < (width := m.number("_smoothRegion")) <= 1e3:
+        raise UnsupportedError(f"its variations are joined within ±{width:g}; give a positive width")
+    return apply("/", parameter, width), width
+
+
+def _parametric_histogram(m: Members) -> Node:
+    contents = list(m.terms("pars"))
+    if m.stored.get("_hasMorphs"):
+        parameters = m.terms("_coeffList")
+        rows = zip(contents, m.stored["_diffs"], m.stored["_sums"], strict=True)
+        for k, (content, differences, sums) in enumerate(rows):
+            factors = [content]
+            for parameter, difference, both in zip(
+                parameters, floats(differences), floats(sums), strict=True
+            ):
+                scaled, width = _scaled(m, parameter)
+                down, up = (float(width * (both + sign * difference) / 2) for sign in (-1, 1))
+                shift = m.part(Interpolation(0.0, (Variation(scaled, down, up, "polynomial"),)))
+                factors.append(apply("+", 1.0, apply("/", shift, content)))
+            contents[k] = product(factors)
+    return Histogram(per_bin((m["x"],), (m.numbers("bins"),), tuple(contents)))
+
+
+def _parametric_histogram_2d(m: Members) -> Node:
+    edges = m.numbers("bins_x"), m.numbers("bins_y")
+    return Histogram(per_bin((m["x"], m["y"]), edges, m.terms("pars")))
+
+
+def _template(stored: Stored) -> Floats:
+    """A FastTemplate. Only its first bins may be in use."""
+    return floats(stored["values_"])[: stored["size_"]]
+
+
+def _morphed_template(m: Members) -> Node:
+    logarithmic = m.number("_smoothAlgo") < 0
+    nominal = _template(m.stored["_cacheNominalLog" if logarithmic else "_cacheNominal"])
+    edges = floats(m.stored["_cacheNominal"]["binEdges_"])[: len(nominal) + 1]
+    if not 0 < len(nominal) == len(edges) - 1 or (np.diff(edges) <= 0).any():
+        raise DamageError("its template does not fill its bins")
+
+    def lookup(values: Floats) -> str:
+        return m.part(Lookup((m["_x"],), (edges,), values))
+
+    variations = []
+    for parameter, morph in zip(m.terms("_coefList"), items_of(m.stored["_morphs"] or []), strict=True):
+        scaled, width = _scaled(m, parameter)
+        both, difference = _template(morph["sum"]), _template(morph["diff"])
+        down, up = (lookup(nominal + width * (both + sign * difference) / 2) for sign in (-1, 1))
+        variations.append(Variation(scaled, down, up, "polynomial"))
+    morphed = m.part(Interpolation(lookup(nominal), tuple(variations)))
+    shape = apply("exp", morphed) if logarithmic else apply("max", morphed, _LEAST_DENSITY)
+    # The floor does not hold beyond the template's last bin.
+    inside = len(nominal) < len(m.stored["_cacheNominal"]["values_"])
+    return Density(apply("*", lookup(np.ones_like(nominal)), shape) if inside else shape)
+
+
+def _bernstein(m: Members) -> Node:
+    m.variable("_x")
+    return Standard("bernstein", m["_x"], {}, forms.limited((1.0, *m.terms("_coefList"))))
+
+
+def _double_crystal_ball(m: Members) -> Node:
+    x = apply("-", m["x"], m["xp"]) if "xp" in m else m["x"]
+    names = "mean", "width", "alpha1", "n1", "alpha2", "n2"
+    return forms.standard("double_crystal_ball", x, *(m[name] for name in names))
+
+
+def _formula(text: str, m: Members, defaults: Mapping[str, float]) -> Density:
+    """A formula of an object's proxies, and of the ends ``low`` and ``high`` of the variable x."""
+    x = m.variable("x")
+    return Density(substitute(parse_formula(text), {"low": x.low, "high": x.high, **defaults, **m}))
+
+
+def _two_exponentials(m: Members) -> Node:
+    unit = "({0} == 0 ? 1 / (high - low) : {0} * exp({0} * (x - low)) / (exp({0} * (high - low)) - 1))"
+    return _formula(f"f * {unit.format('a1')} + (1 - f) * {unit.format('a2')}", m, {})
+
+
+def _modified_z_peak(m: Members) -> Node:
+    coefficients = forms.limited(m.terms("bernCoef"))
+    text = "exp(a*x + b*x^2) / ((x^2 - m^2)^c + (w*m)^c)"
+    peak = _formula(text, m, {"b": 0.0, "c": 2.0, "m": 91.2, "w": 2.5}).term
+    t, degree = _formula("(x - low) / (high - low)", m, {}).term, len(coefficients)
+
+    def basis(k: int) -> Term:
+        return apply("*", apply("pow", t, float(degree - k)), apply("pow", apply("-", 1.0, t), float(k)))
+
+    weights = (product([(degree + 1.0) * math.comb(degree, k), basis(k)]) for k in range(degree))
+    terms = (apply("*", c, apply("-", w, basis(degree))) for c, w in zip(coefficients, weights, strict=True))
+    return Density(apply("*", peak, total([1.0, *terms])))
+
+
+def _simultaneous(m: Members) -> Node:
+    pdf = simultaneous(m)
+    masks: Sequence[Stored] = items_of(m.stored.get("_channelMasks") or [])
+    if masked := [mask.name for mask in masks if mask["_value"]]:
+        raise UnsupportedError(f"{masked[0]} masks a channel; read the datacard instead, and mask it by name")
+    constraints = m.names("_extraConstraints") if m.stored.get("_extraConstraints") is not None else ()
+    return Product((m.part(pdf), *constraints)) if constraints else pdf
+
+
+def _simple_product(m: Members) -> Node:
+    if m.numbers("_pdfSettings").any():
+        raise UnsupportedError("it has conditional factors; give it as a RooProdPdf")
+    return Product(m.names("_pdfList"))
+
+
+COMBINE_CLASSES: Mapping[str, Converter] = {
+    "ProcessNormalization": _process_normalisation,
+    "AsymPow": _asymmetric_power,
+    "RooCheapProduct": lambda m: Expression(product([m.number("offset_"), *m.terms("terms_")])),
+    "RooSpline1D": _spline,
+    "RooParametricHist": _parametric_histogram,
+    "RooParametricHist2D": _parametric_histogram_2d,
+    "FastVerticalInterpHistPdf2": _morphed_template,
+    **{f"RooBernsteinFast<{degree}>": _bernstein for degree in range(1, 8)},
+    "RooDoubleCB": _double_crystal_ball,
+    "RooDoubleCBFast": _double_crystal_ball,
+    "GaussExp": closed("gauss_exp"),
+    # RooPowerSum had this name for a while.
+    "RooPower": lambda m: closed("power")(m) if "x" in m else power_sum(m),
+    "RooSumTwoExpPdf": _two_exponentials,
+    "RooModZPdf": _modified_z_peak,
+    "SimpleGaussianConstraint": standard("gaussian", "x", "mean", "sigma"),
+    "SimplePoissonConstraint": CLASSES["RooPoisson"],
+    "SimpleProdPdf": _simple_product,
+    "RooSimultaneousOpt": _simultaneous,
+}
