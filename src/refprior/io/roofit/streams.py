@@ -43,7 +43,7 @@ class DamageError(Exception):
 
 
 class Member(NamedTuple):
-    """One entry of a class's layout. A base class has the type "BASE"; ``counter`` holds an array's length."""
+    """One entry of a class's layout. A base has the type "BASE"; ``counter`` holds an array's length."""
 
     name: str
     type: str
