@@ -10,12 +10,12 @@ from custom.problems import assert_agrees, count, grid_quantile
 from scipy import special, stats
 
 import refprior as rp
-from refprior.engines.custom.curves import error_of
 from refprior.engines.custom.fisher import log_jeffreys
 from refprior.engines.custom.likelihood import Likelihood
 from refprior.engines.custom.regularity import Regularity
 from refprior.engines.custom.trials import Section, Stream
 from refprior.numerics.estimate import Estimate
+from refprior.numerics.jackknife import error_of
 
 
 @pytest.mark.parametrize("prior", ["method1", "method2", "flat"])

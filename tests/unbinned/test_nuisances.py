@@ -391,8 +391,8 @@ def test_the_error_allows_for_a_tail_that_every_batch_misses():
 
 def test_method_2_stops_early_if_the_tolerance_is_out_of_reach():
     model = rp.UnbinnedModel(rp.Gamma(1, 0.3), rp.Gamma(3, 2), WINDOW, stats.norm(125, 10), FALLING)
-    with pytest.raises(rp.ComputationError, match="would take too long"):
-        rp.posterior(model, [110, 125, 126], "method2", tolerance=1e-5)
+    with pytest.raises(rp.ComputationError, match="Method 2 prior cannot reach the tolerance"):
+        rp.posterior(model, [110, 125, 126], "method2", tolerance=1e-6)
 
 
 def test_the_profile_loss_finds_where_a_signal_hides_under_a_distant_background_peak():

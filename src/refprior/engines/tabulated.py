@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from refprior.engines.custom.curves import abrupt, continuation
 from refprior.engines.protocol import (
     BackgroundTail,
     BlackBox,
@@ -26,11 +25,13 @@ from refprior.engines.protocol import (
 )
 from refprior.errors import ComputationError, InputError
 from refprior.models.protocol import Model
-from refprior.numerics.arrays import Curve, Floats, Integers
+from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.density import Density
 from refprior.numerics.estimate import Estimate
-from refprior.numerics.lagrange import end_slopes, interpolate, interpolation_error
+from refprior.numerics.jackknife import bias_shifts
+from refprior.numerics.lagrange import end_slopes, interpolation_error
+from refprior.numerics.noisy_curve import NoisyCurve, abrupt
 from refprior.numerics.parallel import generator
 from refprior.numerics.ranges import as_range
 
@@ -58,22 +59,24 @@ class PriorTable:
     model: str
 
     def __call__(self, strengths: Floats) -> Floats:
-        inside, side, lengths = self._split(strengths)
-        return interpolate(self.nodes, self.logs, inside) + end_slopes(self.nodes, self.logs)[side] * lengths
+        return np.asarray(self._curve(self.axis.position(strengths))[0])
 
     def error(self, strengths: Floats) -> Floats:
         """The error of the logarithm, with those of interpolating and of continuing the table."""
-        inside, side, lengths = self._split(strengths)
+        positions = self.axis.position(strengths)
+        inside, (side, lengths) = (
+            np.clip(positions, *self.nodes[[0, -1]]),
+            self._curve.continuation(positions),
+        )
         rough = interpolation_error(self.nodes, self.logs, inside)
         gaps = np.diff(self.nodes)[[0, -1]]
         bends = abs(end_slopes(self.nodes, self.logs) - end_slopes(self.nodes, self.logs, 1)) / gaps
         continued = bends[side] * abs(lengths) * (1 + abs(lengths) / 2)
         return np.asarray(np.interp(inside, self.nodes, self.errors) + abs(rough) + continued)
 
-    def _split(self, strengths: Floats) -> tuple[Floats, Integers, Floats]:
-        positions, slopes = self.axis.position(strengths), end_slopes(self.nodes, self.logs)
-        inside = np.clip(positions, self.nodes[0], self.nodes[-1])
-        return inside, *continuation(self.axis, self.nodes, slopes, 0.0, positions)
+    @property
+    def _curve(self) -> NoisyCurve:
+        return NoisyCurve(self.axis, self.nodes, self.logs[None])
 
 
 def tabulate_prior(
@@ -245,10 +248,9 @@ class _TabulatedMarginal(Marginal):
         self.notes = (*inner.notes, f"The prior is a saved one: {table.method}, computed for {table.model}.")
         if tilt is None:
             sources = list(inner.replicas) or [inner, inner]
-            size = error / math.sqrt(len(sources) - 1)
             self.replicas = [
-                _TabulatedMarginal(source, table, error, accuracy, bulk, size * (-1) ** index)
-                for index, source in enumerate(sources)
+                _TabulatedMarginal(source, table, error, accuracy, bulk, error * shift)
+                for source, shift in zip(sources, bias_shifts(len(sources))[1:], strict=True)
             ]
 
     @property

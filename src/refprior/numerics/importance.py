@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.diagnostics import RELIABLE_K, pareto_k
+from refprior.numerics.jackknife import log_means
 from refprior.numerics.parallel import generator
 
 _ROUNDS = 25
@@ -132,15 +134,8 @@ class WeightedDraws:
 
         ``log_factors`` is by [batch, draw], or has a leading axis like that of the result.
         """
-        batches, draws = self.log_weights.shape
         terms = self.log_weights + log_factors
-        top = terms.max()
-        if not np.isfinite(top):
-            return np.full(batches + 1, top)
-        kept = leave_one_out(batches)
-        with np.errstate(divide="ignore"):
-            sums = (np.exp(terms - top).sum(axis=-1) * kept).sum(axis=-1)
-            return np.asarray(top + np.log(sums / (draws * kept.sum(axis=-1))))
+        return log_means(terms.reshape(-1, *self.log_weights.shape))
 
 
 def resample(weights: Floats, size: int, rng: np.random.Generator) -> Integers:
@@ -155,9 +150,13 @@ def triangular(factors: Floats) -> Floats:
     return np.asarray(upper.mT * np.sign(np.diagonal(upper, axis1=-2, axis2=-1))[..., None, :])
 
 
-def leave_one_out(batches: int) -> Floats:
-    """Which batches count, by [estimate, batch]: all of them first, then all but one."""
-    return np.vstack([np.ones(batches), 1 - np.eye(batches)])
+def has_heavy_tail(weights: Floats) -> bool:
+    """Whether these weights fail the Pareto k̂ check, so that their spread understates their mean's error.
+
+    The check ignores scale, so weights pass whose variance is less than their mean's square.
+    """
+    with np.errstate(divide="ignore"):
+        return bool(weights.std() > weights.mean() and pareto_k(np.log(weights)) > RELIABLE_K)
 
 
 def importance_sample(
@@ -185,13 +184,22 @@ def importance_sample(
         if best is None or fraction > best.effective_fraction:
             best = draws
         needed = 5 * (points.shape[-1] + 1)
-        if fraction > _GOOD_FRACTION or np.isfinite(target).sum() < 2 * needed:
+        if np.isfinite(target).sum() < 2 * needed or (fraction > _GOOD_FRACTION and _covers(proposal, draws)):
             break
         while draws.effective_fraction * target.size < needed:
             draws = WeightedDraws(points, 0.7 * draws.log_weights)
         proposal = draws.moments()
     assert best is not None
     return best
+
+
+def _covers(proposal: Proposal, draws: WeightedDraws) -> bool:
+    """Whether the proposal is wide enough. One fitted to the curvature at a cusp is not.
+
+    Its weights are then skewed, though many draws are effective, and the batches understate the error. For
+    normal distributions the weights have a variance only if the target is less than √2 times as wide.
+    """
+    return bool(np.linalg.norm(np.linalg.solve(proposal.factor, draws.moments().factor), 2) < math.sqrt(2))
 
 
 def mixture_sample(
@@ -210,14 +218,24 @@ def mixture_sample(
     return WeightedDraws(points, target.reshape(mixture.shape) - mixture)
 
 
-@functools.lru_cache(maxsize=32)
-def uniform_points(batches: int, draws: int, dimension: int, seed: int) -> Floats:
-    """Independently scrambled Sobol' points by [batch, draw, coordinate]."""
+def sobol_points(batches: int, draws: int, dimension: int, seed: int, key: int = 0) -> Floats:
+    """Scrambled Sobol' points by [draw, batch, coordinate]. More draws extend fewer.
+
+    Each batch has its own random digital shift, which makes the batches' means unbiased and uncorrelated
+    (L'Ecuyer and Lemieux, "Recent advances in randomized quasi-Monte Carlo methods", 2002).
+    """
     from scipy.stats import qmc
 
-    power = (draws - 1).bit_length()
-    sets = [qmc.Sobol(dimension, rng=generator(seed, b)).random_base2(power)[:draws] for b in range(batches)]
-    return np.asarray(np.array(sets) + 2.0**-31)
+    rng = generator(seed, key)
+    shifts = rng.integers(2**30, size=(batches, dimension))
+    points = qmc.Sobol(dimension, rng=rng).random_base2((draws - 1).bit_length())[:draws]
+    return np.asarray((((points * 2**30).astype(np.int64)[:, None] ^ shifts) + 0.5) / 2**30)
+
+
+@functools.lru_cache(maxsize=32)
+def uniform_points(batches: int, draws: int, dimension: int, seed: int) -> Floats:
+    """`sobol_points` by [batch, draw, coordinate], kept for callers that ask for the same ones again."""
+    return np.ascontiguousarray(sobol_points(batches, draws, dimension, seed).swapaxes(0, 1))
 
 
 @functools.lru_cache(maxsize=32)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from refprior.engines.custom.curves import BATCHES, with_bias
+from refprior.engines.custom.curves import BATCHES
 from refprior.engines.custom.regularity import Regularity
 from refprior.engines.custom.trials import Section, Stream
 from refprior.numerics.arrays import Floats
-from refprior.numerics.importance import leave_one_out
+from refprior.numerics.jackknife import leave_one_out, with_bias
 
 _NEGLIGIBLE_DROP = 9.0
 _FARTHEST = 5.0

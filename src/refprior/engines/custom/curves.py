@@ -1,4 +1,4 @@
-"""Smooth fits through costly, noisy values, with nodes placed where the posterior needs them."""
+"""Placing the nodes of a `NoisyCurve` where the posterior needs them, one costly value at a time."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,9 +8,11 @@ from typing import TypeAlias
 import numpy as np
 
 from refprior.errors import ComputationError, InputError
-from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
-from refprior.numerics.lagrange import end_slopes, interpolate, interpolation_error
+from refprior.numerics.jackknife import error_of
+from refprior.numerics.lagrange import interpolate, interpolation_error
+from refprior.numerics.noisy_curve import NoisyCurve, abrupt
 
 BATCHES = 12
 """A sampled value is an array: the estimate from all the batches, then with each left out in turn."""
@@ -18,71 +20,12 @@ BATCHES = 12
 Evaluator: TypeAlias = Callable[[float], Floats | None]
 """The sampled value at a position, or None where it is beyond reach."""
 
-_SIGNS = np.append(0, (-1.0) ** np.arange(BATCHES)) / math.sqrt(BATCHES - 1)
 # Nodes lie on a binary lattice, so that data sets share them. The offset keeps them off round numbers.
 _ORIGIN = 1 / 3
 _FARTHEST = 24.0
 _MOST_NODES = 600
 _AHEAD = np.array([1e-6, 1e-4, 0.01, 0.3, 2.0])
 _FAR = np.array([32.0, 34.0])
-
-
-def with_bias(values: Floats, bias: Floats | float) -> Floats:
-    """Spread the replicas so that their jackknife error also holds a systematic error."""
-    return np.asarray(values + np.multiply.outer(_SIGNS, bias))
-
-
-def error_of(values: Floats) -> Floats:
-    """The jackknife error of sampled values."""
-    return np.asarray(math.sqrt(BATCHES - 1) * values[1:].std(axis=0))
-
-
-@dataclass(frozen=True)
-class Fit:
-    """A function of position on an axis, by [replica, node]. It is a power law beyond its nodes.
-
-    Attributes
-    ----------
-    gentle
-        The function changes slowly, so the slope between close nodes is mostly noise and is not followed far.
-    """
-
-    axis: Unbounded
-    nodes: Floats
-    values: Floats
-    gentle: bool = False
-
-    def __call__(self, positions: Floats) -> Floats:
-        """The values by [replica, position]. The replicas' spread includes the error of the fit."""
-        ends = self.nodes[[0, -1]]
-        inside = np.clip(positions, *ends)
-        values = interpolate(self.nodes, self.values, inside)
-        bias = interpolation_error(self.nodes, self.values[0], inside)
-        if (positions != inside).any():
-            slopes = end_slopes(self.nodes, self.values)
-            doubts = slopes[0] - end_slopes(self.nodes, self.values[0], 1)
-            side, lengths = continuation(self.axis, self.nodes, slopes[0], 2 * error_of(slopes), positions)
-            gaps = np.diff(self.nodes)[[0, -1]][side]
-            if self.gentle:
-                lengths = np.where(gaps < 0.2, np.clip(lengths, -8 * gaps, 8 * gaps), lengths)
-            values = values + slopes[:, side] * lengths
-            bias = bias + doubts[side] * np.clip(lengths, -30, 30)
-        return with_bias(values, bias)
-
-
-def continuation(
-    axis: Unbounded, nodes: Floats, slopes: Floats, slack: Floats | float, positions: Floats
-) -> tuple[Integers, Floats]:
-    """The end that each position lies beyond, and the length to multiply the last slope there by.
-
-    A function that levels off toward a finite end is continued as a straight line in the strength,
-    so that it has a finite value on the end.
-    """
-    beyond = np.clip(positions, -800, 800) - np.clip(positions, nodes[0], nodes[-1])
-    side, gaps = (beyond > 0).astype(int), np.diff(nodes)[[0, -1]]
-    level = np.isfinite([axis.low, axis.high]) & (abs(slopes) < 0.05 + slack) & (gaps > 0.1)
-    levelled = -np.sign(beyond) * np.expm1(-abs(beyond)) * (gaps / np.expm1(gaps))[side]
-    return side, np.where(level[side], levelled, beyond)
 
 
 @dataclass(frozen=True)
@@ -100,7 +43,7 @@ class Coverage:
     tolerance
         The absolute error allowed in the bulk.
     gentle
-        As in `Fit`.
+        As in `NoisyCurve`.
     """
 
     seeds: Sequence[tuple[float, float]]
@@ -116,7 +59,7 @@ def fit_curve(
     coverage: Coverage,
     log_mass: Callable[[Floats, Floats], Floats],
     affordable: Callable[[float], bool] = lambda position: True,
-) -> Fit:
+) -> NoisyCurve:
     """Fit a sampled function. ``log_mass(positions, values)`` is the posterior that it implies."""
     table = _Table(evaluate, axis, log_mass)
     for centre, width in coverage.seeds:
@@ -154,12 +97,6 @@ def next_node(nodes: Floats, side: int, centre: float) -> float:
     return float(_ORIGIN + step * round((end - _ORIGIN) / step + direction * 0.9))
 
 
-def abrupt(nodes: Floats) -> np.ndarray[tuple[int, ...], np.dtype[np.bool_]]:
-    """Intervals so much longer than a neighbour that interpolation would amplify noise."""
-    gaps = np.diff(nodes)
-    return np.asarray(gaps > 3.1 * np.minimum(np.append(gaps[1:], np.inf), np.append(np.inf, gaps[:-1])))
-
-
 class _Table:
     def __init__(
         self, evaluate: Evaluator, axis: Unbounded, log_mass: Callable[[Floats, Floats], Floats]
@@ -178,9 +115,9 @@ class _Table:
             self.known[node] = values
         return node in self.known
 
-    def fit(self) -> Fit:
+    def fit(self) -> NoisyCurve:
         nodes = sorted(self.known)
-        return Fit(self.axis, np.array(nodes), np.array([self.known[node] for node in nodes]).T)
+        return NoisyCurve(self.axis, np.array(nodes), np.array([self.known[node] for node in nodes]).T)
 
 
 def _extend(table: _Table, side: int, coverage: Coverage, affordable: Callable[[float], bool]) -> None:
@@ -211,7 +148,7 @@ def _extend(table: _Table, side: int, coverage: Coverage, affordable: Callable[[
             return
 
 
-def _seems_to_diverge(table: _Table, fit: Fit, positions: Floats, top: float) -> bool:
+def _seems_to_diverge(table: _Table, fit: NoisyCurve, positions: Floats, top: float) -> bool:
     """On a level likelihood, a prior that is not followed until it falls would pass for improper."""
     if not table.axis.resolves(positions[-1]):
         return False

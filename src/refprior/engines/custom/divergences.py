@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refprior.engines.custom.curves import BATCHES, abrupt, error_of
+from refprior.engines.custom.curves import BATCHES
 from refprior.engines.custom.fisher import rounding_noise
 from refprior.engines.custom.free import JointFit, with_wide_ranges_free
 from refprior.engines.custom.likelihood import Likelihood
@@ -19,8 +19,10 @@ from refprior.engines.profile.continuation import FitTable
 from refprior.errors import ComputationError, InputError
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
+from refprior.numerics.jackknife import error_of
 from refprior.numerics.lagrange import interpolate
 from refprior.numerics.multistart import GLANCE
+from refprior.numerics.noisy_curve import abrupt
 
 _FAR_TAIL = 1e-10
 _MOST_PEAKS = 6

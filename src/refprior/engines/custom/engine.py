@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refprior.engines.bounds import piled_bounds
-from refprior.engines.custom.curves import BATCHES, Coverage, error_of
+from refprior.engines.custom.curves import BATCHES, Coverage
 from refprior.engines.custom.divergences import DivergenceTable, tabulate
 from refprior.engines.custom.draws import conditional_draws
 from refprior.engines.custom.free import JointFit
@@ -16,7 +16,7 @@ from refprior.engines.custom.likelihood import Likelihood
 from refprior.engines.custom.nuisances import NO_DATA, Conditionals
 from refprior.engines.custom.reference import Effort, Reference
 from refprior.engines.custom.search import Survey, survey
-from refprior.engines.custom.solution import Solution, exact_log_prior, run_to_tolerance
+from refprior.engines.custom.solution import REMEDY, Solution, exact_log_prior
 from refprior.engines.custom.toys import custom_test
 from refprior.engines.free_parameters import check_method, priors_note
 from refprior.engines.null_test.point import PointTest
@@ -31,6 +31,7 @@ from refprior.engines.protocol import (
     Sampling,
 )
 from refprior.engines.resampling import Strata, resampled_posterior
+from refprior.engines.tolerance import run_to_tolerance
 from refprior.errors import ComputationError, InputError
 from refprior.models.custom import CustomModel
 from refprior.models.datasets import as_counts
@@ -39,6 +40,8 @@ from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.density import Density
 from refprior.numerics.estimate import Estimate
+from refprior.numerics.importance import resample
+from refprior.numerics.jackknife import error_of
 from refprior.numerics.parallel import generator
 
 
@@ -130,7 +133,7 @@ class CustomEngine(Engine):
             simulated = (positions >= fitted.fit.nodes[0]) & (positions <= fitted.fit.nodes[-1])
             return logs, float(np.quantile(error_of(logs)[simulated], 0.8)) / 2 if simulated.any() else 0.0
 
-        logs = run_to_tolerance(attempt, sampling, "the prior")
+        logs = run_to_tolerance(attempt, sampling, "the prior", REMEDY)
         return logs[0], error_of(logs)
 
     def null_nuisances(self, observed: Any, size: int, rng: np.random.Generator) -> Floats:
@@ -145,7 +148,7 @@ class CustomEngine(Engine):
         if conditionals.log_marginal(self.model.null) is None:
             raise ComputationError("the nuisances cannot be fitted to the data at the null")
         draws = conditionals.at(self.model.null)
-        points = rng.choice(draws.points.reshape(draws.weights.size, -1), size, p=draws.weights.ravel())
+        points = draws.points.reshape(draws.weights.size, -1)[resample(draws.weights.ravel(), size, rng)]
         return likelihood.model.sampling_priors_at(self.model.null).values(points)
 
     def joint_posterior(
@@ -203,7 +206,7 @@ class _Work:
             return solution, solution.error()
 
         self.solution = run_to_tolerance(
-            attempt, sampling, "the posterior", level, lambda own: own.highest_level
+            attempt, sampling, "the posterior", REMEDY, level=level, ceiling=lambda own: own.highest_level
         )
 
     @functools.cached_property
@@ -232,7 +235,7 @@ class _Work:
                 (3e-4 if table.regular else 6e-3) + interpolated + (0 if solution.sampled else sampled),
             ), sampled / 4
 
-        return run_to_tolerance(attempt, solution.sampling, "the loss")
+        return run_to_tolerance(attempt, solution.sampling, "the loss", REMEDY)
 
     @functools.cached_property
     def background_tail(self) -> BackgroundTail | None:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from refprior.engines.custom.curves import error_of, with_bias
 from refprior.engines.custom.predictive import marginal_logs
 from refprior.engines.custom.regularity import Regularity
 from refprior.engines.custom.trials import (
@@ -17,6 +16,7 @@ from refprior.engines.custom.trials import (
     run_trial,
 )
 from refprior.numerics.arrays import Floats
+from refprior.numerics.jackknife import error_of, with_bias
 
 _FIVE_POINTS = np.array([1, -8, 0, 8, -1]) / 12
 

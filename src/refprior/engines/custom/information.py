@@ -7,9 +7,9 @@ import numpy as np
 from refprior.engines.custom.constructive import local_integral
 from refprior.engines.custom.curves import BATCHES
 from refprior.engines.custom.likelihood import Likelihood
-from refprior.engines.custom.solution import run_to_tolerance
 from refprior.engines.custom.trials import Section, Stream
 from refprior.engines.protocol import Sampling
+from refprior.engines.tolerance import run_to_tolerance
 from refprior.models.custom import CustomModel
 from refprior.numerics.arrays import Floats
 from refprior.numerics.density import Density
@@ -54,4 +54,4 @@ def information_gain(
         error = float(means.std(ddof=1)) / math.sqrt(len(means))
         return Estimate(means.mean(), error), error
 
-    return run_to_tolerance(attempt, sampling, "the expected information")
+    return run_to_tolerance(attempt, sampling, "the expected information", "or narrow the range")

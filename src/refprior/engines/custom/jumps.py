@@ -6,9 +6,9 @@ proportional to H, the squared Hellinger distance per unit of theta, and its sha
 
 import numpy as np
 
-from refprior.engines.custom.curves import with_bias
 from refprior.engines.custom.trials import MovingSupportError, Section, Stream, run_trial
 from refprior.numerics.arrays import Floats
+from refprior.numerics.jackknife import with_bias
 
 _CELLS = 16
 _WIDEST = 0.2

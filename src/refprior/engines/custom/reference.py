@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from refprior.engines.custom.constructive import log_constructive
-from refprior.engines.custom.curves import BATCHES, Coverage, Fit, fit_curve, lattice_step
+from refprior.engines.custom.curves import BATCHES, Coverage, fit_curve, lattice_step
 from refprior.engines.custom.fisher import log_jeffreys
 from refprior.engines.custom.jumps import log_jump_prior
 from refprior.engines.custom.likelihood import Likelihood
@@ -23,6 +23,7 @@ from refprior.models.datasets import numbers_in
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.importance import Proposal, WeightedDraws
+from refprior.numerics.noisy_curve import NoisyCurve
 
 _SMALL_DATA = 20_000
 
@@ -47,7 +48,7 @@ class FittedPrior:
         batch, draw]; None where it is beyond reach.
     """
 
-    fit: Fit
+    fit: NoisyCurve
     regularity: Regularity
     notes: tuple[str, ...]
     conditional: Callable[[float, WeightedDraws], Floats | None] | None = None

@@ -3,66 +3,29 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import numpy as np
 
-from refprior.engines.custom.curves import BATCHES, Coverage, Fit, error_of, fit_curve
+from refprior.engines.custom.curves import BATCHES, Coverage, fit_curve
 from refprior.engines.custom.nuisances import Conditionals
 from refprior.engines.custom.peaks import Peak, Scan
 from refprior.engines.custom.reference import Effort, Reference
 from refprior.engines.custom.regularity import Regularity
 from refprior.engines.custom.search import Survey, axis_for, peaks_of, seeds_on, weighted_peaks, within
 from refprior.engines.protocol import Prior, Sampling
+from refprior.engines.tolerance import HIGHEST_LEVEL, limit_error, run_to_tolerance
 from refprior.errors import ComputationError, ImproperPosteriorError
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
 from refprior.numerics.density import Density
 from refprior.numerics.importance import Proposal, WeightedDraws
+from refprior.numerics.jackknife import error_of
+from refprior.numerics.noisy_curve import NoisyCurve
 
-Outcome = TypeVar("Outcome")
-
-_HIGHEST_LEVEL = 9
+REMEDY = "give a regular model its information, or give your own prior"
 # These priors cost more at every level, and gain little from the highest ones.
 _HIGHEST_FOR_JUMPS, _HIGHEST_CONSTRUCTIVE = 6, 8
 _FIT_ACCURACY = 5e-5
-
-
-def run_to_tolerance(
-    attempt: Callable[[int], tuple[Outcome, float]],
-    sampling: Sampling,
-    subject: str,
-    level: int = 0,
-    ceiling: Callable[[Outcome], int] = lambda outcome: _HIGHEST_LEVEL,
-) -> Outcome:
-    """Raise the level, up to an outcome's ``ceiling``, until the relative error is within the tolerance."""
-    first: tuple[int, float] | None = None
-    while True:
-        outcome, error = attempt(level)
-        shortfall = max(error / sampling.tolerance, 1.0) ** 2
-        if sampling.progress is not None:
-            sampling.progress(f"Simulating {subject}", 1 / shortfall)
-        if error <= sampling.tolerance:
-            return outcome
-        first, highest = first or (level, error), ceiling(outcome)
-        if level >= highest or _out_of_reach(first, (level, error), highest, sampling.tolerance):
-            raise ComputationError(
-                f"{subject} cannot reach the tolerance: its error is {error:.2g}, and falls too slowly; "
-                "ask for a tolerance above that, give a regular model its information, or give your own prior"
-            )
-        level = min(level + (3 if not shortfall < 8 else math.ceil(math.log2(shortfall))), highest)
-
-
-def _out_of_reach(first: tuple[int, float], last: tuple[int, float], highest: int, tolerance: float) -> bool:
-    """Whether the highest level will fail too, judged by how the error has fallen between two levels."""
-    (start, before), (level, error) = first, last
-    if level < 3:
-        return False
-    if not error < math.inf:
-        return True
-    # Errors are themselves uncertain, so the rate seen gets the benefit of the doubt.
-    rate = math.log2(1.5 * before / error) / (level - start) if level >= start + 2 else 1.0
-    return error * 2 ** (-min(max(rate, 0.1 if level > 5 else 0.3), 1.0) * (highest - level)) > tolerance
 
 
 @dataclass
@@ -76,15 +39,15 @@ class Solution:
     level: int
     tails: bool
     notes: tuple[str, ...] = ()
-    highest_level: int = _HIGHEST_LEVEL
+    highest_level: int = HIGHEST_LEVEL
     _memo: dict[float, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.model = model = self.reference.model
         self.support, self.peaks = self.survey.support, self.survey.peaks
         self.conditionals: Conditionals | None = None
-        self._likelihood: Fit | None = None
-        self._prior: Fit | None = None
+        self._likelihood: NoisyCurve | None = None
+        self._prior: NoisyCurve | None = None
         self._conditional: Callable[[float, WeightedDraws], Floats | None] | None = None
         if model.nuisance_names:
             self._marginalise()
@@ -139,15 +102,11 @@ class Solution:
         """The error of the 95% limit, over the limit or over the 90% interval's length if that is less."""
         if not self.sampled:
             return 0.0
-        density, probabilities = self.density(), (np.arange(200) + 0.5) / 200
-        strengths = density.ppf(probabilities)
-        logs = self.log_density(strengths)
-        shifts = np.nan_to_num(logs - logs[0], neginf=0.0)
-        weights = np.exp(shifts - shifts.max(axis=1, keepdims=True))
-        below = weights[:, probabilities < 0.95].sum(axis=1) / weights.sum(axis=1)
-        low, before, limit, after = density.ppf(np.array([0.05, 0.945, 0.95, 0.955]))
-        scale = limit - low if low < 0 else min(limit - low, limit)
-        return float(error_of(below) * (after - before) / 0.01 / scale)
+        density = self.density()
+        low, limit = density.ppf(np.array([0.05, 0.95]))
+        return float(
+            limit_error(density, self.log_density) / (limit - low if low < 0 else min(limit - low, limit))
+        )
 
     def _log_prior(self, strengths: Floats) -> Floats:
         if self._prior is not None:
@@ -189,13 +148,13 @@ class Solution:
             self.peaks = self.peaks + combined[:3]
         quiet = replace(self.sampling, progress=None)
         fit = self._likelihood = run_to_tolerance(
-            self._fit_likelihood, quiet, "the marginal likelihood", self.level
+            self._fit_likelihood, quiet, "the marginal likelihood", REMEDY, level=self.level
         )
         scan = Scan(lambda x: fit(fit.axis.position(x))[0], self.support, fit.axis.value(fit.nodes))
         peaks = peaks_of(scan, self.model)
         self.peaks = within(peaks, 60)
 
-    def _fit_likelihood(self, level: int) -> tuple[Fit, float]:
+    def _fit_likelihood(self, level: int) -> tuple[NoisyCurve, float]:
         top, reliable = self.peaks[0], self.survey.reliable.ends
         draws = self.conditionals = Conditionals(
             self.survey.likelihood, self.survey.observed, level, self.sampling.seed, self.survey.landscape

@@ -9,7 +9,8 @@ import numpy as np
 
 from refprior.engines.custom.curves import BATCHES
 from refprior.numerics.arrays import Floats, Integers
-from refprior.numerics.importance import Proposal, WeightedDraws, leave_one_out, uniform_points
+from refprior.numerics.importance import Proposal, WeightedDraws, uniform_points
+from refprior.numerics.jackknife import leave_one_out
 
 _STEEP = 1.2
 

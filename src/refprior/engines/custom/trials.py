@@ -15,7 +15,8 @@ from refprior.models.custom import describe_call
 from refprior.models.datasets import fingerprint
 from refprior.numerics.arrays import Floats
 from refprior.numerics.axis import Unbounded
-from refprior.numerics.importance import leave_one_out, uniform_points
+from refprior.numerics.importance import uniform_points
+from refprior.numerics.jackknife import leave_one_out
 from refprior.numerics.parallel import generator
 
 _PILOTS = 4

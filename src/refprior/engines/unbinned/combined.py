@@ -25,6 +25,7 @@ from refprior.engines.unbinned.base import EventEngine
 from refprior.engines.unbinned.engine import UnbinnedEngine
 from refprior.engines.unbinned.integral import BATCHES
 from refprior.engines.unbinned.marginal import UnbinnedMarginal, density_of
+from refprior.engines.unbinned.method2 import log_prior_of
 from refprior.engines.unbinned.quadrature import Quadrature, has_quadrature
 from refprior.engines.unbinned.sampled import TAIL_DEPTH
 from refprior.models.unbinned.joint import JointModel
@@ -74,10 +75,10 @@ class CombinedEngine(EventEngine):
         integral = unbinned.integral
         roots: Sequence[Curve] = [integral.log_root_information]
         if self.prior.is_of_marginal_model and self.model.layout.names:
-            table = self._own.prior_table(
+            curve = self._own.prior_curve(
                 density_of(unbinned, (0, math.inf)).ppf(np.array([0.999]))[0], sampling
             )
-            roots = [lambda s, row=row: table(s, row) for row in range(BATCHES + 1)]
+            roots = [log_prior_of(curve, row) for row in range(BATCHES + 1)]
         spread = integral.root_distribution if self.prior.is_conditional else None
         log_likelihood: Curve = integral.log_likelihood
         if isinstance(integral, Quadrature):

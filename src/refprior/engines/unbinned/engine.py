@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,24 +14,24 @@ from refprior.engines.null_test.point import Format, PointTest
 from refprior.engines.null_test.protocol import Ensemble
 from refprior.engines.profile.loss import ProfileLoss
 from refprior.engines.protocol import BackgroundTail, Loss, Prior, Sampling
+from refprior.engines.tolerance import run_to_tolerance
 from refprior.engines.unbinned.base import EventEngine
 from refprior.engines.unbinned.event_fits import best_nuisances
 from refprior.engines.unbinned.free import FreeRanges
 from refprior.engines.unbinned.integral import BATCHES, Integral
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.engines.unbinned.loss import ExactLoss, events_loss
-from refprior.engines.unbinned.marginal import Deferred, UnbinnedMarginal, density_of, limit_error
-from refprior.engines.unbinned.method2 import MarginalInformation, PriorTable
+from refprior.engines.unbinned.marginal import Deferred, UnbinnedMarginal, density_of, relative_error
+from refprior.engines.unbinned.method2 import MarginalInformation, log_prior_of
 from refprior.engines.unbinned.quadrature import Quadrature, has_quadrature
 from refprior.engines.unbinned.sampled import (
     BULK_DEPTH,
     TAIL_DEPTH,
     jackknifed,
     null_draws,
-    quasi_random,
     sample_ladder,
 )
-from refprior.errors import ComputationError, ImproperPosteriorError, InputError
+from refprior.errors import ImproperPosteriorError, InputError
 from refprior.models.flat_priors import outweighed
 from refprior.models.priors import Fixed
 from refprior.models.unbinned.cells import EventMesh
@@ -40,7 +40,9 @@ from refprior.models.unbinned.coordinates import Coordinate
 from refprior.models.unbinned.joint import JointModel
 from refprior.models.unbinned.model import UnbinnedModel
 from refprior.numerics.arrays import Curve, Floats
-from refprior.numerics.estimate import jackknife_error
+from refprior.numerics.importance import sobol_points
+from refprior.numerics.jackknife import error_of
+from refprior.numerics.noisy_curve import NoisyCurve
 from refprior.numerics.parallel import generator, serial_blas
 
 _SMALLEST_TAIL = 1e-3
@@ -132,16 +134,16 @@ class UnbinnedEngine(EventEngine):
             guess = centre, math.hypot(width, centre * min(1, likelihood.scale_shape**-0.5))
             return self._assemble(Quadrature(self._layout, likelihood), guess, [], deferred, sampling)
         # Method 2's prior has an error of its own, so the two share the tolerance.
-        tolerance = sampling.tolerance * (0.6 if self._method2 else 0.9)
+        share = 0.6 if self._method2 else 0.9
 
-        def shortfall(integral: Integral, guess: tuple[float, float]) -> float:
+        def error(integral: Integral, guess: tuple[float, float]) -> float:
             return (
-                limit_error(self._assemble(integral, guess, [], deferred, None), self.prior.support)
-                / tolerance
+                relative_error(self._assemble(integral, guess, [], deferred, None), self.prior.support)
+                / share
             )
 
         with serial_blas:
-            found = sample_ladder(likelihood, sampling, self.prior, depth, shortfall)
+            found = sample_ladder(likelihood, sampling, self.prior, depth, error)
         marginal = self._assemble(*found, deferred, sampling)
         if depth < TAIL_DEPTH:
             marginal.smallest_tail = _SMALLEST_TAIL
@@ -208,27 +210,18 @@ class UnbinnedEngine(EventEngine):
         stand_in = build([lambda strengths: -np.log(strengths + guess[0])])
         if sampling is None:
             return stand_in
-        reach, toys = (
-            density_of(stand_in, (0, math.inf)).ppf(np.array([0.999]))[0],
-            self.information.first_toys,
-        )
-        while True:
+        reach = density_of(stand_in, (0, math.inf)).ppf(np.array([0.999]))[0]
+
+        def attempt(toys: int) -> tuple[UnbinnedMarginal, float]:
             with serial_blas:
-                table = self.information.table(reach, toys, sampling)
-            ratio = math.inf
-            if table.valid:
-                marginal = build([functools.partial(table, row=row) for row in range(BATCHES + 1)], 2e-4)
-                if (ratio := limit_error(marginal, (0, math.inf)) / sampling.tolerance) <= 1:
-                    marginal.diagnostics = {**integral.diagnostics, "toys_per_strength": toys}
-                    return marginal
-                # An error from few toys is rough, so only a wide miss ends the run.
-                if toys * ratio**2 > 4 * self.information.most_toys:
-                    raise ComputationError(
-                        f"the Method 2 prior leaves an error of {ratio * sampling.tolerance:.2g} in the "
-                        "limit, and enough toys to reach the tolerance would take too long; ask for a "
-                        "tolerance near that, narrow the vaguest priors, or use Method 1"
-                    )
-            toys *= 2 if ratio < 1.5 else 4
+                curve = self.information.curve(reach, toys, sampling)
+            if curve is None:
+                return stand_in, math.inf
+            marginal = build([log_prior_of(curve, row) for row in range(BATCHES + 1)], 2e-4)
+            marginal.diagnostics = {**integral.diagnostics, "toys_per_strength": toys}
+            return marginal, relative_error(marginal, (0, math.inf))
+
+        return self.information.run(attempt, sampling)
 
     def _tail_index(self) -> float:
         shape = sum(self._layout.signal_scales.values()) or math.inf
@@ -242,30 +235,23 @@ class UnbinnedEngine(EventEngine):
             integral = Quadrature(self._layout, None)
             return integral.log_root_information(strengths), np.full_like(strengths, integral.accuracy)
         if self._method2:
-            table = self.prior_table(
-                strengths.max(initial=self._event), sampling, strengths.min(initial=math.inf)
-            )
-            logs = table(strengths, slice(None))
+            least = strengths.min(initial=math.inf)
+            curve = self.prior_curve(strengths.max(initial=self._event), sampling, least)
+            logs = curve(curve.axis.position(strengths))
         else:
             logs = self._mean_root_information(strengths, sampling)
-        finite = np.isfinite(logs[0])
-        return logs[0], np.array(
-            [jackknife_error(column) for column in np.where(finite, logs[1:], 0).T.tolist()]
-        )
+        return logs[0], error_of(np.where(np.isfinite(logs[0]), logs, 0))
 
-    def prior_table(self, reach: float, sampling: Sampling, least: float = math.inf) -> PriorTable:
-        """Method 2's prior, with errors of a few times the tolerance, which is what a limit needs."""
-        toys = self.information.first_toys
+    def prior_curve(self, reach: float, sampling: Sampling, least: float = math.inf) -> NoisyCurve:
+        """Method 2's prior, with errors of three times the tolerance, which is what a limit needs."""
         strengths = np.geomspace(min(self.information.unit, reach) / 3, reach, 12)
-        while True:
+
+        def attempt(toys: int) -> tuple[NoisyCurve | None, float]:
             with serial_blas:
-                table = self.information.table(reach, toys, sampling, least)
-            if (
-                table.valid
-                and np.median(table(strengths, slice(1, None)).std(axis=0)) < 0.7 * sampling.tolerance
-            ):
-                return table
-            toys *= 4
+                curve = self.information.curve(reach, toys, sampling, least)
+            return curve, np.median(error_of(curve(np.log(strengths)))) / 3 if curve else math.inf
+
+        return cast(NoisyCurve, self.information.run(attempt, sampling))
 
     def _mean_root_information(self, strengths: Floats, sampling: Sampling) -> Floats:
         from scipy.special import ndtri
@@ -274,16 +260,17 @@ class UnbinnedEngine(EventEngine):
         # Without data, free parameters hold their starting values.
         held = {k: Coordinate(Fixed(prior.nominal)) for k, prior in self._layout.free.items()}
         likelihood = EventLikelihood(self._layout.with_coordinates(held), empty, factored=False)
-        size, dimension = 16, len(likelihood.active)
-        while True:
-            uniform = quasi_random(size, max(dimension, 1), sampling.seed, 0).reshape(size * BATCHES, -1)
-            deviates = ndtri(uniform[:, :dimension]).clip(-4.9, 4.9)
+        dimension = len(likelihood.active)
+
+        def attempt(level: int) -> tuple[Floats, float]:
+            uniform = sobol_points(BATCHES, 16 << level, max(dimension, 1), sampling.seed)
+            deviates = ndtri(uniform.reshape(-1, uniform.shape[2])[:, :dimension]).clip(-4.9, 4.9)
             values = likelihood.values(deviates, generator(sampling.seed, 0))
             with np.errstate(divide="ignore"):  # Draws that make a shape negative count for nothing.
                 logs = jackknifed(0.5 * np.log(likelihood.information(values, strengths)))
-            if size >= 1024 or np.median(logs[1:].std(axis=0)) * math.sqrt(BATCHES) < sampling.tolerance:
-                return logs
-            size *= 4
+            return logs, float(np.median(error_of(logs))) if strengths.size else 0.0
+
+        return run_to_tolerance(attempt, sampling, "the prior", "or narrow the vaguest priors")
 
     def null_nuisances(self, observed: Any, size: int, rng: np.random.Generator) -> Floats:
         """Draws from the background-only posterior."""

@@ -8,11 +8,11 @@ import numpy as np
 
 from refprior.engines.profile.loss import ProfileLoss
 from refprior.engines.protocol import BackgroundTail, Loss, Marginal
+from refprior.engines.tolerance import limit_error
 from refprior.engines.unbinned.integral import Integral
 from refprior.engines.unbinned.loss import ExactLoss
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.density import Density
-from refprior.numerics.estimate import jackknife_error
 
 
 @dataclass(frozen=True)
@@ -75,14 +75,8 @@ def density_of(marginal: Marginal, support: tuple[float, float]) -> Density:
     )
 
 
-def limit_error(marginal: Marginal, support: tuple[float, float]) -> float:
-    """The relative standard error of the 95% limit, from reweighting the posterior to each replica."""
-    density = density_of(marginal, support)
-    points = density.ppf((np.arange(40) + 0.5) / 40)
-    limit = density.ppf(np.array([0.95]))
-    central = marginal.log_density(points)
-    ratios = np.exp(
-        np.clip([replica.log_density(points) - central for replica in marginal.replicas], -50, 50)
-    )
-    shares = ratios[:, 38:].sum(axis=1) / ratios.sum(axis=1)
-    return float(jackknife_error(shares.tolist()) / (limit * np.exp(density.logpdf(limit)))[0])
+def relative_error(marginal: Marginal, support: tuple[float, float]) -> float:
+    """That of the 95% limit."""
+    density, rows = density_of(marginal, support), (marginal, *marginal.replicas)
+    error = limit_error(density, lambda strengths: np.array([row.log_density(strengths) for row in rows]))
+    return float(error / density.ppf(np.array([0.95]))[0])

@@ -8,22 +8,27 @@ posterior, so a short Metropolis chain from there measures that variance without
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from refprior.engines.protocol import Sampling
+from refprior.engines.tolerance import Outcome, run_to_tolerance
 from refprior.engines.unbinned.fisher import central_information, sensitivity
 from refprior.engines.unbinned.integral import BATCHES
-from refprior.engines.unbinned.sampled import allowed_share, quasi_random
+from refprior.engines.unbinned.sampled import allowed_share
 from refprior.engines.unbinned.sums import condense_cells, information_sums
 from refprior.errors import ComputationError
 from refprior.models.unbinned.layout import Layout
-from refprior.numerics.arrays import Floats, Integers
-from refprior.numerics.importance import leave_one_out
-from refprior.numerics.lagrange import interpolate
+from refprior.numerics.arrays import Curve, Floats, Integers
+from refprior.numerics.axis import Unbounded
+from refprior.numerics.importance import sobol_points
+from refprior.numerics.jackknife import error_of, leave_one_out
+from refprior.numerics.noisy_curve import NoisyCurve
 from refprior.numerics.parallel import generator, ordered_map
 
+_AXIS = Unbounded(0.0, math.inf)
 _SPACING = 0.9
 _MOST_TOYS = 2**17
 _MOST_CELL_TOYS = 2**24
@@ -52,30 +57,43 @@ class MarginalInformation:
         self._cells = condense_cells(layout.central_cells)
         self.unit = sensitivity(self._cells, 1.0)
         self._width = self._layout.central_cells.shape[1]
-        self.first_toys = BATCHES * (16 if self._width < 3000 else 2)
-        self.most_toys = min(_MOST_TOYS, _MOST_CELL_TOYS // self._width)
+        self._first_toys = BATCHES * (16 if self._width < 3000 else 2)
+        self._highest_level = int(
+            math.log2(min(_MOST_TOYS, _MOST_CELL_TOYS / self._width) / self._first_toys)
+        )
         self._rungs: dict[tuple[int, int, int], Floats] = {}
 
-    def table(self, reach: float, toys: int, sampling: Sampling, least: float = math.inf) -> "PriorTable":
-        """The prior up to the strength ``reach`` and down to ``least``, and by extrapolation beyond."""
-        if toys > self.most_toys:
-            raise ComputationError(
-                f"the Method 2 prior did not converge with {toys // 2} toys for each strength; "
-                "ask for a larger tolerance, or use Method 1"
-            )
+    def run(self, attempt: Callable[[int], tuple[Outcome, float]], sampling: Sampling) -> Outcome:
+        """Double the toys that ``attempt`` is given for each strength until its error is small enough."""
+        return run_to_tolerance(
+            lambda level: attempt(self._first_toys << level),
+            sampling,
+            "the Method 2 prior",
+            "narrow the vaguest priors, or use Method 1",
+            ceiling=lambda _: self._highest_level,
+        )
+
+    def curve(
+        self, reach: float, toys: int, sampling: Sampling, least: float = math.inf
+    ) -> NoisyCurve | None:
+        """The prior up to the strength ``reach`` and down to ``least``; None if the toys are too few."""
         highest = math.ceil(math.log(min(reach, 1e10 / self._cells[0].sum()) / self.unit) / _SPACING)
         numbers = np.arange(-4, max(highest, 3) + 1)
-        logs = self._rows(numbers, self.first_toys, sampling)
+        logs = self._rows(numbers, self._first_toys, sampling)
         while numbers[0] > -20 and _unfinished(numbers, logs[0], self._strength(numbers[0]) > least):
             numbers = np.append(numbers[0] - 1, numbers)
-            logs = self._rows(numbers, self.first_toys, sampling)
+            logs = self._rows(numbers, self._first_toys, sampling)
         # A limit in a tail that falls slowly magnifies the prior's error.
         enough = sampling.tolerance / 3 * min(1, sum(self._layout.signal_scales.values()) or 1)
-        noisy = ~(logs[1:].std(axis=0) * math.sqrt(BATCHES - 1) < enough)
+        noisy = ~(error_of(logs) < enough)
         if noisy.any():
             logs[:, noisy] = self._rows(numbers[noisy], toys, sampling)
         pole = -0.5 if self._power(numbers[0] - 30) < -0.4 else 0.0
-        return PriorTable(self._strength(numbers), logs, pole)
+        # Far above the background, the prior falls as a square root or, with an uncertain scale, faster.
+        curve = NoisyCurve(
+            _AXIS, _AXIS.position(self._strength(numbers)), logs, slopes=((pole, pole), (-1, -0.5))
+        )
+        return curve if np.isfinite(logs).all() else None
 
     def _rows(self, numbers: Integers, toys: int, sampling: Sampling) -> Floats:
         keys, progress = [(int(k), toys, sampling.seed) for k in numbers], sampling.progress
@@ -103,9 +121,9 @@ class MarginalInformation:
         from scipy.special import ndtri
 
         size = len(self._layout.names)
-        many = ndtri(quasi_random(max(toys, _LEAST_DRAWS) // BATCHES, size, seed, 0).reshape(-1, size)).clip(
-            -4.9, 4.9
-        )
+        many = ndtri(
+            sobol_points(BATCHES, max(toys, _LEAST_DRAWS) // BATCHES, size, seed).reshape(-1, size)
+        ).clip(-4.9, 4.9)
         many[~self._layout.allowed(self._layout.values_at(self._layout.natural(many)))] = 0
         deviates = many[:toys]
         chains = _Chains(self._layout, self._strength(number), generator(seed, 1, toys))
@@ -211,24 +229,6 @@ class _Chains:
         return scores * np.sqrt(weights) / self._strength
 
 
-class PriorTable:
-    """The logarithm of the prior, by [all toys and then each replica, strength]."""
-
-    def __init__(self, strengths: Floats, logs: Floats, pole: float) -> None:
-        self._nodes, self._logs, self._pole = np.log(strengths), logs, pole
-        self.valid = bool(np.isfinite(logs).all())
-
-    def __call__(self, strengths: Floats, row: int | slice = 0) -> Floats:
-        with np.errstate(divide="ignore"):
-            points = np.log(strengths)
-        nodes, logs = self._nodes, self._logs[row]
-        inside = np.clip(points, nodes[0], nodes[-1])
-        # Below the ladder the prior levels off in proportion to the strength, or keeps its pole.
-        slopes = np.diff(logs)[..., [0, -1]] / _SPACING
-        below = (
-            self._pole * (points - inside)
-            if self._pole
-            else slopes[..., :1] * 0.6 * np.expm1(np.minimum(points - inside, 0))
-        )
-        above = np.clip(slopes[..., 1:], -1, -0.5) * np.maximum(points - inside, 0)
-        return np.asarray(interpolate(nodes, logs, inside) + np.where(points < inside, below, above))
+def log_prior_of(curve: NoisyCurve, row: int) -> Curve:
+    """One row of `MarginalInformation.curve`, as a function of the strength."""
+    return lambda strengths: curve(curve.axis.position(strengths), slice(row, row + 1))[0]

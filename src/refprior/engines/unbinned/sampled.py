@@ -1,16 +1,22 @@
 """Nuisances integrated out by adaptive importance sampling with quasi-random points.
 
 One pool of draws serves every rung of a ladder of strengths. A rung that matters, but that few
-draws carry, gets a member of the mixture to itself; then the pool is drawn afresh.
+draws carry, gets a member of the mixture to itself; then the pool is drawn afresh. So it is if
+the weights fail the Pareto k̂ check.
+
+A pool that is kept for its small error has often just missed its largest weights. So for tails the first pool
+to pass is only a pilot, which fixes the size of a new one (Stein, Ann. Math. Stat. 16, 243, 1945).
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from refprior.engines.protocol import Prior, Sampling
+from refprior.engines.tolerance import run_to_tolerance
 from refprior.engines.unbinned.ascent import Peak, climb
 from refprior.engines.unbinned.integral import BATCHES, Integral
 from refprior.engines.unbinned.ladder import Ladder, rungs
@@ -19,29 +25,22 @@ from refprior.engines.unbinned.proposal import Mixture, find_peaks, with_null_pe
 from refprior.errors import ComputationError, ImproperPosteriorError, InputError
 from refprior.models.unbinned.layout import Layout
 from refprior.numerics.arrays import Floats, Integers
-from refprior.numerics.estimate import Estimate, jackknife_error
-from refprior.numerics.importance import leave_one_out
+from refprior.numerics.estimate import Estimate
+from refprior.numerics.importance import has_heavy_tail, resample, sobol_points
+from refprior.numerics.jackknife import bias_shifts, error_of, log_means
 from refprior.numerics.lagrange import interpolate
 from refprior.numerics.parallel import generator, ordered_map
 
 BULK_DEPTH, TAIL_DEPTH = 12.0, 40.0
 _LEAST_EFFECTIVE = 30
+# So far below its peak the posterior is under 0.1% of it, and matters only for tails.
+_SLIGHT = 7.0
 _MOST_DRAWS = 2**18
 _MOST_ROUNDS = 40
-_TAIL_CAUTION = 1.5
-"""Far from the bulk the weights are skewed, and the batches' spread is up to this much too small."""
+# Quasi-random points converge faster than independent ones, at best as 1/N.
+_RATE = 0.75
 _MOST_FOR_NULL = 2**14 * 1000
 """Draws times events, beyond which no more are spent on the null alone."""
-
-
-def quasi_random(size: int, dimension: int, seed: int, key: int) -> Floats:
-    """Sobol' points by [draw, batch, coordinate], each batch shifted anew. More draws extend fewer."""
-    from scipy.stats import qmc
-
-    rng = generator(seed, key)
-    shifts = rng.integers(2**30, size=(BATCHES, dimension))
-    digits = (qmc.Sobol(dimension, rng=rng).random(size) * 2**30).astype(np.int64)
-    return np.asarray(((digits[:, None] ^ shifts) + 0.5) / 2**30)
 
 
 def allowed_share(layout: Layout, values_at: Callable[[Floats], Floats], size: int) -> Estimate:
@@ -50,20 +49,14 @@ def allowed_share(layout: Layout, values_at: Callable[[Floats], Floats], size: i
 
     if not layout.wall_columns:
         return Estimate(1.0)
-    deviates = ndtri(quasi_random(1024, size, 0, 0).reshape(-1, size))
+    deviates = ndtri(sobol_points(BATCHES, 1024, size, 0).reshape(-1, size))
     shares = layout.allowed(values_at(deviates)).reshape(-1, BATCHES).mean(axis=0)
     return Estimate(float(shares.mean()), float(shares.std(ddof=1)) / math.sqrt(BATCHES))
 
 
 def jackknifed(logs: Floats) -> Floats:
     """The log mean of terms given by [draw × batch, column]: of all, and then without each batch."""
-    top = np.maximum(logs.max(axis=0), -1e300)
-    sums = np.exp(logs - top).reshape(-1, BATCHES, logs.shape[1]).mean(axis=0)
-    kept = leave_one_out(BATCHES)
-    means = kept @ sums / kept.sum(axis=1, keepdims=True)
-    with np.errstate(divide="ignore"):
-        # Where one batch holds nearly everything, its absence must not tear a hole in a curve.
-        return np.asarray(top + np.log(np.maximum(means, 0.1 * means[0])))
+    return log_means(logs.reshape(-1, BATCHES, 1, logs.shape[1]).T).T
 
 
 class Pool:
@@ -97,8 +90,8 @@ class Pool:
                 "tolerance, or check that their priors cover the data"
             )
         dimension = self.deviates.shape[1] + 1
-        uniform = quasi_random(self.size, dimension, self._sampling.seed, self.rounds).reshape(-1, dimension)
-        deviates = self.mixture.draw(uniform[len(self.logs) :])
+        uniform = sobol_points(BATCHES, self.size, dimension, self._sampling.seed, self.rounds)
+        deviates = self.mixture.draw(uniform.reshape(-1, dimension)[len(self.logs) :])
         progress = self._sampling.progress
         curves = ordered_map(
             lambda part: self.likelihood.curves(part, self.strengths),
@@ -132,8 +125,9 @@ class Pool:
         masses = [
             self._summits[s].log_mass if s in self._summits else -np.inf for s in self.strengths[columns]
         ]
-        offsets = np.append(0, np.resize([0.5, -0.5], BATCHES) / math.sqrt(BATCHES - 1))
-        return np.asarray(np.maximum(masses, jackknifed(self.logs[:, columns])[0]) + offsets[:, None])
+        return np.asarray(
+            np.maximum(masses, jackknifed(self.logs[:, columns])[0]) + bias_shifts(BATCHES)[:, None] / 2
+        )
 
     def adapt(self, columns: Integers, demands: Floats) -> None:
         """Add members for some of these strengths, and share the draws as the strengths demand."""
@@ -160,7 +154,7 @@ def sample_ladder(
     sampling: Sampling,
     prior: Prior,
     depth: float,
-    shortfall: Callable[[Integral, tuple[float, float]], float],
+    error_of_limit: Callable[[Integral, tuple[float, float]], float],
 ) -> tuple[Integral, tuple[float, float], list[float]]:
     """The integral, a guess at the posterior's bulk, and strengths near further peaks.
 
@@ -168,8 +162,8 @@ def sample_ladder(
     ----------
     depth
         How far below its peak the posterior must be resolved. From `TAIL_DEPTH` on, so is the way to zero.
-    shortfall
-        The error of a result over the error allowed.
+    error_of_limit
+        What must be brought within the tolerance, given an integral and the guess.
     """
     peaks = find_peaks(likelihood, likelihood.guess()[0], free=True)
     best = peaks[0]
@@ -177,50 +171,35 @@ def sample_ladder(
     lowest, highest = 1e-6 * min(likelihood.event, best.strength), 1e3 * best.strength
     nodes = rungs(math.log(best.strength), best.spread, math.log(lowest), math.log(highest))
     pool = Pool(likelihood, with_null_peaks(likelihood, peaks) if depth >= TAIL_DEPTH else peaks, sampling)
-    pool.draw(np.append(0, np.exp(nodes)))
-    while True:
-        logs, drops, needed = _estimates(pool, nodes, math.log(best.strength), prior, depth)
-        rough, accuracy = _roughness(nodes, logs[:, 1:], drops[1:], depth, sampling.tolerance)
-        slight = (drops > 7) & (depth < TAIL_DEPTH)
-        least = np.where(slight, 5, _LEAST_EFFECTIVE)
-        least[0] = 150 if depth >= TAIL_DEPTH else 0  # Every Bayes factor rests on the null.
-        weak = needed & (pool.effective < least)
-        wasteful = (drops < 3) & pool.possible & (pool.effective < 0.1 * len(pool.logs)) & (pool.rounds < 4)
-        if weak.any() or wasteful.any():
-            pool.adapt(np.flatnonzero(weak | wasteful), needed * (np.exp(-drops) + 10 / pool.effective))
-        elif needed[-3:].any() and nodes[-1] < math.log(best.strength) + 30:
-            nodes = np.append(nodes, nodes[-1] + np.arange(1, 9))
-        elif drops[-1] < 8:
-            raise ImproperPosteriorError(
-                "the posterior is improper, or too nearly so to compute, because the nuisances let the "
-                "signal vanish; use a reference prior, or priors that keep the signal's yield away from zero"
-            )
-        elif rough.size and len(nodes) < 400:
-            nodes = np.union1d(nodes, rough)
-        else:
-            # Quasi-random batches agree too well when they all miss the same thin tail.
-            accuracy = max(accuracy, 0.1 / len(pool.logs))
-            caution = _TAIL_CAUTION if depth >= TAIL_DEPTH else 1.0
-            ladder = _ladder(
-                pool,
-                nodes,
-                _widened(logs, caution),
-                prior.is_conditional,
-                accuracy,
-                generator(sampling.seed, 0),
-            )
-            ladder.diagnostics = {
-                "draws": len(pool.logs),
-                "least_effective_draws": pool.effective[needed & ~slight].min(),
-            }
-            ratio = shortfall(ladder, guess) / caution
-            if depth >= TAIL_DEPTH and len(pool.logs) < _MOST_FOR_NULL / max(len(likelihood.counts), 1000):
-                ratio = max(ratio, _null_error(logs, drops) / (2 * sampling.tolerance))
-            if ratio <= 1:
-                break
-            pool.grow(2 if ratio < 2.5 else 4)
-            continue
+    tails, centre = depth >= TAIL_DEPTH, math.log(best.strength)
+    if tails:
         pool.draw(np.append(0, np.exp(nodes)))
+        nodes, logs, drops, *_ = _settle(pool, nodes, centre, prior, depth, sampling.tolerance)
+        pool.size <<= _doublings_for_null(pool, logs, drops, 2 * sampling.tolerance)
+    first_size = pool.size
+
+    def attempt(level: int) -> tuple[tuple[Ladder, NDArray[np.bool_]], float]:
+        nonlocal nodes
+        if tails or not pool.rounds:
+            pool.size = max(pool.size, first_size << level)
+            pool.draw(np.append(0, np.exp(nodes)))
+        else:
+            pool.grow(max((first_size << level) // pool.size, 2))
+        nodes, logs, drops, needed, accuracy = _settle(pool, nodes, centre, prior, depth, sampling.tolerance)
+        ladder = _ladder(pool, nodes, logs, prior.is_conditional, accuracy, generator(sampling.seed, 0))
+        least = pool.effective[needed & (tails | (drops <= _SLIGHT))].min()
+        ladder.diagnostics = {"draws": len(pool.logs), "least_effective_draws": least}
+        return (ladder, needed), error_of_limit(ladder, guess)
+
+    highest = (_MOST_DRAWS // (BATCHES * first_size)).bit_length() - 1
+    ladder, needed = run_to_tolerance(
+        attempt,
+        replace(sampling, progress=None),
+        "sampling the nuisances",
+        "or check that their priors cover the data",
+        ceiling=lambda _: highest,
+        rate=_RATE,
+    )
     values = likelihood.values(pool.deviates[pool.weights[:, needed].argmax(axis=0)])
     layout = likelihood.layout
     for channel, columns, events in zip(layout.channels, layout.columns, likelihood.data, strict=True):
@@ -233,17 +212,50 @@ def sample_ladder(
     )
 
 
-def _widened(logs: Floats, factor: float) -> Floats:
-    """Jackknifed logarithms, with the replicas further from the whole."""
-    with np.errstate(invalid="ignore"):
-        return np.asarray(logs + (factor - 1) * np.nan_to_num(logs - logs[0], posinf=0.0, neginf=0.0))
+def _settle(
+    pool: Pool, nodes: Floats, centre: float, prior: Prior, depth: float, tolerance: float
+) -> tuple[Floats, Floats, Floats, NDArray[np.bool_], float]:
+    """Adapt the pool and add rungs until both serve. Gives the nodes, their `_estimates` and the accuracy."""
+    while True:
+        logs, drops, needed = _estimates(pool, nodes, centre, prior, depth)
+        rough, accuracy = _roughness(nodes, logs[:, 1:], drops[1:], depth, tolerance)
+        if (weak := _weak_rungs(pool, drops, needed, depth >= TAIL_DEPTH)).any():
+            pool.adapt(np.flatnonzero(weak), needed * (np.exp(-drops) + 10 / pool.effective))
+        elif needed[-3:].any() and nodes[-1] < centre + 30:
+            nodes = np.append(nodes, nodes[-1] + np.arange(1, 9))
+        elif drops[-1] < 8:
+            raise ImproperPosteriorError(
+                "the posterior is improper, or too nearly so to compute, because the nuisances let the "
+                "signal vanish; use a reference prior, or priors that keep the signal's yield away from zero"
+            )
+        elif rough.size and len(nodes) < 400:
+            nodes = np.union1d(nodes, rough)
+        else:
+            # Quasi-random batches agree too well when they all miss the same thin tail.
+            return nodes, logs, drops, needed, max(accuracy, 0.1 / len(pool.logs))
+        pool.draw(np.append(0, np.exp(nodes)))
 
 
-def _null_error(logs: Floats, drops: Floats) -> float:
-    """The error of the null's log-likelihood against the posterior's peak, on which Bayes factors rest."""
+def _weak_rungs(pool: Pool, drops: Floats, needed: NDArray[np.bool_], tails: bool) -> NDArray[np.bool_]:
+    """Those that the mixture serves badly. The first is the null, on which every Bayes factor rests."""
+    least = np.where(tails | (drops <= _SLIGHT), _LEAST_EFFECTIVE, 5)
+    least[0] = 150 if tails else 0
+    weak, bulk = needed & (pool.effective < least), (drops < 3) & pool.possible
+    weak |= bulk & (pool.effective < 0.1 * len(pool.logs)) & (pool.rounds < 4)
+    # Results rest on two sums of weights: over the whole posterior, and at the null.
+    if has_heavy_tail(pool.weights @ (np.exp(-drops) * pool.possible)):
+        weak |= bulk
+    weak[0] |= tails and needed[0] and has_heavy_tail(pool.weights[:, 0])
+    return np.asarray(weak)
+
+
+def _doublings_for_null(pool: Pool, logs: Floats, drops: Floats, allowed: float) -> int:
+    """How often to double a pilot for about this error in the log ratio of the null to the peak."""
     if not np.isfinite(logs[:, 0]).all():
-        return 0.0
-    return jackknife_error((logs[1:, drops.argmin()] - logs[1:, 0]).tolist())
+        return 0
+    wanted = (float(error_of(logs[:, drops.argmin()] - logs[:, 0])) / allowed) ** (1 / _RATE)
+    affordable = _MOST_FOR_NULL / max(len(pool.likelihood.counts), 1000) / len(pool.logs)
+    return round(math.log2(max(min(wanted, affordable), 1)))
 
 
 def _estimates(
@@ -300,7 +312,7 @@ def _roughness(
     middles, drops = (nodes[1:] + nodes[:-1]) / 2, np.minimum(drops[1:], drops[:-1])
     changes = np.subtract(*(interpolate(nodes, np.maximum(logs, -1e200), middles, size) for size in (6, 8)))
     # Roughness that differs between the replicas is noise, which their spread accounts for.
-    noise = np.minimum(np.abs(changes[1:] - changes[0]), 1).std(axis=0) * math.sqrt(BATCHES)
+    noise = error_of(np.minimum(np.abs(changes - changes[0]), 1))
     errors = np.maximum(np.abs(changes[0]) - 3 * noise, 0)
     allowed = np.minimum(0.1 * tolerance * np.exp(np.minimum(0.5 * drops, 50)), 0.002 * (1 + drops))
     masses = np.exp(-drops) * np.diff(nodes)
@@ -337,5 +349,5 @@ def null_draws(likelihood: EventLikelihood, size: int, rng: np.random.Generator)
             pool.draw(np.zeros(1))
         else:
             pool.grow(2)
-    chosen = rng.choice(len(pool.logs), size, p=pool.weights[:, 0])
+    chosen = resample(pool.weights[:, 0], size, rng)
     return likelihood.values(pool.deviates[chosen], rng)
