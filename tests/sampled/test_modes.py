@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from profile_ratio import binomial_z, held_test
 from sampled.same_side import SameSide
-from scipy import special, stats
+from scipy import signal, special, stats
 
 import refprior as rp
 from refprior.engines.profile.fit import Likelihood
@@ -228,3 +228,16 @@ def test_a_search_answers_when_the_loss_has_several_minima(public_data):
     search = rp.search(*published(folder, "patch.ERJR_300p0_100p0.extracted.json", counts), tolerance=0.02)
     assert not search.discovery
     assert 2 < search.significance.z_brc < 4.5
+
+
+def test_a_quantile_beside_a_valley_has_an_error_that_reaches_across():
+    case = SameSide(**CASES["summits"])
+    strengths = np.linspace(0, case.quantile(0.95), 400)
+    density = case.likelihood(strengths, -0.5)
+    valley = signal.argrelmin(density)[0][0]
+    probability = 0.95 * density[:valley].sum() / density.sum() + 0.003
+    post = rp.posterior(case.model, case.observed, tolerance=0.02)
+    found = post.ppf(probability)
+    others = post.ppf(probability + 2.5 * post.cdf(float(found)).error * np.array([-1, 1]))
+    assert np.abs(others - found).max() < 3 * found.error
+    assert abs(found - case.quantile(probability)) < 4 * found.error

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from refprior.display.findings import details_of
 from refprior.display.numbers import format_number
 from refprior.display.report import Report, Result
 from refprior.engines.protocol import Engine, Loss, Sampling
@@ -24,6 +25,8 @@ from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate, jackknife_error
 
+# The standard deviations over which a sampled quantile's error must hold.
+_REACH = 3.0
 _DIAGNOSTIC_NAMES = {"r_hat": "R-hat", "bulk_ess": "effective draws", "tail_ess": "in the tails"}
 
 
@@ -187,7 +190,26 @@ class Posterior(Result):
 
     def _quantile(self, probability: float, side: int) -> Estimate:
         source = self._for_tail(min(probability, 1 - probability))
-        return source.measure(lambda s: [s.density.quantile(probability, side)])[0]
+        return source._quantile_here(probability, side)
+
+    def _quantile_here(self, probability: float, side: int) -> Estimate:
+        """With the sampling error of Woodruff's interval (J. Am. Stat. Assoc. 47, 635).
+
+        The error of the probability is carried through the quantile function itself. Its tangent would
+        understate the error beside a valley between two peaks, where the quantile can jump.
+        """
+        density = self._summaries.density
+        value, error = density.quantile(probability, side)
+        if not self.marginal.replicas:
+            return Estimate(value, error)
+        tail, side = (probability, side) if probability < 0.5 else (1 - probability, 1 - side)
+        point = np.array([value])
+        logs = [(r.density.logsf if side else r.density.logcdf)(point)[0] for r in self._replicas]
+        if not math.isfinite(spread := _REACH * jackknife_error(logs)):
+            return self.measure(lambda s: [s.density.quantile(tail, side)])[0]
+        tails = max(tail * math.exp(-spread), 1e-300), tail * math.exp(min(spread, -0.99 * math.log(tail)))
+        reach = max(abs(density.quantile(other, side)[0] - value) for other in tails)
+        return Estimate(value, math.hypot(error, reach / _REACH))
 
     def upper_limit(self, credibility: float = 0.95) -> Estimate:
         """The strength below which the posterior has this probability."""
@@ -266,7 +288,13 @@ class Posterior(Result):
                 *(min(others[i % 2 :: 2], key=lambda o: abs(o[0] - e[0])) for i, e in enumerate(ends)),
             ]
 
-        point, *bounds = source.measure(lambda s: [estimate, *ends] if s is source._summaries else nearest(s))
+        if kind == "central":
+            tail = 0.5 * (1 - credibility)
+            point, *bounds = (source._quantile_here(*place) for place in ((0.5, 0), (tail, 0), (tail, 1)))
+        else:
+            point, *bounds = source.measure(
+                lambda s: [estimate, *ends] if s is source._summaries else nearest(s)
+            )
         pieces = tuple(zip(bounds[::2], bounds[1::2], strict=True))
         return Interval(pieces, point, credibility, kind, chosen if kind == "intrinsic" else None, self)
 
@@ -302,7 +330,8 @@ class Posterior(Result):
     def context(self) -> dict[str, Any]:
         """What every result of this posterior states beside its figures."""
         diagnostics = dict(self.marginal.diagnostics)
-        return {"prior": self.engine.prior.name, "notes": list(self.notes), "diagnostics": diagnostics}
+        stated = {"prior": self.engine.prior.name, "notes": list(self.notes), "diagnostics": diagnostics}
+        return stated | details_of(self.notes)
 
     def report_of(
         self,

@@ -34,8 +34,8 @@ _MEMORY = 2e8
 _TAIL_WORK = 2e9
 # This many times more may be spent while a Z that is not remote has an error above 0.04.
 _PATIENCE = 8
-REMOTE_DROP = 50.0
-"""Beyond this drop (Z = 10) a density far from normal has more modes than the chains can follow."""
+# No decision depends on rungs beyond this drop (Z = 10), so they get no extra work.
+_REMOTE_DROP = 50.0
 
 
 def tail_error(drops: Floats, tolerance: float) -> Floats:
@@ -72,7 +72,7 @@ class Allocation:
         for index, (rung, noise) in enumerate(zip(rungs, bridges.noises, strict=True)):
             trial = rung.tuning.strained and rung.length < _SHORTEST_STRAINED
             # In the tails it is the share of each mode or arc that decides the density.
-            matters = rung.winding and drops[index] < REMOTE_DROP if tails else drops[index] < BULK_DROP
+            matters = rung.winding and drops[index] < _REMOTE_DROP if tails else drops[index] < BULK_DROP
             if (trial and (tails or matters)) or (matters and not self._mixed(rung, noise)):
                 wanted[index] = max(wanted[index], 3 * rung.length)
                 self.restarts.add(rung)
@@ -119,7 +119,7 @@ class Allocation:
         functionals = np.eye(bridges.nodes.size)[chosen] - posterior.masses @ posterior.weights
         variances = bridges.variances(functionals / tail_error(drops[chosen], tolerance)[:, None])
         self.shortfall = math.sqrt(variances.sum(axis=1).max(initial=0.0))
-        patient = variances[drops[chosen] < REMOTE_DROP].sum(axis=1).max(initial=0.0) > 4
+        patient = variances[drops[chosen] < _REMOTE_DROP].sum(axis=1).max(initial=0.0) > 4
         work = _TAIL_WORK * (_PATIENCE if patient else 1)
         evaluations = max(work / (self._work + 300), 1e5) * 0.005 / tolerance
         wanted = self._cheapest(variances)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from refprior.engines.protocol import BackgroundTail, Loss, Marginal
-from refprior.engines.sampled.allocation import REMOTE_DROP
 from refprior.engines.sampled.cautions import binding_bounds, cautions
 from refprior.engines.sampled.ladder import Ladder
 from refprior.numerics.arrays import Floats
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from refprior.engines.profile.loss import ProfileLoss
 
 _MOST_SOURCES = (6, 14)
-_REMOTE_ERROR = 0.1
 
 
 class SampledPrior(NamedTuple):
@@ -115,11 +113,10 @@ class SampledMarginal(Marginal):
         importance[: bridges.below] /= math.sqrt(max(bridges.below, 1))
         importance[0] = max(importance[0], 0.5)
         sources = bridges.sources(int(np.argmin(posterior.drops())), importance, _MOST_SOURCES[tails])
-        remote = self._remote_error(heights)
         replicas = []
         for offsets in replica_offsets(2 + len(sources) + (len(self._prior.sources) if self._prior else 0)):
             lean, own, others = np.split(offsets, [2, 2 + len(sources)])
-            changes = np.tensordot(own, sources, 1) + lean[0] * remote
+            changes = np.tensordot(own, sources, 1)
             replica = copy.copy(self)
             replica._curves = [
                 c.changed(change, *lean) for c, change in zip(self._curves, changes, strict=True)
@@ -129,12 +126,3 @@ class SampledMarginal(Marginal):
             vars(replica)["replicas"] = ()
             replicas.append(replica)
         return replicas
-
-    def _remote_error(self, heights: Floats) -> Floats:
-        """At each node, the error of the log density from not knowing which mode is the best."""
-        excess = np.where(np.isfinite(heights), np.maximum(-heights - REMOTE_DROP, 0.0), 0.0)
-        rungs = self.ladder.rungs
-        strained = any(
-            rung.tuning.strained for rung, far in zip(rungs, excess[-len(rungs) :], strict=True) if far
-        )
-        return _REMOTE_ERROR * excess * (strained and len(rungs[0].target.model.priors) > 2)
