@@ -1,4 +1,6 @@
 from .engines.profile.cls import AsymptoticCLs as AsymptoticCLs
+from .engines.pseudodata import asimov as asimov
+from .engines.pseudodata import toy as toy
 from .errors import ComputationError as ComputationError
 from .errors import ImproperPosteriorError as ImproperPosteriorError
 from .errors import InputError as InputError
@@ -19,6 +21,7 @@ from .inference.marginal_prior import prior as prior
 from .inference.posteriors import Posterior as Posterior
 from .inference.posteriors import posterior as posterior
 from .io.loading import load as load
+from .io.measurands import Measurand as Measurand
 from .io.priors import load_prior as load_prior
 from .io.priors import save_prior as save_prior
 from .models import priors as priors
@@ -29,6 +32,8 @@ from .models.correlated import with_systematics as with_systematics
 from .models.counting import CountingModel as CountingModel
 from .models.custom import CustomModel as CustomModel
 from .models.gamma import Gamma as Gamma
+from .models.inspection.summary import ModelSummary as ModelSummary
+from .models.inspection.summary import inspect as inspect
 from .models.simplified import simplified_likelihood as simplified_likelihood
 from .models.template.model import TemplateModel as TemplateModel
 from .models.unbinned import shapes as shapes
