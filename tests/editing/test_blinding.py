@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from scipy import optimize, stats
 
 import refprior as rp
+from refprior import asimov, toy
 from refprior.cli import main
-from refprior.engines.pseudodata import asimov, toy
 from refprior.models.priors import Free, Normal
 
 WINDOW, PEAK, FALLING = (100, 160), stats.norm(125, 2), stats.expon(0, 40)
