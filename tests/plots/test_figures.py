@@ -110,7 +110,7 @@ def test_impacts_are_read_on_the_upper_scale(fit, tmp_path):
     assert list(axes.lines[0].get_xdata()) == [fit.pulls[k] for k in order]
     per_pull = axes.child_axes[0].get_xlim()[1] / axes.get_xlim()[1]
     assert [bar.get_width() * per_pull for bar in axes.patches] == pytest.approx(
-        [fit.impacts[k] for k in order]
+        [fit.up_down_impacts[k][side] for side in (0, 1) for k in order]
     )
 
 

@@ -84,13 +84,13 @@ def test_a_datacard(run):
         "profile loss",
     ):
         assert words in page.text
-    assert page.pictures == 3 and "1/√k" not in page.text
+    assert page.pictures == 5 and "1/√k" not in page.text
 
 
 def test_an_unbinned_model_has_its_fit(run):
     run(f"report {EXAMPLES / 'peak.toml'} --tolerance 0.03")
     page = Page(Path("report.html"))
-    assert page.pictures == 3 and "Pulls and impacts" in page.text and "nan" not in page.text.split()
+    assert page.pictures == 5 and "Impacts on the strength" in page.text and "nan" not in page.text.split()
 
 
 def test_toys_given_the_control_channels(run):

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
+from refprior.cli.fitting import fit
 from refprior.cli.inputs import Inputs, input_options
-from refprior.cli.options import PICTURE, OutputFile, Settings, refuse_given, shared_options, warn_unused
+from refprior.cli.options import OutputFile, Settings, shared_options, warn_unused
 from refprior.cli.output import emit, show
-from refprior.cli.plotting import look_options
 
 
 @click.command()
@@ -67,46 +66,6 @@ def prior(inputs: Inputs, settings: Settings, strengths: Sequence[str], save: Pa
         marginal.plot(settings.plot, np.linspace(given.min(), given.max(), 81) if given.size > 1 else None)
 
 
-@click.command()
-@input_options
-@click.option(
-    "--draws", type=int, default=4000, show_default=True, metavar="N", help="The least number of draws."
-)
-@click.option("--save-draws", type=OutputFile([".npz"]), help="Keep the draws, by [chain, draw], for ArviZ.")
-@click.option("--plot-yields", type=PICTURE, help="Draw the data against the posterior yields.")
-@look_options
-@shared_options(credibility=None)
-def fit(
-    inputs: Inputs,
-    settings: Settings,
-    look: dict[str, Any],
-    draws: int,
-    save_draws: Path | None,
-    plot_yields: Path | None,
-) -> None:
-    """Show pulls, impacts, yields and the goodness of fit.
-
-    \b
-      refprior fit workspace.json --plot pulls.pdf --plot-yields yields.pdf --style ATLAS
-    """
-    from refprior.inference.fit import fit_summary
-
-    if not (settings.plot or plot_yields):
-        refuse_given(look, "applies to figures; add --plot or --plot-yields")
-    summary = fit_summary(settings.posterior(*inputs.load()), draws=draws)
-    emit(summary, settings, inputs.notes())
-    if summary.yields and not settings.json:
-        click.echo(f"\n{summary.yields_report().text()}")
-    if save_draws:
-        _save_arrays(save_draws, summary.draws)
-    if settings.plot or plot_yields:
-        from refprior.paper import plots
-
-        for path, draw in ((plot_yields, plots.yields), (settings.plot, plots.pulls)):
-            if path:
-                draw(summary, path, **look)
-
-
 @click.command("bayes-factor")
 @input_options
 @click.option(
@@ -125,23 +84,6 @@ def bayes_factor(inputs: Inputs, settings: Settings, strength: str | None) -> No
     if signal is not None and not isinstance(settings.prior, str):
         warn_unused(["prior_text"], "the objective factor; give the signal's own prior with --strength")
     emit(factor_of(*inputs.load(), signal, settings.prior, **settings.sampling), settings, inputs.notes())
-
-
-def _save_arrays(path: Path, arrays: Any) -> None:
-    """As `numpy.savez`, whose own keywords a parameter's name could collide with."""
-    import io
-    import zipfile
-
-    import numpy as np
-
-    from refprior.display.writing import write_atomically
-
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, array in arrays.items():
-            # A name must not become a path when the archive is unpacked.
-            with archive.open(name.replace("/", "∕").replace("\\", "∖") + ".npy", "w") as member:
-                np.save(member, array)
-    write_atomically(path, buffer.getvalue())
 
 
 COMMANDS = (prior, fit, bayes_factor)

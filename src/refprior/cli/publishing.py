@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refprior.cli.analyses import Procedure, elsewhere_option, search_options
+from refprior.cli.fitting import background_only_option
 from refprior.cli.inputs import Inputs, input_options, table_options
 from refprior.cli.options import (
     TOY_OPTIONS,
@@ -147,6 +148,7 @@ def hepdata(
     "--output", type=OutputFile([".html", ".htm"]), default="report.html", show_default=True, help="The page."
 )
 @click.option("--title", help="The page's title.")
+@background_only_option
 @search_options
 @look_options
 @shared_options(credibility_of="the limit", plot=False)
@@ -155,23 +157,27 @@ def report(
     settings: Settings,
     each: bool,
     look_elsewhere: bool,
+    background_only: bool,
     output: Path,
     title: str | None,
     look: dict[str, Any],
     procedure: Procedure,
 ) -> None:
-    """Write one HTML page on a search or a stored scan.
+    """Write one HTML page on a search, a background-only fit or a stored scan.
 
     \b
       refprior report BkgOnly.json --patch patch.json
       refprior report regions.csv --each --output regions.html
       refprior report results/
     """
-    from refprior.paper.page.searches import regions_page, search_page
+    from refprior.inference.fit import background_fit
+    from refprior.paper.page.searches import fit_page, regions_page, search_page
     from refprior.paper.page.writing import write_page, write_report
 
     if look_elsewhere and not each and not any(map(_is_scan, inputs.files)):
         raise click.UsageError("--look-elsewhere compares the rows of a table; add --each")
+    if each:
+        refuse_given(["background_only"], "fits all bins together; leave --each out")
     points: Sequence[Point] = ()
     if scan := _stored_scan(inputs, "output", "title", "json", *_LOOK):
         write_report(scan, output, title=title, **look)
@@ -185,6 +191,9 @@ def report(
         models = [table.row(row).separate() for table in inputs.tables() for row in range(len(table))]
         page = regions_page(outcome.report, points, models, _origin(inputs, settings), look, overall)
         write_page(page, output, title)
+    elif background_only or not inputs.load()[0].has_signal:
+        fit = background_fit(*inputs.load(), settings.prior, seed=settings.seed)
+        write_page(fit_page(fit, _origin(inputs, settings, inputs.notes()), look), output, title)
     else:
         search = procedure(settings, settings.posterior(*inputs.load()))
         write_page(search_page(search, _origin(inputs, settings, inputs.notes()), look), output, title)

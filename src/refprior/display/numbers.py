@@ -70,3 +70,17 @@ def interval_digits(low: float, high: float) -> int:
 def format_credibility(credibility: float) -> str:
     """A fraction as a percentage that never rounds to 100%."""
     return f"{100 * credibility:.12g}%"
+
+
+def with_uncertainty(value: float, above: float, below: float | None = None) -> str:
+    """A measured value to two digits of its uncertainty, which may differ upwards and downwards."""
+    sides = [above] if below is None else [above, below]
+    if not max(sides) > 1e-9 * abs(value):
+        return f"{value + 0.0:.4g}"
+    places = max(1 - magnitude(max(sides)), 0)
+    if places > 6:
+        digits = 2 + max(magnitude(value) - magnitude(max(sides)), 0)
+        centre, *errors = f"{value:.{digits}g}", *(f"{side:.2g}" for side in sides)
+    else:
+        centre, *errors = (f"{round(own, places) + 0.0:.{places}f}" for own in (value, *sides))
+    return f"{centre} ± {errors[0]}" if len(set(errors)) == 1 else f"{centre} +{errors[0]} −{errors[1]}"

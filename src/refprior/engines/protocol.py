@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import ComputationError, InputError
+from refprior.models.priors import NuisancePrior
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.density import Density
@@ -318,43 +319,96 @@ class ExactCounts(Protocol):
         """Each bin's own upper limit and its error, by [bin, 2]; NaN where there is no quick way to it."""
 
 
-class JointDraws(NamedTuple):
-    """By [chain, draw], and then by nuisance or by bin. ``signal`` is for unit strength.
+class JointPosterior(NamedTuple):
+    """Draws of the strength and the nuisances, by [chain, draw] and then by nuisance.
 
     Attributes
     ----------
     controls
         For each nuisance, a quantity of mean zero at every strength that tracks its fluctuation.
+    drawn_at
+        The strengths at which the nuisances were drawn, which may be rounded. Yields are taken at these,
+        because the data may fix a yield far better than either of its factors.
     """
 
     strengths: Floats
     nuisances: Floats
-    signal: Floats
-    background: Floats
     controls: Floats
+    drawn_at: Floats
 
     def series(self) -> list[Floats]:
         """The strength and then each nuisance, by [chain, draw]."""
         return [self.strengths, *np.moveaxis(self.nuisances, 2, 0)]
 
 
-class JointPosterior(NamedTuple):
-    """Joint draws, and what they are of.
+class LocalMinima(NamedTuple):
+    """For each fit: −ln L, which is infinite if it failed, how far that may be too high, and its point."""
+
+    values: Floats
+    errors: Floats
+    points: Floats
+
+
+class Minimiser(Protocol):
+    """Maximum-likelihood fits to one data set, with the priors read as auxiliary measurements.
+
+    A point is the strength followed by the nuisances.
 
     Attributes
     ----------
-    prior_moments
-        The mean and the standard deviation of each nuisance's prior; NaN for a free parameter.
-    clipped_bins
-        The bins in which a negative total counts as zero.
+    bounds
+        By [low or high, parameter]. The caller may raise the strength's lower bound.
     """
 
-    draws: JointDraws
+    bounds: Floats
+
+    def best(self, starts: Floats, held: NDArray[np.bool_], covariance: Floats) -> LocalMinima:
+        """The lowest minimum, given rows of starts and a rough covariance. Held parameters don't move."""
+
+    def nearest(self, starts: Floats, held: NDArray[np.bool_], covariance: Floats) -> LocalMinima:
+        """The minimum next to each start, which is near the best fit and has its own row of ``held``."""
+
+    def gradients(self, points: Floats, widths: Floats) -> Floats:
+        """Of −ln L, by [point, parameter]; NaN where the likelihood is zero."""
+
+    def touches_zero(self, point: Floats) -> bool:
+        """Whether a negative strength has used up all of the background somewhere."""
+
+
+class Fitting(Protocol):
+    """What the fits of a model need, beyond the posterior of its strength.
+
+    Attributes
+    ----------
+    priors
+        Of each nuisance, as the fits state it; None where the prior is a function of the strength.
+    units
+        The model's own nuisances are the fits' times these.
+    groups
+        The model's named sets of parameters.
+    """
+
+    priors: Sequence[NuisancePrior | None]
     names: tuple[str, ...]
-    prior_moments: Sequence[tuple[float, float]]
-    bin_names: Sequence[str]
-    counts: Floats
-    clipped_bins: Any
+    units: Floats
+    groups: Mapping[str, Sequence[str]]
+
+    def prior_moments(self) -> Floats:
+        """What the posterior's pulls refer to, by [mean or width, nuisance]; NaN for a free parameter."""
+
+    def constraints(self) -> Floats:
+        """The same for the auxiliary measurements. A flat prior has its nominal value and no width."""
+
+    def frozen(self, values: Mapping[str, float]) -> Model:
+        """The model with these nuisances fixed."""
+
+    def null_posterior(
+        self, engine: "Engine", observed: Any, size: int, sampling: Sampling
+    ) -> JointPosterior:
+        """At least ``size`` draws of the nuisances without a signal."""
+
+    def minimiser(self, observed: Any) -> Minimiser:
+        """Raises `InputError` if the model has no likelihood to maximise."""
 
 
 class Rough(NamedTuple):

@@ -4,15 +4,13 @@ The strengths come from their marginal posterior. For each, the nuisances are pi
 their conditional posterior at the nearest of a few dozen nodes (Rubin, JASA 82, 543, 1987).
 """
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from refprior.engines.protocol import JointDraws, JointPosterior
+from refprior.engines.protocol import JointPosterior
 from refprior.errors import ComputationError
-from refprior.models.protocol import Model
 from refprior.numerics.arrays import Curve, Floats, Integers
 
 # Independent draws are split into chains only for the diagnostics.
@@ -58,36 +56,16 @@ def require_effective(effective: float) -> None:
         )
 
 
-def resampled_posterior(
-    model: Model, observed: Any, strata: Strata, values: Floats, sources: Integers, priors: Sequence[Any]
-) -> JointPosterior:
+def resampled_posterior(strata: Strata, values: Floats, sources: Integers) -> JointPosterior:
     """The result, from the nuisances by [draw, nuisance] and the weighted draw that each is a copy of.
 
     Copies are put together, so that errors from consecutive batches count them as one.
     """
     order = np.argsort(np.random.default_rng(0).permutation(sources.max() + 1)[sources], kind="stable")
-    strata = strata._replace(strengths=strata.strengths[order], members=strata.members[order])
-    return with_spectra(model, observed, strata, values[order], 0 * values, prior_moments(priors), _CHAINS)
+    columns = strata.strengths, values, 0 * values, strata.nodes[strata.members]
+    return in_chains([own[order] for own in columns], _CHAINS)
 
 
-def with_spectra(
-    model: Model,
-    observed: Any,
-    strata: Strata,
-    values: Floats,
-    controls: Floats,
-    moments: Sequence[tuple[float, float]],
-    chains: int,
-) -> JointPosterior:
-    """These draws, which run chain after chain, with the model's yields."""
-    bins = model.spectra(observed, values)
-    # The data may fix a yield far better than either factor, so it is taken where its nuisances were drawn.
-    signal = bins.signal * (strata.nodes[strata.members] / strata.strengths)[:, None]
-    columns = strata.strengths, values, signal, bins.background, controls
-    draws = JointDraws(*(own.reshape(chains, len(own) // chains, *own.shape[1:]) for own in columns))
-    return JointPosterior(draws, model.nuisance_names, moments, bins.names, bins.counts, bins.clipped)
-
-
-def prior_moments(priors: Sequence[Any]) -> list[tuple[float, float]]:
-    """What pulls refer to. A flat prior, or one that is a function of the strength, gives none."""
-    return [(math.nan, math.nan) if callable(prior) or prior.is_flat else prior.moments() for prior in priors]
+def in_chains(columns: Sequence[Floats], chains: int) -> JointPosterior:
+    """The result, from its fields with the chains end to end."""
+    return JointPosterior(*(own.reshape(chains, len(own) // chains, *own.shape[1:]) for own in columns))

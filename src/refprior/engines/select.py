@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from refprior.engines.protocol import Engine, ExactCounts, Prior
+from refprior.engines.protocol import Engine, ExactCounts, Fitting, Prior
 from refprior.engines.truncation import check_range
 from refprior.errors import InputError
 from refprior.models.gamma import Gamma
@@ -31,6 +31,11 @@ def engine_for(model: Model, prior: PriorLike = "method1") -> Engine:
     model, chosen = as_model(model), as_prior(prior)
     check_range(chosen, model.support)
     return chosen.attach(importlib.import_module(_module_for(model)).make_engine(model, chosen))
+
+
+def fitting_for(model: Model) -> Fitting:
+    """The means to fit a model's nuisances."""
+    return cast(Fitting, importlib.import_module("refprior.engines.fitting").ModelFitting(as_model(model)))
 
 
 def as_model(given: Any) -> Model:

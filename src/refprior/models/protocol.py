@@ -14,7 +14,6 @@ from refprior.models.masking import Maskable
 from refprior.models.names import matching
 from refprior.models.priors import NuisancePrior
 from refprior.models.scores import Scores
-from refprior.models.spectra import Spectra, end_to_end, no_spectra
 from refprior.models.wording import Change, NotReal, Tally
 from refprior.models.yields import ChannelYields, with_masked_nuisances
 from refprior.numerics.arrays import Floats
@@ -118,15 +117,6 @@ class Capabilities(Maskable, Protocol):
     def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
         """What `sample_yields` builds on. A row holds the nuisances, and then those of `masked_priors`."""
         return []
-
-    def spectra(self, observed: Any, nuisances: Floats) -> Spectra:
-        """The totals of `sample_yields` in the bins that aren't masked."""
-        parts = [no_spectra(len(nuisances))]
-        for own in self.sample_yields(observed, nuisances):
-            kept = np.flatnonzero(~own.masked).tolist()
-            totals = own.counts[kept], own.signal[:, kept], own.background[:, kept]
-            parts.append(Spectra([own.labels[i] for i in kept], *totals, np.full(len(kept), own.clipped)))
-        return end_to_end(parts)
 
     @property
     def changes(self) -> list[str]:

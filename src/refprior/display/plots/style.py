@@ -169,9 +169,9 @@ def number_short_logarithms(axis: Axis) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
-def add_legend(axes: Axes, entries: Entries, title: str = "", clear: bool = True) -> None:
+def add_legend(axes: Axes, entries: Entries, title: str = "", clear: bool = True, columns: int = 2) -> None:
     """A legend across the top of the frame. ``clear`` raises the frame's top until it covers nothing."""
-    size, columns = font_size(), 2 if len(entries) > 2 else 1
+    size, columns = font_size(), columns if len(entries) > 2 else 1
     frame = axes.get_window_extent()
     for _ in range(2):
         legend = axes.legend(

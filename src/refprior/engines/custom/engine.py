@@ -160,9 +160,7 @@ class CustomEngine(Engine):
         rng = generator(sampling.seed, 4)
         strata = Strata.drawn(quantiles, size, rng)
         values, sources = conditional_draws(marginal.solution, strata, rng)
-        return resampled_posterior(
-            self.model, observed, strata, values, sources, [*self.model.priors.values()]
-        )
+        return resampled_posterior(strata, values, sources)
 
     def data_key(self, data: Any) -> tuple[float, ...] | None:
         return as_counts(data)

@@ -1,14 +1,18 @@
 """Draws of the strength and the nuisances together, steered by a settled ladder."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from refprior.engines.protocol import DRAW_BATCHES, JointDraws, JointPosterior
+from refprior.engines.protocol import DRAW_BATCHES, JointPosterior, Sampling
 from refprior.engines.sampled import kernels
 from refprior.engines.sampled.ladder import Ladder
+from refprior.engines.sampled.modes import find_modes
+from refprior.engines.sampled.pool import tuned
 from refprior.engines.sampled.rung import CHAINS
 from refprior.engines.sampled.target import Target, Tuning
 from refprior.errors import ComputationError
@@ -35,22 +39,37 @@ class _Place(NamedTuple):
 
 def joint_posterior(ladder: Ladder, size: int) -> JointPosterior:
     """At least so many draws, and more until the chains agree."""
-    model, counts = ladder.problem.target.model, ladder.problem.target.counts
+    return _until_mixed(partial(joint_draws, ladder), size, ladder.problem.target.model.nuisance_names)
+
+
+def null_posterior(target: Target, size: int, sampling: Sampling) -> JointPosterior:
+    """The same without a signal."""
+    target, rng = target.straightened(target.peak()), generator(sampling.seed, 6)
+    with serial_blas:
+        trial, states, _ = tuned(find_modes(target, rng), rng)
+
+        def draw(length: int) -> JointPosterior:
+            values = target.natural(target.sample(trial.tuning, states, 0, length, rng).positions)
+            zeros = np.zeros(values.shape[:2])
+            return JointPosterior(zeros, values, 0 * values, zeros)
+
+        return _until_mixed(draw, size, target.model.nuisance_names)
+
+
+def _until_mixed(draw: Callable[[int], JointPosterior], size: int, names: Sequence[str]) -> JointPosterior:
     for factor in (1, 4, 16):
-        joint = joint_draws(ladder, factor * DRAW_BATCHES * math.ceil(size / (CHAINS * DRAW_BATCHES)))
+        joint = draw(factor * DRAW_BATCHES * math.ceil(size / (CHAINS * DRAW_BATCHES)))
         r_hats = [r_hat(values) for values in joint.series()]
         if max(r_hats) < _LARGEST_R_HAT:
-            moments = list(zip(model.prior_means, model.prior_sds, strict=True))
-            bins = [model.bin_name(index) for index in range(len(counts))]
-            return JointPosterior(joint, model.nuisance_names, moments, bins, counts, model.clipped_bins)
-    worst = ("the strength", *model.nuisance_names)[int(np.argmax(r_hats))]
+            return joint
+    worst = ("the strength", *names)[int(np.argmax(r_hats))]
     raise ComputationError(
         f"the sampler did not converge: R-hat is {max(r_hats):.2f} for {worst}; "
         "ask for more draws, or constrain that parameter"
     )
 
 
-def joint_draws(ladder: Ladder, length: int) -> JointDraws:
+def joint_draws(ladder: Ladder, length: int) -> JointPosterior:
     """Alternate moves of the nuisances with moves of the strength that carry them along."""
     sampling, progress = ladder.problem.sampling, ladder.problem.sampling.progress
     walk = _Walk(ladder)
@@ -61,9 +80,8 @@ def joint_draws(ladder: Ladder, length: int) -> JointDraws:
             sampling.workers,
             (lambda done: progress("Drawing", done)) if progress else None,
         )
-    strengths, positions, yields, controls = (np.array(part) for part in zip(*chains, strict=True))
-    signal, background = np.split(yields, 2, axis=2)
-    return JointDraws(strengths, ladder.rungs[0].target.natural(positions), signal, background, controls)
+    strengths, positions, controls = (np.array(part) for part in zip(*chains, strict=True))
+    return JointPosterior(strengths, ladder.rungs[0].target.natural(positions), controls, strengths)
 
 
 class _Walk:
@@ -97,18 +115,18 @@ class _Walk:
         return float(root(strength, kernels.information(yields, strength))[0]) if root else 1.0
 
     def run(self, length: int, rng: np.random.Generator) -> list[Floats]:
-        """One chain's strengths, unconstrained nuisances, yields and controls."""
+        """One chain's strengths, unconstrained nuisances and controls."""
         place = self._place(rng.standard_normal())
         position = place.tuning.modes.place(rng.standard_normal((1, place.frame.centre.size)), rng.random(1))
         run = place.target.sample(place.tuning, position, 10, 1, rng)
-        value, yields = run.log_densities[0, 0], run.yields[0].copy()
-        root, gradient, draws = self._root(place, yields), np.empty(position.shape), []
+        value = run.log_densities[0, 0]
+        root, gradient, draws = self._root(place, run.yields[0]), np.empty(position.shape), []
         for iteration in range(_WARM_UP + length):
             # The chain at a fixed strength leaves out Method 1's root, so that is accepted separately.
             moved = position.copy()
             run = place.target.sample(place.tuning, moved, 0, 1, rng)
             if (new_root := self._root(place, run.yields[0])) > root * rng.random():
-                position, value, yields, root = moved, run.log_densities[0, 0], run.yields[0], new_root
+                position, value, root = moved, run.log_densities[0, 0], new_root
 
             stride = _STRIDES[iteration % len(_STRIDES)]
             other = self._place(math.sqrt(1 - stride**2) * place.score + stride * rng.standard_normal())
@@ -122,8 +140,8 @@ class _Walk:
                 and gain + math.log((new_root := self._root(other, new_yields)) / root)
                 > -rng.standard_exponential()
             ):
-                place, position, value, yields, root = other, moved, new_value, new_yields, new_root
+                place, position, value, root = other, moved, new_value, new_root
             place.target.evaluate(position, gradient)
             control = place.frame.solve(gradient[0]) / root
-            draws.append((place.target.strength, position[0], yields[0], control))
+            draws.append((place.target.strength, position[0], control))
         return [np.array(part) for part in zip(*draws[_WARM_UP:], strict=True)]

@@ -23,7 +23,7 @@ class EventEngine(Engine):
 
         layout, strata = self.model.layout, Strata.drawn(quantiles, size, generator(sampling.seed, 4))
         values, sources = conditional_draws(layout, self.model.events(observed), self.prior, strata, sampling)
-        return resampled_posterior(self.model, observed, strata, values, sources, layout.priors)
+        return resampled_posterior(strata, values, sources)
 
     def tilted_signal(self, experiments: Experiments, strength: float) -> TiltedSignal:
         from refprior.engines.unbinned.tilting import tilted_events

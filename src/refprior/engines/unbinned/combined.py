@@ -19,7 +19,7 @@ from refprior.engines.protocol import (
     Prior,
     Sampling,
 )
-from refprior.engines.resampling import Strata, prior_moments, with_spectra
+from refprior.engines.resampling import Strata, in_chains
 from refprior.engines.sampled.engine import SampledEngine
 from refprior.engines.unbinned.base import EventEngine
 from refprior.engines.unbinned.engine import UnbinnedEngine
@@ -135,17 +135,15 @@ class CombinedEngine(EventEngine):
         assert isinstance(marginal, _Combined)
         counts, layout = self.model.template_counts(observed), self.model.layout
         binned = self._binned.joint_posterior(counts, marginal.binned, quantiles, size, sampling)
-        chains, length = binned.draws.strengths.shape
-        strengths, own, signal, background, controls = (
-            column.reshape(chains * length, *column.shape[2:]) for column in binned.draws
-        )
+        chains, length = binned.strengths.shape
+        strengths, own, controls, _ = (part.reshape(chains * length, *part.shape[2:]) for part in binned)
+        signal, background = self.model.template.yields(own)
         means, strata = strengths[:, None] * signal + background, Strata.of(strengths)
         information = np.divide(signal**2, means, out=np.zeros(means.shape), where=means > 0).sum(axis=1)
         data = self.model.events(observed)
         values = conditional_draws(layout, data, self.prior, strata, sampling, information)[0]
         controls, values = np.hstack([0 * values, controls]), np.hstack([values, own])
-        moments = [*prior_moments(layout.priors), *binned.prior_moments]
-        return with_spectra(self.model, observed, strata, values, controls, moments, chains)
+        return in_chains([strengths, values, controls, strata.nodes[strata.members]], chains)
 
 
 def _difference(first: Curve, second: Curve, strengths: Floats) -> Floats:

@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from refprior.display.numbers import format_credibility, interval_digits
+from refprior.display.numbers import format_credibility, interval_digits, with_uncertainty
 from refprior.display.report import Report
 from refprior.engines.protocol import PRIOR_TITLES
 from refprior.inference.decision import Search
+from refprior.inference.fit import FitSummary
 from refprior.inference.posteriors import Posterior
 from refprior.inference.views import plot_posterior
 from refprior.models.protocol import Model
 from refprior.paper.cells import brief
 from refprior.paper.methods import methods_paragraph
 from refprior.paper.page import sections
-from refprior.paper.page.data import data_section
+from refprior.paper.page.data import data_section, fit_section
 from refprior.paper.page.layout import Page, Section
 from refprior.paper.pictures import picture_of, rows_picture
 from refprior.scans.description import model_summary, nuisance_priors
@@ -57,7 +58,7 @@ def search_page(search: Search, origin: Origin, look: Mapping[str, Any]) -> Page
         (search.interval.rows()[0][0], ends),
         (f"BRC: {evidence.scale} evidence", brief(evidence.brc)),
     ]
-    caption = "The posterior of the signal strength, with its prior, the interval and the upper limit."
+    caption = "The strength's posterior, with its prior, the upper limit and, for an excess, the interval."
     picture = picture_of(caption, plot_posterior(post, None, search.interval, search.limit_credibility))
     notes = [*origin.notes, *(note for note in report.notes if not note.startswith("Convergence:"))]
     return Page(
@@ -71,6 +72,27 @@ def search_page(search: Search, origin: Origin, look: Mapping[str, Any]) -> Page
             sections.priors(settings, nuisance_priors(post.model, settings["prior"] == "flat")),
             sections.diagnostics(points, notes),
             sections.methods(methods_paragraph([point.figures], settings, package_versions())),
+            sections.provenance(settings, package_versions(), origin.inputs),
+        ],
+    )
+
+
+def fit_page(fit: FitSummary, origin: Origin, look: Mapping[str, Any]) -> Page:
+    """The report on a fit alone, with or without a signal."""
+    settings = {"prior": fit.engine.prior.name, "seed": fit.sampling.seed, **origin.settings}
+    nuisances = nuisance_priors(fit.engine.model, settings["prior"] == "flat")
+    headlines = [("Signal strength", with_uncertainty(*fit.strength))] if fit.strength else []
+    headlines += [] if fit.p_value is None else [("Posterior-predictive p-value", brief(fit.p_value))]
+    return Page(
+        "Fit of signal and background" if fit.posterior else "Background-only fit",
+        _prior_title(settings) if fit.posterior else "The signal strength is held at its null value",
+        [fit.conclusion],
+        headlines,
+        [
+            replace(
+                fit_section(fit, look), paragraphs=(), notes=[n for n in origin.notes if n not in fit.notes]
+            ),
+            sections.priors(settings if fit.posterior else None, nuisances),
             sections.provenance(settings, package_versions(), origin.inputs),
         ],
     )

@@ -39,8 +39,8 @@ def failures(points: Sequence[Point], noun: str) -> Section:
     return Section(f"Failed {noun}s", tables=[table] * bool(rows), style="alert")
 
 
-def priors(settings: Mapping[str, Any], nuisances: Sequence[NuisanceDescription]) -> Section:
-    """The strength's prior, and that of each nuisance."""
+def priors(settings: Mapping[str, Any] | None, nuisances: Sequence[NuisanceDescription]) -> Section:
+    """The prior of each nuisance and, given the settings, the strength's."""
     counts = Counter(prior.family for prior in nuisances)
     families = ", ".join(f"{count} {family}" for family, count in counts.most_common())
     summary = f"The nuisances' priors are: {families}." if counts else "There are no nuisance parameters."
@@ -50,7 +50,8 @@ def priors(settings: Mapping[str, Any], nuisances: Sequence[NuisanceDescription]
     rows = [(", ".join(names), *prior) for prior, names in alike.items()]
     notes = ["A ± joins the mean and the standard deviation, before any cut to a range."]
     table = Report("Nuisance parameters", rows, ("Nuisance", "Prior", "Values"), notes=notes)
-    return Section("Priors", [f"{strength_prior(settings)} {summary}"], tables=[table] * bool(counts))
+    summary = f"{strength_prior(settings)} {summary}" if settings else summary
+    return Section("Priors", [summary], tables=[table] * bool(counts))
 
 
 def scan_priors(settings: Mapping[str, Any], points: Sequence[Point]) -> Section:

@@ -7,10 +7,11 @@ from typing import Any
 from refprior.display.writing import write_atomically
 from refprior.errors import InputError
 from refprior.inference.decision import Search
+from refprior.inference.fit import FitSummary
 from refprior.io.files import PathLike
 from refprior.paper.page.layout import Page
 from refprior.paper.page.scans import scan_page
-from refprior.paper.page.searches import Origin, point_of, regions_page, sampling_of, search_page
+from refprior.paper.page.searches import Origin, fit_page, point_of, regions_page, sampling_of, search_page
 from refprior.paper.pictures import pictures_of
 from refprior.scans.listing import report_of
 from refprior.scans.provenance import file_digests
@@ -18,7 +19,7 @@ from refprior.scans.results import Scan
 
 
 def write_report(
-    result: Search | Mapping[str, Search] | Scan,
+    result: Search | Mapping[str, Search] | Scan | FitSummary,
     path: PathLike,
     *,
     title: str | None = None,
@@ -30,7 +31,7 @@ def write_report(
     Parameters
     ----------
     result
-        A search, a dictionary of searches by region, or a scan.
+        A search, a dictionary of searches by region, a scan, or a fit.
     inputs
         The files of a search, whose digests the page then records. A scan has its own.
     **look
@@ -39,13 +40,15 @@ def write_report(
     origin = Origin(inputs=file_digests([inputs] if isinstance(inputs, str) else inputs))
     if isinstance(result, Scan):
         page = scan_page(result, pictures_of(result, **look))
+    elif isinstance(result, FitSummary):
+        page = fit_page(result, origin, look)
     elif isinstance(result, Search):
         page = search_page(result, origin, look)
     elif isinstance(result, Mapping) and result and all(isinstance(s, Search) for s in result.values()):
         page = _several(result, origin, look)
     else:
         raise InputError(
-            f"there is no report on a {type(result).__name__}; give a search, a dictionary of them, or a scan"
+            f"there is no report on a {type(result).__name__}; give a search, several, a scan or a fit"
         )
     write_page(page, path, title)
 

@@ -6,8 +6,19 @@ They all take the keywords of `Look`, and those of a scan also ``x``, ``y`` and 
 
 from refprior.display.plots.style import Look
 from refprior.paper.plots.choice import available, draw, points, significance
-from refprior.paper.plots.fits import pulls, yields
+from refprior.paper.plots.fits import correlations, pulls, yields
 from refprior.paper.plots.lines import limits
 from refprior.paper.plots.planes import contours
 
-__all__ = ["Look", "available", "contours", "draw", "limits", "points", "pulls", "significance", "yields"]
+__all__ = [
+    "Look",
+    "available",
+    "contours",
+    "correlations",
+    "draw",
+    "limits",
+    "points",
+    "pulls",
+    "significance",
+    "yields",
+]

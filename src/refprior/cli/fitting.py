@@ -1,0 +1,257 @@
+"""The command that fits a model, with or without a signal."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from refprior.cli.inputs import Inputs, input_options
+from refprior.cli.options import PICTURE, OutputFile, Settings, bundled, refuse_given, shared_options
+from refprior.cli.output import show
+from refprior.cli.plotting import look_options
+
+if TYPE_CHECKING:
+    from refprior.inference.fit import FitSummary
+
+
+def _bins(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> Any:
+    wanted: dict[str | None, Any] = {}
+    for text in texts:
+        channel, named, numbers = text.rpartition("=")
+        try:
+            values = [float(number) for number in numbers.split(",")]
+            wanted[channel if named else None] = values if len(values) > 1 else int(numbers)
+        except ValueError:
+            raise click.BadParameter(
+                f"write {text!r} as a number of bins, or as edges: SR=0,50,100"
+            ) from None
+    if len(wanted) < len(texts) or (None in wanted and len(wanted) > 1):
+        raise click.BadParameter("give it once for all channels, or once for each with its name")
+    return wanted.get(None, wanted or None)
+
+
+def _groups(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> Any:
+    groups: dict[str, list[str]] = {}
+    for name, named, patterns in (text.partition("=") for text in texts):
+        groups.setdefault(name.strip(), []).extend(
+            p.strip() for p in (patterns if named else name).split(",")
+        )
+    return groups or None
+
+
+@dataclass(frozen=True)
+class Views:
+    """Which tables and pictures of a fit are wanted."""
+
+    stages: Sequence[Any]
+    channels: Sequence[str]
+    bins: Any
+    most: int
+    plot_yields: Path | None
+    plot_correlations: Path | None
+    log: bool | None
+    log_x: bool
+    per_width: bool
+    xlabel: str | None
+    ylabel: str | None
+
+    def stages_for(self, path: Path, allowed: Sequence[str]) -> list[Any]:
+        """Every stage that was asked for if the name has a place for it, and otherwise the last."""
+        stages = [stage for stage in self.stages or ("prefit", "posterior") if stage in allowed] or [
+            "posterior"
+        ]
+        return stages if "{stage}" in path.name else stages[-1:]
+
+
+background_only_option = click.option(
+    "--background-only", is_flag=True, help="Fit without a signal, as for a model that has none."
+)
+_view_options = bundled(
+    "views",
+    Views,
+    {
+        "stages": click.option(
+            "--stage",
+            "stages",
+            multiple=True,
+            type=click.Choice(["prefit", "posterior", "likelihood"]),
+            help="Whose yields to show; by default prefit and posterior. Pictures show the last one given, "
+            "or each if their name holds {stage}.",
+        ),
+        "channels": click.option(
+            "--channel", "channels", multiple=True, metavar="NAME", help="Show only these channels' yields."
+        ),
+        "bins": click.option(
+            "--bins",
+            multiple=True,
+            callback=_bins,
+            metavar="[CHANNEL=]EDGES",
+            help="The bins to show yields in: their number, or their edges with commas between them.",
+        ),
+        "most": click.option(
+            "--most",
+            type=click.IntRange(1),
+            default=20,
+            metavar="N",
+            help="The nuisances to show; 20 by default.",
+        ),
+        "plot_yields": click.option(
+            "--plot-yields",
+            type=PICTURE,
+            help="Draw the data against the stacked samples; one picture each if the name holds {channel}.",
+        ),
+        "plot_correlations": click.option("--plot-correlations", type=PICTURE, help="Draw the correlations."),
+        "log": click.option("--log/--linear", default=None, help="The scale of the yields' axis."),
+        "log_x": click.option("--log-x", is_flag=True, help="Make the observable's axis logarithmic."),
+        "per_width": click.option("--per-width", is_flag=True, help="Draw yields over the bins' widths."),
+        "xlabel": click.option(
+            "--xlabel", metavar="TEXT", help="The observable; LaTeX goes between dollar signs."
+        ),
+        "ylabel": click.option("--ylabel", metavar="TEXT", help="The label of the yields' axis."),
+    },
+)
+
+
+@click.command()
+@input_options
+@background_only_option
+@click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    callback=_groups,
+    metavar="NAME=PATTERNS",
+    help="Break the uncertainty down by these groups, such as 'jets=JES*,JER*', and not by a card's own.",
+)
+@click.option("--minos", is_flag=True, help="Profile errors for every nuisance, as in Combine's impacts.")
+@click.option(
+    "--lowest-strength",
+    type=float,
+    default=-math.inf,
+    metavar="VALUE",
+    help="A bound for the maximum-likelihood fit, whose strength may otherwise be negative.",
+)
+@click.option(
+    "--draws", type=int, default=4000, show_default=True, metavar="N", help="The least number of draws."
+)
+@click.option("--save-draws", type=OutputFile([".npz"]), help="Keep the draws, by [chain, draw], for ArviZ.")
+@_view_options
+@look_options
+@shared_options(credibility=None)
+def fit(
+    inputs: Inputs,
+    settings: Settings,
+    look: dict[str, Any],
+    views: Views,
+    background_only: bool,
+    groups: Mapping[str, Sequence[str]] | None,
+    minos: bool,
+    lowest_strength: float,
+    draws: int,
+    save_draws: Path | None,
+) -> None:
+    """Show the fitted strength, pulls, impacts, yields and goodness of fit.
+
+    --plot draws the pulls and impacts.
+
+    \b
+      refprior fit workspace.json --plot pulls.pdf --plot-yields yields.pdf --style ATLAS
+      refprior fit BkgOnly.json --mask 'SR*' --plot-yields '{channel}_{stage}.pdf'
+    """
+    from refprior.inference.fit import background_fit, fit_summary
+
+    if not (settings.plot or views.plot_yields or views.plot_correlations):
+        refuse_given(look, "applies to figures; add --plot, --plot-yields or --plot-correlations")
+    if not views.plot_yields:
+        refuse_given(("log", "log_x", "per_width", "xlabel", "ylabel"), "applies to --plot-yields")
+    model, observed = inputs.load()
+    notes = list(inputs.notes())
+    if background_only or not model.has_signal:
+        refuse_given(
+            ("groups", "lowest_strength"), "applies to the strength, which a background-only fit lacks"
+        )
+        notes += [] if background_only else ["The model has no signal, so the fit is background-only."]
+        summary = background_fit(model, observed, settings.prior, draws, settings.seed, minos=minos)
+    else:
+        summary = fit_summary(
+            settings.posterior(model, observed), draws, minos=minos, lowest_strength=lowest_strength
+        )
+    _print(summary, views, groups, notes, settings)
+    if save_draws:
+        _save_arrays(save_draws, summary.draws)
+    if settings.plot or views.plot_yields or views.plot_correlations:
+        _draw(summary, views, settings.plot, look)
+
+
+def _print(summary: FitSummary, views: Views, groups: Any, notes: Sequence[str], settings: Settings) -> None:
+    stages: Sequence[Any] = views.stages or (
+        ("prefit", "posterior") if summary.yields or views.channels else ()
+    )
+    yields = [summary.sample_yields(stage, views.channels, views.bins) for stage in dict.fromkeys(stages)]
+    parts = summary.breakdown(groups) if summary.posterior and (summary.names or groups) else None
+    report = summary.report(views.most)
+    report = replace(report, notes=list(dict.fromkeys([*notes, *report.notes])))
+    if settings.json:
+        more = {
+            "breakdown": parts and parts.as_dict(),
+            "sample_yields": {y.stage: y.as_dict() for y in yields},
+        }
+        return show(report, summary.as_dict() | more | {"notes": report.notes}, settings)
+    show(report, None, settings)
+    tables = [summary.impacts_report(views.most), parts.report()] if parts else []
+    for table in (*tables, *(own.report() for own in yields)):
+        click.echo(f"\n{table.text()}")
+
+
+def _draw(summary: FitSummary, views: Views, pulls: Path | None, look: dict[str, Any]) -> None:
+    from refprior.paper import plots
+
+    for path, draw in ((pulls, plots.pulls), (views.plot_correlations, plots.correlations)):
+        for stage in views.stages_for(path, ("posterior", "likelihood")) if path else ():
+            draw(summary, _filled(path, stage), most=views.most, stage=stage, **look)
+    if not (path := views.plot_yields):
+        return
+    pictures = {"": views.channels}
+    if "{channel}" in path.name:
+        names = [channel.name for channel in summary.sample_yields(channels=views.channels).channels]
+        pictures = dict(zip(_file_words(names), ([name] for name in names), strict=True))
+    options = {key: getattr(views, key) for key in ("bins", "log", "log_x", "per_width", "xlabel", "ylabel")}
+    for stage in views.stages_for(path, ("prefit", "posterior", "likelihood")):
+        for word, channels in pictures.items():
+            plots.yields(
+                summary, _filled(path, stage, word), stage=stage, channels=channels, **options, **look
+            )
+
+
+def _file_words(names: Sequence[str]) -> list[str]:
+    """Channels' names as different parts of a file's name, which can't lead to another folder."""
+    words = [re.sub(r"[^\w+-]", "_", name)[:100] or "data" for name in names]
+    folded = [word.casefold() for word in words]
+    return [f"{word}.{k + 1}" if folded.count(folded[k]) > 1 else word for k, word in enumerate(words)]
+
+
+def _filled(path: Any, stage: str, channel: str = "{channel}") -> Path:
+    return Path(path).with_name(path.name.replace("{stage}", stage).replace("{channel}", channel))
+
+
+def _save_arrays(path: Path, arrays: Any) -> None:
+    """As `numpy.savez`, whose own keywords a parameter's name could collide with."""
+    import io
+    import zipfile
+
+    import numpy as np
+
+    from refprior.display.writing import write_atomically
+
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, array in arrays.items():
+            # A name must not become a path when the archive is unpacked.
+            with archive.open(name.replace("/", "∕").replace("\\", "∖") + ".npy", "w") as member:
+                np.save(member, array)
+    write_atomically(path, buffer.getvalue())

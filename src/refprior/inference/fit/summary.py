@@ -1,0 +1,292 @@
+"""The result of a fit, with the strength free or without a signal."""
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refprior.display.numbers import format_number
+from refprior.display.report import Report, Result, with_errors
+from refprior.engines.protocol import Engine, Sampling
+from refprior.errors import InputError, RefpriorError
+from refprior.inference.fit import tables
+from refprior.inference.fit.binning import Choice
+from refprior.inference.fit.breakdown import ONE_SIGMA_TAIL, Breakdown, breakdown, group_members, half_width
+from refprior.inference.fit.maximum import FittedValue, Impact, MaximumLikelihood
+from refprior.inference.fit.source import Source
+from refprior.inference.fit.yields import Stage, Yields, check_stage, sample_yields
+from refprior.inference.posteriors import Posterior
+from refprior.models.cells import numbered
+from refprior.numerics.arrays import Floats
+from refprior.numerics.estimate import Estimate
+
+_SHOWN = 20
+_VERDICT_EDGES = (0.01, 0.05, 0.1, 0.99)
+_VERDICTS = (
+    "the model describes the data poorly",
+    "there is evidence of a poor fit",
+    "there is a hint of a poor fit",
+    "no sign of a poor fit",
+    "the data lie closer to the model than counts should",
+)
+
+
+class BinYield(NamedTuple):
+    """One bin's count, and its expectation's posterior means and widths. Signal includes the strength."""
+
+    name: str
+    observed: float
+    signal: Estimate
+    background: Estimate
+    background_sd: Estimate
+    total: Estimate
+    total_sd: Estimate
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FitSummary(Result):
+    """The joint posterior of the strength and the nuisances. The tuples follow ``names``.
+
+    A background-only fit has no ``posterior``, no strength among its draws, and no impacts.
+
+    Attributes
+    ----------
+    means, sds
+        Of each nuisance's posterior.
+    pulls, constraints
+        The mean's shift, and the width, over the prior's width; None for a free parameter.
+    impacts
+        The change of the strength's mean when a nuisance is one posterior width higher, by a straight line.
+    up_down_impacts
+        The same for a width higher and a width lower, by a parabola.
+    correlations
+        Between the strength, which comes first, and the nuisances.
+    p_value
+        The posterior-predictive probability of a Poisson deviance at least as large as the one observed.
+        Like ``yields`` it covers the parts that have bins or events, and is None if a model has none.
+        Masked bins are left out of both.
+    draws
+        By name, then [chain, draw]. For ArviZ, use ``arviz.dict_to_dataset(summary.draws)``.
+    """
+
+    names: tuple[str, ...]
+    means: tuple[Estimate, ...]
+    sds: tuple[Estimate, ...]
+    pulls: tuple[Estimate | None, ...]
+    constraints: tuple[Estimate | None, ...]
+    impacts: tuple[Estimate, ...]
+    up_down_impacts: tuple[Impact, ...]
+    correlations: Floats
+    p_value: Estimate | None
+    draws: dict[str, Floats]
+    diagnostics: Mapping[str, float]
+    posterior: Posterior | None
+    _yields: Yields
+    _source: Source
+
+    @property
+    def engine(self) -> Engine:
+        """The model and the prior."""
+        return self._source.engine
+
+    @property
+    def sampling(self) -> Sampling:
+        """The seed and the tolerance."""
+        return self._source.sampling
+
+    @cached_property
+    def strength(self) -> FittedValue | None:
+        """The posterior's median, and the distances from it to the ends of the central 68.27% interval."""
+        if self.posterior is None:
+            return None
+        low, middle, high = map(self.posterior.ppf, (ONE_SIGMA_TAIL, 0.5, 1 - ONE_SIGMA_TAIL))
+        sides = (Estimate(abs(end - middle), math.hypot(end.error, middle.error)) for end in (high, low))
+        return FittedValue(middle, *sides)
+
+    @property
+    def likelihood(self) -> MaximumLikelihood:
+        """The maximum-likelihood fit, made on first use. If there is none, the error says why."""
+        if isinstance(found := self._source.maximum, RefpriorError):
+            raise type(found)(f"there is no maximum-likelihood fit, because {found}") from found
+        return found
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Whether `likelihood` can be had."""
+        return not isinstance(self._source.maximum, RefpriorError)
+
+    @cached_property
+    def yields(self) -> tuple[BinYield, ...]:
+        """The posterior's sums in each bin that is fitted. `sample_yields` has more."""
+        bins = [(own, k) for own in self._yields.channels for k in np.flatnonzero(~own.masked).tolist()]
+        rows = []
+        for name, (own, k) in zip(numbered(own.labels[k] for own, k in bins), bins, strict=True):
+            signal, background, total = (
+                (Estimate(p.values[k], p.values_error[k]), Estimate(p.sds[k], p.sds_error[k]))
+                for p in (own.signal, own.background, own.total)
+            )
+            rows.append(BinYield(name, float(own.counts[k]), signal[0], *background, *total))
+        return tuple(rows)
+
+    def sample_yields(
+        self, stage: Stage = "posterior", channels: str | Sequence[str] = (), bins: Any = None
+    ) -> Yields:
+        """Each sample's yields with their uncertainties, in every channel, masked ones included.
+
+        Parameters
+        ----------
+        stage
+            ``"prefit"``, ``"posterior"`` or ``"likelihood"``.
+        channels
+            Names or wildcards; by default all.
+        bins
+            A number of bins or their edges, or a dictionary of those by channel or wildcard. Events are
+            counted in them. Bins without edges get these, and other bins are joined.
+        """
+        check_stage(stage)
+        source, with_signal = self._source, self.posterior is not None
+        if stage == "posterior" and not channels and bins is None and self._yields.channels:
+            return self._yields
+        if stage == "prefit":
+            spread = source.prefit_spread(float(with_signal))
+        else:
+            spread = (
+                source.posterior_spread()
+                if stage == "posterior"
+                else source.likelihood_spread(self.likelihood)
+            )
+        choice, seed = Choice(channels, bins), source.sampling.seed
+        return sample_yields(source.engine.model, source.given, stage, spread, choice, seed, with_signal)
+
+    def breakdown(self, groups: Mapping[str, str | Sequence[str]] | None = None) -> Breakdown:
+        """The strength's uncertainty as a statistical and a systematic part, and by group.
+
+        Each part takes a further posterior.
+
+        Parameters
+        ----------
+        groups
+            For each group's name, its nuisances: names, wildcards or a card's groups. By default, the card's.
+        """
+        posterior, source = self.posterior, self._source
+        if posterior is None:
+            raise InputError("a background-only fit has no strength whose uncertainty could be broken down")
+
+        def of_posterior(frozen: Sequence[int]) -> list[Estimate]:
+            if not frozen:
+                return [half_width(posterior)]
+            picked = {k: source.commonest(k) for k in frozen}
+            values = {self.names[k]: self.means[k] if own is None else own for k, own in picked.items()}
+            width = source.frozen_width(values)
+            # The means' errors move the frozen posterior, which changes its width by less than that move.
+            moves = (self.impacts[k] * self.means[k].error / max(self.sds[k], 1e-300) for k in frozen)
+            return [Estimate(width, math.hypot(width.error, *moves))]
+
+        members = group_members(source.fitting, groups)
+        return breakdown(
+            source.fitting, members, of_posterior, lambda own: self.likelihood.frozen_errors(own)
+        )
+
+    @property
+    def verdict(self) -> str:
+        """What the p-value says of the fit, in words that hold for every value within twice its error."""
+        if self.p_value is None:
+            return "the model has no bins or events by which to judge the fit"
+        p, margin = self.p_value, 2 * self.p_value.error
+        worse, better = (_VERDICTS[bisect.bisect(_VERDICT_EDGES, end)] for end in (p - margin, p + margin))
+        return worse if worse == better else f"within its error, between “{worse}” and “{better}”"
+
+    @property
+    def conclusion(self) -> str:
+        """The p-value and the verdict, as a sentence."""
+        if self.p_value is None:
+            return f"There is no p-value: {self.verdict}."
+        return f"The posterior-predictive p-value is {_p_text(self.p_value)}: {self.verdict}."
+
+    @property
+    def title(self) -> str:
+        """What kind of fit this is."""
+        return self.posterior.engine.prior.title if self.posterior else "background only"
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on assumptions and cautions."""
+        found = self._source.maximum
+        absent = f"There is no maximum-likelihood fit, because {found}."
+        notes = [*(self.posterior.notes if self.posterior else self._source.null_notes())]
+        notes += [absent] if isinstance(found, RefpriorError) else found.notes
+        if self.draws:
+            notes.append(
+                f"Convergence: largest R-hat {self.diagnostics['r_hat']:.3f}, least effective sample size "
+                f"{self.diagnostics['bulk_ess']:.0f}, of {self.diagnostics['draws']:.0f} draws."
+            )
+        if self.p_value is not None:
+            notes.append(
+                "The p-value uses the data twice, which draws it towards a half and can hide a poor fit."
+            )
+        return notes
+
+    def ranking(self, stage: Stage = "posterior") -> list[int]:
+        """The nuisances' positions by falling impact. Without a signal, free ones lead and pulls decide."""
+        check_stage(stage, ("posterior", "likelihood"))
+        if self.posterior is None:
+            pulls = self.pulls if stage == "posterior" else self.likelihood.pulls
+            sizes = [math.inf if pull is None else abs(pull) for pull in pulls]
+        elif stage == "posterior":
+            sizes = list(map(abs, self.impacts))
+        else:
+            sizes = [max(abs(side or 0.0) for side in own or (0.0,)) for own in self.likelihood.impacts]
+        return sorted(range(len(self.names)), key=lambda k: -sizes[k])
+
+    def report(self, most: int = _SHOWN) -> Report:
+        """The strength and the ``most`` nuisances that lead the ranking, with any that are pulled far."""
+        shown = [k for rank, k in enumerate(self.ranking()) if rank < most or abs(self.pulls[k] or 0) > 2]
+        rows, header = tables.parameter_rows(self, shown)
+        notes = [tables.parameter_note(self), *self.notes]
+        if hidden := len(self.names) - len(shown):
+            reason = "impact" if self.posterior else "pull"
+            notes.insert(0, f"{hidden} parameters of smaller {reason} are left out; the JSON has them.")
+        return Report(f"Fit ({self.title})", rows, header if rows else (), self.conclusion, notes)
+
+    def impacts_report(self, most: int = _SHOWN) -> Report:
+        """The impacts of the ``most`` nuisances that lead either ranking."""
+        if self.posterior is None:
+            raise InputError("a background-only fit has no strength, so the nuisances have no impacts")
+        others = self.ranking("likelihood")[: most // 2] if self.has_likelihood else []
+        return tables.impacts(self, list(dict.fromkeys([*self.ranking()[:most], *others])))
+
+    def yields_report(self) -> Report:
+        """The posterior yields by sample, as a table."""
+        return self._yields.report()
+
+    def as_dict(self) -> dict[str, Any]:
+        """The figures by name, without the draws."""
+        context = self.posterior.context() if self.posterior else {"prior": self._source.engine.prior.name}
+        return {
+            "background_only": self.posterior is None,
+            **tables.parameters_as_dict(self),
+            "yields": [
+                {
+                    "bin": row.name,
+                    "observed": row.observed,
+                    **with_errors(**dict(zip(row._fields[2:], row[2:], strict=True))),
+                }
+                for row in self.yields
+            ],
+            **with_errors(p_value=self.p_value),
+            "verdict": self.verdict,
+            **context,
+            "notes": self.notes,
+            "diagnostics": dict(self.diagnostics),
+        }
+
+
+def _p_text(p: Estimate) -> str:
+    """Where no draw fell on one side the error is one draw's share, and three of those bound p at 95%."""
+    if p <= 0:
+        return f"below {3 * p.error:.2g}"
+    return f"within {3 * p.error:.2g} of 1" if p >= 1 else format_number(p, 3)

@@ -1,0 +1,35 @@
+"""The fit's tables, pictures and report, as commands."""
+
+from pathlib import Path
+
+import pytest
+
+
+def test_a_workspace_without_a_signal_gets_a_background_only_fit(value, run, write, workspace):
+    workspace["channels"][0]["name"] = workspace["observations"][0]["name"] = "../SR"
+    name = write("workspace.json", workspace)
+    result = value(f"fit {name} --draws 400 --stage likelihood --plot-yields {{channel}}_{{stage}}.png")
+    assert result["background_only"] and result["strength"] is result["breakdown"] is None
+    (channel,) = result["sample_yields"]["likelihood"]["channels"]
+    assert channel["counts"] == [7] and 5 < channel["total"]["values"][0] < 5.2
+    assert [path.name for path in Path().glob("*.png")] == ["___SR_likelihood.png"]
+    assert "--group applies to the strength" in run(f"fit {name} --group all=*", code=2).stderr
+    run(f"report {name}")
+    assert "Background-only fit" in Path("report.html").read_text()
+
+
+def test_a_card_shows_its_strength_and_its_groups(value, write, card):
+    name = write("card.txt", f"{card}theory group = rate_error\n")
+    result = value(f"fit {name} --draws 400 --tolerance 0.05 --plot-correlations correlations.png")
+    assert result["likelihood"]["strength"]["value"] == pytest.approx(0.5, abs=1e-3)
+    (group,) = result["breakdown"]["groups"]
+    assert (group["name"], group["parameters"]) == ("theory", ["rate_error"])
+    assert Path("correlations.png").exists() and list(result["sample_yields"]) == ["prefit", "posterior"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [("--bins SR=1,x", "as edges"), ("--bins 2 --bins SR=2", "once for all"), ("--log", "--plot-yields")],
+)
+def test_bad_options_cost_no_fit(run, options, words):
+    assert words in run(f"fit -n 3 -b 1 {options}", code=2).stderr
