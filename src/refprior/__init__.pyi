@@ -14,6 +14,7 @@ from .inference.decision import Search as Search
 from .inference.evidence import Significance as Significance
 from .inference.evidence import significance as significance
 from .inference.fit import fit_summary as fit_summary
+from .inference.fit.making import background_fit as background_fit
 from .inference.information import expected_information as expected_information
 from .inference.intervals import Interval as Interval
 from .inference.marginal_prior import MarginalPrior as MarginalPrior
