@@ -133,10 +133,17 @@ def test_a_masked_channel_is_predicted_and_not_judged():
         masked.total.sds[0], masked.total.sds_error[0], (100 * 45 * 46 / 1600 * second - mean**2) ** 0.5
     )
     best = fit.sample_yields("likelihood")["SR"].total
-    assert agrees(best.sds[0], best.sds_error[0], 11 * np.sqrt(1 / 44 + second - first**2))
+    assert best.sds[0] == pytest.approx(11 * np.hypot(44**-0.5, (1.3 - 1 / 1.3) / 2), rel=1e-3)
     assert "SR (masked)" in fit.yields_report().text()
 
 
 def test_events_without_a_background_have_no_background_only_fit():
     with pytest.raises(rp.InputError, match="B has events but no background"):
         background_fit(rp.CountingModel([1, 1], rp.Gamma([2, 0], [1, 0]), labels=["A", "B"]), [1, 1])
+
+
+def test_a_width_that_rare_draws_rule_is_pointed_out(shapes):
+    wild = Channel("VR", [Sample("a", [10.0]), Sample("b", [0.01], [LogNormal("t", 30, 1 / 30)])])
+    model = TemplateModel(Spec([Channel("CR", [Sample("a", [5.0])]), wild], {"t": rp.priors.Normal()}))
+    assert "interval say more: 10.01 +0." in background_fit(model.mask("VR"), [5, 9]).sample_yields().notes[1]
+    assert len(shapes.sample_yields().notes) == 1

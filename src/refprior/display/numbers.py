@@ -77,7 +77,7 @@ def with_uncertainty(value: float, above: float, below: float | None = None) -> 
     sides = [above] if below is None else [above, below]
     if not max(sides) > 1e-9 * abs(value):
         return f"{value + 0.0:.4g}"
-    places = max(1 - magnitude(max(sides)), 0)
+    places = max(1 - magnitude(float(f"{max(sides):.1e}")), 0)
     if places > 6:
         digits = 2 + max(magnitude(value) - magnitude(max(sides)), 0)
         centre, *errors = f"{value:.{digits}g}", *(f"{side:.2g}" for side in sides)

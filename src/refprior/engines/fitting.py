@@ -28,6 +28,7 @@ class ModelFitting:
     def __init__(self, model: Model) -> None:
         counting = isinstance(model, CountingModel)
         self._model: Any = _as_fitted(model)
+        self._masked = model.masked_priors
         self.names = tuple(self._model.nuisance_names)
         self.units = model.central_nuisances() if counting else np.ones(len(self.names))
         adjustable = isinstance(self._model, Adjustable)
@@ -43,6 +44,9 @@ class ModelFitting:
 
     def constraints(self) -> Floats:
         return np.array([self._model.central_nuisances(), [_measured_width(p) for p in self.priors]])
+
+    def masked_widths(self) -> Floats:
+        return np.array([_measured_width(prior) for prior in self._masked.values()])
 
     def frozen(self, values: Mapping[str, float]) -> Model:
         fixed = {name: Fixed(float(value)) for name, value in values.items()}

@@ -399,6 +399,9 @@ class Fitting(Protocol):
     def constraints(self) -> Floats:
         """The same for the auxiliary measurements. A flat prior has its nominal value and no width."""
 
+    def masked_widths(self) -> Floats:
+        """The widths of those measurements for the model's ``masked_priors``."""
+
     def frozen(self, values: Mapping[str, float]) -> Model:
         """The model with these nuisances fixed."""
 

@@ -41,18 +41,25 @@ class Choice:
     def records(
         self, model: Model, data: Any, nuisances: Floats, rng: np.random.Generator | None
     ) -> list[ChannelYields]:
-        """The model's yields in these channels and bins."""
+        """The model's yields in these channels and bins. Rows may go on with the ``masked_priors``."""
+        size = len(model.nuisance_names)
+
+        def evaluate(bins: Any) -> list[ChannelYields]:
+            if nuisances.shape[1] > size:
+                return chosen_channels(model.channel_yields(data, nuisances, bins), patterns)
+            return chosen_channels(model.sample_yields(data, nuisances, bins=bins, rng=rng), patterns)
+
         patterns = [self.channels] if isinstance(self.channels, str) else self.channels
         if self.bins is None:
-            return chosen_channels(model.sample_yields(data, nuisances, rng=rng), patterns)
-        coarse, fine = (model.sample_yields(data, nuisances[:1], bins=number) for number in (1, 100))
+            return evaluate(None)
+        coarse, fine = (model.sample_yields(data, nuisances[:1, :size], bins=number) for number in (1, 100))
         events = {c.name for c, other in zip(coarse, fine, strict=True) if len(c.labels) != len(other.labels)}
         if isinstance(self.bins, Mapping):
             wanted = {c.name: own for key, own in self.bins.items() for c in chosen_channels(coarse, [key])}
         else:
             wanted = {channel.name: self.bins for channel in chosen_channels(coarse, patterns)}
         bins = {name: own for name, own in wanted.items() if name in events}
-        records = chosen_channels(model.sample_yields(data, nuisances, bins=bins or None, rng=rng), patterns)
+        records = evaluate(bins or None)
         return [_rebinned(r, wanted[r.name]) if r.name in wanted.keys() - events else r for r in records]
 
 

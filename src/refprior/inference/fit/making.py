@@ -127,7 +127,7 @@ def _summary(source: Source, posterior: Posterior | None) -> FitSummary:
         dict(zip(keys, series, strict=True)),
         MappingProxyType(_figures(series, joint)),
         posterior,
-        table_of("posterior", summarised(records, spread, with_signal), records, with_signal),
+        table_of("posterior", summarised(records, spread, with_signal), records, spread, with_signal),
         source,
     )
 

@@ -91,6 +91,18 @@ class Source:
         correlations = correlations_of(found.covariance)
         return self._linear(found.point, found.widths, correlations, found.minimiser.bounds, accuracy)
 
+    def masked_spreads(self, fitted: Spread) -> list[Spread]:
+        """That of the nuisances which only masked bins have, unless there are none or draws include them."""
+        priors, point = list(self.engine.model.masked_priors.values()), fitted.points[0]
+        if fitted.is_random or not priors:
+            return []
+        if any(isinstance(prior, Choice) for prior in priors):
+            return [Draws(np.tile(point, (_PRIOR_DRAWS, 1)))]
+        centre = np.append(point, [prior.nominal for prior in priors])
+        errors = np.append(0 * point, np.nan_to_num(self.fitting.masked_widths()))
+        bounds = np.vstack([np.column_stack([point, point]), [prior.support() for prior in priors]]).T
+        return [Linear(centre, errors, np.eye(len(centre)), bounds, (0.0, 0.0))]
+
     def _linear(
         self,
         centre: Floats,

@@ -159,8 +159,9 @@ class FitSummary(Result):
                 if stage == "posterior"
                 else source.likelihood_spread(self.likelihood)
             )
+        spreads = [spread, *source.masked_spreads(spread)]
         choice, seed = Choice(channels, bins), source.sampling.seed
-        return sample_yields(source.engine.model, source.given, stage, spread, choice, seed, with_signal)
+        return sample_yields(source.engine.model, source.given, stage, spreads, choice, seed, with_signal)
 
     def breakdown(self, groups: Mapping[str, str | Sequence[str]] | None = None) -> Breakdown:
         """The strength's uncertainty as a statistical and a systematic part, and by group.

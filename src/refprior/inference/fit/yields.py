@@ -27,7 +27,7 @@ _STAGE_NOTES = {
     "posterior": "A ± joins the posterior's mean and its standard deviation.",
     "likelihood": "The uncertainties are propagated linearly, with the fit's correlations.",
 }
-_MASKED_DRAWS = 4000
+_MOST_HEAVY = 6
 
 
 class Prediction(NamedTuple):
@@ -211,30 +211,57 @@ def summarised(records: Sequence[ChannelYields], spread: Spread, with_signal: bo
 
 
 def sample_yields(
-    model: Model, data: Any, stage: Stage, spread: Spread, choice: Choice, seed: int, with_signal: bool
+    model: Model,
+    data: Any,
+    stage: Stage,
+    spreads: Sequence[Spread],
+    choice: Choice,
+    seed: int,
+    with_signal: bool,
 ) -> Yields:
-    """The table of one stage."""
-    records = records_at(model, data, spread, choice, seed)
+    """The table of one stage. Spreads after the first are independent of it, and add to its uncertainties."""
+    records = records_at(model, data, spreads[0], choice, seed)
     if not records:
         raise InputError("a custom model has no bins, so there are no yields")
-    channels = summarised(records, spread, with_signal)
-    if model.masked_priors and not spread.is_random:
-        # The nuisances that only masked bins have are independent of the fitted ones.
-        alone = Draws(np.repeat(spread.points[:1], _MASKED_DRAWS, axis=0))
-        others = summarised(records_at(model, data, alone, choice, seed), alone, with_signal)
+    channels = summarised(records, spreads[0], with_signal)
+    for spread in spreads[1:]:
+        others = summarised(records_at(model, data, spread, choice, seed), spread, with_signal)
         channels = tuple(map(_widened, channels, others))
-    return table_of(stage, channels, records, with_signal)
+    return table_of(stage, channels, records, spreads[0], with_signal)
 
 
 def table_of(
-    stage: Stage, channels: tuple[ChannelFit, ...], records: Sequence[ChannelYields], with_signal: bool
+    stage: Stage,
+    channels: tuple[ChannelFit, ...],
+    records: Sequence[ChannelYields],
+    spread: Spread,
+    with_signal: bool,
 ) -> Yields:
     """The channels with their title and notes."""
     notes = [_STAGE_NOTES[stage], *(note for record in records for note in record.notes)]
+    if spread.is_random and (heavy := [own for record in records for own in _heavy_tails(record, spread)]):
+        some = "; ".join(heavy[:_MOST_HEAVY] + ["…"] * (len(heavy) > _MOST_HEAVY))
+        notes.append(
+            f"Rare draws with huge yields rule the total's mean and width in {len(heavy)} of the bins. "
+            f"The median and central 68% interval say more: {some}."
+        )
     if any(channel.masked.any() for channel in channels):
         notes.append("Masked bins are predicted from the others, and take no part in the fit.")
     title = f"{STAGE_TITLES[stage]} yields" + ("" if with_signal else ", background only")
     return Yields(stage, title, channels, tuple(notes))
+
+
+def _heavy_tails(record: ChannelYields, spread: Spread) -> list[str]:
+    """The quantiles of each total whose standard deviation is over twice what they suggest."""
+    totals = spread.points[:, :1] * record.signal + record.background
+    low, middle, high = np.quantile(totals, [0.158655, 0.5, 0.841345], axis=0)
+    heavy = np.flatnonzero(
+        totals.std(axis=0) > high - low + 0.1
+    ).tolist()  # Less than that shows in no count.
+    return [
+        f"{with_uncertainty(middle[k], (high - middle)[k], (middle - low)[k])} in {record.labels[k]}"
+        for k in heavy
+    ]
 
 
 def _widened(channel: ChannelFit, other: ChannelFit) -> ChannelFit:
