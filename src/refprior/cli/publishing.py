@@ -17,6 +17,7 @@ from refprior.cli.options import (
     OutputFile,
     Settings,
     bundled,
+    cls_option,
     each_option,
     refuse_given,
     shared_options,
@@ -55,6 +56,13 @@ record_options = bundled(
     },
 )
 """Gives a command ``keywords``: those of `write_hepdata`."""
+_region_option = click.option(
+    "--region",
+    "regions",
+    multiple=True,
+    metavar="[NAME=]PATTERN",
+    help="A signal region of a workspace or card: channels or bins, or under a name their sum.",
+)
 _luminosity_option = click.option(
     "--luminosity",
     metavar="VALUE/UNIT",
@@ -64,6 +72,8 @@ _luminosity_option = click.option(
 
 @click.command()
 @table_options
+@_region_option
+@cls_option
 @_luminosity_option
 @click.option(
     "--format",
@@ -84,6 +94,7 @@ def table(
 
     \b
       refprior table regions.csv --luminosity 139/fb --format latex
+      refprior table BkgOnly.json --control-channel 'CR*' --region 'SR*'
       refprior table results/ --output limits.md
     """
     from refprior.display.formats import json_text
@@ -112,6 +123,8 @@ def table(
     show_default=True,
     help="A folder, or an archive to upload: .tar.gz or .zip.",
 )
+@_region_option
+@cls_option
 @_luminosity_option
 @record_options
 @look_options
@@ -270,7 +283,8 @@ def _regions(inputs: Inputs, settings: Settings, choices: dict[str, Any]) -> Mod
 
     if not (inputs.files or inputs.observed) and inputs.background:
         raise inputs.no_counts()
-    shared = {name: getattr(settings, name) for name in ("prior", "credibility", "seed", "progress")}
+    names = ("prior", "credibility", "tolerance", "seed", "workers", "progress")
+    shared = {name: getattr(settings, name) for name in names}
     result = model_independent_table(*inputs.sources(), **shared, **choices, **inputs.reading)
     return replace(result, settings={**result.settings, "prior_text": prior_name(settings)})
 

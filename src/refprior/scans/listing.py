@@ -35,7 +35,7 @@ def report_of(
         for i, (point, row) in enumerate(zip(points, cells, strict=True))
     ]
     legend = [LEGEND] * ("Z_PP" in names)
-    notes = [*notes, *legend, *_notes(points, notes), *shift_legend(points)]
+    notes = [*notes, *legend, *point_notes(points, notes), *shift_legend(points)]
     return Report(title, rows, [*leading, *names], conclusion, notes)
 
 
@@ -124,7 +124,7 @@ def _few(names: Sequence[str]) -> str:
     return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
 
 
-def _notes(points: Sequence[Point], said: Sequence[str]) -> list[str]:
+def point_notes(points: Sequence[Point], said: Sequence[str] = ()) -> list[str]:
     """Each note once, with the names of the points it concerns unless it concerns all."""
     concerned: dict[str, list[str]] = {}
     for point in points:

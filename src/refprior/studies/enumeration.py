@@ -76,8 +76,10 @@ def _key(data: Any) -> Hashable:
 
 def _common(toys: Toys, strength: float) -> list[Any]:
     """The data sets that recur most among simulated ones, if they are enough of them."""
-    binned = _is_binned(toys)
-    most = _MOST_LISTED if binned and len(toys.population.model.nuisance_names) <= _SMALL else _FEW_LISTED
+    binned, held = _is_binned(toys), toys.population.held
+    # A single count that varies leaves gaps between the limits, which toys are slow to resolve.
+    is_cheap = len(toys.population.model.nuisance_names) <= _SMALL or (held and (~held[0]).sum() == 1)
+    most = _MOST_LISTED if binned and is_cheap else _FEW_LISTED
     stream = (
         toys.block(strength, 0) if binned else (toys.dataset(strength, i) for i in range(_UNBINNED_SURVEY))
     )

@@ -11,7 +11,7 @@ from refprior.models.gamma import Gamma
 from refprior.models.names import listed
 from refprior.models.priors import Fixed, GammaPrior, NuisancePrior
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.modifiers import parameters_in
+from refprior.models.template.modifiers import without_unused
 from refprior.models.template.spec import BinScale, LogNormal, Sample, Scale, Spec
 
 # Such as lumi, Luminosity, lumi_13TeV or CMS_lumi2016.
@@ -23,7 +23,8 @@ def with_signal(
 ) -> TemplateModel:
     """The model's backgrounds with this signal, which has a yield and an independent error for each bin.
 
-    With ``luminosity`` the signal takes the luminosity's uncertainty from the other samples.
+    With ``luminosity`` the signal takes the luminosity's uncertainty from the other samples. Masks come
+    afterwards: bins that are masked already are dropped.
     """
     spec, own = model.spec, dict[str, NuisancePrior]()
     factors = _luminosity_factors(spec) if luminosity else [()] * len(spec.channels)
@@ -51,18 +52,8 @@ def with_signal(
         said.append(f"The model's own signal is left out: {listed(old)}.")
     if luminosity:
         said.append(_uncertainty_note(list(taken), without, bool(own)))
-    parameters, used = {**spec.parameters, **own}, parameters_in(channels)
-    groups = {group: [name for name in names if name in used] for group, names in spec.groups.items()}
-    return TemplateModel(
-        replace(
-            spec,
-            channels=channels,
-            parameters={name: prior for name, prior in parameters.items() if name in used},
-            groups={group: names for group, names in groups.items() if names},
-            notes=said,
-            local=[name for name in (*spec.local, *own) if name in used],
-        )
-    )
+    spec = replace(spec, parameters={**spec.parameters, **own}, notes=said, local=[*spec.local, *own])
+    return model.with_spec(without_unused(spec, channels))
 
 
 def _luminosity_factors(spec: Spec) -> list[tuple[Scale | LogNormal, ...]]:
