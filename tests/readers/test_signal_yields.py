@@ -109,7 +109,7 @@ def test_ways_to_write_a_dictionary(background, given):
         ("channel,bin,yield\nSR,0,1\nSR,4,1", "line 3: SR has no bin 4; its bins are 0 to 3"),
         ("channel,bin,yield\nSR,4,1\nSR,4,2", "line 3: SR bin 4 already has a yield"),
         ("channel,bin,yield\nSR,1.5,1", "the bin is '1.5'"),
-        ("channel,yield\nCR,-1", "line 2, column .*negative"),
+        ("channel,yield\nCR,-1", "line 2, column yield: -1 is negative"),
         ("channel,yield\nCR,0", "0 in every bin"),
         ("channel,yield\n,1", "the channel is missing"),
         ("where,yield\nCR,1", "no column is named channel"),
@@ -118,7 +118,7 @@ def test_ways_to_write_a_dictionary(background, given):
         ("channel,background,yield,error\nCR,5,1,2", "'error' may be meant as"),
         ("channel,signal_1,signal_2\nCR,1,2", "holds 2 signals"),
         ("channel,mass,yield\nSR,1,1\nSR,2,1\nSR,3,1\nSR,4,1", "holds 4 signals"),
-        ("mass,channel,bin,yield\n1,SR,4,1\n1,CR,1,1\n2,SR,4,1", "not every mass has the same channels"),
+        ("mass,channel,bin,yield\n1,SR,4,1\n1,CR,1,1\n2,SR,4,1", "line 3: not every mass has a row for 'CR'"),
     ],
 )
 def test_refusals(background, write, text, message):

@@ -18,11 +18,12 @@ from refprior.cli.options import (
     each_option,
     expected_options,
     loss_option,
+    quantity_option,
     refuse_given,
     shared_options,
     warn_unused,
 )
-from refprior.cli.output import emit
+from refprior.cli.output import Printable, emit
 from refprior.cli.rules import discovery_credibility_option, interval_credibility_option, rule_option
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from refprior.inference.decision import Search
     from refprior.inference.intervals import Interval, IntervalKind
     from refprior.inference.posteriors import Posterior
+    from refprior.studies.limits import Limits
 
 Procedure: TypeAlias = Callable[[Settings, "Posterior"], "Search"]
 
@@ -45,8 +47,16 @@ elsewhere_option: Decorator = click.option(
 @each_option
 @expected_options
 @cls_option
+@quantity_option
 @shared_options(credibility_of="the limit", scheduler=True)
-def limit(inputs: Inputs, settings: Settings, each: bool, expected: dict[str, Any] | None, cls: bool) -> None:
+def limit(
+    inputs: Inputs,
+    settings: Settings,
+    each: bool,
+    expected: dict[str, Any] | None,
+    cls: bool,
+    quantity: str | None,
+) -> None:
     """Set an upper limit on the signal strength.
 
     \b
@@ -60,10 +70,12 @@ def limit(inputs: Inputs, settings: Settings, each: bool, expected: dict[str, An
     if each:
         from refprior.cli.each import each_limit
 
+        refuse_given(["quantity"], "applies to one strength, and with --each every row has its own")
         return each_limit(inputs, settings, expected, cls)
     model, observed = inputs.load(need_observed=not is_blind(expected))
+    quote = _quoting(inputs, quantity)
     limits = settings.limits(model, observed, expected, cls)
-    emit(limits, settings, inputs.notes())
+    emit(quote(limits), settings, inputs.notes())
     if settings.plot and limits.observed is not None:
         limits.plot(settings.plot)
     elif settings.plot:
@@ -71,6 +83,20 @@ def limit(inputs: Inputs, settings: Settings, each: bool, expected: dict[str, An
         from refprior.scans.points import Point
 
         draw_points([Point("Expected", figures=limits.as_dict())], settings.plot)
+
+
+def _quoting(inputs: Inputs, text: str | None) -> Callable[[Limits], Printable]:
+    """What puts limits into the quantity of the option or of a TOML model. A mistake is raised now."""
+    if text is None and not any(name.lower().endswith(".toml") for name in inputs.files):
+        return lambda limits: limits
+    from refprior.io.measurands import chosen_quantity
+    from refprior.scans.grids import single_point
+    from refprior.scans.quantities import QuantityLimits
+
+    if (quantity := chosen_quantity(text, inputs.files)) is None:
+        return lambda limits: limits
+    law = quantity.at(single_point(inputs.files, inputs.options.mass))
+    return partial(QuantityLimits, quantity=quantity, law=law)
 
 
 @click.command()

@@ -222,6 +222,11 @@ loss_option: Decorator = click.option(
 each_option: Decorator = click.option(
     "--each", is_flag=True, help="Make every row of the tables a search of its own."
 )
+quantity_option: Decorator = click.option(
+    "--quantity",
+    metavar="'NAME [UNIT] = FORMULA'",
+    help="Quote the limits as a power of the strength r: 'half-life [yr] = 1e26 / r'.",
+)
 cls_option: Decorator = click.option(
     "--cls", is_flag=True, help="Add the asymptotic CLs limit and its expected band, for comparison."
 )

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refprior.cli.options import PICTURE, Settings, bundled
+from refprior.cli.options import PICTURE, Settings, bundled, quantity_option, refuse_given
 from refprior.cli.output import emit, show
 
 if TYPE_CHECKING:
     from refprior.scans.theory import Theory
+
+TWO_MEANINGS = "and --theory both say what the strength stands for; give one"
 
 
 def _theory(theory: str | None, normalised_to: str | None, theory_unit: str | None) -> Theory | None:
@@ -98,6 +100,7 @@ def _where(context: click.Context, parameter: click.Parameter, texts: Sequence[s
 @click.option("--ylabel", metavar="TEXT", help="Likewise.")
 @click.option("--no-grid", is_flag=True, help="Don't mark the signal points among the contours.")
 @theory_options
+@quantity_option
 @look_options
 @click.option("--json", is_flag=True, help="Print the ranges or contours as one JSON value.")
 def plot(
@@ -105,6 +108,7 @@ def plot(
     output: Path | None,
     kind: str | None,
     theory: Theory | None,
+    quantity: str | None,
     look: dict[str, Any],
     no_grid: bool,
     json: bool,
@@ -123,10 +127,15 @@ def plot(
     from refprior.display.report import Report
     from refprior.scans.exclusion import exclusion
     from refprior.scans.folder import load_scan
+    from refprior.scans.quantities import with_quantity
     from refprior.scans.theory import with_theory
 
     scan = load_scan(folder)
-    scan = scan if theory is None else with_theory(scan, theory)
+    if theory is not None:
+        refuse_given(["quantity"], TWO_MEANINGS)
+        scan = with_theory(scan, theory)
+    elif quantity is not None:
+        scan = with_quantity(scan, quantity)
     if output is None and (kind or look or xlabel or ylabel or no_grid):
         raise click.UsageError("name the picture, as in -o figure.pdf")
     if output is not None:
@@ -139,6 +148,8 @@ def plot(
         caption = plots.available(scan, **part).get(kind, "Upper limits at each point.")
         notes = [] if part["where"] else scan.findings.get("exclusion", {}).get("notes", [])
         return show(Report(caption, notes=notes), {"caption": caption, "notes": notes}, Settings(json=json))
+    if "quantity" in scan.findings:
+        return show(scan.report(), scan.as_dict(), Settings(json=json))
     emit(exclusion(scan, **part), Settings(json=json), scan.findings.get("theory", {}).get("notes", ()))
 
 

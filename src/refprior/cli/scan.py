@@ -18,12 +18,14 @@ from refprior.cli.options import (
     bundled,
     cls_option,
     expected_options,
+    quantity_option,
     refuse_given,
     shared_options,
 )
 from refprior.cli.output import show
-from refprior.cli.plotting import look_options, theory_options
+from refprior.cli.plotting import TWO_MEANINGS, look_options, theory_options
 from refprior.cli.publishing import prior_name, raise_faults, record_options
+from refprior.errors import InputError
 
 if TYPE_CHECKING:
     from refprior.scans.results import Scan
@@ -31,25 +33,14 @@ if TYPE_CHECKING:
 
 
 def _masses(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> list[str]:
-    """Lists, and ranges that include their end. Decimals keep 0.1 steps exact."""
-    from decimal import Decimal
+    """Lists, and ranges that include their end."""
+    from refprior.io.mass_points import stepped
 
-    masses: list[str] = []
-    for text in (part.strip() for listed in texts for part in listed.split(",")):
-        if ":" not in text:
-            masses.append(text)
-            continue
-        try:
-            first, last, step = map(Decimal, text.split(":"))
-            count = int((last - first) / step) + 1 if last >= first else 0
-        except (ValueError, ArithmeticError):
-            count = 0
-        if not 0 < count <= 100_000:
-            raise click.BadParameter(
-                f"write {text!r} as FIRST:LAST:STEP, rising, with at most 100,000 masses"
-            )
-        masses += [str(first + i * step) for i in range(count)]
-    return masses
+    parts = (part.strip() for listed in texts for part in listed.split(","))
+    try:
+        return [mass for text in parts for mass in (stepped(text) if ":" in text else [text])]
+    except InputError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _picture(ctx: click.Context, param: click.Parameter, name: str | None) -> Path | None:
@@ -75,11 +66,13 @@ _points_options = bundled(
             multiple=True,
             metavar="MASSES",
             callback=_masses,
-            help="The values of $MASS in datacards and in their paths: 120,125 or 110:150:5.",
+            help="The values of $MASS in datacards and in their paths, or of a TOML model's scan: "
+            "120,125 or 110:150:5.",
         ),
         "signals": click.option(
             "--signals", multiple=True, metavar="NAME", help="A table's signal columns; * matches any text."
         ),
+        "quantity": quantity_option,
         "points": click.option(
             "--point", "points", multiple=True, metavar="NAME", help="Only this point; * matches any text."
         ),
@@ -157,6 +150,8 @@ def scan(
         refuse_given(keywords, "applies to the HEPData record; add --paper")
     if not (plot or paper):
         refuse_given(look, "applies to figures; add --plot or --paper")
+    if theory is not None:
+        refuse_given(["quantity"], TWO_MEANINGS)
     if not look_elsewhere:
         refuse_given(["independent_points"], "applies to the global significance; add --look-elsewhere")
 

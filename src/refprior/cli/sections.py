@@ -15,7 +15,7 @@ _SECTIONS = {
     "Nuisances": "--freeze --nuisance-prior --rename --decorrelate --symmetrise --prune --prune-below",
     "Blinding": "--control-channel --mask --blind-window --asimov --toy --toy-seed",
     "Sampling and toys": "--tolerance --seed --workers --scheduler --ensemble --toys",
-    "Theory": "--theory --normalised-to --theory-unit",
+    "Theory": "--theory --normalised-to --theory-unit --quantity",
     "Figures and records": "--style --experiment --caption --energy --reaction",
     "Output": "--plot --json --help",
 }

@@ -174,8 +174,11 @@ def _without_places(grid: Grid, uses: dict[str, str]) -> tuple[Grid, list[Row]]:
     return grid.without([channel, number or channel]), rows
 
 
-def _with_signal_names(grid: Grid, uses: Mapping[str, str]) -> tuple[Grid, list[str]]:
-    """The columns as a counting table would name them, and those that the model has its own of."""
+def _with_signal_names(grid: Grid, uses: dict[str, str]) -> tuple[Grid, list[str]]:
+    """The columns as a counting table would name them, and those that the model has its own of.
+
+    A column with a plain name such as ``yield`` is entered in ``uses`` as the signal.
+    """
     chosen, texts = set(map(column_key, uses.values())), grid.without_numbers()
     keys = {name: column_key(name) for name in grid.columns if column_key(name) not in chosen}
     idle = [
@@ -190,6 +193,8 @@ def _with_signal_names(grid: Grid, uses: Mapping[str, str]) -> tuple[Grid, list[
     plain = [name for name, key in keys.items() if key in _YIELD and not named]
     if len(plain) > 1:
         raise InputError(f"{grid.source}: {listed(plain)} all look like the yield; name that one signal")
+    if plain:
+        uses["signal"] = plain[0]
     columns: dict[str, Sequence[Any]] = {}
     for name, cells in grid.without(idle).columns.items():
         words = keys.get(name, "").split("_")
@@ -199,7 +204,7 @@ def _with_signal_names(grid: Grid, uses: Mapping[str, str]) -> tuple[Grid, list[
         is_error = (rest in _YIELD or not (rest or idle)) and not {"low", "high"}.issuperset(errors)
         if name in texts and keys.get(name) == "signal":
             name = "point"
-        elif name in plain or is_error:
+        elif is_error:
             name = "_".join([uses.get("signal", "signal"), *errors])
         if name in columns:
             raise InputError(f"{grid.source}: two columns both stand for {name}; keep one")
@@ -236,6 +241,8 @@ def _groups(
     simulated events, is never taken for a coordinate.
     """
     texts, where = grid.without_numbers(), [row[:2] for row in rows]
+    counts = Counter(where)
+    rarest = min(rows, key=lambda row: counts[row[:2]])
     telling = [
         name
         for name in spare
@@ -248,8 +255,9 @@ def _groups(
         # Without a column of bins, the rows of several points could otherwise pass for a channel's bins.
         if name not in telling and len(set(map(_text, grid.columns[name]))) > 1:
             raise InputError(
-                f"{grid.source}: the rows differ in {name}, but not every {name} has the same channels and "
-                "bins; add the missing rows with the yield 0, or leave the column out with --ignore-column"
+                f"{rarest.place}: not every {name} has a row for {rarest.channel!r}"
+                f"{f', bin {rarest.bin}' * bool(rarest.bin)}. All points need the same rows, even with the "
+                "yield 0; or leave that column out with --ignore-column"
             )
     names = next((grid.columns[name] for name in telling if column_key(name) in _POINT), None)
     coordinates = {name: grid.numbers(name) for name in telling if column_key(name) not in _POINT}

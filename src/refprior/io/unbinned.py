@@ -23,6 +23,7 @@ from refprior.models.unbinned import shapes
 from refprior.models.unbinned.joint import JointModel
 from refprior.models.unbinned.model import UnbinnedModel
 from refprior.models.unbinned.window import Window
+from refprior.models.wording import Tally
 from refprior.numerics.arrays import Floats
 
 MOST_CATEGORIES = 5000
@@ -220,7 +221,7 @@ class _Reader:
                 "events: none lies inside the window, but some would if 1000 times larger or smaller; "
                 "give the model in the events' unit, or write values = [] if there really are none"
             )
-        counted = f"Events read: {self._read}. Inside the window, and so used: {self._inside}."
+        counted = Tally(f"Events read: {self._read}. Inside the window, and so used: {self._inside}.")
         return [*[counted] * self._has_events, *self._files.unselected(), *dict.fromkeys(self._count_notes)]
 
     def categories(self, document: Mapping[str, Any]) -> tuple[JointModel, list[Floats] | None]:

@@ -244,6 +244,8 @@ def _grid(findings: Mapping[str, Figures]) -> list[str]:
     sentences = []
     if "theory" in findings:
         sentences.append(f"A strength of 1 is {unit_strength(findings['theory'])}.")
+    if "quantity" in findings:
+        sentences.append(findings["quantity"]["summary"])
     if findings.get("exclusion", {}).get("axes"):
         bound = (
             "its limit on the cross section is below the theory's"

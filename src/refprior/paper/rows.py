@@ -20,7 +20,7 @@ def draw_points(points: Sequence[Point], path: Destination, reference: float | N
     draw_rows([point.name for point in points], *series_of(points), path, reference)
 
 
-def series_of(points: Sequence[Point]) -> tuple[list[Series], str]:
+def series_of(points: Sequence[Point], side: str = "upper") -> tuple[list[Series], str]:
     """What there is to draw of the points, and the name of its quantity."""
     column = partial(column_of, points)
     first = next(point.figures for point in points if point.figures)
@@ -38,7 +38,8 @@ def series_of(points: Sequence[Point]) -> tuple[list[Series], str]:
                 Series(title, BLUE, shown * column("estimate"), shown[:, None] * column("interval"))
             )
     if first.get("upper_limit") is not None:
-        series.append(Series(limit_title(first), RED, column("upper_limit"), marker="<"))
+        marker = "<" if side == "upper" else ">"
+        series.append(Series(limit_title(first), RED, column("upper_limit"), marker=marker))
     if (marked := shifted(points)).any() and first.get("upper_limit") is not None:
         series.append(Series(SHIFTED, BLUE, np.where(marked, column("upper_limit"), np.nan), marker="D"))
     if any("cls_limit" in point.figures for point in points):

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
@@ -12,6 +13,7 @@ from refprior.numerics.estimate import Estimate
 from refprior.paper.cells import Cell, Column, Sheet
 from refprior.scans.exclusion import CURVE_TITLES
 from refprior.scans.listing import SHIFT_MARK, shift_legend
+from refprior.scans.quoted import quoted
 from refprior.scans.results import Scan
 
 _BANDS = {"minus2": "−2σ", "minus1": "−1σ", "median": "Expected", "plus1": "+1σ", "plus2": "+2σ"}
@@ -36,19 +38,21 @@ def scan_sheet(scan: Scan, whole: bool = False, named: bool = True) -> Sheet:
     """One row for each point. People are spared some columns of the ``whole`` table."""
     main = ("cross_section_limit", "expected_cross_section_limit_median", "theory_cross_section")
     sections = [column for column in cross_section_columns(scan) if whole or column.key in main]
+    limits = strength_columns(scan) + shift_columns(scan)
+    beside, title = (
+        cls_columns(scan, whole),
+        title_of(scan, "the signal strength" + " and the cross section σ" * bool(sections)),
+    )
+    if "quantity" in scan.findings:
+        own, title = quantity_columns(scan, whole), quoted_title(scan)
+        limits, beside = (own, [*limits, *beside]) if whole else (own + shift_columns(scan), [])
     significances, report = significance_columns(scan, whole), scan.report()
     places = [name_column(scan), *coordinate_columns(scan)] if named else place_columns(scan)
-    every = (
-        places,
-        strength_columns(scan) + shift_columns(scan),
-        cls_columns(scan, whole),
-        sections,
-        significances,
-    )
+    every = (places, limits, beside, sections, significances)
     groups, legend = [group for group in every if group], limit_meanings(scan)
     failures = [f"{point.name} failed: {point.failure}." for point in scan.failures]
     return Sheet(
-        title_of(scan, "the signal strength" + " and the cross section σ" * bool(sections)),
+        title,
         [column for group in groups for column in group],
         report.conclusion,
         [*without_result(scan), *legend, *meanings(significances)],
@@ -62,10 +66,16 @@ def without_result(scan: Scan) -> list[str]:
     return [f"No result was obtained at {len(scan.failures)} of the points."] * bool(scan.failures)
 
 
-def title_of(scan: Scan, quantity: str) -> str:
+def title_of(scan: Scan, quantity: str, side: str = "upper") -> str:
     """Such as "95% upper limits on the signal strength (flat prior)"."""
     level = format_credibility(scan.settings["credibility"])
-    return f"{level} upper limits on {quantity} ({PRIOR_TITLES[scan.settings['prior']]})"
+    return f"{level} {side} limits on {quantity} ({PRIOR_TITLES[scan.settings['prior']]})"
+
+
+def quoted_title(scan: Scan) -> str:
+    """That title, for what the scan quotes its limits as."""
+    shown = quoted(scan.findings)
+    return title_of(scan, shown.noun, shown.side)
 
 
 def name_column(scan: Scan) -> Column:
@@ -115,6 +125,19 @@ def cls_columns(scan: Scan, whole: bool) -> list[Column]:
 def limit_meanings(scan: Scan) -> list[str]:
     """The sentences that `shift_columns` and `cls_columns` need."""
     return [*shift_legend(scan.points), *[CLS_MEANING] * bool(cls_columns(scan, whole=False))]
+
+
+def quantity_columns(scan: Scan, whole: bool, cls: bool = True) -> list[Column]:
+    """The limits on the user's quantity, if the scan has one; with ``cls``, those of CLs too."""
+    if "quantity" not in scan.findings:
+        return []
+    shown = quoted(scan.findings)
+    view = replace(scan, points=tuple(shown.view(scan.points)))
+    columns = strength_columns(view) + (cls_columns(view, whole) if cls else [])
+    return [
+        replace(c, key=c.key.replace("upper_", "").replace("limit", "quantity_limit"), unit=shown.unit)
+        for c in columns
+    ]
 
 
 def cross_section_columns(scan: Scan) -> list[Column]:

@@ -122,6 +122,8 @@ def exclusion(
     where
         Values of other labels, which choose a slice of the grid.
     """
+    if "quantity" in scan.findings:
+        raise InputError("the scan has no theory to exclude: its limits are on a quantity; give it a theory")
     part = slice_of(scan, x, y, where)
     curves = log_ratios(part.points)
     if not curves:

@@ -31,6 +31,7 @@ _FURTHER_COLUMNS = (
     "theory_cross_section",
     "z_profile",
     "cls_limit",
+    "quantity_limit",
 )
 _UNFINISHED = "points/.unfinished"
 _NOT_FIGURES = ("name", "values", "error", "digest", "format_version", "settings", "versions")
@@ -219,6 +220,7 @@ def _rows(scan: Scan) -> list[list[Any]]:
         figures = {key: point.figures.get(key) for key in ("upper_limit", "upper_limit_error")}
         bands = dict(zip(_BANDS, point.expected_limits or (), strict=False))
         cls_bands = dict(zip(_BANDS, point.figures.get("cls_expected_limits", ()), strict=False))
+        quantity_bands = dict(zip(_BANDS, point.figures.get("expected_quantity_limits", ()), strict=False))
         shifting = "; ".join(point.mean_shift["parameters"]) if point.mean_shift else ""
         further = [name for key in _FURTHER_COLUMNS for name in (key, f"{key}_error")]
         return (
@@ -228,6 +230,7 @@ def _rows(scan: Scan) -> list[list[Any]]:
             | {f"expected_{band}_error": limit.error for band, limit in bands.items()}
             | {name: point.figures[name] for name in further if name in point.figures}
             | with_errors(**{f"cls_expected_{band}": limit for band, limit in cls_bands.items()})
+            | with_errors(**{f"expected_quantity_{band}": limit for band, limit in quantity_bands.items()})
             | ({"mean_shift": shifting} if marked else {})
         )
 

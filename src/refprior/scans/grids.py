@@ -93,6 +93,8 @@ def grid_of(
     masses, signals, labels = list(masses), as_list(signals), as_list(labels)
     options = load_options(reading)
     ways = {"--patchset": patchset is not None, "--mass": masses, "--signals": signals}
+    has_yields = options.signal_yields is not None
+    ways |= {"--signals": False, "--signal-yields": True} if has_yields else {}
     if len(given := [way for way, is_given in ways.items() if is_given]) > 1:
         raise InputError(f"{given[0]} and {given[1]} each make a grid; leave one of them out")
     if not sources:
@@ -104,6 +106,9 @@ def grid_of(
         entries = _of_function(sources[0], values, observed)
     elif values is not None or observed is not None:
         raise InputError("values= and observed= go with a function that returns a model; leave them out")
+    elif has_yields:
+        entries = _of_signal_yields(sources, signals, options)
+        files.append(options.signal_yields)
     elif scanned := _scanned_models(sources, masses, given):
         entries = _of_scanned_models(sources, scanned, masses, options)
         files += [path for scan in scanned.values() for path in scan.paths]
@@ -116,6 +121,13 @@ def grid_of(
     grid = _assembled(entries, labels, as_list(points), file_digests(files))
     changes = json.loads(json.dumps(options.changes(), default=str))
     return replace(grid, quantity=chosen_quantity(quantity, files), changes=changes)
+
+
+def single_point(sources: Sequence[Any], mass: float | str | None) -> dict[str, float]:
+    """The coordinates of inputs that are loaded at one mass, as a scan of them would have them."""
+    for scan in _scanned_models(sources, (), ()).values():
+        return scan.point(mass)
+    return {} if mass is None else {"mass": parse_number(mass, "the mass")}
 
 
 def _assembled(entries: list[Entry], labels: list[str], patterns: list[str], inputs: dict[str, str]) -> Grid:
@@ -186,6 +198,24 @@ def _plain(value: Any) -> Any:
 
 def _name_of(values: Mapping[str, Any]) -> str:
     return ",".join(f"{k}={v:.12g}" if isinstance(v, float) else f"{k}={v}" for k, v in values.items())
+
+
+def _of_signal_yields(sources: Sequence[Any], patterns: Sequence[str], options: LoadOptions) -> list[Entry]:
+    """All the inputs, combined, with each signal of the table."""
+    from refprior.io.signal_tables import read_signals
+
+    found = [identify(source) for source in sources]
+    signals = read_signals(options.signal_yields, options.columns, as_list(options.ignore_columns), patterns)
+    named = _coordinates_of([signal.name for signal in signals])
+    entries: list[Entry] = [
+        (s.name, s.values or own, _FromFiles(_read_at, found, replace(options, signal_yields=s)))
+        for s, own in zip(signals, named, strict=True)
+    ]
+    # All points have the same rows, so a mistake in those is reported once.
+    next(
+        (load for (*_, load), s in zip(entries, signals, strict=True) if s.yields.mean.any()), entries[0][2]
+    )()
+    return entries
 
 
 def _scanned_models(

@@ -15,6 +15,7 @@ from refprior.models.names import alternatives
 from refprior.numerics.arrays import Floats
 from refprior.scans.listing import report_of
 from refprior.scans.points import Point
+from refprior.scans.quoted import STRENGTH, quoted
 
 FORMAT_VERSION = 1
 
@@ -34,8 +35,8 @@ class Scan(Result):
     inputs
         The SHA-256 digest of each input file, by its name.
     findings
-        Results of the grid as a whole, by their JSON key: ``input``, ``theory``, ``exclusion`` and
-        ``look_elsewhere``. Each may have a sentence under ``summary``, and ``notes``.
+        Results of the grid as a whole, by their JSON key: ``input``, ``theory``, ``quantity``, ``exclusion``
+        and ``look_elsewhere``. Each may have a sentence under ``summary``, and ``notes``.
     """
 
     labels: tuple[str, ...]
@@ -67,7 +68,10 @@ class Scan(Result):
         return column_of(self.points, key)
 
     def report(self) -> Report:
-        title = f"Upper limits on the signal strength ({PRIOR_TITLES[self.settings['prior']]})"
+        # A theory's conclusion is about strengths, so its scan lists those.
+        shown = quoted(self.findings) if "quantity" in self.findings else STRENGTH
+        subject = shown.heading if shown.key else shown.noun
+        title = f"{shown.side.capitalize()} limits on {subject} ({PRIOR_TITLES[self.settings['prior']]})"
         sentences = [self._count(), *(finding.get("summary", "") for finding in self.findings.values())]
         notes = [note for finding in self.findings.values() for note in finding.get("notes", ())]
         digests = [point.digest for point in self.points if point.digest]
@@ -76,7 +80,7 @@ class Scan(Result):
                 "Every point has the same model and data; check that the input depends on the point."
             )
         names = {"Point": [point.name for point in self.points]}
-        return report_of(title, self.points, names, " ".join(filter(None, sentences)), notes)
+        return report_of(title, shown.view(self.points), names, " ".join(filter(None, sentences)), notes)
 
     def as_dict(self) -> dict[str, Any]:
         """The scan as JSON's keys and values, which is also how it is stored."""
@@ -92,7 +96,7 @@ class Scan(Result):
 
     def _count(self) -> str:
         limits = [point.upper_limit for point in self.points if point.upper_limit is not None]
-        if not limits or "theory" in self.findings:
+        if not limits or quoted(self.findings).key:
             return ""
         close = sum(abs(limit - 1) < 2 * limit.error for limit in limits)
         excluded = sum(limit < 1 for limit in limits)

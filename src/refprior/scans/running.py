@@ -22,6 +22,7 @@ from refprior.scans.grids import Grid, grid_of
 from refprior.scans.locking import claimed, taking_turns
 from refprior.scans.points import Point
 from refprior.scans.provenance import package_versions
+from refprior.scans.quantities import laws_of, with_quantity
 from refprior.scans.results import Scan
 from refprior.scans.theory import TheoryLike, check_theory, with_theory
 from refprior.studies.limits import check_cls, is_blind
@@ -81,7 +82,8 @@ def scan(
         ``patchset`` (a path), ``masses`` (numbers), ``signals`` (columns of a table, with wildcards) or,
         for a function, ``values`` (a list of dictionaries, or a dictionary of lists whose every combination
         is a point) and ``observed`` (if it returns only the model). Also ``points`` (names to keep, with
-        wildcards), ``labels`` (other names for the coordinates) and the options of `load`.
+        wildcards), ``labels`` (other names for the coordinates) and the options of `load`. ``quantity`` is
+        a `Measurand` or its text, for limits in a unit of your own where there is no theory.
 
     Examples
     --------
@@ -98,6 +100,8 @@ def scan(
     analysis = Analysis(
         prior, credibility, tolerance, seed, bands if expected or blind else None, significance, cls
     )
+    if theory is not None and grid.get("quantity") is not None:
+        raise InputError("theory and quantity both say what the strength stands for; leave one out")
     elsewhere = look_elsewhere if isinstance(look_elsewhere, Mapping) else {} if look_elsewhere else None
     points, selected = grid_of(sources, **grid), bool(grid.get("points"))
     result = run_scan(
@@ -134,6 +138,8 @@ def run_scan(
         raise InputError("a blind scan has no observed excess; leave the look-elsewhere effect out")
     if theory is not None:
         check_theory(theory, grid.labels, grid.coordinates)
+    elif grid.quantity:
+        laws_of(grid.quantity, grid.coordinates.values())
     settings, versions = {**analysis.settings(prior_text), **grid.changes}, package_versions()
     part = list(grid) if selected and not redrawn else None
     with contextlib.nullcontext() if output is None else claimed(output, settings, part):
@@ -146,7 +152,10 @@ def run_scan(
         result = Scan(
             grid.labels, points, settings, versions, grid.inputs, {"input": {"notes": notes}} if notes else {}
         )
-        result = with_exclusion(result) if theory is None else with_theory(result, theory)
+        if theory is not None:
+            result = with_theory(result, theory)
+        else:
+            result = with_quantity(result, grid.quantity) if grid.quantity else with_exclusion(result)
         if elsewhere is not None:
             spreading = {"workers": workers, "executor": executor, "progress": progress}
             options = {"prior": analysis.prior, "seed": analysis.seed, **elsewhere}

@@ -15,6 +15,7 @@ import numpy as np
 from refprior.display.report import with_errors
 from refprior.errors import InputError
 from refprior.io.files import read_bytes
+from refprior.io.measurands import PowerLaw
 from refprior.io.quantities import Error, parse_amount, parse_quantity
 from refprior.io.sheets import Sheet, read_sheet
 from refprior.models.names import listed
@@ -32,6 +33,8 @@ from refprior.scans.cross_sections import (
 from refprior.scans.exclusion import with_exclusion
 from refprior.scans.interpolation import SAFETY, rivals
 from refprior.scans.points import Point
+from refprior.scans.quantities import on_strength
+from refprior.scans.quoted import CROSS_SECTION
 from refprior.scans.results import Scan
 from refprior.scans.slices import as_number, describe, same
 
@@ -83,8 +86,9 @@ def with_theory(scan: Scan, theory: TheoryLike) -> Scan:
     """The scan with limits on cross sections, and with the masses that this theory has excluded.
 
     A table is interpolated in the logarithm of the cross section along one coordinate, and never
-    extrapolated. Any theory that the scan had is replaced.
+    extrapolated. Any theory or quantity that the scan had is replaced.
     """
+    scan = on_strength(scan)
     grid = {point.name: point.values for point in scan.points if not point.failure}
     predictions, finding = _apply(theory, scan.labels, grid)
     points = tuple(
@@ -109,15 +113,9 @@ def _with_prediction(point: Point, prediction: Prediction) -> Point:
     one = theory if reference is None else Estimate(reference)
     strength = Estimate(1.0) if reference is None else Estimate(value / reference, error / reference)
 
-    def scaled(limit: Estimate) -> Estimate:
-        return Estimate(limit * one, math.hypot(limit.error * one, limit * one.error if one.error else 0.0))
-
     figures = with_errors(theory_cross_section=theory, theory_strength=strength)
     figures["theory_band"] = [value - down, value + up] if up or down else None
-    if point.upper_limit is not None:
-        figures |= with_errors(cross_section_limit=scaled(point.upper_limit))
-    if point.expected_limits is not None:
-        figures |= with_errors(expected_cross_section_limits=list(map(scaled, point.expected_limits)))
+    figures |= CROSS_SECTION.converted(point.figures, PowerLaw(one))
     return replace(point, figures={**point.figures, **figures})
 
 

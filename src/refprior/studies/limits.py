@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from refprior.studies.expectations import ExpectedLimits
 
 CLS_CAVEAT = "Asymptotic CLs profiles the nuisances, and is unreliable with only a few events."
-_BANDS = ("−2σ", "−1σ", "median", "+1σ", "+2σ")
+BAND_NAMES = ("−2σ", "−1σ", "median", "+1σ", "+2σ")
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,10 @@ class ClsLimits:
 
     def rows(self) -> list[tuple[str, str]]:
         """The labelled figures."""
-        labels = [f"{format_credibility(self.confidence)} CLs limit", *(f"CLs expected, {b}" for b in _BANDS)]
+        labels = [
+            f"{format_credibility(self.confidence)} CLs limit",
+            *(f"CLs expected, {b}" for b in BAND_NAMES),
+        ]
         return [
             (k, format_number(v, 4)) for k, v in zip(labels, (self.observed, *self.expected), strict=True)
         ]

@@ -49,8 +49,9 @@ def draw_limits(
     look: Look,
     cls: tuple[Floats, Floats] | None = None,
     shifted: Any = False,
+    nominal: bool = True,
 ) -> Axes:
-    """Limits with their expected bands, against a theory's values and band or else the nominal signal.
+    """Limits with their expected bands, against a theory's values and band or else any ``nominal`` signal.
 
     ``cls`` holds the observed and the median limits of CLs, and the ``shifted`` points get a diamond.
     """
@@ -71,7 +72,7 @@ def draw_limits(
             # A steep theory curve may leave the frame, so that the limits keep their room.
             every = np.concatenate([observed, bands.ravel()])
             shown.append(np.clip(theory[0], np.nanmin(every) / 10, np.nanmax(every) * 30))
-        else:
+        elif nominal:
             entries["Nominal signal"] = axes.axhline(1, color=RED, lw=0.8 * line_width(), zorder=2.2)
             shown.append(np.ones(1))
         values = np.concatenate([np.ravel(part) for part in shown])

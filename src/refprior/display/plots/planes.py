@@ -101,7 +101,9 @@ def draw_contours(
                 entries["Expected ±1σ"] = (_band(axes, mesh, *(curves[side] for side in sides)), median)
         if "cls_observed" in curves:
             entries |= cls_lines(lambda k, **style: line(("cls_observed", "cls_expected")[k], **style))
-        if grid:
+        if grid and limits is not None and not curves:
+            entries |= _marks(axes, plane, {"Signal point": ~np.isnan(limits[0])}, np.isnan(limits[0]))
+        elif grid:
             logs = curves[main]
             excluded = "Excluded point" if main == "observed" else "Expected to be excluded"
             entries |= _marks(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from refprior.display.numbers import format_credibility
@@ -11,12 +11,15 @@ from refprior.paper.cells import Column, Sheet
 from refprior.paper.regions import ModelIndependentTable
 from refprior.scans.exclusion import CURVE_TITLES
 from refprior.scans.listing import shift_legend
+from refprior.scans.quoted import quoted
 from refprior.scans.results import Scan
 
 _SPELLED_OUT = {
     "events_limit": "Observed limit on signal events",
     "expected_events_limit": "Expected limit on signal events",
     "visible_cross_section": "Observed limit on the visible cross section",
+    "cls_limit": "Observed limit on signal events, asymptotic CLs",
+    "cls_expected_limit_median": "Expected limit on signal events, asymptotic CLs",
     "observed": "Observed events",
     "background": "Background events",
     "p_value": "Background-only p-value",
@@ -79,7 +82,13 @@ def _point_tables(scan: Scan) -> Iterator[RecordTable]:
     places, failed = scan_sheets.place_columns(scan), scan_sheets.without_result(scan)
     bands = "Expected limits are the median and the ±1σ and ±2σ quantiles over background-only experiments."
     notes = [bands] * any(point.expected_limits for point in scan.points) + failed
-    limits = ("limits", "map", "points")
+    limits: tuple[str, ...] = ("limits", "map", "points")
+    if columns := scan_sheets.quantity_columns(scan, whole=True, cls=False):
+        shown, stated = quoted(scan.findings), scan.findings["quantity"]["summary"]
+        columns = [replace(c, title=f"Limit on {shown.symbol}, {c.title.lower()}") for c in columns]
+        sheet = Sheet(scan_sheets.quoted_title(scan), places + columns, notes=[stated, *notes])
+        yield RecordTable(f"{shown.side.capitalize()} limits", sheet, len(places), pictures=limits)
+        limits = ()
     if columns := scan_sheets.strength_columns(scan):
         columns = [Column(c.key, f"Limit on the strength, {c.title.lower()}", c.cells) for c in columns]
         columns += [

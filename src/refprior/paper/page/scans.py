@@ -22,6 +22,8 @@ def scan_page(scan: Scan, pictures: Mapping[str, Picture]) -> Page:
     significances = scan_sheets.significance_columns(scan, whole=False)
     sheets = [scan_sheets.ranges_sheet(scan), scan_sheets.global_sheet(scan)]
     sheets = [replace(sheet, conclusion="", notes=()) for sheet in sheets if sheet]
+    if columns := scan_sheets.quantity_columns(scan, whole=False):
+        sheets.append(Sheet(scan_sheets.quoted_title(scan), places + columns))
     beside = scan_sheets.shift_columns(scan) + scan_sheets.cls_columns(scan, whole=False)
     if columns := scan_sheets.strength_columns(scan) + beside + significances:
         title = "Upper limits on the signal strength"
@@ -36,9 +38,7 @@ def scan_page(scan: Scan, pictures: Mapping[str, Picture]) -> Page:
     inputs = {**scan.inputs, **({theory["source"]: theory["digest"]} if theory.get("digest") else {})}
     return Page(
         "Scan of signal points",
-        scan_sheets.title_of(
-            scan, "the cross section" if "theory" in scan.findings else "the signal strength"
-        ),
+        scan_sheets.quoted_title(scan),
         list(filter(None, [*failed, count, *map(summaries.get, order)])),
         _headlines(scan),
         [
@@ -60,6 +60,6 @@ def _headlines(scan: Scan) -> list[tuple[str, str]]:
         "cls_observed": "Excluded by CLs",
     }
     for curve, label in labels.items():
-        if curve in curves:
+        if curve in curves and "quantity" not in scan.findings:
             headlines.append((label, f"{(curves[curve][0] < 0).sum()}"))
     return headlines + sections.excess_headlines(scan.points, scan.findings.get("look_elsewhere"))

@@ -15,6 +15,7 @@ from refprior.numerics.arrays import Floats
 from refprior.paper.plots import lines, planes, wording
 from refprior.paper.rows import series_of
 from refprior.scans.exclusion import log_ratios
+from refprior.scans.quoted import STRENGTH, quoted
 from refprior.scans.results import Scan, column_of, shifted
 from refprior.scans.slices import Slice, select, slice_of
 
@@ -45,10 +46,14 @@ def significance(
 def points(
     scan: Scan, path: Destination = None, *, where: Mapping[str, Any] | None = None, **look: Unpack[Look]
 ) -> Axes:
-    """The limits on the strength in one row for each point, whatever its coordinates."""
+    """The limits on the strength, or on its quantity, in one row for each point, whatever its coordinates."""
     chosen = select(scan, where or {})
     if all(point.failure for point in chosen):
         raise InputError("none of these points has a result to draw")
+    if "quantity" in scan.findings:
+        shown = quoted(scan.findings)
+        series = series_of(shown.view(chosen), shown.side)[0]
+        return draw_rows([point.name for point in chosen], series, shown.heading, path, None, look)
     series, quantity = series_of(chosen)
     reference = None if scan.findings.get("theory", {}).get("normalised_to", "theory") != "theory" else 1.0
     return draw_rows([point.name for point in chosen], series, quantity, path, reference, look)
@@ -78,15 +83,19 @@ def available(
         return _unordered(scan, where)
     kinds = " and ".join(name for name in ("observed", "expected") if name in curves).capitalize()
     method = wording.legend_title(scan, part)
-    limit = "cross section" if "theory" in scan.findings else "signal strength"
+    shown = quoted(scan.findings)
     if len(part.axes) == 1:
-        captions = {"limits": f"{kinds} upper limits on the {limit} against {part.axes[0]} ({method})."}
+        captions = {
+            "limits": f"{kinds} {shown.side} limits on {shown.noun} against {part.axes[0]} ({method})."
+        }
     else:
         plane = f"in the plane of {part.axes[0]} and {part.axes[1]} ({method})"
         captions = {
             "contours": f"{kinds} exclusion contours {plane}.",
-            "map": f"The upper limit on the {limit}, with the exclusion contours, {plane}.",
+            "map": f"The upper limit on {shown.noun}, with the exclusion contours, {plane}.",
         }
+        if "quantity" in scan.findings:
+            captions = {"map": f"The {shown.side} limit on {shown.noun} {plane}."}
     further = " The curves of asymptotic CLs are for comparison." * ("cls_observed" in curves)
     if shifted(part.points).any():
         further += (
@@ -119,7 +128,8 @@ def draw(scan: Scan, path: Destination = None, *, kind: str | None = None, **opt
 
 def _unordered(scan: Scan, where: Mapping[str, Any] | None) -> dict[str, str]:
     drawable = not all(point.failure for point in select(scan, where or {}))
-    return {"points": "Upper limits on the signal strength at each point."} if drawable else {}
+    shown = quoted(scan.findings) if "quantity" in scan.findings else STRENGTH
+    return {"points": f"{shown.side.capitalize()} limits on {shown.noun} at each point."} if drawable else {}
 
 
 def _significances(part: Slice) -> tuple[Floats, str] | None:

@@ -14,6 +14,7 @@ from refprior.display.plots.style import (
 from refprior.errors import InputError
 from refprior.numerics.arrays import Floats
 from refprior.paper.plots import wording
+from refprior.scans.quoted import quoted
 from refprior.scans.results import Scan, column_of, shifted
 from refprior.scans.slices import Slice, slice_of
 
@@ -28,7 +29,8 @@ def limits(
 ) -> Axes:
     """The observed limit against a mass, with the expected bands and the theory.
 
-    The limits are on the cross section if the scan has a theory, and on the strength otherwise.
+    The limits are on the cross section if the scan has a theory, on its quantity if it has one, and on
+    the strength otherwise.
     """
     line = slice_of(scan, x, None, where)
     if len(line.axes) > 1:
@@ -37,28 +39,26 @@ def limits(
             f"the points fill a plane; draw contours, or choose a line as in --where {label}={value} "
             f"(in Python, where={{{label!r}: {value!r}}})"
         )
-    has_theory = "theory" in scan.findings
-    keys = ("upper_limit", "expected_limits")
-    keys = ("cross_section_limit", "expected_cross_section_limits") if has_theory else keys
-    observed, bands = (_finite(column_of(line.points, key)) for key in keys)
+    points = quoted(scan.findings).view(line.points)
+    observed, bands = (_finite(column_of(points, key)) for key in ("upper_limit", "expected_limits"))
     if np.isnan(observed).all() and np.isnan(bands).all():
         raise InputError("none of these points has a limit to draw")
     theory = column_of(line.points, "theory_cross_section"), column_of(line.points, "theory_band")
     titles = wording.limit_title(scan), wording.legend_title(scan, line)
     cls = None
-    if (cls_bands := column_of(line.points, "cls_expected_limits")).ndim == 2:
-        unit = theory[0] / column_of(line.points, "theory_strength") if has_theory else 1.0
-        cls = unit * column_of(line.points, "cls_limit"), unit * cls_bands[:, 2]
+    if (cls_bands := column_of(points, "cls_expected_limits")).ndim == 2:
+        cls = column_of(points, "cls_limit"), cls_bands[:, 2]
     return lines.draw_limits(
         _along(scan, line),
         observed,
         bands,
-        theory if has_theory else None,
+        theory if "theory" in scan.findings else None,
         *titles,
         path,
         look,
         cls,
         shifted(line.points),
+        nominal="quantity" not in scan.findings,
     )
 
 

@@ -15,6 +15,7 @@ from refprior.numerics.arrays import Floats
 from refprior.paper.plots import wording
 from refprior.scans.contours import mesh_of
 from refprior.scans.exclusion import log_ratios
+from refprior.scans.quoted import quoted
 from refprior.scans.results import Scan, column_of, shifted
 from refprior.scans.slices import Slice, slice_of
 
@@ -47,6 +48,10 @@ def contours(
     if not curves:
         raise InputError("none of these points has a limit to draw")
     limits = _limits(scan, plane, expected="observed" not in curves) if colour else None
+    if "quantity" in scan.findings:
+        if not colour:
+            raise InputError("the limits are on a quantity, so nothing is excluded; draw their map")
+        curves = {}
     texts = _labels(scan, plane), wording.legend_title(scan, plane)
     return planes.draw_contours(
         mesh_of(plane), curves, limits, grid, *texts, path, look, shifted(plane.points)
@@ -64,7 +69,6 @@ def _labels(scan: Scan, plane: Slice) -> list[str]:
 
 
 def _limits(scan: Scan, plane: Slice, expected: bool) -> tuple[Floats, str]:
-    keys = ("upper_limit", "expected_limits")
-    keys = ("cross_section_limit", "expected_cross_section_limits") if "theory" in scan.findings else keys
-    limits = column_of(plane.points, keys[expected])
+    points = quoted(scan.findings).view(plane.points)
+    limits = column_of(points, "expected_limits" if expected else "upper_limit")
     return limits if limits.ndim == 1 else limits[:, 2], "Expected " * expected + wording.limit_title(scan)

@@ -2,6 +2,7 @@
 
 from refprior.display.numbers import format_credibility, format_number
 from refprior.engines.protocol import PRIOR_TITLES
+from refprior.scans.quoted import quoted
 from refprior.scans.results import Scan
 from refprior.scans.slices import Slice, describe, split_unit, terms_of
 
@@ -14,9 +15,9 @@ def axis_title(scan: Scan, axis: str) -> str:
 
 def limit_title(scan: Scan) -> str:
     """The quantity that the limits are on."""
-    theory = scan.findings.get("theory")
-    quantity = f"σ [{theory['unit'].replace('ub', 'μb')}]" if theory else "signal strength"
-    return f"{format_credibility(scan.settings['credibility'])} upper limit on {quantity}"
+    shown = quoted(scan.findings)
+    heading = shown.heading.replace("[ub]", "[μb]")
+    return f"{format_credibility(scan.settings['credibility'])} {shown.side} limit on {heading}"
 
 
 def legend_title(scan: Scan, part: Slice) -> str:
@@ -31,6 +32,7 @@ def legend_title(scan: Scan, part: Slice) -> str:
 def expected_signal(scan: Scan) -> str:
     """The expected significance is for a strength of 1, which need not be the theory's signal."""
     stated = scan.findings.get("theory", {}).get("normalised_to", "theory")
+    stated = "table" if "quantity" in scan.findings else stated
     signals = {"theory": "the signal", "table": "a strength of 1"}
     return f"Expected with {signals.get(stated, f'σ = {stated}')}"
 

@@ -1,0 +1,91 @@
+"""Limits in the user's own quantity, for one measurement or for a scan."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from refprior.display.numbers import format_credibility, format_number
+from refprior.display.report import Report, Result
+from refprior.engines.protocol import PRIOR_TITLES
+from refprior.errors import InputError
+from refprior.io.measurands import Measurand, PowerLaw
+from refprior.scans.quoted import finding_of, quoted
+from refprior.scans.results import Scan
+from refprior.studies.limits import BAND_NAMES, Limits
+
+
+def laws_of(quantity: Measurand, points: Iterable[Mapping[str, Any]]) -> list[PowerLaw]:
+    """The conversion at each point. Raises `InputError` if one has none."""
+    laws = [quantity.at(values) for values in points]
+    if len({law.power > 0 for law in laws}) > 1:
+        raise InputError(f"{quantity.name} rises with r at some points and falls at others; scan them apart")
+    return laws
+
+
+def with_quantity(scan: Scan, quantity: Measurand | str) -> Scan:
+    """The scan with its limits converted to a quantity, such as ``"half-life [yr] = 1e26 / r"``.
+
+    A strength of 1 is then only a unit, so nothing is excluded. Any theory that the scan had is dropped.
+    """
+    quantity = quantity if isinstance(quantity, Measurand) else Measurand(quantity)
+    scan, laws = on_strength(scan), laws_of(quantity, (point.values for point in scan.points))
+    findings = {**scan.findings, "quantity": finding_of(quantity, laws[0])}
+    convert = quoted(findings).converted
+    points = tuple(
+        replace(point, figures={**point.figures, **convert(point.figures, law)})
+        for point, law in zip(scan.points, laws, strict=True)
+    )
+    return replace(scan, points=points, findings=findings)
+
+
+def on_strength(scan: Scan) -> Scan:
+    """The scan without what a theory or a quantity added to it, and without what it excludes."""
+
+    def own(figures: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            k: v
+            for k, v in figures.items()
+            if not any(w in k for w in ("theory", "cross_section", "quantity"))
+        }
+
+    findings = {key: finding for key, finding in own(scan.findings).items() if key != "exclusion"}
+    return replace(
+        scan, points=tuple(replace(p, figures=own(p.figures)) for p in scan.points), findings=findings
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class QuantityLimits(Result):
+    """One measurement's limits on a quantity, above those on the strength."""
+
+    limits: Limits
+    quantity: Measurand
+    law: PowerLaw
+
+    def as_dict(self) -> dict[str, Any]:
+        """The keys of the limits on the strength, and those of the quantity."""
+        figures, finding = self.limits.as_dict(), {"quantity": finding_of(self.quantity, self.law)}
+        return {**figures, **quoted(finding).converted(figures, self.law), **finding}
+
+    def report(self) -> Report:
+        figures, report = self.as_dict(), self.limits.report()
+        shown, level = quoted(figures), format_credibility(figures["credibility"])
+        titles = (f"{level} {shown.side} limit", "Expected", "CLs limit", "CLs expected")
+        rows = []
+        for title, key in zip(titles, shown.keys.values(), strict=True):
+            if isinstance(value := figures.get(key), list):
+                bands = zip(BAND_NAMES, value, strict=True)
+                rows += [
+                    (f"{title}, {name}", x) for name, x in bands if name == "median" or "CLs" not in title
+                ]
+            elif value is not None:
+                rows.append((title, value))
+        cells = [(title, f"{format_number(value)} {shown.unit}".rstrip()) for title, value in rows]
+        if (limit := figures["upper_limit"]) is not None:
+            cells.append(("Upper limit on the strength r", format_number(limit)))
+        return replace(
+            report,
+            title=f"{shown.side.capitalize()} limit on {shown.noun} ({PRIOR_TITLES[self.limits.prior]})",
+            rows=cells,
+            notes=[figures["quantity"]["summary"], *report.notes],
+        )
