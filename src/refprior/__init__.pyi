@@ -53,6 +53,7 @@ from .scans.exclusion import Exclusion as Exclusion
 from .scans.exclusion import exclusion as exclusion
 from .scans.folder import load_scan as load_scan
 from .scans.points import Point as Point
+from .scans.quantities import with_quantity as with_quantity
 from .scans.results import Scan as Scan
 from .scans.running import scan as scan
 from .scans.theory import Theory as Theory
