@@ -56,7 +56,7 @@ def test_tables_are_not_taken_for_cards():
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        ("index discrete", "index: discrete profiling"),
+        ("x constr a 1", "x: 'constr' terms"),
         ("x lnN 1.1", "x has 1 entries for 2 columns"),
         ("x lnN 1.1 - 1.2", "x has 3 entries for 2 columns"),
         ("k param 1 0.3 [0.95, 1.05]", r"Combine ignores it; write \[0.95,1.05\]"),
@@ -89,8 +89,7 @@ def test_tables_are_not_taken_for_cards():
         ("x param 5 1 [0,2]", "outside its range"),
         ("k rateParam a c 1", "process c"),
         ("k rateParam a b 1 [0,5", "not a range"),
-        ("k rateParam a b file.root:w", "RooWorkspace"),
-        ("k extArg file.root:w", "RooWorkspace"),
+        ("k rateParam a b file.root:w", "there is no file"),
         ("k rateParam a b 1\nk rateParam * * 1", "twice"),
         ("k rateParam a b @0*2 q", "q is not a parameter"),
         ("k rateParam a b @0*2 r", "signal strength"),
@@ -147,7 +146,7 @@ def test_a_faulty_line_is_refused_with_its_number(read, lines, message):
         (TOP.replace("rate 1 2", ""), "no 'rate' line"),
         (TOP + "q extArg 0\nk rateParam a b 1/@0 q", "no finite value"),
         (BINNED.replace("84", "80"), "line 7: .* is 80 but its histogram holds 84"),
-        (BINNED.replace("118", "100"), "line 3: .* 100 but its histogram holds 118"),
+        (BINNED.replace("118", "100"), "line 3: .* 100 but its data hold 118"),
         (BINNED.replace("one/", "$MASS/"), "line 1: .* needs a mass"),
         (BINNED.replace("one/", "$ERA/"), "line 1: .*--keyword ERA=VALUE"),
         (BINNED.replace("one/", "three/"), "line 1: .* has no histogram three/sig125"),
@@ -199,8 +198,8 @@ def test_half_a_pair_of_templates_is_not_taken_for_a_normalisation(read, tmp_pat
         read("shapes * * half.root $PROCESS $PROCESS_$SYSTEMATIC\n" + TOP[20:-2] + "1\nx shape? - 1")
 
 
-def test_a_workspace_is_refused_by_name(public_data):
-    with pytest.raises(InputError, match=r"line 6: w in .* is a RooWorkspace"):
+def test_a_workspace_that_depends_on_the_mass_needs_one(public_data):
+    with pytest.raises(InputError, match=r"line 6: .*depends on MH.*give a mass"):
         read_datacard(public_data / "combine/tutorials/CAT23001/datacard-3-parametric-analysis.txt")
 
 

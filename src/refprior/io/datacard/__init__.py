@@ -1,17 +1,19 @@
-"""Datacards of the CMS Combine tool, counting and binned."""
+"""Datacards of the CMS Combine tool, counting, binned and parametric."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from refprior.errors import InputError
 from refprior.io.cells import parse_number
 from refprior.io.datacard.building import build
+from refprior.io.datacard.parameters import Parameters
 from refprior.io.datacard.parsing import is_datacard, parse_card
 from refprior.io.datacard.shapes import ShapeFiles
 from refprior.io.files import PathLike, read_text
 from refprior.io.histograms import RootFiles
+from refprior.io.roofit.choices import Choices
 from refprior.models.template.model import TemplateModel
-from refprior.numerics.arrays import Floats
 
 __all__ = ["is_datacard", "read_datacard", "read_datacards"]
 
@@ -20,7 +22,7 @@ _RESERVED_KEYWORDS = ("CHANNEL", "PROCESS", "SYSTEMATIC", "MASS")
 
 def read_datacard(
     path: PathLike, *, mass: float | str | None = None, keywords: Mapping[str, str] | None = None
-) -> tuple[TemplateModel, Floats | None]:
+) -> tuple[Any, Any]:
     """Read one datacard. See `read_datacards`."""
     return read_datacards([path], mass=mass, keywords=keywords)
 
@@ -31,7 +33,8 @@ def read_datacards(
     mass: float | str | None = None,
     keywords: Mapping[str, str] | None = None,
     texts: Sequence[str] = (),
-) -> tuple[TemplateModel, Floats | None]:
+    choices: Choices | None = None,
+) -> tuple[Any, Any]:
     """Read datacards as one measurement, with their parameters shared by name.
 
     Parameters
@@ -42,6 +45,8 @@ def read_datacards(
         The values of further ``$WORD`` patterns, by word.
     texts
         The cards' contents, if they have been read already.
+    choices
+        What bears on the functions in RooWorkspaces.
 
     Returns
     -------
@@ -66,6 +71,11 @@ def read_datacards(
     if not deck:
         raise InputError("no datacard is given; give at least one path")
     with RootFiles() as root_files:
-        spec, observed = build(deck, value, ShapeFiles(words, root_files))
+        if any(card.may_use_workspaces for card in deck):
+            from refprior.io.datacard import workspaces
+            from refprior.io.datacard.workspace_shapes import WorkspaceShapes
+
+            return workspaces.read(deck, value, WorkspaceShapes(words, root_files), choices or Choices())
+        spec, observed = build(deck, Parameters(deck, value), ShapeFiles(words, root_files))
     model = TemplateModel(spec)
     return model, None if observed is None else model.validate(observed)

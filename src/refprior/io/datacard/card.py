@@ -1,7 +1,8 @@
 """What a datacard says, before any histogram is read."""
 
+import contextlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +31,14 @@ class Place(NamedTuple):
     def error(self, message: str) -> InputError:
         """An error at this line."""
         return InputError(f"{self}: {message}")
+
+    @contextlib.contextmanager
+    def located(self) -> Iterator[None]:
+        """Put this line before any `InputError`."""
+        try:
+            yield
+        except InputError as error:
+            raise self.error(str(error)) from None
 
 
 class Column(NamedTuple):
@@ -132,6 +141,12 @@ class Card:
         By column, the names of its rateParams.
     rate_params
         By channel and process, in the order that Combine meets them, the free factors declared for them.
+    imports
+        The rateParams and extArgs that are in workspaces, each with its line and its ``FILE:WORKSPACE``.
+    discrete
+        The indices that pick among alternative functions.
+    renamed
+        The new name of each renamed param, which holds in workspaces too.
     floored
         The processes whose histograms turn out to have negative bins.
     """
@@ -148,6 +163,9 @@ class Card:
     factors: dict[int, list[str]] = field(default_factory=dict)
     rate_params: dict[tuple[str, str], list[Variable]] = field(default_factory=dict)
     flat_names: dict[str, Place] = field(default_factory=dict)
+    imports: dict[str, tuple[Place, str]] = field(default_factory=dict)
+    discrete: dict[str, Place] = field(default_factory=dict)
+    renamed: dict[str, str] = field(default_factory=dict)
     statistics: dict[str, StatisticsRule] = field(default_factory=dict)
     groups: dict[str, dict[str, Place]] = field(default_factory=dict)
     frozen: set[str] = field(default_factory=set)
@@ -158,6 +176,12 @@ class Card:
     def processes(self) -> Collection[str]:
         """The names of the processes in any channel, in the order of the columns."""
         return dict.fromkeys(column.process for column in self.columns)
+
+    @property
+    def may_use_workspaces(self) -> bool:
+        """Whether any line has the form that names an object in a RooWorkspace."""
+        patterns = (rule.patterns for rule in self.shape_rules.values() if rule.patterns)
+        return bool(self.imports) or any(":" in p[1] and not p[0].lower().endswith(".csv") for p in patterns)
 
     def columns_of(self, channels: Collection[str], processes: Collection[str]) -> list[int]:
         """The positions of these processes in these channels."""

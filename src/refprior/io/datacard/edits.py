@@ -130,6 +130,10 @@ def _rename_everywhere(edit: _Edit, old: str, new: str) -> None:
         row.name, row.template_names = new, dict.fromkeys(row.entries, old) | row.template_names
     for variable in variables:
         variable.name = new
+        if variable.kind == "param":
+            card.renamed = {first: new if last == old else last for first, last in card.renamed.items()} | {
+                old: new
+            }
 
     def renamed(name: str) -> str:
         return new if name == old else name
@@ -177,7 +181,8 @@ def _split(edit: _Edit, process: str, channel: str, old: str, *names_and_values:
 
 def _freeze(edit: _Edit, name: str) -> None:
     card = edit.card
-    free = [*card.flat_names, *(variable.name for variable in card.variables if variable.kind != "param")]
+    free = [*card.flat_names, *card.imports, *card.discrete]
+    free += [variable.name for variable in card.variables if variable.kind != "param"]
     every = [*(variable.name for variable in card.variables), *(row.name for row in card.rows)]
     # As in Combine, a pattern that matches a free parameter leaves the constrained ones alone.
     matched = selected(name, {*free, *every}, edit.place)

@@ -18,7 +18,7 @@ _KEYWORDS = ("imax", "jmax", "kmax", "shapes", "bin", "observation", "process", 
 # Any other line up here is a title, unless it is plainly meant as part of the model.
 _MISPLACED = re.compile(
     rf"(?i)\S+ (({'|'.join(map(re.escape, ROW_KINDS))}|param) [-−–+.,\d/]+( |$)|group \+?=)"
-    r"|\S+ (rateParam|flatParam|extArg|autoMCStats)( |$)|nuisance edit "
+    r"|\S+ (rateParam|flatParam|extArg|autoMCStats)( |$)|\S+ discrete$|nuisance edit "
 )
 _MISSPELT = re.compile(r"(?i)shape\S* \S+ \S+ (FAKE|\S+\.(root|csv))( |$)|obs\S*( [-−+.,\de]+)+$")
 

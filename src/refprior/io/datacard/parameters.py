@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from refprior.errors import InputError
 from refprior.io.cells import plain_text
@@ -34,6 +34,8 @@ class Parameters:
         Each parameter's value before any fit, at which ``nuisance edit freeze`` holds it.
     declared
         The names that any line declares, even to no effect.
+    imported
+        What a name stands for, if a line takes it from a workspace.
     """
 
     def __init__(self, deck: Sequence[Card], mass: float | None) -> None:
@@ -41,6 +43,7 @@ class Parameters:
         self.starts: dict[str, float] = {}
         self.places: dict[str, Place] = {}
         self.notes: list[str] = []
+        self.imported: Callable[[str], Term | None] = lambda _: None
         self._operations = 0
         self._formulas: dict[str, cards.Formula] = {}
         self._terms: dict[str, Term] = {} if mass is None else {"MH": mass}
@@ -63,6 +66,11 @@ class Parameters:
         self.declared = dict.fromkeys(self.priors)
         for card in deck:
             self.declared |= dict.fromkeys([*(row.name for row in card.rows), *card.flat_names])
+            self.declared |= dict.fromkeys([*card.imports, *card.discrete])
+
+    def defines(self, name: str) -> bool:
+        """Whether a line gives this name a prior or a formula."""
+        return name in self.priors or name in self._formulas
 
     def term(self, name: str, place: Place, depth: int = 0) -> Term:
         """What a name stands for: a parameter, a number, or a formula written out in parameters."""
@@ -72,6 +80,12 @@ class Parameters:
             )
         if name in self.priors:
             return name
+        if (
+            name not in self._terms
+            and name not in self._formulas
+            and (term := self.imported(name)) is not None
+        ):
+            self._terms[name] = term
         if name not in self._terms:
             if name not in self._formulas:
                 remedy = (

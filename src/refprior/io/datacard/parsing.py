@@ -16,7 +16,6 @@ _ENTRY = re.compile(r"[-−–—]+|[-−+]?[\d.,]*\d\.?([eE][-−+]?\d+)?(/[\d.
 _DELIMITED = re.compile(r"(?i)(bin|process|rate|observation)[,;](\S| +[-\d])")
 _INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff]")
 _UNSUPPORTED = {
-    "discrete": "discrete profiling is not supported; write one card for each choice",
     "constr": "'constr' terms are not supported; constrain parameters with 'param' lines",
     "dFD": "the dFD prior is not supported; use lnN, lnU, trG or unif",
     "dFD2": "the dFD2 prior is not supported; use lnN, lnU, trG or unif",
@@ -141,24 +140,25 @@ def _param(card: Card, name: str, words: list[str], place: Place) -> None:
     _declare(card, Variable(place, name, "param", mean, bounds, (below, above)))
 
 
-def _refuse_workspace(name: str, words: list[str], place: Place) -> None:
-    if len(words) == 1 and ":" in words[0]:
-        raise place.error(
-            f"{name} is taken from a RooWorkspace, {words[0]}, which can't be read; give its value"
-        )
+def _imports(card: Card, name: str, words: list[str], place: Place) -> bool:
+    """Whether the words are ``FILE:WORKSPACE``, from which the parameter or function is then taken."""
+    if found := len(words) == 1 and ":" in words[0]:
+        card.imports.setdefault(name, (place, words[0]))
+    return found
 
 
 def _rate_param(card: Card, name: str, words: list[str], place: Place) -> None:
     form = "NAME rateParam BIN PROCESS VALUE [low,high]' or 'NAME rateParam BIN PROCESS FORMULA ARGUMENTS"
     fields.expect(words, 3, math.inf, form, place)
     channel, process, *definition = words
-    _refuse_workspace(name, definition, place)
     channels, processes = _matches(channel, card.channels), _matches(process, card.processes)
     if not channels or not processes:
         missing = f"process {process}" if channels else f"bin {channel}"
         raise place.error(f"{name} is for {missing}, which the card does not have; check the spelling")
     declared = [card.rate_params.setdefault((c, p), []) for p in processes for c in channels]
-    if len(definition) == 1 or definition[1].startswith("["):
+    if _imports(card, name, definition, place):
+        pass
+    elif len(definition) == 1 or definition[1].startswith("["):
         bounds = fields.bounds(definition[1:], place)
         _declare(card, Variable(place, name, "rateParam", fields.number(definition[0], place), bounds))
         for variables in declared:
@@ -185,7 +185,8 @@ def _matches(pattern: str, names: Collection[str]) -> list[str]:
 
 def _external_argument(card: Card, name: str, words: list[str], place: Place) -> None:
     fields.expect(words, 1, math.inf, "NAME extArg VALUE [low,high]", place)
-    _refuse_workspace(name, words, place)
+    if _imports(card, name, words, place):
+        return
     value = fields.number(words[0], place)
     bounds = (value, value) if words[1:] == ["[const]"] else fields.bounds(words[1:], place)
     _declare(card, Variable(place, name, "extArg", value, bounds))
@@ -196,6 +197,10 @@ def _flat_param(card: Card, name: str, words: list[str], place: Place) -> None:
     if words and _ENTRY.fullmatch(words[0]):
         value = fields.number(words[0], place)
         _declare(card, Variable(place, name, "flatParam", value, fields.bounds(words[1:], place)))
+
+
+def _discrete(card: Card, name: str, words: list[str], place: Place) -> None:
+    card.discrete[name] = place
 
 
 def _group(card: Card, name: str, words: list[str], place: Place) -> None:
@@ -228,6 +233,7 @@ _DIRECTIVES: dict[str, Callable[[Card, str, list[str], Place], None]] = {
     "rateParam": _rate_param,
     "extArg": _external_argument,
     "flatParam": _flat_param,
+    "discrete": _discrete,
     "group": _group,
     "autoMCStats": _statistics,
 }

@@ -56,10 +56,26 @@ class ShapeFiles:
         words = {"CHANNEL": channel, "PROCESS": process, "SYSTEMATIC": variation}
         return self._read(rule, rule.patterns[2], words, required=needed_by is not None)
 
+    def locate(
+        self, card: Card, channel: str, process: str, variation: str = ""
+    ) -> tuple[Place, Path, str] | None:
+        """The line that covers a process or a variation of it, with the file and the name that it gives."""
+        rule = _rule(card, channel, process)
+        if rule is None or (variation and len(rule.patterns) < 3):
+            return None
+        words = {**self._keywords, "CHANNEL": channel, "PROCESS": process, "SYSTEMATIC": variation}
+        with rule.place.located():
+            name = _substitute(rule.patterns[2 if variation else 1], words, is_path=False)
+            return rule.place, self.path(rule.place, rule.patterns[0], words), name
+
+    def path(self, place: Place, pattern: str, words: Mapping[str, str]) -> Path:
+        """The file that a line names."""
+        return self._locate(place.path, _substitute(pattern, {**self._keywords, **words}, is_path=True))
+
     def _read(self, rule: ShapeRule, pattern: str, words: dict[str, str], required: bool) -> Histogram | None:
         words = {"SYSTEMATIC": "", **self._keywords, **words}
-        try:
-            path = self._locate(rule.place.path, _substitute(rule.patterns[0], words, is_path=True))
+        with rule.place.located():
+            path = self.path(rule.place, rule.patterns[0], words)
             name = _substitute(pattern, words, is_path=False)
             histogram = self._find(path, name)
             if histogram is None and required:
@@ -67,13 +83,11 @@ class ShapeFiles:
                 raise InputError(f"{path} has no histogram {name}; {hint}")
             if histogram is not None and histogram.labels:
                 self._check_labels(histogram, name, path, (rule.place.path, words["CHANNEL"], path))
-        except InputError as error:
-            raise rule.place.error(str(error)) from None
         return histogram
 
     def _find(self, path: Path, name: str) -> Histogram | None:
         if path.suffix.lower() != ".csv":
-            # After a colon comes a name for the axis, or for an object in a RooWorkspace.
+            # After a colon comes a name for the axis.
             return self.root_files.find(path, name.partition(":")[0])
         if path not in self._csv_files:
             self._csv_files[path] = _CsvFile(path)

@@ -1,7 +1,7 @@
 """Normal and log-normal priors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -106,10 +106,12 @@ def _log_tail_between(near: Floats | float, far: Floats | float) -> Floats:
 
 @dataclass(frozen=True)
 class LogNormal(NuisancePrior):
-    """A prior under which the logarithm is normal, with standard deviation ``spread``."""
+    """A prior under which the logarithm is normal, with standard deviation ``spread``, cut to a range."""
 
     median: float
     spread: float
+    low: float = field(default=0.0, repr=False)
+    high: float = field(default=math.inf, repr=False)
 
     @classmethod
     def from_moments(cls, mean: float, sd: float) -> "LogNormal":
@@ -118,7 +120,7 @@ class LogNormal(NuisancePrior):
         return cls(mean * math.exp(-variance / 2), math.sqrt(variance))
 
     def support(self) -> tuple[float, float]:
-        return 0.0, math.inf
+        return max(self.low, 0.0), self.high
 
     def moments(self) -> tuple[float, float]:
         with np.errstate(over="ignore"):
@@ -135,14 +137,22 @@ class LogNormal(NuisancePrior):
             return self._of_logarithm.cdf(np.log(np.maximum(values, 0.0)))
 
     def at_deviates(self, deviates: Floats) -> Floats:
+        if self._is_cut:
+            return np.clip(np.exp(np.minimum(self._of_logarithm.at_deviates(deviates), 300)), *self.support())
         return self.median * np.exp(np.minimum(self.spread * deviates, 300))
 
     def describe(self) -> tuple[str, str]:
-        return "log-normal", f"median {self.median:.6g}, width of the logarithm {self.spread:.4g}"
+        cut = f", {range_in_words(*self.support())}" * self._is_cut
+        return "log-normal", f"median {self.median:.6g}, width of the logarithm {self.spread:.4g}{cut}"
 
     def _has_valid_parameters(self) -> bool:
-        return self.median > 0 and 0 < self.spread < math.inf
+        return self.median > 0 and 0 < self.spread < math.inf and max(self.low, 0.0) < self.high
+
+    @property
+    def _is_cut(self) -> bool:
+        return self.low > 0 or self.high < math.inf
 
     @property
     def _of_logarithm(self) -> Normal:
-        return Normal(math.log(self.median), self.spread)
+        low = math.log(self.low) if self.low > 0 else -math.inf
+        return Normal(math.log(self.median), self.spread, low, math.log(self.high))

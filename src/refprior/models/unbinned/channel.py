@@ -324,6 +324,9 @@ class Channel(Uncached):
                     "check its position and the units, and keep any prior on its position inside the window"
                 )
             sums[empty] = np.nan
+        if shape.integral is not None and not self.is_binned:
+            exact = shape.integral(self.window.ranges[0], given) + 0 * sums
+            return cells / sums, np.where(exact > 0, exact, sums)
         if shape.masses is None:
             return cells / sums, sums
         return cells / sums, shape.masses(self.window.ranges[0], given).sum(axis=1, keepdims=True) + 0 * sums

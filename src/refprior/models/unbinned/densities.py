@@ -1,18 +1,27 @@
 """Distributions, functions, histograms and standard shapes, all read as one kind of density."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.models.formulas import Formula, Term, evaluate, names_in, substitute
 from refprior.models.priors import Fixed, NuisancePrior, as_nuisance_prior
 from refprior.models.priors.distribution import quantile_functions
-from refprior.models.unbinned.coordinates import central_value
+from refprior.models.unbinned.composite import Convolution, Density, integral_by, rule_for
+from refprior.models.unbinned.coordinates import central_value, coordinate_of
 from refprior.models.unbinned.functions import UserFunction, describe, split_arguments
-from refprior.models.unbinned.shapes import SignedShape, StandardShape
+from refprior.models.unbinned.shapes import (
+    ComputedShape,
+    ConvolvedShape,
+    MixedShape,
+    MultipliedShape,
+    SignedShape,
+    StandardShape,
+)
 from refprior.models.unbinned.signed import SignedDensity
 from refprior.models.unbinned.window import Window
 from refprior.numerics.arrays import Floats
@@ -54,6 +63,21 @@ class Scope:
         self.used[name] = prior
         return name
 
+    def resolve_term(self, value: Any, label: str) -> Term:
+        """`resolve`, which also takes a parsed formula of nuisances."""
+        if not isinstance(value, Formula):
+            return self.resolve(value, label)
+        return substitute(value, {name: self.resolve(name, label) for name in names_in(value)})
+
+    def probes(self, names: Sequence[str]) -> Floats:
+        """By [draw, name]: the centre, and each nuisance moved to either side of it."""
+        draws = np.tile(self.centre(names), (1 + 2 * len(names), 1))
+        for k, name in enumerate(names):
+            draws[2 * k + 1 : 2 * k + 3, k] = coordinate_of(self.used[name], True).at_deviates(
+                np.array([-3.0, 3.0])
+            )
+        return draws
+
     def centre(self, names: Sequence[str]) -> Floats:
         """The central values of some nuisances."""
         return np.array([central_value(self.used[name]) for name in names])
@@ -83,6 +107,9 @@ class Shape:
         they need quadrature.
     clearance
         Positive for the draws at which the density is nowhere negative. None if no draw may make it so.
+    integral
+        Like ``masses``, but summed over the ranges, and good only relative to the whole peak. NaN where
+        rounding spoils it.
     """
 
     label: str
@@ -92,6 +119,7 @@ class Shape:
     opaque: bool = False
     masses: Callable[[Floats, Floats], Floats] | None = None
     clearance: Callable[[Floats], Floats] | None = None
+    integral: Callable[[Floats, Floats], Floats] | None = None
 
 
 def dimensions_of(shape: Any, scope: Scope) -> int | None:
@@ -100,8 +128,12 @@ def dimensions_of(shape: Any, scope: Scope) -> int | None:
         return histogram[0].ndim
     if isinstance(shape, list | tuple):
         return len(shape)
-    if isinstance(shape, StandardShape | SignedShape):
+    if isinstance(shape, StandardShape | SignedShape | MultipliedShape | ConvolvedShape):
         return 1
+    if isinstance(shape, ComputedShape):
+        return len(shape.marks)
+    if isinstance(shape, MixedShape):
+        return dimensions_of(shape.parts[0], scope)
     if hasattr(shape, "pdf"):
         return int(getattr(shape, "dim", getattr(shape, "d", 1)))
     coordinates, names = split_arguments(shape, scope.declared)
@@ -123,6 +155,14 @@ def as_shape(shape: Any, label: str, scope: Scope, window: Window) -> Shape:
         return _from_standard(shape, label, scope, window)
     if isinstance(shape, SignedShape):
         return _from_signed(shape, label, scope, window)
+    if isinstance(shape, ComputedShape):
+        return _from_computed(shape, label, scope)
+    if isinstance(shape, MixedShape):
+        return _from_mixed(shape, label, scope, window)
+    if isinstance(shape, MultipliedShape):
+        return _from_multiplied(shape, label, scope, window)
+    if isinstance(shape, ConvolvedShape):
+        return _from_convolved(shape, label, scope, window)
     if hasattr(shape, "pdf"):
         return _from_distribution(shape, label, window)
     if callable(shape):
@@ -212,11 +252,19 @@ def _resolved(
     parameters: Mapping[str, Any], label: str, scope: Scope
 ) -> tuple[tuple[str, ...], Callable[[Floats], dict[str, Any]]]:
     """The nuisances among the parameters, and a function from their draws to every parameter's values."""
-    resolved = {key: scope.resolve(value, f"{label}.{key}") for key, value in parameters.items()}
-    names = tuple(dict.fromkeys(value for value in resolved.values() if isinstance(value, str)))
+    resolved = {key: scope.resolve_term(value, f"{label}.{key}") for key, value in parameters.items()}
+    names = names_in(*resolved.values())
 
     def arguments(values: Floats) -> dict[str, Any]:
-        return {k: values[:, names.index(v), None] if isinstance(v, str) else v for k, v in resolved.items()}
+        columns = dict(zip(names, values.T[:, :, None], strict=True))
+        return {
+            key: columns[term]
+            if isinstance(term, str)
+            else evaluate(term, columns)
+            if isinstance(term, Formula)
+            else term
+            for key, term in resolved.items()
+        }
 
     return names, arguments
 
@@ -232,20 +280,27 @@ def _from_signed(shape: SignedShape, label: str, scope: Scope, window: Window) -
         raise InputError(
             f"{label} is negative at {describe(density.lowest(centre)[1], names, centre[0])}; {remedy}"
         )
-    return Shape(
-        label, density, names, _no_marks(window), shape.opaque, None, density.clearance if names else None
-    )
+    wall = density.clearance if names and shape.signed else None
+    return Shape(label, density, names, [np.array(shape.marks, float)], shape.opaque, None, wall)
 
 
 def _from_standard(shape: StandardShape, label: str, scope: Scope, window: Window) -> Shape:
     names, arguments = _resolved(shape.parameters, label, scope)
     low, high = window.ranges[0][0, 0], window.ranges[0][-1, 1]
 
-    def evaluate(points: Floats, values: Floats) -> Floats:
+    def valid(values: Floats) -> Iterable[Any]:
         given = arguments(values)
         given.update({key: np.where(given[key] > 0, given[key], np.nan) for key in shape.positive})
+        return given.values()
+
+    def density(points: Floats, values: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            return np.atleast_2d(shape.formula(points[:, 0], low, high, *given.values()))
+            return np.atleast_2d(shape.formula(points[:, 0], low, high, *valid(values)))
+
+    def integral(ranges: Floats, values: Floats) -> Floats:
+        assert shape.integral
+        with np.errstate(all="ignore"):
+            return np.atleast_2d(sum(shape.integral(*ends, *valid(values)) for ends in ranges))
 
     centre = {key: np.asarray(value).item() for key, value in arguments(scope.centre(names)[None]).items()}
     for key in shape.positive:
@@ -253,8 +308,99 @@ def _from_standard(shape: StandardShape, label: str, scope: Scope, window: Windo
             raise InputError(f"{label}.{key} is {centre[key]:g}; give a number above zero")
     if shape.peaked:
         position, width, *_ = centre.values()
-        return Shape(label, evaluate, names, [position + width * _PEAK_MARKS])
-    return Shape(label, evaluate, names, _no_marks(window))
+        marks = [position + width * _PEAK_MARKS]
+        return Shape(label, density, names, marks, integral=integral if shape.integral else None)
+    return Shape(label, density, names, _no_marks(window))
+
+
+def _from_computed(shape: ComputedShape, label: str, scope: Scope) -> Shape:
+    names, arguments = _resolved(shape.parameters, label, scope)
+
+    def density(points: Floats, values: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            found = shape.function(points, *arguments(values).values())
+        return np.broadcast_to(found, (len(values), len(points)))
+
+    return Shape(label, density, names, shape.marks, shape.opaque)
+
+
+def _on(names: Sequence[str], part: Shape) -> Density:
+    """A part's density as a function of all these nuisances. It has one row if it depends on none."""
+    columns = [names.index(name) for name in part.names]
+    return lambda points, values: part.evaluate(points, values[: None if columns else 1, columns])
+
+
+def _common_wall(names: Sequence[str], parts: Sequence[Shape]) -> Callable[[Floats], Floats] | None:
+    walls = [(part.clearance, [names.index(name) for name in part.names]) for part in parts if part.clearance]
+
+    def clearance(values: Floats) -> Floats:
+        return np.asarray(np.min([wall(values[:, own]) for wall, own in walls], axis=0))
+
+    return clearance if walls else None
+
+
+def _normalised(part: Shape, scope: Scope, window: Window) -> Shape:
+    probes = scope.probes(part.names)
+    if part.integral:
+        integral = functools.partial(part.integral, window.ranges[0])
+    else:
+        integral = functools.partial(
+            integral_by, rule_for(part.evaluate, probes, window, part.marks), part.evaluate
+        )
+    if not (central := integral(probes[:1])) > 0:
+        raise InputError(
+            f"{part.label} is 0 throughout the window {window}; check its position and the units"
+        )
+
+    def density(points: Floats, values: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return part.evaluate(points, values) / (integral(values) if part.names else central)
+
+    return replace(part, evaluate=density)
+
+
+def _from_mixed(shape: MixedShape, label: str, scope: Scope, window: Window) -> Shape:
+    parts = [
+        _normalised(as_shape(part, f"{label}[{k}]", scope, window), scope, window)
+        for k, part in enumerate(shape.parts)
+    ]
+    own, weights = _resolved({f"weight {k}": w for k, w in enumerate(shape.weights)}, label, scope)
+    names = names_in(*own, *(name for part in parts for name in part.names))
+    densities = [_on(names, part) for part in parts]
+
+    def density(points: Floats, values: Floats) -> Floats:
+        pairs = zip(weights(values[:, : len(own)]).values(), densities, strict=True)
+        return np.asarray(np.maximum(sum(weight * part(points, values) for weight, part in pairs), 0.0))
+
+    return _joined(label, density, names, parts)
+
+
+def _from_multiplied(shape: MultipliedShape, label: str, scope: Scope, window: Window) -> Shape:
+    parts = [as_shape(part, f"{label}[{k}]", scope, window) for k, part in enumerate(shape.parts)]
+    names = names_in(*(name for part in parts for name in part.names))
+    densities = [_on(names, part) for part in parts]
+
+    def density(points: Floats, values: Floats) -> Floats:
+        return functools.reduce(np.multiply, (part(points, values) for part in densities))
+
+    return _joined(label, density, names, parts)
+
+
+def _joined(label: str, density: Density, names: tuple[str, ...], parts: Sequence[Shape]) -> Shape:
+    marks = [np.concatenate(axis) for axis in zip(*(part.marks for part in parts), strict=True)]
+    return Shape(label, density, names, marks, any(p.opaque for p in parts), None, _common_wall(names, parts))
+
+
+def _from_convolved(shape: ConvolvedShape, label: str, scope: Scope, window: Window) -> Shape:
+    low, high = window.ranges[0][0, 0], window.ranges[0][-1, 1]
+    first = as_shape(shape.first, f"{label}[0]", scope, window)
+    second = as_shape(shape.second, f"{label}[1]", scope, Window(((low - high) / 2, (high - low) / 2), 1))
+    names = names_in(*first.names, *second.names)
+    fixed_marks = None if first.names else first.marks[0]
+    smeared = Convolution(
+        _on(names, first), _on(names, second), (low, high), scope.probes(names), fixed_marks
+    )
+    return Shape(label, smeared, names, _no_marks(window), True, None, _common_wall(names, [first, second]))
 
 
 def _from_factors(factors: Sequence[Any], label: str, scope: Scope, window: Window) -> Shape:
@@ -262,23 +408,18 @@ def _from_factors(factors: Sequence[Any], label: str, scope: Scope, window: Wind
         as_shape(factor, f"{label}[{axis}]", scope, Window(ranges, 1))
         for axis, (factor, ranges) in enumerate(zip(factors, window.ranges, strict=True))
     ]
-    names = tuple(dict.fromkeys(name for part in parts for name in part.names))
-    columns = [[names.index(name) for name in part.names] for part in parts]
+    names = names_in(*(name for part in parts for name in part.names))
+    densities = [_on(names, part) for part in parts]
 
-    def evaluate(points: Floats, values: Floats) -> Floats:
+    def density(points: Floats, values: Floats) -> Floats:
         product = np.ones((1, 1))
-        for axis, part in enumerate(parts):
-            factor = part.evaluate(points[:, axis, None], values[: None if part.names else 1, columns[axis]])
+        for axis, part in enumerate(densities):
+            factor = part(points[:, axis, None], values)
             product = product * np.where(factor < 0, np.nan, factor)
         return product
 
-    walls = [(part.clearance, own) for part, own in zip(parts, columns, strict=True) if part.clearance]
-
-    def clearance(values: Floats) -> Floats:
-        return np.asarray(np.min([wall(values[:, own]) for wall, own in walls], axis=0))
-
     marks, opaque = [part.marks[0] for part in parts], any(part.opaque for part in parts)
-    return Shape(label, evaluate, names, marks, opaque, None, clearance if walls else None)
+    return Shape(label, density, names, marks, opaque, None, _common_wall(names, parts))
 
 
 def as_histogram(value: Any) -> tuple[Floats, list[Floats]] | None:
@@ -324,8 +465,8 @@ def _from_histogram(contents: Floats, edges: list[Floats], label: str, window: W
                 "narrow the window or extend the histogram"
             )
 
-    def evaluate(points: Floats, _: Floats) -> Floats:
+    def density(points: Floats, _: Floats) -> Floats:
         bins = [np.searchsorted(e[1:-1], x, side="right") for e, x in zip(edges, points.T, strict=True)]
         return np.asarray(heights[tuple(bins)][None])
 
-    return Shape(label, evaluate, (), edges)
+    return Shape(label, density, (), edges)

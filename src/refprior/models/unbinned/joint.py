@@ -113,7 +113,11 @@ class JointModel(LaidOutModel, Combination):
 
     @property
     def groups(self) -> Mapping[str, Sequence[str]]:
-        return self.template.groups if self.template else {}
+        groups: dict[str, dict[str, None]] = {}
+        for part in self.every_part.values():
+            for group, names in getattr(part, "groups", {}).items():
+                groups.setdefault(group, {}).update(dict.fromkeys(names))
+        return {group: list(names) for group, names in groups.items()}
 
     def with_parameters(self, changes: Mapping[str, NuisancePrior]) -> Self:
         own: dict[str, dict[str, NuisancePrior]] = {}

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import InputError
+from refprior.models.formulas import Formula, evaluate, names_in
 from refprior.models.gamma import Gamma
 from refprior.models.priors import Fixed, NuisancePrior
 from refprior.models.unbinned.asimov import WeightedEvents, expected_events
@@ -61,6 +62,8 @@ class UnbinnedModel(LaidOutModel):
         The data are then counts or a histogram, Poisson in the shapes' integrals over the bins.
     notes
         Sentences to show with every result.
+    groups
+        Named sets of nuisances, which can then be frozen or ranked together.
 
     Attributes
     ----------
@@ -83,7 +86,9 @@ class UnbinnedModel(LaidOutModel):
         dimensions: int | None = None,
         bins: Any = None,
         notes: Sequence[str] = (),
+        groups: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
+        self._groups = dict(groups or {})
         scope = Scope({} if nuisances is None else nuisances, {})
         given = [("signal", signal, signal_shape), *_backgrounds(background, background_shape)]
         self.component_names = tuple(name for name, _, _ in given)
@@ -129,6 +134,10 @@ class UnbinnedModel(LaidOutModel):
     @property
     def parameters(self) -> Mapping[str, NuisancePrior]:
         return self._scope.declared | self._scope.replaced | self._scope.used
+
+    @property
+    def groups(self) -> Mapping[str, Sequence[str]]:
+        return self._groups
 
     def with_parameters(self, changes: Mapping[str, NuisancePrior]) -> Self:
         for name, prior in changes.items():
@@ -302,8 +311,10 @@ def _dimensions(shapes: Sequence[Any], window: Any, scope: Scope) -> int:
 
 
 def _yield(name: str, amount: Any, scales: Any, scope: Scope) -> tuple[float | str, list[Factor]]:
-    scales = list(scales) if isinstance(scales, list | tuple) else [scales]
-    if isinstance(amount, str) or callable(amount) or hasattr(amount, "pdf"):
+    scales = (
+        list(scales) if isinstance(scales, list | tuple) and not isinstance(scales, Formula) else [scales]
+    )
+    if isinstance(amount, str | Formula) or callable(amount) or hasattr(amount, "pdf"):
         amount, scales = 1.0, [amount, *scales]
     elif name in scope.declared and isinstance(amount, Gamma | NuisancePrior):
         raise InputError(f"a nuisance and a yield are both named {name!r}; rename the nuisance")
@@ -325,7 +336,12 @@ def _factor(name: str, number: int, scale: Any, scope: Scope) -> Factor:
             raise InputError(f"{label} takes {', '.join(others)}; give each argument a prior in nuisances")
         function, names = scope.bind(scale, names, label)
         return Factor(lambda values: function(np.empty((1, 0)), values)[:, 0], names, opaque=True)
-    value = scope.resolve(scale, label if isinstance(scale, str) else f"{name} scale {number}")
+    value = scope.resolve_term(scale, label if isinstance(scale, str | Formula) else f"{name} scale {number}")
+    if isinstance(value, Formula):
+        names = names_in(value)
+        # A product of log-normal factors makes no modes of its own.
+        opaque = value.operation != "exp"
+        return Factor(lambda values: evaluate(value, dict(zip(names, values.T, strict=True))), names, opaque)
     if isinstance(value, str):
         return Factor(lambda values: values[:, 0], (value,))
     return Factor(lambda values: np.full(len(values), value), ())

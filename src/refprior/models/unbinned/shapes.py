@@ -1,7 +1,7 @@
 """Standard shapes, polynomials and formulas for `UnbinnedModel`, with events or with binned data.
 
-Each parameter is a number, the name of one of the model's nuisances, or a prior (a `Gamma` or a
-SciPy distribution), which makes it a nuisance of this shape alone. The model normalises every
+Each parameter is a number, the name of one of the model's nuisances, a parsed formula of these, or a prior
+(a `Gamma` or a SciPy distribution), which makes it a nuisance of this shape alone. The model normalises every
 shape in its window.
 """
 
@@ -19,6 +19,7 @@ from refprior.numerics.arrays import Floats
 
 __all__ = [
     "bernstein",
+    "bifurcated_gaussian",
     "breit_wigner",
     "chebyshev",
     "crystal_ball",
@@ -26,6 +27,7 @@ __all__ = [
     "exponential",
     "formula",
     "gaussian",
+    "landau",
     "polynomial",
     "power_law",
     "uniform",
@@ -43,12 +45,15 @@ class StandardShape:
         The parameters that must be above zero.
     peaked
         Whether the first two parameters are a peak's position and width.
+    integral
+        Takes ``(low, high, *parameters)``, where the integral has a closed form.
     """
 
     formula: Callable[..., Floats]
     parameters: Mapping[str, Any]
     positive: Sequence[str] = ()
     peaked: bool = False
+    integral: Callable[..., Floats] | None = None
 
 
 @dataclass(frozen=True)
@@ -59,11 +64,59 @@ class SignedShape:
     ----------
     opaque
         Whether it may have narrow features.
+    signed
+        False if it is known never to be negative, which spares the search for where it is.
+    marks
+        Places near which it changes.
     """
 
     formula: Callable[..., Scaled]
     parameters: Mapping[str, Any]
     opaque: bool = False
+    signed: bool = True
+    marks: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class ComputedShape:
+    """A function of ``(points, *parameters)``, with the points by [point, axis].
+
+    Attributes
+    ----------
+    marks
+        For each axis, places near which it changes.
+    """
+
+    function: Callable[..., Floats]
+    parameters: Mapping[str, Any]
+    marks: Sequence[Floats]
+    opaque: bool = False
+
+
+@dataclass(frozen=True)
+class MixedShape:
+    """A sum of shapes, each normalised in the window and then multiplied by its weight, a parameter.
+
+    Where negative weights make the sum negative it is zero, as in RooFit.
+    """
+
+    parts: Sequence[Any]
+    weights: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class MultipliedShape:
+    """A product of shapes in the same coordinate."""
+
+    parts: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class ConvolvedShape:
+    """A shape smeared by another, which is centred near zero. Both are taken beyond the window."""
+
+    first: Any
+    second: Any
 
 
 def uniform() -> StandardShape:
@@ -84,6 +137,11 @@ def power_law(index: Any) -> StandardShape:
 def bernstein(coefficients: Sequence[Any]) -> StandardShape:
     """A polynomial in the Bernstein basis of the window; it is positive if the coefficients are."""
     return StandardShape(_bernstein, _numbered(coefficients))
+
+
+def signed_bernstein(coefficients: Sequence[Any]) -> SignedShape:
+    """A `bernstein` whose coefficients may be negative, so long as it is not."""
+    return SignedShape(_signed_bernstein, _numbered(coefficients))
 
 
 def chebyshev(coefficients: Sequence[Any]) -> SignedShape:
@@ -119,17 +177,44 @@ def formula(text: str, /, **parameters: Any) -> SignedShape:
             f"the formula {text:.80} has no parameter {unused[0]!r}; it has {', '.join(names) or 'none':.200}"
         )
     given = {name: parameters.get(name, name) for name in names}
-    return SignedShape(functools.partial(_formula, term, names), given, opaque=True)
+    return SignedShape(functools.partial(_formula, term, "x", names), given, opaque=True)
+
+
+def of_term(term: Term, x: str, signed: bool = True, marks: Sequence[float] = ()) -> SignedShape:
+    """A parsed formula of the coordinate ``x``, whose other names are nuisances."""
+    names = tuple(name for name in names_in(term) if name != x)
+    given = {name: name for name in names}
+    return SignedShape(functools.partial(_formula, term, x, names), given, True, signed, marks)
+
+
+def steps(edges: Sequence[Floats], heights: Sequence[Any]) -> ComputedShape:
+    """A density that is flat in each bin. The heights are parameters, with the last axis running fastest."""
+    return ComputedShape(functools.partial(_steps, edges), _numbered(heights), edges)
 
 
 def gaussian(mean: Any, sigma: Any) -> StandardShape:
     """A normal peak."""
-    return StandardShape(_gaussian, {"mean": mean, "sigma": sigma}, ("sigma",), peaked=True)
+    return StandardShape(_gaussian, {"mean": mean, "sigma": sigma}, ("sigma",), True, _gaussian_integral)
+
+
+def bifurcated_gaussian(mean: Any, sigma_low: Any, sigma_high: Any) -> StandardShape:
+    """A normal peak with a different width on each side."""
+    parameters = {"mean": mean, "sigma_low": sigma_low, "sigma_high": sigma_high}
+    return StandardShape(
+        _bifurcated_gaussian, parameters, ("sigma_low", "sigma_high"), True, _bifurcated_integral
+    )
+
+
+def landau(location: Any, scale: Any) -> StandardShape:
+    """Landau's density of ``(x - location) / scale``, which peaks at −0.223, as in ROOT."""
+    return StandardShape(_landau, {"location": location, "scale": scale}, ("scale",), peaked=True)
 
 
 def breit_wigner(mean: Any, width: Any) -> StandardShape:
     """A non-relativistic resonance with this full width at half maximum."""
-    return StandardShape(_breit_wigner, {"mean": mean, "width": width}, ("width",), peaked=True)
+    return StandardShape(
+        _breit_wigner, {"mean": mean, "width": width}, ("width",), True, _breit_wigner_integral
+    )
 
 
 def voigt(mean: Any, sigma: Any, width: Any) -> StandardShape:
@@ -141,7 +226,7 @@ def voigt(mean: Any, sigma: Any, width: Any) -> StandardShape:
 def crystal_ball(mean: Any, sigma: Any, alpha: Any, n: Any) -> StandardShape:
     """A normal peak with a tail of power ``-n`` from ``alpha`` sigmas below the mean (above, if negative)."""
     parameters = {"mean": mean, "sigma": sigma, "alpha": alpha, "n": n}
-    return StandardShape(_crystal_ball, parameters, ("sigma", "n"), peaked=True)
+    return StandardShape(_crystal_ball, parameters, ("sigma", "n"), True, _crystal_ball_integral)
 
 
 def double_crystal_ball(
@@ -150,7 +235,9 @@ def double_crystal_ball(
     """A `crystal_ball` with a tail on each side; both alphas are positive."""
     tails = {"alpha_low": alpha_low, "n_low": n_low, "alpha_high": alpha_high, "n_high": n_high}
     parameters = {"mean": mean, "sigma": sigma, **tails}
-    return StandardShape(_double_crystal_ball, parameters, ("sigma", *tails), peaked=True)
+    return StandardShape(
+        _double_crystal_ball, parameters, ("sigma", *tails), True, _double_crystal_ball_integral
+    )
 
 
 def _numbered(coefficients: Sequence[Any]) -> dict[str, Any]:
@@ -174,8 +261,20 @@ def _polynomial(x: Floats, low: float, high: float, *coefficients: Floats) -> Sc
     return Scaled(1 + total)
 
 
-def _formula(term: Term, names: Sequence[str], x: Floats, low: float, high: float, *values: Floats) -> Scaled:
-    return evaluate_scaled(term, {"x": x, **dict(zip(names, values, strict=True))})
+def _formula(
+    term: Term, axis: str, names: Sequence[str], x: Floats, low: float, high: float, *values: Floats
+) -> Scaled:
+    return evaluate_scaled(term, {axis: x, **dict(zip(names, values, strict=True))})
+
+
+def _steps(edges: Sequence[Floats], points: Floats, *heights: Floats) -> Floats:
+    bins = [np.searchsorted(own[1:-1], x, side="right") for own, x in zip(edges, points.T, strict=True)]
+    table = np.hstack(np.broadcast_arrays(*map(np.atleast_2d, heights)))
+    return np.asarray(table[:, np.ravel_multi_index(bins, [len(own) - 1 for own in edges])])
+
+
+def _signed_bernstein(x: Floats, low: float, high: float, *coefficients: Floats) -> Scaled:
+    return Scaled(_bernstein(x, low, high, *coefficients))
 
 
 def _exponential(x: Floats, low: float, high: float, slope: Floats) -> Floats:
@@ -198,8 +297,43 @@ def _gaussian(x: Floats, low: float, high: float, mean: Floats, sigma: Floats) -
     return np.exp(np.square(x - mean) * (-0.5 / sigma**2))
 
 
+def _gaussian_integral(low: Floats | float, high: Floats | float, mean: Floats, sigma: Floats) -> Floats:
+    from scipy.special import ndtr
+
+    # From the nearer tail, so that a peak outside the window keeps its digits.
+    side = np.where(2 * mean > low + high, 1.0, -1.0) / sigma
+    return np.asarray(
+        math.sqrt(2 * math.pi) / side * (ndtr((high - mean) * side) - ndtr((low - mean) * side))
+    )
+
+
+def _bifurcated_gaussian(
+    x: Floats, low: float, high: float, mean: Floats, sigma_low: Floats, sigma_high: Floats
+) -> Floats:
+    return _gaussian(x, low, high, mean, np.where(x < mean, sigma_low, sigma_high))
+
+
+def _bifurcated_integral(
+    low: float, high: float, mean: Floats, sigma_low: Floats, sigma_high: Floats
+) -> Floats:
+    peak = np.clip(mean, low, high)
+    return _gaussian_integral(low, peak, mean, sigma_low) + _gaussian_integral(peak, high, mean, sigma_high)
+
+
+def _landau(x: Floats, low: float, high: float, location: Floats, scale: Floats) -> Floats:
+    from scipy.stats import landau as stable
+
+    # SciPy standardises it as a stable distribution.
+    return np.asarray(stable.pdf((x - location) / scale, math.log(math.pi / 2), math.pi / 2))
+
+
 def _breit_wigner(x: Floats, low: float, high: float, mean: Floats, width: Floats) -> Floats:
     return np.asarray(1 / (1 + np.square((x - mean) * (2 / width))))
+
+
+def _breit_wigner_integral(low: float, high: float, mean: Floats, width: Floats) -> Floats:
+    half = width / 2
+    return np.asarray(half * np.arctan2((high - low) * half, half**2 + (high - mean) * (low - mean)))
 
 
 def _voigt(x: Floats, low: float, high: float, mean: Floats, sigma: Floats, width: Floats) -> Floats:
@@ -214,16 +348,52 @@ def _log_tailed(distance: Floats, alpha: Floats, n: Floats) -> Floats:
     return np.asarray(-np.square(np.minimum(distance, alpha)) / 2 - n * np.log1p(beyond * (alpha / n)))
 
 
+def _tailed_integral(distance: Floats, alpha: Floats, n: Floats) -> Floats:
+    """The integral of the exponential of `_log_tailed`, from the peak to a distance of either sign."""
+    from scipy.special import erf, exprel
+
+    logs = np.log1p(np.maximum(distance - alpha, 0) * (alpha / n))
+    tail = np.exp(-(alpha**2) / 2) * (n / alpha) * logs * exprel((1 - n) * logs)
+    return np.asarray(math.sqrt(math.pi / 2) * erf(np.minimum(distance, alpha) / math.sqrt(2)) + tail)
+
+
+def _difference(upper: Floats, lower: Floats) -> Floats:
+    """NaN where rounding leaves too few digits."""
+    return np.where(np.abs(upper - lower) > 1e-9, np.abs(upper - lower), np.nan)
+
+
+def _crystal_ball_integral(
+    low: float, high: float, mean: Floats, sigma: Floats, alpha: Floats, n: Floats
+) -> Floats:
+    ends = (
+        _tailed_integral((mean - x) * (np.copysign(1, alpha) / sigma), np.abs(alpha), n) for x in (low, high)
+    )
+    return sigma * _difference(*ends)
+
+
 def _crystal_ball(
     x: Floats, low: float, high: float, mean: Floats, sigma: Floats, alpha: Floats, n: Floats
 ) -> Floats:
     return np.exp(_log_tailed((mean - x) * (np.copysign(1, alpha) / sigma), np.abs(alpha), n))
 
 
+def _tail_at(x: Floats | float, mean: Floats, tails: Sequence[Floats]) -> tuple[Floats, Floats]:
+    alpha_low, n_low, alpha_high, n_high = tails
+    above = x > mean
+    return np.where(above, alpha_high, alpha_low), np.where(above, n_high, n_low)
+
+
 def _double_crystal_ball(
     x: Floats, low: float, high: float, mean: Floats, sigma: Floats, *tails: Floats
 ) -> Floats:
-    alpha_low, n_low, alpha_high, n_high = tails
-    above = x > mean
-    alpha, n = np.where(above, alpha_high, alpha_low), np.where(above, n_high, n_low)
-    return np.exp(_log_tailed(np.abs(x - mean) / sigma, alpha, n))
+    return np.exp(_log_tailed(np.abs(x - mean) / sigma, *_tail_at(x, mean, tails)))
+
+
+def _double_crystal_ball_integral(
+    low: float, high: float, mean: Floats, sigma: Floats, *tails: Floats
+) -> Floats:
+    ends = (
+        np.sign(x - mean) * _tailed_integral(np.abs(x - mean) / sigma, *_tail_at(x, mean, tails))
+        for x in (low, high)
+    )
+    return sigma * _difference(*ends)
