@@ -13,7 +13,6 @@ from published_target import Target
 from scipy.special import softmax
 
 import refprior as rp
-from refprior.inference.fit import background_fit
 
 WORKSPACES = {
     "sbottom A": (
@@ -92,7 +91,7 @@ if __name__ == "__main__":
         posterior = rp.posterior(model, counts)
         fits = {
             name: (rp.fit_summary(posterior), {"scale": posterior.upper_limit()}),
-            f"{name}, background only": (background_fit(model, counts), {"strength": 0.0}),
+            f"{name}, background only": (rp.background_fit(model, counts), {"strength": 0.0}),
         }
         for title, (fit, options) in fits.items():
             compare(title, fit, figures(model, *island_draws(Target(model, counts, False, **options), rng)))

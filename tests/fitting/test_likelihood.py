@@ -8,7 +8,6 @@ from fitting import two_regions as oracle
 from scipy import stats
 
 import refprior as rp
-from refprior.inference.fit import background_fit
 
 EXCESS, DEFICIT = (21, 44), (6, 44)
 
@@ -101,6 +100,6 @@ def test_a_gamma_prior_is_a_count_for_every_kind_of_model():
     shape = stats.uniform(0, 1)
     events = rp.UnbinnedModel(1, rp.Gamma(9, 3), (0, 1), shape, shape)
     for model, data in ((events, [0.5] * 25), (rp.CountingModel(1, rp.Gamma(9, 3)), 25)):
-        found = background_fit(model, data, draws=200).likelihood
+        found = rp.background_fit(model, data, draws=200).likelihood
         # Nine subsidiary events and 25 of the same mean.
         assert (found.pulls[0], found.constraints[0]) == pytest.approx((8 / 3, 34**0.5 / 6), rel=1e-3)

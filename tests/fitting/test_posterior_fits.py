@@ -7,7 +7,6 @@ from scipy import stats
 
 import refprior as rp
 from refprior.display.plots.fits import told_apart
-from refprior.inference.fit import background_fit
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.spec import Channel, LogNormal, Sample, Spec
 
@@ -19,7 +18,7 @@ def agrees(value, error, truth):
 @pytest.mark.parametrize("kind", ["template", "events", "custom"])
 def test_a_background_only_fit(kind):
     model = oracle.template(signal=False) if kind == "template" else getattr(oracle, kind)()
-    fit = background_fit(model, np.repeat([0.5, 1.5], (21, 44)) if kind == "events" else [21, 44])
+    fit = rp.background_fit(model, np.repeat([0.5, 1.5], (21, 44)) if kind == "events" else [21, 44])
     t, k = np.meshgrid(np.linspace(-4, 6, 101), np.linspace(0.4, 2.4, 101))
     near, far = oracle.means(0, 0, t, k)
     weights = stats.poisson.pmf(21, near) * stats.poisson.pmf(44, far) * stats.norm.pdf(t) / k**0.5
@@ -79,7 +78,7 @@ def shapes():
     samples = [Sample("a", [8.0, 4, 2, 1], [LogNormal("t", 1.1, 1 / 1.1)]), Sample("b", [1.0] * 4)]
     channels = [Channel("mass", samples), Channel("other", samples[1:])]
     model = TemplateModel(Spec(channels, {"t": rp.priors.Normal()}))
-    return background_fit(model, [9, 5, 4, 0, 1, 2, 1, 1], draws=200)
+    return rp.background_fit(model, [9, 5, 4, 0, 1, 2, 1, 1], draws=200)
 
 
 def test_bins_get_edges_and_are_joined_with_their_correlations(shapes):
@@ -121,7 +120,7 @@ def test_long_names_stay_different():
 
 
 def test_a_masked_channel_is_predicted_and_not_judged():
-    fit = background_fit(oracle.template().mask("SR"), [300, 44], "flat")
+    fit = rp.background_fit(oracle.template().mask("SR"), [300, 44], "flat")
     assert fit.names == ("k",) and [row.name for row in fit.yields] == ["CR"] and fit.p_value > 0.3
     # k has the posterior Gamma(45, 40), and the factor 1.3^t keeps its prior.
     first, second = np.exp(np.log(1.3) ** 2 * np.array([0.5, 2.0]))
@@ -139,11 +138,13 @@ def test_a_masked_channel_is_predicted_and_not_judged():
 
 def test_events_without_a_background_have_no_background_only_fit():
     with pytest.raises(rp.InputError, match="B has events but no background"):
-        background_fit(rp.CountingModel([1, 1], rp.Gamma([2, 0], [1, 0]), labels=["A", "B"]), [1, 1])
+        rp.background_fit(rp.CountingModel([1, 1], rp.Gamma([2, 0], [1, 0]), labels=["A", "B"]), [1, 1])
 
 
 def test_a_width_that_rare_draws_rule_is_pointed_out(shapes):
     wild = Channel("VR", [Sample("a", [10.0]), Sample("b", [0.01], [LogNormal("t", 30, 1 / 30)])])
     model = TemplateModel(Spec([Channel("CR", [Sample("a", [5.0])]), wild], {"t": rp.priors.Normal()}))
-    assert "interval say more: 10.01 +0." in background_fit(model.mask("VR"), [5, 9]).sample_yields().notes[1]
+    assert (
+        "interval say more: 10.01 +0." in rp.background_fit(model.mask("VR"), [5, 9]).sample_yields().notes[1]
+    )
     assert len(shapes.sample_yields().notes) == 1
