@@ -197,3 +197,15 @@ def test_refusals(workspace, options, message):
 def test_bad_windows(ends, message):
     with pytest.raises(rp.InputError, match=message):
         peak_model(50.0).blind(*ends)
+
+
+@pytest.mark.parametrize("more", [[], ["--asimov", "r=1"], ["--toy", "r=1"]])
+def test_no_output_depends_on_the_events_in_the_window(write, more):
+    text = 'window = [100, 160]\n[events]\nfile = "events.csv"\ncolumn = "mass"\n'
+    text += '[signal]\nyield = 3\nshape = "gaussian"\nmean = 125\nsigma = 2\n'
+    text += '[background]\nyield = "50+-5"\nshape = "exponential"\nslope = -0.025\n'
+    outputs = []
+    for hidden in ([], [120, 125.5, 126]):
+        write("events.csv", "\n".join(["mass", *map(str, [*hidden, *OUTSIDE])]))
+        outputs.append(run("limit", write("model.toml", text), "--blind-window", "120,130", *more))
+    assert outputs[0] == outputs[1]
