@@ -106,10 +106,7 @@ def test_no_background(twins):
     assert result.z_hpd == result.z_pp == math.inf
 
 
-DEEP = pytest.param(2, marks=pytest.mark.xfail(strict=True, reason="the toys don't converge at −7.3σ"))
-
-
-@pytest.mark.parametrize("observed", [0, DEEP, 30])
+@pytest.mark.parametrize("observed", [0, 2, 30])
 def test_a_deficit_has_a_negative_significance(twins, observed):
     exact, sampled = (rp.significance(model, observed).z_pp for model in twins((1, 0), (45, 6)))
     assert sampled == exact if observed == 0 else abs(sampled - exact) < 4 * sampled.error < 0.2

@@ -171,7 +171,6 @@ def test_a_product_and_a_sum_of_two_normalisations(workspace):
     assert engine_for(model).null_test(excess).tail(Sampling()).root == pytest.approx(root, abs=0.01)
 
 
-@pytest.mark.xfail(strict=True, reason="the toys miss deficits that the other root fits as a signal")
 def test_z_pp_counts_the_deficits_that_another_root_takes_for_a_signal(write):
     model, _ = rp.load(write("card.txt", TWO_ROOTS.format(0.7)))
     e = np.linspace(1e-6, 1 - 1e-6, 20_001)

@@ -28,6 +28,7 @@ class CountFitter:
     def __init__(self, yields: Floats, counts: Floats) -> None:
         self.counts, self._yields, self._uncertain = counts, yields, yields[:, 1:, SCALE] > 0
         self.null, self.best = (self.fit(counts[None], counts, start, 0.0) for start in (None, np.ones(1)))
+        self.roaming = np.zeros(self._uncertain.sum())
 
     @property
     def quantiles(self) -> list[Curve | None]:

@@ -57,12 +57,15 @@ class Fitter(Protocol):
         Minima for the observed counts, without a signal and with the best one, as single rows.
     one_minimum
         Whether `fit` finds the lowest minimum from any start, so that none need be sought.
+    roaming
+        For each held nuisance that may have several minima, how far to look for them; zero for the others.
     """
 
     counts: Floats
     null: Fits
     best: Fits
     one_minimum: bool
+    roaming: Floats
 
     @property
     def quantiles(self) -> Sequence[Curve | None]:

@@ -34,6 +34,7 @@ class JointFitter:
         self._cells = np.cumsum([len(part.counts) for part in parts])[:-1]
         self._columns = np.cumsum([len(part.quantiles) for part in parts])[:-1]
         self.quantiles = [quantile for part in parts for quantile in part.quantiles]
+        self.roaming = np.concatenate([part.roaming for part in parts])
         self.one_minimum = all(part.one_minimum for part in parts)
         self.null, self.best = (_joined([part.null for part in parts]) for _ in range(2))
         signal, background = (own[0] for own in np.nan_to_num(self.yields(self.null.nuisances)))

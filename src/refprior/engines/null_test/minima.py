@@ -92,13 +92,17 @@ class Minima:
     ) -> tuple[Fits, Integers]:
         """Lower the given fits from many starts. Returns all the null's minima, and the row of each."""
         rows = np.arange(len(counts))
-        if self._fitter.one_minimum or not self._deviates.size:
+        roaming, size = self._fitter.roaming, self._deviates.size
+        if self._fitter.one_minimum or not (size or roaming.any()):
             return null, rows
-        known, ones = self._deviates.of(null.nuisances), np.ones(self._deviates.size)
-        random = self._deviates.nuisances(
-            random_starts(known, 0 * ones, ones, _RANDOM_STARTS * len(rows), rng)
+        known, number = self._deviates.of(null.nuisances), _RANDOM_STARTS * len(rows)
+        random = self._deviates.nuisances(random_starts(known, np.zeros(size), np.ones(size), number, rng))
+        if roaming.any():
+            random += roaming * rng.uniform(-1, 1, random.shape)
+        axes = (
+            self._along_axes(counts).reshape(-1, len(roaming)) if size else random[: _AXIS_STARTS * len(rows)]
         )
-        starts = np.vstack([null.nuisances, best.nuisances, *self._along_axes(counts), random])
+        starts = np.vstack([null.nuisances, best.nuisances, axes, random])
         owners = np.arange(len(starts)) % len(rows)
         found = self._nulls(counts[owners], starts)
         null.improve(owners, found)

@@ -106,8 +106,10 @@ class PoissonEnsemble:
         signals, backgrounds = self.fitter.yields(truths)
         means = signal.strengths * np.geomspace(0.8, 2.0, _SIGNAL_TOYS)[:, None] * signals + backgrounds
         means = np.where((means >= 0).all(axis=1, keepdims=True), means * (backgrounds > 0), expected)
-        counts = np.vstack([expected, rng.poisson(np.minimum(means, 1e15))])
-        null, best = self.minima.quick(counts, np.vstack([self._centre, truths]), 0.0)
+        # A deficit looks like a signal too, if another minimum has less background.
+        deficit = np.maximum(2 * self._background - expected, 0.0)
+        counts = np.vstack([expected, deficit, rng.poisson(np.minimum(means, 1e15))])
+        null, best = self.minima.quick(counts, np.vstack([self._centre, self._centre, truths]), 0.0)
         found, owners = self.minima.search(counts, null, best, rng)
         sizes = roots(null, best)
         with np.errstate(invalid="ignore"):
@@ -127,8 +129,8 @@ class PoissonEnsemble:
         if excess.max() > _RUNAWAY:
             raise ComputationError(
                 f"the priors typically predict {excess.max():.1g} times a bin's nominal background, so toys "
-                "drawn from them don't resemble this experiment; freeze the nuisances whose up and down "
-                "variations both raise a small sample"
+                "drawn from them don't resemble this experiment; `refprior inspect` names the nuisances "
+                "that do this, and --symmetrise same-side removes the cause"
             )
 
     def _allowed(self, rng: np.random.Generator) -> Estimate:

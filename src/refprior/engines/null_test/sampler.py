@@ -228,13 +228,17 @@ class _Sampler:
             for own, start in zip(np.split(elite, elite.searchsorted(starts[1:-1])), starts, strict=False)
         ]
         candidates = joined(self._first.components, mixture.components.take(mixture.shares > 0.02))
+        deviates = np.vstack([batch.deviates for batch in batches])[elite]
         if self._threshold > 1:
             parts = [batch.toys.tangents(own) for batch, own in zip(batches, rows, strict=True)]
             new, masses = self._components(Tangents(*map(np.concatenate, zip(*parts, strict=True))), weights)
-            deviates = np.vstack([batch.deviates for batch in batches])[elite]
             refined = new.refined(deviates, masses / masses.sum(axis=1, keepdims=True))
             changed = (refined.precisions != 1).any(axis=1)
             candidates = joined(candidates, joined(new, refined.take(changed)).scaled(_LEVELS))
+        else:
+            # Toys without a signal have no tangents, so the nuisances' share of a deep deficit is fitted.
+            leading = mixture.components.take([mixture.shares.argmax()])
+            candidates = joined(candidates, leading.refined(deviates, weights[None]).scaled(_LEVELS**2))
         ratios = np.vstack([candidates.log_ratios(batch.deviates, batch.toys) for batch in batches])
         shares = (1 - _DEFENSIVE) * _fitted_shares(ratios[elite], weights)
         shares[shares < 2e-3] = 0.0

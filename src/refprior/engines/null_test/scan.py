@@ -51,7 +51,7 @@ class ScanFitter:
     def __init__(self, local: Fitter, positions: Positions) -> None:
         self._local, self.positions, self.yields = local, positions, local.yields
         self.counts, self.null, self.best = local.counts, local.null, local.best
-        self.quantiles, self.one_minimum = local.quantiles, local.one_minimum
+        self.quantiles, self.one_minimum, self.roaming = local.quantiles, local.one_minimum, local.roaming
         self.signals = np.nan_to_num(local.yields(positions.applied_to(local.null.nuisances))[0])
         background = local.null.means[0] + 1e-290
         ratios = np.minimum(self.signals / background, 1e100)

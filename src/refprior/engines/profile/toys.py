@@ -37,6 +37,8 @@ class TemplateFitter:
         for name, prior in zip(model.nuisance_names, model.priors, strict=True):
             if name not in held:
                 self.quantiles[places[name]] = from_deviates(prior, prior.nominal)
+        is_held = [quantile is None for quantile in self.quantiles]
+        self.roaming = np.abs(self.null.nuisances[0]) * is_held * (not model.is_linear_in_free())
         self._members = [self._ranked(j) for j in model.discrete.tolist()]
 
     def _ranked(self, j: int) -> Floats:

@@ -119,7 +119,7 @@ class EventFitter:
             own.natural if k in background and layout.priors[k].is_proper and name not in wide else None
             for k, (name, own) in enumerate(zip(layout.names, layout.coordinates, strict=True))
         ]
-        self._moving = _far_moving(layout)
+        self._moving, self.roaming = _far_moving(layout), np.zeros(len(layout.names))
         # A polynomial is linear in its coefficients, however far they move it.
         moving = {k for channel in self._moving for own in channel[1:] for k in own} - set(
             layout.wall_columns
