@@ -130,7 +130,7 @@ class PoissonEnsemble:
             raise ComputationError(
                 f"the priors typically predict {excess.max():.1g} times a bin's nominal background, so toys "
                 "drawn from them don't resemble this experiment; `refprior inspect` names the nuisances "
-                "that do this, and --symmetrise same-side removes the cause"
+                "that do this"
             )
 
     def _allowed(self, rng: np.random.Generator) -> Estimate:
