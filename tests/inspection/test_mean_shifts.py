@@ -155,3 +155,10 @@ def test_a_blind_window_leaves_only_the_expected_limits(monkeypatch):
     assert (limits.observed, limits.expected) == (None, bands)
     with pytest.raises(rp.InputError, match="binned"):
         limits_of(model.unblinded(), events, "flat", 0.95, None, cls=True)
+
+
+@pytest.mark.parametrize(("error", "observed", "noted"), [(1.2, 0, False), (1.2, 40, False), (4.0, 0, True)])
+def test_a_limit_that_rests_on_a_plateau_says_so(error, observed, noted):
+    model = one_bin([LogNormal("efficiency", error, 1 / error)], [])
+    notes = rp.posterior(model, observed, "flat", tolerance=0.03).notes
+    assert any("levels off" in note for note in notes) == noted

@@ -18,6 +18,7 @@ from refprior.numerics.estimate import Estimate
 from refprior.studies import frequentist
 from refprior.studies.expectations import BAND_NAMES
 from refprior.studies.hybrid import toy_cls_limit
+from refprior.studies.limits import CLS_CAVEAT
 from refprior.studies.populations import as_single_bin
 from refprior.studies.unified import feldman_cousins
 
@@ -120,7 +121,7 @@ def compare(
     def asymptotic() -> Estimate:
         limit, bands = engine.asymptotic_cls(observed, credibility)
         expected.extend(bands)
-        notes.append("Asymptotic CLs profiles the nuisances, and is unreliable with only a few events.")
+        notes.append(CLS_CAVEAT)
         return limit
 
     def from_toys() -> Estimate:

@@ -28,7 +28,7 @@ def cautions(ladder: Ladder) -> tuple[str, ...]:
     pairs = zip(model.nuisance_names, model.priors, strict=True)
     notes += priors_note({name: prior for name, prior in pairs if isinstance(prior, Free)}, target.flat)
     if model.priors:
-        notes += _bounds(ladder) + _mean_shift(ladder)
+        notes += _bounds(ladder) + _against_profiling(ladder)
     top = f"{ladder.rungs[-1].strength:.3g}"
     if ladder.ending == "level":
         notes.append(
@@ -90,29 +90,66 @@ def _on_range(prior: NuisancePrior, value: float, low: float, high: float) -> Nu
     return replace(prior, low=low, high=high) if isinstance(prior, Normal | GammaPrior) else prior
 
 
-def _profiling_shift(ladder: Ladder) -> float:
-    """By how many standard deviations of the strength the 95% limit would rise with the nuisances profiled.
+class _Profiled:
+    """The posterior as it would be with the nuisances profiled, beside the real one.
 
     Every rung has both the integral over the nuisances and their highest density, so the posterior only needs
-    weighting by the ratio. The unit is half the central 68% interval of the narrower of the two.
+    weighting by the ratio.
+
+    Attributes
+    ----------
+    limits, widths
+        The 95% limit and half the central 68% interval: the real one, and then the profiled one.
     """
-    posterior, strengths = ladder.posterior, np.array([rung.strength for rung in ladder.rungs])
-    highest = np.array([max(peak.log_density for peak in rung.modes.peaks) for rung in ladder.rungs])
-    grid = np.exp(posterior.grid)
-    logs = np.interp(grid, strengths, highest - posterior.curves[-1](strengths))
-    logs += np.log(np.maximum(posterior.masses, 1e-300))
-    low, high, limits = np.transpose(
-        [
-            np.interp([0.16, 0.84, 0.95], (np.cumsum(masses) - masses / 2) / masses.sum(), grid)
-            for masses in (posterior.masses, np.exp(logs - logs.max()))
-        ]
-    )
-    return float((limits[1] - limits[0]) / np.min((high - low) / 2))
+
+    def __init__(self, ladder: Ladder) -> None:
+        posterior, strengths = ladder.posterior, np.array([rung.strength for rung in ladder.rungs])
+        highest = np.array([max(peak.log_density for peak in rung.modes.peaks) for rung in ladder.rungs])
+        self._grid, likelihood = np.exp(posterior.grid), posterior.curves[-1]
+        ratios = np.interp(self._grid, strengths, highest - likelihood(strengths))
+        self._log_profile = ratios + likelihood(self._grid)
+        logs = ratios + np.log(np.maximum(posterior.masses, 1e-300))
+        low, high, self.limits = np.transpose(
+            [
+                np.interp([0.16, 0.84, 0.95], (np.cumsum(masses) - masses / 2) / masses.sum(), self._grid)
+                for masses in (posterior.masses, np.exp(logs - logs.max()))
+            ]
+        )
+        self.widths = (high - low) / 2
+
+    @property
+    def rise(self) -> float:
+        """By how many standard deviations of the strength profiling raises the limit."""
+        return float((self.limits[1] - self.limits[0]) / self.widths.min())
+
+    @property
+    def levels_off(self) -> bool:
+        """Whether both limits lie twice as far from the profile's peak as the point where it falls by 1.92.
+
+        CLs stops near that point, whatever lies beyond. A log-concave likelihood, under a prior that doesn't
+        rise, reaches at most ln(20) / 1.92 = 1.56 times as far.
+        """
+        peak = int(np.argmax(self._log_profile))
+        distances = self._grid[peak:] - self._grid[peak]
+        fallen = distances[self._log_profile[peak:] < self._log_profile[peak] - 1.92]
+        return bool(fallen.size and self.limits.min() - self._grid[peak] > 2 * fallen[0])
 
 
-def _mean_shift(ladder: Ladder) -> list[str]:
+def _against_profiling(ladder: Ladder) -> list[str]:
+    """Why the limit may be far from that of CLs."""
+    profiled, problem = _Profiled(ladder), ladder.problem
+    notes = _mean_shift(ladder, profiled.rise)
+    if profiled.levels_off and not (problem.prior.is_users or problem.companion or ladder.ending):
+        notes.append(
+            "The likelihood levels off at large strengths, where the nuisances can hide the signal. The "
+            "limit rests on that tail, so it depends on the priors, and CLs can be several times lower."
+        )
+    return notes
+
+
+def _mean_shift(ladder: Ladder, rise: float) -> list[str]:
     """The yields are simulated only where averaging over the nuisances has made a difference."""
-    if not abs(rise := _profiling_shift(ladder)) > 1:
+    if not abs(rise) > 1:
         return []
     from refprior.models.inspection.means import mean_shift
     from refprior.models.inspection.variations import causes_of, oddities, template_rates

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from refprior.display.findings import Finding
 from refprior.models.adjustable import Adjustable
 from refprior.models.counting import CountingModel
-from refprior.models.inspection.dependence import STRENGTH, idle_and_degenerate, idle_in_likelihood
+from refprior.models.inspection.dependence import STRENGTH, acting, degenerate, idle_in_likelihood
 from refprior.models.inspection.means import mean_shift
 from refprior.models.inspection.rates import MATTERS, Rates, poisson_sd
 from refprior.models.inspection.variations import Oddity, causes_of, oddities, template_rates
 from refprior.models.names import listed
 from refprior.models.template.model import TemplateModel
 from refprior.models.yields import ChannelYields
+from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator
 
 _NAMED = 5
@@ -64,31 +66,50 @@ def _leaves(model: Any) -> Iterator[Any]:
 
 def _of_dependence(model: Any, observed: Any) -> Iterator[Finding]:
     idle: list[str] = []
-    degenerate: list[str] = []
+    loose: list[str] = []
     if isinstance(model, Adjustable):
-        idle, degenerate = idle_and_degenerate(_rates_of(model))
+        whole = _rates_of(model)
+        used = set().union(*map(acting, _pieces(model, whole)))
+        idle, loose = [name for name in whole.names if name not in used], degenerate(whole)
     elif not isinstance(model, CountingModel):
         centre = model.central_nuisances()
         data = model.simulate(model.typical, centre, generator(0)) if observed is None else observed
         idle = idle_in_likelihood(model, model.validate(data))
-    if degenerate:
-        names = [name for name in degenerate if name != STRENGTH]
-        also = f" and {STRENGTH}" * (STRENGTH in degenerate)
+    if loose:
+        names = [name for name in loose if name != STRENGTH]
+        also = f" and {STRENGTH}" * (STRENGTH in loose)
         yield Finding(
             f"Nothing constrains a combination of the free {listed(names)}{also}: it changes no expected "
             "count. The posterior is then improper, or depends on a range; give one of them a prior, or "
             "freeze it.",
             "unconstrained",
             parameters=names,
-            with_strength=STRENGTH in degenerate,
+            with_strength=STRENGTH in loose,
         )
     if idle:
         yield Finding(f"Parameters without any effect: {listed(idle, _NAMED)}.", "idle", parameters=idle)
 
 
 def _rates_of(model: Any) -> Rates:
-    priors = [model.parameters[name] for name in model.nuisance_names]
+    priors = list(map(model.parameters.__getitem__, model.nuisance_names))
     return Rates(model.nuisance_names, priors, model.central_nuisances(), model.cell_rates)
+
+
+def _pieces(model: Any, whole: Rates) -> Iterator[Rates]:
+    """Each category of events with its own nuisances alone, since there may be hundreds of both."""
+    if isinstance(model, TemplateModel):
+        yield whole
+        return
+    for channel, own in zip(model.layout.channels, model.layout.columns, strict=True):
+        names, priors = [whole.names[k] for k in own], [whole.priors[k] for k in own]
+        yield Rates(names, priors, whole.centre[own], partial(_cell_rates, channel))
+    if template := getattr(model, "separate", None):
+        yield template_rates(template)
+
+
+def _cell_rates(channel: Any, values: Floats) -> tuple[Floats, Floats]:
+    signal, background, _ = channel.rates(None, values)
+    return signal, background
 
 
 def _without_background(channels: Sequence[ChannelYields]) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """Parameters that the data can say nothing about."""
 
+import itertools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -21,33 +22,38 @@ _STEP = 1e-4
 _SINGULAR = 1e-11
 
 
-def idle_and_degenerate(rates: Rates) -> tuple[list[str], list[str]]:
-    """The nuisances that move no yield, and the free parameters of which a combination moves none.
+def acting(rates: Rates) -> set[str]:
+    """The nuisances that move any yield. All count where the yields can't be evaluated."""
+    if not rates.names:
+        return set()
+    point, below, above, _, _ = _probe_values(rates)
+    with np.errstate(all="ignore"):
+        here = np.stack(rates.yields(point[None]), axis=1)[0]
+    changes = [np.abs(rates.one_by_one(point, far) - here) > 1e-12 * np.abs(here) for far in (below, above)]
+    return set(itertools.compress(rates.names, np.any(changes, axis=(0, 2, 3)) | np.isnan(here).any()))
 
-    The second list may end with `STRENGTH`. Both are found beside the nominal point, at which a factor of
-    zero or a symmetry could hide a dependence.
-    """
+
+def degenerate(rates: Rates) -> list[str]:
+    """The free parameters of which a combination moves no yield, and last `STRENGTH` if it takes part."""
+    free = np.flatnonzero([isinstance(prior, Free) for prior in rates.priors])
+    if not free.size:
+        return []
+    point, _, _, *near = _probe_values(rates)
+    here, weights = rates.at(point[None])[0], np.array([rates.sensitivity, 1.0])
+    below, above = (weights @ rates.one_by_one(point, values, free) for values in near)
+    slopes = np.vstack([above - below, here[0]]) / poisson_sd(weights @ here)
+    names, used = [*(rates.names[j] for j in free.tolist()), STRENGTH], slopes.any(axis=1)
+    return list(itertools.compress(itertools.compress(names, used), _in_null_space(slopes[used])))
+
+
+def _probe_values(rates: Rates) -> Floats:
+    """The nuisances at `_probes`, by [probe, nuisance]."""
     deviates = _probes(len(rates.priors))
     values = [
         (from_deviates(prior, centre) if isinstance(prior, Free) else prior.at_deviates)(own)
         for prior, centre, own in zip(rates.priors, rates.centre, deviates, strict=True)
     ]
-    point, *others = np.reshape(values, deviates.shape).T
-    here = rates.at(point[None])[0]
-    if not len(point) or not here.any():
-        return [], []
-    changes = [np.abs(rates.one_by_one(point, far) - here) > 1e-12 * np.abs(here) for far in others[:2]]
-    acts = np.any(changes, axis=(0, 2, 3))
-    idle = [name for name, own in zip(rates.names, acts, strict=True) if not own]
-    free = np.flatnonzero(acts & [isinstance(prior, Free) for prior in rates.priors])
-    if not free.size:
-        return idle, []
-    weights = np.array([rates.sensitivity, 1.0])
-    below, above = (weights @ rates.one_by_one(point, near, free) for near in others[2:])
-    slopes = np.vstack([above - below, here[0]]) / poisson_sd(weights @ here)
-    names = np.array([*(rates.names[j] for j in free.tolist()), STRENGTH])
-    used = slopes.any(axis=1)
-    return idle, names[used][_in_null_space(slopes[used])].tolist()
+    return np.reshape(values, deviates.shape).T
 
 
 def _in_null_space(slopes: Floats) -> Any:
@@ -80,5 +86,8 @@ def idle_in_likelihood(model: "CustomModel", observed: Any) -> list[str]:
 
 
 def _probes(size: int) -> Floats:
-    """For each nuisance, deviates: one beside its centre, two far from that, and two close to it."""
+    """For each nuisance, deviates: one beside its centre, two far from that, and two close to it.
+
+    At the centre itself, a factor of zero or a symmetry could hide a dependence.
+    """
     return np.add(generator(0).uniform(0.05, 0.15, (size, 1)), [0.0, -2.0, 2.0, -_STEP, _STEP])
