@@ -28,6 +28,7 @@ from refprior.io.roofit.streams import DamageError, Stored, items_of
 from refprior.io.roofit.variables import (
     UnsupportedError,
     category_of,
+    floats,
     histogram_of,
     named_binning,
     variable_of,
@@ -74,10 +75,7 @@ def _lognormal(m: Members) -> Node:
 
 def _crystal_ball(m: Members) -> Node:
     if "alphaR_" in m:
-        if m["sigmaL_"] != m["sigmaR_"]:
-            return closed("crystal_ball", "{}_")(m)
-        sigma, low, high = (apply("abs", m[name]) for name in ("sigmaL_", "alphaL_", "alphaR_"))
-        return forms.standard("double_crystal_ball", m["x_"], m["x0_"], sigma, low, m["nL_"], high, m["nR_"])
+        return forms.two_tails({name: m[f"{name}_"] for name in forms.arguments_of("crystal_ball")})
     # A single tail, which is on the right if alpha is negative.
     return forms.standard(
         "crystal_ball", m["x_"], m["x0_"], apply("abs", m["sigmaL_"]), m["alphaL_"], m["nL_"]
@@ -100,13 +98,12 @@ def _polynomial_pdf(m: Members) -> Node:
 
 def power_sum(m: Members) -> Node:
     """A RooPowerSum."""
-    powers = [apply("pow", m["_x"], exponent) for exponent in m.terms("_expList")]
-    return Density(forms.weighted_sum(powers, m.terms("_coefList")))
+    return forms.power_sum(m["_x"], m.terms("_coefList"), m.terms("_expList"))
 
 
 def _kernel_estimate(m: Members) -> Node:
     table = m.numbers("_lookupTable")
-    knots = np.linspace(m.number("_lo"), m.number("_hi"), len(table))
+    knots = m.number("_lo") + m.number("_binWidth") * np.arange(len(table))
     return Density(apply("max", m.part(spline(m["_x"], knots, table, "linear")), 0.0))
 
 
@@ -120,14 +117,7 @@ def spline(x: Term, knots: Floats, values: Floats, kind: str) -> Spline:
 
 
 def _multivariate_gaussian(m: Members) -> Node:
-    shifts = [apply("-", x, mean) for x, mean in zip(m.terms("_x"), m.terms("_mu"), strict=True)]
-    upper = np.triu_indices(len(forms.limited(shifts)))
-    inverse = m.stored["_covI"]["upper"]
-    terms = (
-        product([float(entry) * (-0.5 if i == j else -1.0), shifts[i], shifts[j]])
-        for i, j, entry in zip(*upper, inverse, strict=True)
-    )
-    return Density(apply("exp", total(terms)))
+    return forms.multivariate_normal(m.terms("_x"), m.terms("_mu"), floats(m.stored["_covI"]["upper"]))
 
 
 def _formula(m: Members) -> Term:
@@ -176,7 +166,7 @@ def _histogram_pdf(m: Members) -> Node:
 
 
 def _bin_width(m: Members) -> Node:
-    lookup = _lookup(Members(m.target("_histFunc"), {}, {}, m.version), "_depList")
+    lookup = _lookup(m.of(m.target("_histFunc")), "_depList")
     return lookup._replace(values=_volumes(lookup) ** (-1 if m.stored["_divideByBinWidth"] else 1), order=0)
 
 

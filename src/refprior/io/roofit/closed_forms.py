@@ -1,10 +1,13 @@
 """Pdfs and functions that are a standard family or a short formula. HS3 names the same ones."""
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 from refprior.errors import InputError
 from refprior.io.roofit.graph import FAMILIES, Density, Interpolation, Rule, Standard, Variation
 from refprior.models.formulas import Term, apply, names_in, parse_formula, product, substitute, total
+from refprior.numerics.arrays import Floats
 
 MOST_COEFFICIENTS = 100
 
@@ -22,11 +25,10 @@ FORMULAS: Mapping[str, str] = {
     "argus": "m < m0 ? m * (1 - (m / m0)^2)^p * exp(c * (1 - (m / m0)^2)) : 0",
     "chi_square": "x > 0 ? x^(ndof / 2 - 1) * exp(-x / 2) : 0",
     "crystal_ball": f"x < x0 ? {_LEFT_SIDE} : {_RIGHT_SIDE}",
-    "crystal_ball_left": f"x < x0 ? {_LEFT_SIDE} : exp(-{_RIGHT}^2 / 2)",
-    "crystal_ball_right": f"x < x0 ? exp(-{_LEFT}^2 / 2) : {_RIGHT_SIDE}",
     "dstar_background": "dm > dm0 ? max((1 - exp((dm0 - dm) / C)) * (dm / dm0)^A"
     " + B * (dm / dm0 - 1), 0) : 0",
     "gauss_exp": "(x - p0) / p1 < p2 ? exp(-((x - p0) / p1)^2 / 2) : exp(p2^2 / 2 - p2 * (x - p0) / p1)",
+    "generalised_normal": "exp(-(abs(x - mean) / alpha)^beta)",
     "johnson": "mass < massThreshold ? 0 : delta / (lambda * sqrt(2 * pi * (1 + ((mass - mu) / lambda)^2)))"
     " * exp(-(gamma + delta * asinh((mass - mu) / lambda))^2 / 2)",
     "novosibirsk": "abs(tail) < 1e-7 ? exp(-((x - peak) / width)^2 / 2) : "
@@ -103,8 +105,35 @@ def interpolation(
     )
 
 
-def log_normals(nominal: float, kappas: Sequence[tuple[Term, float, float]]) -> Interpolation:
-    """Combine's product of log-normal factors, each given by its parameter and its κ down and up."""
+def log_normals(parameters: Sequence[Term], logarithms: Sequence[Sequence[float]]) -> Interpolation:
+    """Combine's product of log-normal factors, from ln κ down and up for each parameter."""
+    if len(parameters) != len(logarithms) or any(abs(log) > 700 for pair in logarithms for log in pair):
+        raise InputError("its parameters and their factors differ in number, or a factor is not finite")
+    rows = zip(parameters, logarithms, strict=True)
     return Interpolation(
-        nominal, tuple(Variation(t, nominal * down, nominal * up, "combine") for t, down, up in kappas)
+        1.0, tuple(Variation(t, math.exp(lo), math.exp(hi), "combine") for t, (lo, hi) in rows)
     )
+
+
+def two_tails(arguments: Mapping[str, Term]) -> Standard | Density:
+    """RooCrystalBall, whose sides may differ in width too."""
+    if arguments["sigmaL"] != arguments["sigmaR"]:
+        return closed_form("crystal_ball", arguments)
+    sigma, low, high = (apply("abs", arguments[name]) for name in ("sigmaL", "alphaL", "alphaR"))
+    x, mean = arguments["x"], arguments["x0"]
+    return standard("double_crystal_ball", x, mean, sigma, low, arguments["nL"], high, arguments["nR"])
+
+
+def power_sum(x: Term, coefficients: Sequence[Term], exponents: Sequence[Term]) -> Density:
+    """A sum of powers of x."""
+    return Density(weighted_sum([apply("pow", x, exponent) for exponent in exponents], coefficients))
+
+
+def multivariate_normal(x: Sequence[Term], means: Sequence[Term], inverse: Floats) -> Density:
+    """A normal density, given the upper triangle of its inverse covariance matrix, row by row."""
+    if len(limited(x)) != len(means):
+        raise InputError(f"it has {len(means)} means for {len(x)} variables")
+    shifts = [apply("-", *pair) for pair in zip(x, means, strict=True)]
+    pairs = zip(itertools.combinations_with_replacement(range(len(x)), 2), inverse.tolist(), strict=True)
+    terms = (product([entry * (-0.5 if i == j else -1.0), shifts[i], shifts[j]]) for (i, j), entry in pairs)
+    return Density(apply("exp", total(terms)))

@@ -3,37 +3,32 @@
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from refprior.io.roofit import closed_forms as forms
 from refprior.io.roofit.classes import CLASSES, closed, per_bin, power_sum, simultaneous, spline, standard
+from refprior.io.roofit.combine_templates import morph
 from refprior.io.roofit.graph import (
     Density,
     Expression,
     Histogram,
     Interpolation,
-    Lookup,
     Node,
     Product,
     Standard,
     Variation,
 )
 from refprior.io.roofit.members import Converter, Members
-from refprior.io.roofit.streams import DamageError, Stored, items_of
+from refprior.io.roofit.streams import Stored, items_of
 from refprior.io.roofit.variables import UnsupportedError, floats
 from refprior.models.formulas import Term, apply, parse_formula, product, substitute, total
-from refprior.numerics.arrays import Floats
 
 _SPLINES = {"CSPLINE": "cubic", "LINEAR": "linear", "AKIMA": "akima"}
-_LEAST_DENSITY = 1e-9
 
 
 def _process_normalisation(m: Members) -> Node:
-    symmetric = zip(m.terms("thetaList_"), np.exp(m.numbers("logKappa_")).tolist(), strict=True)
-    sides = np.exp(floats(m.stored["logAsymmKappa_"] or [])).tolist()
-    kappas = [(theta, 1 / kappa, kappa) for theta, kappa in symmetric]
-    kappas += [(theta, down, up) for theta, (down, up) in zip(m.terms("asymmThetaList_"), sides, strict=True)]
-    factors = [m.part(forms.log_normals(1.0, kappas))] if kappas else []
+    logs = [[-log, log] for log in m.numbers("logKappa_").tolist()]
+    logs += floats(m.stored["logAsymmKappa_"] or []).tolist()
+    parameters = m.terms("thetaList_") + m.terms("asymmThetaList_")
+    factors = [m.part(forms.log_normals(parameters, logs))] if parameters else []
     return Expression(product([m.number("nominalValue_"), *factors, *m.terms("otherFactorList_")]))
 
 
@@ -46,13 +41,6 @@ def _spline(m: Members) -> Node:
     return spline(m["xvar_"], m.numbers("x_"), m.numbers("y_"), _SPLINES.get(kind, kind))
 
 
-def _scaled(m: Members, parameter: Term) -> tuple[Term, float]:
-    """Morphs are joined within ± a width. In units of that width, they are `Variation`'s "polynomial"."""
-    if not 0 < (width := m.number("_smoothRegion")) <= 1e3:
-        raise UnsupportedError(f"its variations are joined within ±{width:g}; give a positive width")
-    return apply("/", parameter, width), width
-
-
 def _parametric_histogram(m: Members) -> Node:
     contents = list(m.terms("pars"))
     if m.stored.get("_hasMorphs"):
@@ -63,9 +51,9 @@ def _parametric_histogram(m: Members) -> Node:
             for parameter, difference, both in zip(
                 parameters, floats(differences), floats(sums), strict=True
             ):
-                scaled, width = _scaled(m, parameter)
-                down, up = (float(width * (both + sign * difference) / 2) for sign in (-1, 1))
-                shift = m.part(Interpolation(0.0, (Variation(scaled, down, up, "polynomial"),)))
+                sides = (both - difference) / 2, (both + difference) / 2
+                scaled, (down, up) = morph(parameter, m.number("_smoothRegion"), *sides)
+                shift = m.part(Interpolation(0.0, (Variation(scaled, float(down), float(up), "polynomial"),)))
                 factors.append(apply("+", 1.0, apply("/", shift, content)))
             contents[k] = product(factors)
     return Histogram(per_bin((m["x"],), (m.numbers("bins"),), tuple(contents)))
@@ -74,34 +62,6 @@ def _parametric_histogram(m: Members) -> Node:
 def _parametric_histogram_2d(m: Members) -> Node:
     edges = m.numbers("bins_x"), m.numbers("bins_y")
     return Histogram(per_bin((m["x"], m["y"]), edges, m.terms("pars")))
-
-
-def _template(stored: Stored) -> Floats:
-    """A FastTemplate. Only its first bins may be in use."""
-    return floats(stored["values_"])[: stored["size_"]]
-
-
-def _morphed_template(m: Members) -> Node:
-    logarithmic = m.number("_smoothAlgo") < 0
-    nominal = _template(m.stored["_cacheNominalLog" if logarithmic else "_cacheNominal"])
-    edges = floats(m.stored["_cacheNominal"]["binEdges_"])[: len(nominal) + 1]
-    if not 0 < len(nominal) == len(edges) - 1 or (np.diff(edges) <= 0).any():
-        raise DamageError("its template does not fill its bins")
-
-    def lookup(values: Floats) -> str:
-        return m.part(Lookup((m["_x"],), (edges,), values))
-
-    variations = []
-    for parameter, morph in zip(m.terms("_coefList"), items_of(m.stored["_morphs"] or []), strict=True):
-        scaled, width = _scaled(m, parameter)
-        both, difference = _template(morph["sum"]), _template(morph["diff"])
-        down, up = (lookup(nominal + width * (both + sign * difference) / 2) for sign in (-1, 1))
-        variations.append(Variation(scaled, down, up, "polynomial"))
-    morphed = m.part(Interpolation(lookup(nominal), tuple(variations)))
-    shape = apply("exp", morphed) if logarithmic else apply("max", morphed, _LEAST_DENSITY)
-    # The floor does not hold beyond the template's last bin.
-    inside = len(nominal) < len(m.stored["_cacheNominal"]["values_"])
-    return Density(apply("*", lookup(np.ones_like(nominal)), shape) if inside else shape)
 
 
 def _bernstein(m: Members) -> Node:
@@ -162,7 +122,6 @@ COMBINE_CLASSES: Mapping[str, Converter] = {
     "RooSpline1D": _spline,
     "RooParametricHist": _parametric_histogram,
     "RooParametricHist2D": _parametric_histogram_2d,
-    "FastVerticalInterpHistPdf2": _morphed_template,
     **{f"RooBernsteinFast<{degree}>": _bernstein for degree in range(1, 8)},
     "RooDoubleCB": _double_crystal_ball,
     "RooDoubleCBFast": _double_crystal_ball,

@@ -94,11 +94,11 @@ def _unpacked(method: bytes, block: bytes, size: int) -> bytes | bytearray:
         return zlib.decompressobj().decompress(block, size + 1)
     if method == b"XZ":
         return lzma.LZMADecompressor(memlimit=MOST_BYTES).decompress(block, size + 1)
-    import uproot
+    import cramjam
 
-    codecs, out = uproot.extras.cramjam(), bytearray(size)
     if method == b"ZS":
-        return out[: codecs.zstd.decompress_into(block, out)]
+        out = bytearray(size)
+        return out[: cramjam.zstd.decompress_into(block, out)]
     if method == b"L4":
-        return bytes(codecs.lz4.decompress_block(block[_LZ4_CHECKSUM:], output_len=size))
+        return bytes(cramjam.lz4.decompress_block(block[_LZ4_CHECKSUM:], output_len=size))
     raise ValueError("it is compressed by an unknown method")

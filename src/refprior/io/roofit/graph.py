@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+
 from refprior.errors import InputError
 from refprior.models.formulas import Term, names_in
 from refprior.models.names import alternatives
@@ -35,6 +37,10 @@ class Variable(NamedTuple):
     bins: int = 100
     edges: Floats | None = None
     error: float = 0.0
+
+    def bin_edges(self) -> Floats:
+        """The edges of its bins, equal or not."""
+        return np.linspace(self.low, self.high, self.bins + 1) if self.edges is None else self.edges
 
 
 class Category(NamedTuple):

@@ -78,9 +78,17 @@ class Members(Mapping[str, Term]):
             raise UnsupportedError(f"its argument {target.name!r} is a function; give it a variable")
         return variable_of(target)
 
-    def part(self, node: Node) -> str:
+    def of(self, stored: Stored) -> "Members":
+        """Another object of the same workspace."""
+        return Members(stored, self._nodes, self._parts, self.version)
+
+    def spend(self, values: int) -> None:
+        """Count what a conversion makes against the stream's limit."""
+        self.stored.stream.spend(values)
+
+    def part(self, node: Node, name: str | None = None) -> str:
         """Add a node that this one needs, and return its name."""
-        name = f"{self.stored.name} (part {len(self._parts) + 1})"
+        name = name or f"{self.stored.name} (part {len(self._parts) + 1})"
         if name in self._nodes:
             raise DamageError(f"two objects are named {name!r}")
         self._parts[name] = node

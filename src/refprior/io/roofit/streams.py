@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from refprior.errors import InputError
 from refprior.io.roofit.container import Record
 
 MOST_VALUES = 5_000_000
@@ -59,10 +60,10 @@ Layouts = Callable[[str, int, int | None], tuple[Member, ...]]
 class Stored:
     """An object in a stream. Its members, and those of its bases, are found by name."""
 
-    __slots__ = ("_bases", "_fault", "_members", "_start", "_stream", "class_name")
+    __slots__ = ("_bases", "_fault", "_members", "_start", "class_name", "stream")
 
     def __init__(self, stream: "Stream", class_name: str, start: int | None) -> None:
-        self._stream, self.class_name, self._start = stream, class_name, start
+        self.stream, self.class_name, self._start = stream, class_name, start
         self._members: dict[str, Any] = {}
         self._bases: list[Stored] = []
         self._fault = ""
@@ -120,9 +121,13 @@ class Stored:
     def _decode(self, start: int) -> None:
         self._start = None
         try:
-            _Cursor(self._stream, start).fill(self)
-        except DamageError as error:
-            self._members, self._fault = {}, str(error)
+            _Cursor(self.stream, start).fill(self)
+        except BaseException as error:
+            # Whatever went wrong, the members read so far must not be trusted later.
+            known = isinstance(error, DamageError)
+            self._members, self._fault = {}, str(error) if known else f"a {self.class_name} is damaged"
+            if not known:
+                raise
 
 
 class Stream:
@@ -138,7 +143,7 @@ class Stream:
         """Count decoded values against the limit."""
         self._allowance -= values
         if self._allowance < 0:
-            raise DamageError(f"it holds more than {MOST_VALUES:,} values, which is the limit")
+            raise InputError(f"the workspace holds more than {MOST_VALUES:,} values, which is the limit")
 
 
 class _Cursor:
@@ -414,6 +419,12 @@ _BEGINNINGS: Mapping[str, tuple[Member, ...]] = {
         "STL",
     )
 }  # fmt: skip
+# ROOT omits the layout of this class of Combine's, which is known by its checksum.
+_UNDESCRIBED: Mapping[tuple[str, int | None], tuple[Member, ...]] = {
+    ("FastVerticalInterpHistPdfBase::Morph", 0x8B7954FF): tuple(
+        Member(name, "FastTemplate", _OBJECTS[1]) for name in ("sum", "diff")
+    )
+}
 # Containers that are never needed, and are often long.
 _UNUSED = {"_cacheList", "_stringAttrib", "_ownedComponents", "_rangesPointerForIO"}
 
@@ -434,7 +445,7 @@ def layouts_in(record: Record) -> Layouts:
         for info in described.get(kind, ()):
             if info["fCheckSum"] == checksum if checksum is not None else info["fClassVersion"] == version:
                 return tuple(map(_member_of, items_of(info["fElements"])))
-        return none(kind, version, checksum)
+        return _UNDESCRIBED.get((kind, checksum)) or none(kind, version, checksum)
 
     return layout
 

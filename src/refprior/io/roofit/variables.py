@@ -1,7 +1,7 @@
 """RooFit's stored variables, categories and data sets."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -74,9 +74,7 @@ def edges_of(variable: Variable) -> Floats:
     """The edges of a variable's bins."""
     if not (variable.bins and 0 < variable.high - variable.low < math.inf):
         raise DamageError("a histogram's axis has no finite range")
-    if variable.edges is not None:
-        return variable.edges
-    return np.linspace(variable.low, variable.high, variable.bins + 1)
+    return variable.bin_edges()
 
 
 def category_of(stored: Stored) -> Category:
@@ -125,10 +123,11 @@ def data_of(stored: Stored) -> Data:
     return Data(columns, weights, edges, global_observables, variances if variances.size else None)
 
 
-def _rows(store: Stored, nested: bool) -> tuple[dict[str, Floats], Floats | None]:
+def _rows(store: Stored, nested: bool) -> tuple[Mapping[str, Floats], Floats | None]:
     """A store's columns, and its weights."""
     if store.class_name == "RooCompositeDataStore" and not nested:
-        return _joined(store)
+        parts = ((state, Data(*_rows(part, nested=True))) for state, part in store["_dataMap"])
+        return end_to_end(parts, store["_indexCat"].name)[:2]
     if store.class_name == "RooVectorDataStore":
         reals = items_of(store["_realStoreList"]) + items_of(store["_realfStoreList"])
         stored = {each["_nativeReal"].name: each["_vec"] for each in reals}
@@ -145,23 +144,24 @@ def _rows(store: Stored, nested: bool) -> tuple[dict[str, Floats], Floats | None
     return columns, None if store["_wgtVar"] is None else columns.pop(store["_wgtVar"].name)
 
 
-def _joined(store: Stored) -> tuple[dict[str, Floats], Floats | None]:
-    """The parts of a composite store, end to end. A variable is NaN in the parts that don't have it."""
-    parts, sizes, names = [], [], dict[str, None]()
-    for _, part in store["_dataMap"]:
-        parts.append(_rows(part, nested=True))
-        sizes.append(_rows_in(parts[-1][0]))
-        names |= dict.fromkeys(parts[-1][0])
-        _check_cells((sum(sizes) + len(sizes)) * len(names))
+def end_to_end(parts: Iterable[tuple[int, Data]], category: str) -> Data:
+    """One data set of those for each state. A variable is NaN in the parts that don't have it."""
+    states, sets, sizes, names, rows = [], [], [], dict[str, None](), 0
+    for state, part in parts:
+        states.append(float(state))
+        sets.append(part)
+        sizes.append(_rows_in(part.columns))
+        names |= dict.fromkeys(part.columns)
+        _check_cells((rows := rows + sizes[-1] + 1) * len(names))
 
     def column(pieces: list[Floats | None], absent: float) -> Floats:
         filled = (np.full(n, absent) if p is None else p for p, n in zip(pieces, sizes, strict=True))
         return np.concatenate([[], *filled])
 
-    columns = {name: column([own.get(name) for own, _ in parts], math.nan) for name in names}
-    columns[store["_indexCat"].name] = np.repeat([float(state) for state, _ in store["_dataMap"]], sizes)
-    weights = [own for _, own in parts]
-    return columns, None if all(own is None for own in weights) else column(weights, 1.0)
+    columns = {name: column([part.columns.get(name) for part in sets], math.nan) for name in names}
+    columns[category] = np.repeat(states, sizes)
+    weights = [part.weights for part in sets]
+    return Data(columns, None if all(own is None for own in weights) else column(weights, 1.0))
 
 
 def _branches(tree: Stored | None) -> dict[str, Any]:

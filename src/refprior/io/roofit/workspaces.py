@@ -12,6 +12,7 @@ from refprior.errors import InputError
 from refprior.io.files import PathLike
 from refprior.io.roofit.classes import CLASSES
 from refprior.io.roofit.combine_classes import COMBINE_CLASSES
+from refprior.io.roofit.combine_templates import TEMPLATE_CLASSES
 from refprior.io.roofit.container import contents_of, read_records
 from refprior.io.roofit.graph import Configuration, Graph, Node, OnDemand, Product
 from refprior.io.roofit.members import Members
@@ -21,7 +22,7 @@ from refprior.models.names import alternatives, listed
 
 Item = TypeVar("Item")
 
-_CONVERTERS = {**CLASSES, **COMBINE_CLASSES}
+_CONVERTERS = {**CLASSES, **COMBINE_CLASSES, **TEMPLATE_CLASSES}
 # In a damaged file any member may be of any type, or of any length.
 _DAMAGE = (DamageError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -77,13 +78,13 @@ class _Workspace:
         self._parts: dict[str, Node] = {}
         sets = {str(name): members for name, members in top["_namedSets"] or ()}
         self._sets = self._on_demand(sets, "set", lambda each: tuple(_by_name(items_of(each))))
-        configurations = [each for each in items_of(top["_genObjects"]) if _is_configuration(each)]
+        configurations = dict(_configurations(items_of(top["_genObjects"])))
         snapshots = {str(each["_name"]): each for each in items_of(top["_snapshots"])}
         self.graph = Graph(
             place,
             ChainMap(self._parts, self._on_demand(self._nodes, "", self._node)),  # type: ignore[arg-type]
             self._on_demand(_by_name(items_of(top["_dataList"])), "data set", data_of),
-            self._on_demand(_by_name(configurations), "ModelConfig", self._configuration),
+            self._on_demand(configurations, "ModelConfig", self._configuration),
             self._on_demand(self._nodes, "", flags_of),
             self._sets,
             self._on_demand(snapshots, "snapshot", _values),
@@ -117,8 +118,12 @@ class _Workspace:
         return Configuration(pdf, data, *sets, prior)
 
 
-def _is_configuration(stored: Stored) -> bool:
-    return stored.class_name == "RooStats::ModelConfig"
+def _configurations(objects: list[Stored]) -> Iterator[tuple[str, Stored]]:
+    """An object that was imported under another name is wrapped."""
+    for each in objects:
+        inner = items_of(each["_list"]) if each.class_name == "RooTObjWrap" else [each]
+        if inner and inner[0].class_name == "RooStats::ModelConfig":
+            yield each.name, inner[0]
 
 
 def _by_name(objects: list[Stored]) -> dict[str, Stored]:

@@ -1,0 +1,1 @@
+"""HS3, the JSON format of the HEP Statistics Serialization Standard."""
