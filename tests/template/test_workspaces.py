@@ -300,8 +300,3 @@ def test_settings_under_a_misspelt_name_are_refused(workspace):
     workspace["measurements"][0]["config"]["parameters"].append({"name": "K_top", "fixed": True})
     with pytest.raises(InputError, match="settings for 'K_top', which no sample uses, and none for 'k_top'"):
         read_histfactory(workspace)
-
-
-def test_hs3_is_named():
-    with pytest.raises(InputError, match="HS3"):
-        rp.load({"distributions": [], "metadata": {"hs3_version": "0.2"}})

@@ -181,7 +181,10 @@ _WORKSPACES: dict[str, Decorator] = {
         help="The signal of a workspace or card, as a table of yields by channel.",
     ),
     "measurement": click.option("--measurement", metavar="NAME", help="The workspace's measurement."),
-    "poi": click.option("--poi", metavar="NAME", help="The normfactor to take as the strength."),
+    "poi": click.option("--poi", metavar="NAME", help="The parameter to take as the strength."),
+    "workspace": click.option("--workspace", metavar="NAME", help="The RooWorkspace in a ROOT file."),
+    "config": click.option("--config", metavar="NAME", help="The ModelConfig, pdf or HS3 analysis."),
+    "data": click.option("--data", metavar="NAME", help="The data set of a RooFit model."),
 }
 _NUISANCES: dict[str, Decorator] = {
     "rename": _repeated(

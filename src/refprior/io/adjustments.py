@@ -37,7 +37,7 @@ def edit(given: CountingModel | TemplateModel, options: LoadOptions) -> Template
     model = as_template(given)
     if options.rename:
         model = model.rename(options.rename)
-    for pattern, by in _by_name(options.decorrelate).items():
+    for pattern, by in values_by_name(options.decorrelate).items():
         model = model.decorrelate(pattern, by=by or "channel")
     patterns = as_list(options.symmetrise)
     if named := [pattern for pattern in patterns if pattern != _SAME_SIDE]:
@@ -61,7 +61,7 @@ def adjust(
     yields: Collection[str] = (),
 ) -> TemplateModel:
     """The model with other priors and frozen parameters, and with its control channels named."""
-    template = _changed(as_template(model), _by_name(freeze), priors, yields)
+    template = _changed(as_template(model), values_by_name(freeze), priors, yields)
     return template.with_control_channels(*control_channels) if control_channels else template
 
 
@@ -73,7 +73,7 @@ def adjust_unbinned(
     A name holds in every input that has it. With an input's label, as in ``background[part 2]``, it holds in
     that one alone.
     """
-    options, first = (_by_name(freeze), priors), 1 if binned is None else 2
+    options, first = (values_by_name(freeze), priors), 1 if binned is None else 2
     adjusted, used = [], set[str]()
     for number, model in enumerate(models, start=first):
         names = {p: p.removesuffix(f"[part {number}]") for option in options for p in option}
@@ -131,7 +131,7 @@ def reconcile(models: Sequence[Any], freeze: Any, priors: Mapping[str, Any]) -> 
         ]
 
     # What a wildcard or a group stands for depends on all the inputs.
-    whole, values = combine(*((model, None) for model in changed(names, set())))[0], _by_name(freeze)
+    whole, values = combine(*((model, None) for model in changed(names, set())))[0], values_by_name(freeze)
     replaced: set[str] = set()
     frozen: set[str] = set()
     for pattern, value in (*values.items(), *priors.items()):
@@ -142,7 +142,7 @@ def reconcile(models: Sequence[Any], freeze: Any, priors: Mapping[str, Any]) -> 
     return changed(replaced, frozen)
 
 
-def _by_name(given: Any) -> Mapping[str, Any]:
+def values_by_name(given: Any) -> Mapping[str, Any]:
     """An option that takes names, each with a value or without."""
     return given if isinstance(given, Mapping) else dict.fromkeys(as_list(given))
 

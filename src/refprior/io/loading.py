@@ -19,6 +19,7 @@ from refprior.models.counting import CountingModel
 from refprior.models.protocol import Model
 
 _EDITS = {"rename", "decorrelate", "symmetrise", "prune", "prune_below"}
+_FOR_BINS = {*_EDITS, "signal_yields", "control_channels"}
 _ON_DATA = {"mask", "blind_window", "asimov", "toy"}
 
 
@@ -37,8 +38,9 @@ def load(*sources: Any, **options: Any) -> tuple[Model, Any]:
     ----------
     *sources
         Paths of counting tables (CSV, JSON, TOML, YAML), HistFactory workspaces (JSON, XML, .tar.gz),
-        Combine datacards, HEPData simplified likelihoods or unbinned TOML models; a `pyhf.Workspace`;
-        or a table as a dictionary of columns or a list of rows.
+        Combine datacards, RooFit models (RooWorkspace files, HS3), HEPData simplified likelihoods or
+        unbinned TOML models; a `pyhf.Workspace` or a RooWorkspace; or a table as a dictionary of columns
+        or a list of rows.
     estimate : {"mean", "mode"}
         What a table's yields are. Needed where a background's error exceeds its value.
     columns : dict
@@ -63,6 +65,8 @@ def load(*sources: Any, **options: Any) -> tuple[Model, Any]:
     patch_name, measurement, poi, member : str
         The patch of a patchset, the measurement, the normfactor that is the strength, and the
         workspace inside an archive.
+    workspace, config, data : str
+        Of a RooFit model: the workspace in the file, the ModelConfig, pdf or HS3 analysis, and the data set.
     accept_digest : bool
         Use a patchset that was made for another workspace.
     mass : float or str
@@ -123,6 +127,10 @@ def read(given: Sequence[Any], options: LoadOptions) -> Loaded:
         parts += [read_counting(tables, own)] if kind == "table" else READERS[kind](group, options)
     binned = [part for part in parts if hasattr(part[0], "bins")]
     others = [part for part in parts if not hasattr(part[0], "bins")]
+    if not binned and (unused := [f for name, f in options.given().items() if name in _FOR_BINS]):
+        raise InputError(
+            f"{unused[0]} applies to counts in bins, but {sources[0].name} has parametric shapes"
+        )
     binned = [_combined(_reconciled(binned, options))] if binned else []
     binned = [_with_signal(*part, options) for part in binned]
     binned = [(_edited(model, options), observed) for model, observed in binned]

@@ -30,7 +30,8 @@ _VALUES = _Form(str | Real | Mapping | list | tuple, "a strength, or a dictionar
 
 _TABLE, _WORKSPACE, _CARD, _EVENTS = ("table",), ("workspace",), ("datacard",), ("unbinned model",)
 _COLUMNS = (*_TABLE, "HEPData record")
-_BINNED = ("table", "workspace", "datacard", "HEPData record")
+_ROOFIT = ("RooFit model",)
+_BINNED = ("table", "workspace", "datacard", "HEPData record", *_ROOFIT)
 _EVERY = (*_BINNED, *_EVENTS)
 # These apply to a table of signal yields too.
 _FOR_SIGNAL_YIELDS = ("columns", "ignore_columns", "systematics")
@@ -59,9 +60,12 @@ class LoadOptions:
     accept_digest: bool | None = _option("--accept-digest", _WORKSPACE)
     measurement: str | None = _option("--measurement", _WORKSPACE, _NAME)
     poi: str | None = _option(
-        "--poi", _WORKSPACE, _Form(str, "one name, since a model has one parameter of interest")
+        "--poi", (*_WORKSPACE, *_ROOFIT), _Form(str, "one name, since a model has one parameter of interest")
     )
     member: str | None = _option("--member", _WORKSPACE, _NAME)
+    workspace: str | None = _option("--workspace", _ROOFIT, _NAME)
+    config: str | None = _option("--config", _ROOFIT, _NAME)
+    data: str | None = _option("--data", _ROOFIT, _NAME)
     mass: float | str | None = _option("--mass", (*_CARD, *_EVENTS), _NUMBER)
     keywords: Mapping[str, str] | None = _option("--keyword", _CARD, _BY_NAME)
     signal_yields: Any = _option("--signal-yields", (*_WORKSPACE, *_CARD))

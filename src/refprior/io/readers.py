@@ -8,6 +8,7 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.io.cells import column_key
 from refprior.io.options import LoadOptions, as_list, is_set
+from refprior.io.roofit.choices import Choices
 from refprior.io.sources import Source
 from refprior.io.tables import Table, joint_model, table_of
 
@@ -115,6 +116,20 @@ def _datacards(sources: Sequence[Source], options: LoadOptions) -> list[Measurem
     return [read_datacards(paths, mass=options.mass, keywords=options.keywords, texts=texts)]
 
 
+def _roofit(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
+    from refprior.io.roofit.reader import read_roofit
+
+    names = {name: getattr(options, name) for name in ("workspace", "config", "data", "poi")}
+    return [read_roofit(source.content, source.name, choices_of(options), **names) for source in sources]
+
+
+def choices_of(options: LoadOptions) -> Choices:
+    """The options that bear on how a RooFit model is built."""
+    from refprior.io.adjustments import values_by_name
+
+    return Choices(values_by_name(options.freeze), tuple(options.priors or ()))
+
+
 def _records(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
     from refprior.io.simplified import read_hepdata
 
@@ -131,6 +146,7 @@ def _unbinned(sources: Sequence[Source], options: LoadOptions) -> list[Measureme
 READERS = {
     "workspace": _workspaces,
     "datacard": _datacards,
+    "RooFit model": _roofit,
     "HEPData record": _records,
     "unbinned model": _unbinned,
 }

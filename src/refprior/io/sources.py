@@ -13,10 +13,11 @@ from refprior.io.grids import grid_of_document, grid_of_sheet
 from refprior.io.sheets import TextSheet
 from refprior.io.tables import Table
 
-Kind: TypeAlias = Literal["table", "workspace", "datacard", "HEPData record", "unbinned model"]
+Kind: TypeAlias = Literal[
+    "table", "workspace", "datacard", "HEPData record", "unbinned model", "RooFit model"
+]
 
 _UNREADABLE = dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods", ".numbers"), "save the spreadsheet as CSV")
-_UNREADABLE |= {".root": "give the datacard, HistFactory XML or TOML model that names this ROOT file"}
 _UNREADABLE |= dict.fromkeys((".gz", ".bz2", ".xz"), "unpack it, and give the file or folder inside")
 
 
@@ -37,9 +38,15 @@ def identify(given: Any) -> Source:
         return Source("table", given.source, given)
     if isinstance(given, Mapping | list):
         return _document(given, "the input")
+    if getattr(type(given), "__cpp_name__", None) == "RooWorkspace" and given:
+        from refprior.io.roofit.workspaces import read_live
+
+        name = f"the RooWorkspace {given.GetName()!r}"
+        return Source("RooFit model", name, read_live(given, name))
     if not isinstance(given, str | os.PathLike):
         raise InputError(
-            f"cannot load a {type(given).__name__}; give a path, a dictionary or a pyhf.Workspace"
+            f"cannot load a {type(given).__name__}; give a path, a dictionary, a pyhf.Workspace "
+            "or a RooWorkspace"
         )
     path, name = Path(given), str(given)
     suffix = path.suffix.lower()
@@ -52,6 +59,8 @@ def identify(given: Any) -> Source:
             return _record(path)
     if path.name.lower().endswith((".xml", *files.ARCHIVE_SUFFIXES)):
         return Source("workspace", name, path)
+    if suffix == ".root":
+        return Source("RooFit model", name, _rereadable(path))
     if suffix in _UNREADABLE:
         raise InputError(f"{name}: {suffix} files cannot be read; {_UNREADABLE[suffix]}")
     if path.is_dir() or path.name.lower() == "submission.yaml":
@@ -100,8 +109,8 @@ def _document(document: Any, name: str) -> Source:
         raise InputError(f"{name} holds patches; give the workspace first, then --patch {name}")
     if "dependent_variables" in keys:
         raise InputError(f"{name} is one table of a HEPData record; give the record's submission.yaml")
-    if "distributions" in keys and keys & {"metadata", "likelihoods", "analyses"}:
-        raise InputError(f"{name} is in ROOT's HS3 format, which can't be read; give HistFactory XML or JSON")
+    if "distributions" in keys and keys & {"metadata", "likelihoods", "analyses", "domains"}:
+        return Source("RooFit model", name, document)
     if "channels" in keys and (keys & {"measurements", "observations", "version"} or _has_samples(first)):
         return Source("workspace", name, document)
     return Source("table", name, grid_of_document(document, name))

@@ -113,6 +113,8 @@ def spline(x: Term, knots: Floats, values: Floats, kind: str) -> Spline:
         raise UnsupportedError(f"its interpolation is {kind!r}; give a linear, cubic or Akima spline")
     if not 2 <= len(knots) == len(values) or (np.diff(knots) <= 0).any():
         raise DamageError("its points are too few, or not in order")
+    if np.diff(knots).min() < 1e-50 or max(np.abs(knots).max(), np.abs(values).max()) > 1e50:
+        raise DamageError("its points are too close together, or too large")
     return Spline(x, knots, values, kind)  # type: ignore[arg-type]
 
 

@@ -1,10 +1,11 @@
 """RooWorkspace files, read without ROOT."""
 
 import contextlib
+import tempfile
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -55,6 +56,20 @@ def read_workspace(path: PathLike, name: str | None = None, place: str | None = 
         return _Workspace(
             Stream(record, "RooWorkspace", layouts_in(layouts)).top, contents.version, place
         ).graph
+
+
+def read_live(workspace: Any, place: str) -> Graph:
+    """A RooWorkspace of the running ROOT, which writes it to a file for that."""
+    import ROOT
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "workspace.root"
+        # The context gives the user's current directory back.
+        with ROOT.TDirectory.TContext():
+            file = ROOT.TFile(str(path), "recreate", "", 0)
+            file.WriteTObject(workspace, "w")
+            file.Close()
+        return read_workspace(path, "w", place)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,152 @@
+"""Models from workspaces and HS3 against ROOT's log-likelihood. fixtures/generate.py recorded it."""
+
+import copy
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from roofit.recorded import spread
+
+import refprior as rp
+from refprior.cli.application import main
+
+FIXTURES = Path(__file__).parent / "fixtures"
+RECORDS, HS3, COMBINE = (
+    json.loads((FIXTURES / f"{name}.json").read_text()) for name in ("likelihoods", "hs3", "combine")
+)
+TOLERANCES = {
+    # ROOT's Landau is a rational approximation, and its convolution a sum over 20,000 points.
+    "landau": 1e-5,
+    "convolution": 1e-2,
+    # ROOT normalises an interpolated histogram by the sum of its contents, not by the curve's integral.
+    "quadratic": 2e-3,
+    # Our quadrature does not know where these have a kink.
+    "two_widths": 5e-5,
+    "generic": 3e-7,
+}
+REFUSED = {
+    "tree": "call convertToVectorStore",
+    "fixed_total": "fixed total",
+    "correlated": "'both' constrains 'a', 'b'",
+}
+SLOW = {"kernels"}
+
+
+@pytest.mark.parametrize("name", [name for name in RECORDS if name not in {*REFUSED, *SLOW}])
+def test_a_workspace_has_roots_likelihood(name):
+    model, observed = rp.load(FIXTURES / "workspaces.root", workspace=name)
+    assert spread(model, observed, RECORDS[name]) < TOLERANCES.get(name, 1e-7)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_other_workspaces_are_refused(name):
+    with pytest.raises(rp.InputError, match=REFUSED[name]):
+        rp.load(FIXTURES / "workspaces.root", workspace=name)
+
+
+@pytest.mark.parametrize("name", HS3)
+def test_hs3_has_roots_likelihood(name):
+    assert spread(*rp.load(HS3[name]), RECORDS[name]) < TOLERANCES.get(name, 1e-7)
+
+
+def changed(name, change):
+    document = copy.deepcopy(HS3[name])
+    change(document)
+    return document
+
+
+def entry(document, part, name):
+    return next(each for each in document[part] if each["name"] == name)
+
+
+def modifier(document, kind):
+    samples = entry(document, "distributions", "model_search")["samples"]
+    return next(each for sample in samples for each in sample["modifiers"] if each["type"] == kind)
+
+
+def test_single_values_are_counts_and_global_observables():
+    def inline(document):
+        names, values = ["count", "ce", "ck", "cg"], [9, 1.02, 1, 11]
+        document["likelihoods"][0] |= {"distributions": names, "data": values, "aux_distributions": ["cb"]}
+        for each in document["parameter_points"][0]["parameters"]:
+            each["value"] += each["name"] in ("n", "e0", "k0", "g0")
+
+    assert spread(*rp.load(changed("constraints", inline)), RECORDS["constraints"]) < 1e-7
+
+
+def test_a_document_without_a_likelihood_gets_one():
+    document = {key: part for key, part in HS3["gaussian"].items() if key not in ("likelihoods", "analyses")}
+    model, observed = rp.load(document, poi="mu")
+    assert spread(model, observed, RECORDS["gaussian"]) < 1e-7
+    assert any("has no likelihood" in note for note in model.notes)
+
+
+def test_config_chooses_an_analysis():
+    assert rp.load(HS3["histfactory"])[1].sum() == 360
+    assert rp.load(HS3["histfactory"], config="simPdf_asimovData")[1].sum() == 271.5
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        (
+            "gaussian",
+            lambda d: entry(d, "distributions", "shape").update(skew=1),
+            "'shape' has the key 'skew'",
+        ),
+        ("gaussian", lambda d: entry(d, "distributions", "shape").pop("mean"), "'shape' has no 'mean'"),
+        ("gaussian", lambda d: entry(d, "distributions", "shape").update(mean="aa"), "no object 'aa'"),
+        ("gaussian", lambda d: entry(d, "distributions", "shape").update(type="odd_dist"), "odd_dist"),
+        ("gaussian", lambda d: d["functions"][0].update(factors=["mu", "signal"]), "depends on itself"),
+        ("gaussian", lambda d: d["data"][0]["entries"].append(["1"]), "entry 31"),
+        ("gaussian", lambda d: d["data"][0].update(entries_uncertainties=[]), "entries_uncertainties"),
+        ("gaussian", lambda d: d["likelihoods"][0].update(data=["obsDat"]), "not among the data"),
+        ("binned", lambda d: d["data"][0]["axes"][0].update(nbins=10**9), "whole number from 1"),
+        ("binned", lambda d: d["data"][0]["contents"].pop(), "9 contents for 10 bins"),
+        (
+            "histfactory",
+            lambda d: modifier(d, "normsys").update(type="custom"),
+            "custom 'scale' can't be read",
+        ),
+        (
+            "histfactory",
+            lambda d: modifier(d, "histosys").update(interpolation=0),
+            "other than ROOT's default",
+        ),
+        ("histfactory", lambda d: modifier(d, "shapesys").update(parameters=["a"] * 3), "shares 'a'"),
+        (
+            "histfactory",
+            lambda d: entry(d, "distributions", "alpha_scaleConstraint").update(sigma=2.0),
+            "not the usual Gaussian",
+        ),
+    ],
+)
+def test_nothing_in_hs3_is_passed_over(name, change, message):
+    with pytest.raises(rp.InputError, match=message):
+        rp.load(changed(name, change))
+
+
+def test_the_command_takes_a_workspace_and_hs3_alike(write):
+    arguments = (
+        [
+            str(FIXTURES / "workspaces.root"),
+            "--workspace",
+            "on_off",
+            "--config",
+            "ModelConfig",
+            "--data",
+            "obsData",
+        ],
+        [write("model.json", HS3["on_off"])],
+    )
+    results = [CliRunner().invoke(main, ["inspect", *own, "--json"]) for own in arguments]
+    assert [result.exit_code for result in results] == [0, 0], results[0].output
+    assert all('"b"' in result.output for result in results)
+
+
+def test_options_that_do_not_apply_are_refused():
+    with pytest.raises(rp.InputError, match="--workspace chooses among those of a ROOT file"):
+        rp.load(HS3["on_off"], workspace="w")
+    with pytest.raises(rp.InputError, match="--prune applies to counts in bins"):
+        rp.load(HS3["gaussian"], prune=["a"])
