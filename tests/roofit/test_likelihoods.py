@@ -50,6 +50,23 @@ def test_hs3_has_roots_likelihood(name):
     assert spread(*rp.load(HS3[name]), RECORDS[name]) < TOLERANCES.get(name, 1e-7)
 
 
+@pytest.mark.parametrize("name", ["templates", "statistics"])
+def test_the_output_of_text2workspace_has_combines_likelihood(name):
+    assert spread(*rp.load(FIXTURES / "combine.root", workspace=name), COMBINE[name]) < 1e-7
+
+
+def test_a_pooled_error_has_combines_variance():
+    """Channel b's first bin holds 0.5 signal and 100 background events, each with the error 0.6 √n."""
+    model, _ = rp.load(FIXTURES / "combine.root", workspace="statistics")
+    centre = model.central_nuisances()
+    steps = [
+        [name.startswith("prop_binb_bin0") and name == own for name in model.nuisance_names]
+        for own in model.nuisance_names
+    ]
+    shifts = model.expected_counts(3.0, centre + steps) - model.expected_counts(3.0, centre)
+    assert (shifts**2).sum() == pytest.approx(0.36 * (100 + 3**2 * 0.5))
+
+
 def changed(name, change):
     document = copy.deepcopy(HS3[name])
     change(document)

@@ -110,7 +110,7 @@ def _real_sum(m: Members) -> Node:
     if not (variable := variable_of(weight)).constant or variable.value != 1:
         raise UnsupportedError(f"its templates have a coefficient other than 1; {_DATACARD}")
     summands, constraints = _with_statistics(m.of(functions[0]))
-    density = Density(apply("max", total(summands), 0.0), extended=True)
+    density = Density(total(summands), extended=True, clipped=True)
     return Product((m.part(density), *constraints)) if constraints else density
 
 

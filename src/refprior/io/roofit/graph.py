@@ -172,10 +172,13 @@ class Density(NamedTuple):
     ----------
     extended
         It expects as many events as the term's integral.
+    clipped
+        Where the term is negative it counts as zero, as a bin of Combine's does.
     """
 
     term: Term
     extended: bool = False
+    clipped: bool = False
 
 
 class Histogram(NamedTuple):
