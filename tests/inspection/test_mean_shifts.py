@@ -162,3 +162,22 @@ def test_a_limit_that_rests_on_a_plateau_says_so(error, observed, noted):
     model = one_bin([LogNormal("efficiency", error, 1 / error)], [])
     notes = rp.posterior(model, observed, "flat", tolerance=0.03).notes
     assert any("levels off" in note for note in notes) == noted
+
+
+def test_asimov_data_are_never_presented_as_observed(write):
+    table = write("t.csv", "observed,background,m100,m200\n3,2,9,1\n")
+    scan = rp.scan(table, signals="m*", asimov=0, cls=True, workers=1)
+    legend = plots.limits(scan).get_legend()
+    texts = [text.get_text() for text in (legend.get_title(), *legend.get_texts())]
+    assert "Asimov data" in texts[0] and "bserved" not in "".join(texts)
+    assert "Asimov data" in scan.report().title and "Asimov data" in scan.findings["exclusion"]["summary"]
+    files = submission_files(scan, {})
+    assert all(b"not real" in text or b"not for real" in text for text in files.values())
+    assert (
+        rp.posterior(*rp.load(table, columns={"signal": "m100"}, asimov=0))
+        .plot()
+        .axes[0]
+        .texts[0]
+        .get_text()
+        .startswith("Not real")
+    )

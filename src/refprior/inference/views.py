@@ -115,6 +115,10 @@ def _limit_view(
         shown.max(), 2 * shown[(strengths >= strengths[0] + edge) & (strengths <= strengths[-1] - edge)].max()
     )
     level, ends = format_credibility(credibility), (strengths[0], limit) if interval is None else interval
+    remarks = {
+        "Not real data": not posterior.engine.model.has_real_data,
+        "No excess above 1σ": without_excess,
+    }
     return plots.PosteriorView(
         strengths,
         density,
@@ -126,7 +130,7 @@ def _limit_view(
         prior_label=posterior.engine.prior.title.capitalize(),
         bands=bands,
         without_excess=without_excess,
-        remark="No excess above 1σ" * without_excess,
+        remark="\n".join(text for text, applies in remarks.items() if applies),
     )
 
 

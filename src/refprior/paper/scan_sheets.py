@@ -8,7 +8,6 @@ from itertools import accumulate
 from typing import Any
 
 from refprior.display.numbers import format_credibility
-from refprior.engines.protocol import PRIOR_TITLES
 from refprior.numerics.estimate import Estimate
 from refprior.paper.cells import Cell, Column, Sheet
 from refprior.scans.exclusion import CURVE_TITLES
@@ -69,13 +68,19 @@ def without_result(scan: Scan) -> list[str]:
 def title_of(scan: Scan, quantity: str, side: str = "upper") -> str:
     """Such as "95% upper limits on the signal strength (flat prior)"."""
     level = format_credibility(scan.settings["credibility"])
-    return f"{level} {side} limits on {quantity} ({PRIOR_TITLES[scan.settings['prior']]})"
+    return f"{level} {side} limits on {quantity} ({scan.basis})"
 
 
 def quoted_title(scan: Scan) -> str:
     """That title, for what the scan quotes its limits as."""
     shown = quoted(scan.findings)
     return title_of(scan, shown.noun, shown.side)
+
+
+def observed_word(scan: Scan, capital: bool = False) -> str:
+    """The word "observed", or "Asimov" or "toy" if the data are not real."""
+    word = scan.stand_in.removesuffix(" data") or "observed"
+    return word.capitalize() if capital else word
 
 
 def name_column(scan: Scan) -> Column:
@@ -103,7 +108,7 @@ def place_columns(scan: Scan) -> list[Column]:
 
 def strength_columns(scan: Scan) -> list[Column]:
     """The observed and expected limits on the strength."""
-    observed = Column("upper_limit", "Observed", _figure(scan, "upper_limit"))
+    observed = Column("upper_limit", observed_word(scan, capital=True), _figure(scan, "upper_limit"))
     return _filled([observed, *_bands(scan, "expected_limit", _BANDS)])
 
 
@@ -118,7 +123,10 @@ def cls_columns(scan: Scan, whole: bool) -> list[Column]:
     titles = {key: "CLs expected" + f" {title}" * (key != "median") for key, title in _BANDS.items()}
     bands = _bands(scan, "cls_expected_limit", titles)
     return _filled(
-        [Column("cls_limit", "CLs observed", _figure(scan, "cls_limit")), *(bands if whole else bands[2:3])]
+        [
+            Column("cls_limit", f"CLs {observed_word(scan)}", _figure(scan, "cls_limit")),
+            *(bands if whole else bands[2:3]),
+        ]
     )
 
 
@@ -146,7 +154,9 @@ def cross_section_columns(scan: Scan) -> list[Column]:
     titles = {key: "σ expected" + f" {title}" * (key != "median") for key, title in _BANDS.items()}
     return _filled(
         [
-            Column("cross_section_limit", "σ observed", _figure(scan, "cross_section_limit"), unit),
+            Column(
+                "cross_section_limit", f"σ {observed_word(scan)}", _figure(scan, "cross_section_limit"), unit
+            ),
             *_bands(scan, "expected_cross_section_limit", titles, unit),
             Column("theory_cross_section", "σ theory", _theory(scan, "theory_cross_section"), unit),
             Column("theory_low", "σ theory, low", _theory(scan, "theory_band", 0), unit),

@@ -55,6 +55,8 @@ class Exclusion(Result):
         grid's outline.
     reach
         With two, the largest excluded value of each axis; empty where nothing is excluded.
+    stand_in
+        As `Scan.stand_in`.
     """
 
     axes: tuple[str, ...]
@@ -64,6 +66,7 @@ class Exclusion(Result):
     contours: Mapping[str, Sequence[Floats]] = field(default_factory=dict)
     reach: Mapping[str, Mapping[str, End]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    stand_in: str = ""
 
     @property
     def summary(self) -> str:
@@ -98,7 +101,8 @@ class Exclusion(Result):
 
     def _title(self) -> str:
         at = f" for {describe(self.where)}" if self.where else ""
-        return f"Excluded at {format_credibility(self.credibility)} credibility{at}"
+        unreal = f", with {self.stand_in} in place of the observed" * bool(self.stand_in)
+        return f"Excluded at {format_credibility(self.credibility)} credibility{at}{unreal}"
 
     def _extent(self, curve: str) -> str:
         if self.ranges:
@@ -128,7 +132,13 @@ def exclusion(
     curves = log_ratios(part.points)
     if not curves:
         raise InputError("no point of the scan has a limit")
-    found = Exclusion(part.axes, part.where, scan.settings["credibility"], notes=_notes(part, curves))
+    found = Exclusion(
+        part.axes,
+        part.where,
+        scan.settings["credibility"],
+        notes=_notes(part, curves),
+        stand_in=scan.stand_in,
+    )
     if len(part.axes) == 1:
         return replace(found, ranges={name: excluded_ranges(part, *curve) for name, curve in curves.items()})
     mesh = mesh_of(part)

@@ -57,6 +57,16 @@ class Scan(Result):
         """The points that have no result."""
         return [point for point in self.points if point.failure]
 
+    @property
+    def stand_in(self) -> str:
+        """What stands in for real data: "Asimov data", "toy data" or nothing."""
+        return "Asimov data" if "asimov" in self.settings else "toy data" if "toy" in self.settings else ""
+
+    @property
+    def basis(self) -> str:
+        """What every title states: the prior, and any `stand_in`."""
+        return ", ".join(filter(None, [PRIOR_TITLES[self.settings["prior"]], self.stand_in]))
+
     def faults(self) -> list[str]:
         """What failed and why: points, their significances, and results of the whole grid."""
         whole = [f"{key}: {finding['error']}" for key, finding in self.findings.items() if "error" in finding]
@@ -71,7 +81,7 @@ class Scan(Result):
         # A theory's conclusion is about strengths, so its scan lists those.
         shown = quoted(self.findings) if "quantity" in self.findings else STRENGTH
         subject = shown.heading if shown.key else shown.noun
-        title = f"{shown.side.capitalize()} limits on {subject} ({PRIOR_TITLES[self.settings['prior']]})"
+        title = f"{shown.side.capitalize()} limits on {subject} ({self.basis})"
         sentences = [self._count(), *(finding.get("summary", "") for finding in self.findings.values())]
         notes = [note for finding in self.findings.values() for note in finding.get("notes", ())]
         digests = [point.digest for point in self.points if point.digest]

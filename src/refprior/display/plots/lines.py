@@ -21,6 +21,7 @@ from refprior.display.plots.style import (
     line_width,
     name_axis,
     number_short_logarithms,
+    with_data_named,
 )
 from refprior.numerics.arrays import Floats
 
@@ -49,6 +50,7 @@ def draw_limits(
     look: Look,
     cls: tuple[Floats, Floats] | None = None,
     shifted: Any = False,
+    data: str = "observed",
     nominal: bool = True,
 ) -> Axes:
     """Limits with their expected bands, against a theory's values and band or else any ``nominal`` signal.
@@ -81,13 +83,20 @@ def draw_limits(
         low, high = np.nanmin(values), np.nanmax(values)
         margin = max((high / low) ** 0.06, 1.15)
         axes.set_ylim(low / margin, high * margin**0.5)
-        add_legend(axes, entries, legend)
+        add_legend(axes, with_data_named(entries, data), legend)
         number_short_logarithms(axes.yaxis)
     return axes
 
 
 def draw_significance(
-    axes: Axes, line: Line, observed: Floats, expected: Floats, expected_label: str, title: str, legend: str
+    axes: Axes,
+    line: Line,
+    observed: Floats,
+    expected: Floats,
+    expected_label: str,
+    title: str,
+    legend: str,
+    data: str = "observed",
 ) -> None:
     """The local significance along a line, with the median expected of each point's signal."""
     masses = line.coordinates
@@ -103,7 +112,7 @@ def draw_significance(
     _name_x(axes, line)
     name_axis(axes.yaxis, title)
     axes.set_ylim(low - 0.06 * (high - low), high + 0.04 * (high - low))
-    add_legend(axes, entries, legend)
+    add_legend(axes, with_data_named(entries, data), legend)
 
 
 def cls_lines(draw: Callable[..., Line2D]) -> Entries:

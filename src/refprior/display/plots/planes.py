@@ -28,6 +28,7 @@ from refprior.display.plots.style import (
     line_width,
     name_axis,
     number_short_logarithms,
+    with_data_named,
 )
 from refprior.numerics.arrays import Floats
 
@@ -69,6 +70,7 @@ def draw_contours(
     path: Destination,
     look: Look,
     shifted: Any = False,
+    data: str = "observed",
 ) -> Axes:
     """Where each curve's ln(limit / theory) is zero, over a map of any limits with their title.
 
@@ -112,7 +114,7 @@ def draw_contours(
             if np.any(shifted):
                 x, y = plane.coordinates[shifted].T
                 entries[SHIFTED] = diamonds(axes, x, y, 2.4 * _mark_size(len(logs)))
-        add_legend(axes, entries, legend)
+        add_legend(axes, with_data_named(entries, data), legend)
         number_short_logarithms(axes.yaxis)
     return axes
 

@@ -169,6 +169,11 @@ def number_short_logarithms(axis: Axis) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
+def with_data_named(entries: Entries, word: str) -> Entries:
+    """The entries with another word in place of "observed", such as "Asimov"."""
+    return {k.replace("Observed", word.capitalize()).replace("observed", word): v for k, v in entries.items()}
+
+
 def add_legend(axes: Axes, entries: Entries, title: str = "", clear: bool = True, columns: int = 2) -> None:
     """A legend across the top of the frame. ``clear`` raises the frame's top until it covers nothing."""
     size, columns = font_size(), columns if len(entries) > 2 else 1

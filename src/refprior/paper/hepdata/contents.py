@@ -85,12 +85,14 @@ def _point_tables(scan: Scan) -> Iterator[RecordTable]:
     limits: tuple[str, ...] = ("limits", "map", "points")
     if columns := scan_sheets.quantity_columns(scan, whole=True, cls=False):
         shown, stated = quoted(scan.findings), scan.findings["quantity"]["summary"]
-        columns = [replace(c, title=f"Limit on {shown.symbol}, {c.title.lower()}") for c in columns]
+        columns = [replace(c, title=f"Limit on {shown.symbol}, {_in_lower_case(c.title)}") for c in columns]
         sheet = Sheet(scan_sheets.quoted_title(scan), places + columns, notes=[stated, *notes])
         yield RecordTable(f"{shown.side.capitalize()} limits", sheet, len(places), pictures=limits)
         limits = ()
     if columns := scan_sheets.strength_columns(scan):
-        columns = [Column(c.key, f"Limit on the strength, {c.title.lower()}", c.cells) for c in columns]
+        columns = [
+            Column(c.key, f"Limit on the strength, {_in_lower_case(c.title)}", c.cells) for c in columns
+        ]
         columns += [
             Column(c.key, "Note", [cell or None for cell in c.cells]) for c in scan_sheets.shift_columns(scan)
         ]
@@ -137,3 +139,7 @@ def _to_the_grid(scan: Scan, label: str, values: Sequence[float]) -> list[float]
     nodes = sorted({float(node) for node in given if isinstance(node, int | float) and math.isfinite(node)})
     step = min((b - a for a, b in pairwise(nodes)), default=1e-6)
     return [round(float(value), 2 - math.floor(math.log10(step))) for value in values]
+
+
+def _in_lower_case(title: str) -> str:
+    return title.lower().replace("asimov", "Asimov")

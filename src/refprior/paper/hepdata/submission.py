@@ -64,8 +64,12 @@ def submission_files(
         {"name": "Prior", "value": PRIOR_TITLES[result.settings["prior"]]},
     ]
     qualifiers += [{"name": "SQRT(S)", "units": "GeV", "value": keywords["cmenergies"][0]}] if energy else []
+    inputs: list[str] = []
+    if isinstance(result, Scan) and result.stand_in:
+        qualifiers.append({"name": "Data", "value": f"{result.stand_in}, not real"})
+        inputs = [f"These results are for {result.stand_in}, not for real data."]
     methods = methods_of(result)
-    index: list[dict[str, Any]] = [{"comment": description([methods, *cited(methods)])}]
+    index: list[dict[str, Any]] = [{"comment": description([*inputs, methods, *cited(methods)])}]
     files: dict[str, bytes] = {}
     for table in scan_tables(result) if isinstance(result, Scan) else region_tables(result):
         sheet, name = table.sheet, re.sub(r"\W+", "_", table.name.lower()) + ".yaml"
@@ -77,7 +81,7 @@ def submission_files(
         own = keywords | ({"observables": [table.observable]} if table.observable else {})
         entry = {
             "name": table.name,
-            "description": description([f"{sheet.title}.", sheet.conclusion, *sheet.notes]),
+            "description": description([f"{sheet.title}.", *inputs, sheet.conclusion, *sheet.notes]),
             "keywords": [{"name": key, "values": list(values)} for key, values in own.items()],
             "data_file": name,
         }

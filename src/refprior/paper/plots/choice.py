@@ -14,6 +14,7 @@ from refprior.errors import InputError
 from refprior.numerics.arrays import Floats
 from refprior.paper.plots import lines, planes, wording
 from refprior.paper.rows import series_of
+from refprior.paper.scan_sheets import observed_word
 from refprior.scans.exclusion import log_ratios
 from refprior.scans.quoted import STRENGTH, quoted
 from refprior.scans.results import Scan, column_of, shifted
@@ -37,9 +38,9 @@ def significance(
     part = slice_of(scan, x, y, where)
     if (found := _significances(part)) is None:
         raise InputError("these points have no significance; scan with --significance (significance=True)")
-    flat = len(part.axes) == 2
+    flat, (values, title) = len(part.axes) == 2, found
     with canvas(path, look, (1.12 if flat else 1.0, 1.0)) as axes:
-        (planes if flat else lines).draw_significance(axes, scan, part, *found)
+        (planes if flat else lines).draw_significance(axes, scan, part, values, title + _of_stand_in(scan))
     return axes
 
 
@@ -56,7 +57,9 @@ def points(
         return draw_rows([point.name for point in chosen], series, shown.heading, path, None, look)
     series, quantity = series_of(chosen)
     reference = None if scan.findings.get("theory", {}).get("normalised_to", "theory") != "theory" else 1.0
-    return draw_rows([point.name for point in chosen], series, quantity, path, reference, look)
+    return draw_rows(
+        [point.name for point in chosen], series, quantity + _of_stand_in(scan), path, reference, look
+    )
 
 
 KINDS: dict[str, Callable[..., Axes]] = {
@@ -81,7 +84,8 @@ def available(
     curves = log_ratios(part.points)
     if not curves:
         return _unordered(scan, where)
-    kinds = " and ".join(name for name in ("observed", "expected") if name in curves).capitalize()
+    words = {"observed": observed_word(scan), "expected": "expected"}
+    kinds = " and ".join(word for name, word in words.items() if name in curves).capitalize()
     method = wording.legend_title(scan, part)
     shown = quoted(scan.findings)
     if len(part.axes) == 1:
@@ -124,6 +128,10 @@ def draw(scan: Scan, path: Destination = None, *, kind: str | None = None, **opt
     if spare := axes.keys() & {"limits": {"y"}, "points": {"x", "y"}}.get(kind, set()):
         raise InputError(f"a figure of {kind} takes no choice of {min(spare)}; leave it out")
     return KINDS[kind](scan, path, **axes, **options)
+
+
+def _of_stand_in(scan: Scan) -> str:
+    return f", for {scan.stand_in}" * bool(scan.stand_in)
 
 
 def _unordered(scan: Scan, where: Mapping[str, Any] | None) -> dict[str, str]:

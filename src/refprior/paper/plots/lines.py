@@ -14,6 +14,7 @@ from refprior.display.plots.style import (
 from refprior.errors import InputError
 from refprior.numerics.arrays import Floats
 from refprior.paper.plots import wording
+from refprior.paper.scan_sheets import observed_word
 from refprior.scans.quoted import quoted
 from refprior.scans.results import Scan, column_of, shifted
 from refprior.scans.slices import Slice, slice_of
@@ -58,6 +59,7 @@ def limits(
         look,
         cls,
         shifted(line.points),
+        observed_word(scan),
         nominal="quantity" not in scan.findings,
     )
 
@@ -66,7 +68,7 @@ def draw_significance(axes: Axes, scan: Scan, line: Slice, observed: Floats, tit
     """The local significance along a line, with the median expected of each point's signal."""
     expected = _finite(column_of(line.points, "expected_z")), wording.expected_signal(scan)
     legend = wording.on_slice(line, wording.global_significance(scan))
-    lines.draw_significance(axes, _along(scan, line), observed, *expected, title, legend)
+    lines.draw_significance(axes, _along(scan, line), observed, *expected, title, legend, observed_word(scan))
 
 
 def _finite(values: Floats) -> Floats:

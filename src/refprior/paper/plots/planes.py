@@ -13,6 +13,7 @@ from refprior.display.plots.style import (
 from refprior.errors import InputError
 from refprior.numerics.arrays import Floats
 from refprior.paper.plots import wording
+from refprior.paper.scan_sheets import observed_word
 from refprior.scans.contours import mesh_of
 from refprior.scans.exclusion import log_ratios
 from refprior.scans.quoted import quoted
@@ -54,7 +55,7 @@ def contours(
         curves = {}
     texts = _labels(scan, plane), wording.legend_title(scan, plane)
     return planes.draw_contours(
-        mesh_of(plane), curves, limits, grid, *texts, path, look, shifted(plane.points)
+        mesh_of(plane), curves, limits, grid, *texts, path, look, shifted(plane.points), observed_word(scan)
     )
 
 

@@ -1,7 +1,6 @@
 """What the figures of a scan call things."""
 
 from refprior.display.numbers import format_credibility, format_number
-from refprior.engines.protocol import PRIOR_TITLES
 from refprior.scans.quoted import quoted
 from refprior.scans.results import Scan
 from refprior.scans.slices import Slice, describe, split_unit, terms_of
@@ -22,11 +21,7 @@ def limit_title(scan: Scan) -> str:
 
 def legend_title(scan: Scan, part: Slice) -> str:
     """The kind of limit, its prior and the slice."""
-    credibility, prior = (
-        format_credibility(scan.settings["credibility"]),
-        PRIOR_TITLES[scan.settings["prior"]],
-    )
-    return on_slice(part, f"{credibility} credibility, {prior}")
+    return on_slice(part, f"{format_credibility(scan.settings['credibility'])} credibility, {scan.basis}")
 
 
 def expected_signal(scan: Scan) -> str:
