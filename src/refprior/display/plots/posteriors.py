@@ -164,7 +164,13 @@ def _draw_bands(axes: Axes, bands: Sequence[Band]) -> None:
                 [band.expected[2]] * 2, ends, "k", ls=(0, (2, 1)), label="Median expected" if first else None
             )
         axes.plot(
-            band.observed, row, "o", color=RED, mec="white", ms=7, label=None if row else "Observed limit"
+            band.observed,
+            row,
+            "o",
+            color=RED,
+            mec="white",
+            ms=7,
+            label=None if row else "Limit from these data",
         )
     axes.set_yticks(range(len(bands)), [band.label for band in bands], size=10)
     axes.tick_params(axis="y", which="both", length=0)
