@@ -4,6 +4,8 @@ Each step is −H⁻¹g, cut to a trust radius and to any bounds, and followed b
 (Nocedal and Wright, Numerical Optimization, chapters 3, 4 and 16.7).
 g and H come from central differences, unless the caller has them. A caller's H may be an approximation, such
 as Gauss–Newton's; where that converges slowly, damped BFGS updates take over (their procedure 18.2).
+In a thin, curved valley they would learn only that it bends. There a caller may instead bring each step back
+to the floor, by a second-order correction (their section 15.6).
 """
 
 from collections.abc import Callable
@@ -23,6 +25,8 @@ Expansion: TypeAlias = Callable[[Integers, Floats, Floats], tuple[Floats, Floats
 """Given problems, a point for each and steps that suit differences there: values, gradients and Hessians."""
 Hopeless: TypeAlias = Callable[[Integers, Floats, Floats], NDArray[np.bool_]]
 """Given problems, their points, and the values that Newton's step may bring at best: which to give up."""
+Correction: TypeAlias = Callable[[Integers, Floats], Floats]
+"""Given problems and steps' ends [k, point, coordinate] from their last expansion: ends that are no worse."""
 
 # Differences are taken over this share of a minimum's width, which leaves errors near a part in a thousand.
 _STEP = 0.05
@@ -31,6 +35,8 @@ _LENGTHS = np.array([1 / 16, 1 / 4, 1.0, 2.5])
 _AS_PREDICTED = 0.3
 # A good approximate Hessian converges in fewer steps than this.
 _STEPS_BEFORE_BFGS = 6
+# A coordinate lies along a thin valley if freeing the others multiplies its variance by more than this.
+_THIN = 1000.0
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ def minimise(
     widths: Floats | None = None,
     bounds: Floats | None = None,
     hopeless: Hopeless | None = None,
+    correction: Correction | None = None,
     steps: int = 80,
 ) -> Minima:
     """Minimise functions that change by about one over ``scales``, or over less.
@@ -93,7 +100,7 @@ def minimise(
     factors, converged = np.tile(np.diag(scales), (count, 1, 1)), np.zeros(count, bool)
     differences = np.tile(_STEP * (scales if widths is None else widths), (count, 1))
     radii, active, updates = np.full(count, 4.0), np.arange(count), _Updates(count, size)
-    expand = expansion or partial(derivatives, objective)
+    expand, thin = expansion or partial(derivatives, objective), np.zeros(count, bool)
     for step in range(steps + 1):
         values[active], gradients, hessians = expand(active, points[active], differences[active])
         usable = np.isfinite(hessians).all(axis=(1, 2)) & np.isfinite(values[active] + gradients.sum(axis=1))
@@ -101,7 +108,11 @@ def minimise(
         suitable = _STEP * np.maximum(abs(hessians.diagonal(0, 1, 2)), scales**-2.0) ** -0.5
         resolved, differences[active] = (differences[active] < 4 * suitable).all(axis=1), suitable
         if expansion is not None and step >= _STEPS_BEFORE_BFGS - 1:
-            hessians = updates.apply(active, points[active], gradients, hessians)
+            if correction is not None:
+                variances = np.square(_inverse_roots(hessians, scales, positive=True)).sum(axis=2)
+                thin[active] = (variances * hessians.diagonal(0, 1, 2)).max(axis=1, initial=0) > _THIN
+            updated = updates.apply(active, points[active], gradients, hessians)
+            hessians = np.where(thin[active, None, None], hessians, updated)
         if bounds is not None:
             moving = points[active] != np.where(gradients > 0, low, high)
             gradients = gradients * moving
@@ -119,7 +130,7 @@ def minimise(
         moves = -np.einsum("kij,kj->ki", roots[going], whitened[going])
         lengths = np.maximum(np.linalg.norm(moves / scales, axis=1), 1e-300)
         shares = np.minimum(1, radii[active] / lengths)
-        line = _Line(objective, active, points[active], moves * shares[:, None], low, high)
+        line = _Line(objective, active, points[active], moves * shares[:, None], low, high, thin, correction)
         if expansion is None:  # The differences cost far more than any search.
             ends, outcomes = line.lowest(np.arange(len(active)))
         else:
@@ -151,6 +162,8 @@ class _Line:
     moves: Floats
     low: Floats
     high: Floats
+    thin: NDArray[np.bool_]
+    correction: Correction | None
 
     def lowest(self, rows: Integers) -> tuple[Floats, Floats]:
         """For some of the problems, the best of a few points and its value."""
@@ -161,6 +174,8 @@ class _Line:
         lengths = np.tile(_LENGTHS, (len(rows), 1))
         lengths[:, -1] = np.min(room * (1 + 1e-12), axis=1, where=room > 0, initial=_LENGTHS[-1])
         trials = (starts[:, None] + lengths[..., None] * moves[:, None]).clip(self.low, self.high)
+        if self.correction and (thin := self.thin[self.problems[rows]]).any():
+            trials[thin] = self.correction(self.problems[rows][thin], trials[thin]).clip(self.low, self.high)
         outcomes = self.objective(self.problems[rows], trials)
         return trials[np.arange(len(rows)), outcomes.argmin(axis=1)], outcomes.min(axis=1)
 

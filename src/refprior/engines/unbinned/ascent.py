@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.batch_newton import minimise
+from refprior.numerics.bent_normal import BentNormal
 
-_MOST_STEPS, _MOST_SHRINKS = 60, 12
+_MOST_STEPS, _MOST_SHRINKS, _CORRECTIONS = 60, 12, 3
 # A fifth of a standard deviation from the summit is near enough to centre a proposal.
 _TOLERANCE = 0.025
 # In units of a prior's width. The first differences must not step over a narrow peak.
 _FIRST_WIDTH = 0.02
 _AT_ONCE = 200_000
+# A curvature that is too small by less than this factor still makes Newton's method converge quickly.
+_MISSED = 1.3
 _ROOMY = 0.05
 """A clearance from which a climb can start."""
 _HOME = 4.0
@@ -37,6 +40,8 @@ class Peak:
         How many times better the strength would be known if the nuisances were.
     height
         The log density at the centre.
+    ridge
+        A curved ridge through the centre, which a proposal follows in place of the normal distribution.
     """
 
     centre: Floats
@@ -46,6 +51,7 @@ class Peak:
     spread: float = 1.0
     narrowing: float = 1.0
     height: float = -math.inf
+    ridge: BentNormal | None = None
 
     def distance(self, deviates: Floats) -> float:
         """The squared distance from the centre, in standard deviations."""
@@ -108,7 +114,7 @@ def _ascend(
 ) -> tuple[list[Peak | None], bool]:
     """Each start's summit, and whether a wall blocked the last step."""
     count, size = starts.shape
-    depth = _Depth(likelihood, strength, count, size + free, barrier)
+    depth = Depth(likelihood, strength, count, size + free, barrier)
     homes = np.reshape([peak.centre for peak in known], (len(known), 1, size))
     metrics = np.reshape([peak.precision for peak in known], (len(known), size, size))
 
@@ -125,6 +131,7 @@ def _ascend(
             expansion=depth.expansion,
             widths=np.full(size + free, _FIRST_WIDTH),
             hopeless=(lambda _, points, __: at_home(points)) if known else None,
+            correction=depth.corrected,
             steps=steps,
         )
     reached = np.isfinite(depth.heights) & ~at_home(found.points)
@@ -134,7 +141,7 @@ def _ascend(
     ], depth.blocked
 
 
-class _Depth:
+class Depth:
     """Minus the log posterior, in the deviates and then the logarithm of a free strength's factor.
 
     The curvature is that of the events' scores (Berndt, Hall, Hall and Hausman), which is positive definite
@@ -156,6 +163,7 @@ class _Depth:
         self._stencil = np.vstack([np.zeros((1, size)), np.eye(size), -np.eye(size)])
         self.heights, self.precisions = np.empty(climbs), np.empty((climbs, size, size))
         self.blocked = False
+        self._tangents: tuple[Integers, Floats, Floats, Floats]
 
     def values(self, _: Integers, points: Floats) -> Floats:
         heights = self._evaluate(points)[0]
@@ -172,10 +180,30 @@ class _Depth:
             heights, logs = self._evaluate(points[:, None] + self._stencil * steps[:, None])
         valid = np.isfinite(heights).all(axis=1)
         self.blocked |= not valid.all()
-        slopes, self.precisions[climbs] = _differences(heights, logs, self._counts, steps)
+        slopes, self.precisions[climbs], scores = _differences(heights, logs, self._counts, steps)
+        self._tangents = climbs, points, logs[:, :1], scores
         walls = self._barrier * logs[:, 0, -1] if self._barrier else 0.0
         self.heights[climbs] = np.where(valid, heights[:, 0] - walls, -np.inf)
         return -heights[:, 0], -slopes, self.precisions[climbs]
+
+    def corrected(self, climbs: Integers, ends: Floats) -> Floats:
+        """Ends of steps, moved so that the events' log intensities change as their scores predicted.
+
+        This takes out the bending that is due to the parametrisation (Bates and Watts, J. R. Stat. Soc. B 42,
+        1, 1980), by least squares with the last expansion's scores.
+        """
+        rows = self._tangents[0].searchsorted(climbs)
+        starts, logs, scores = (own[rows] for own in self._tangents[1:])
+        wanted = logs + (ends - starts[:, None]) @ scores
+        inverses = np.linalg.solve(self.precisions[climbs], scores * self._counts).mT
+        best, highest = ends.copy(), np.full(ends.shape[:2], -np.inf)
+        for _ in range(_CORRECTIONS + 1):
+            heights, reached = self._evaluate(ends)
+            if not (higher := heights > highest).any():
+                break
+            best[higher], highest[higher] = ends[higher], heights[higher]
+            ends = np.where(higher[..., None], ends + (wanted - reached) @ inverses, best)
+        return best
 
     def _evaluate(self, places: Floats) -> tuple[Floats, Floats]:
         """The log posterior, and each event's log intensity."""
@@ -193,15 +221,23 @@ class _Depth:
         return heights.reshape(places.shape[:2]), logs.reshape(*places.shape[:2], len(self._counts))
 
 
-def _differences(heights: Floats, logs: Floats, counts: Floats, steps: Floats) -> tuple[Floats, Floats]:
-    """Gradients and precisions, from values at each point, a step ahead on each axis, and a step behind."""
+def _differences(heights: Floats, logs: Floats, counts: Floats, steps: Floats) -> tuple[Floats, ...]:
+    """Gradients, precisions and scores, from values at each point and a step either way on each axis."""
     size = steps.shape[1]
     ahead, behind, axes = heights[:, 1 : size + 1], heights[:, size + 1 :], np.arange(size)
     scores = (logs[:, 1 : size + 1] - logs[:, size + 1 :]) / (2 * steps[..., None])
     precisions = (scores * counts) @ scores.mT
     diagonal, bends = precisions[:, axes, axes] + 1, (2 * heights[:, :1] - ahead - behind) / steps**2
-    precisions[:, axes, axes] = np.maximum(bends, diagonal) + 1e-12 * diagonal
-    return (ahead - behind) / (2 * steps), precisions
+    # Few events can miss much of the curvature. With many, the two differ by noise, which on the diagonal
+    # alone would swamp the slight curvature along a ridge.
+    precisions[:, axes, axes] = np.where(bends > _MISSED * diagonal, bends, diagonal) + 1e-14 * diagonal
+    return (ahead - behind) / (2 * steps), precisions, scores
+
+
+def without_strength(precisions: Floats) -> Floats:
+    """The precisions of the other coordinates once the last is integrated out."""
+    mixed = precisions[..., :-1, -1:]
+    return np.asarray(precisions[..., :-1, :-1] - mixed @ mixed.mT / precisions[..., -1:, -1:])
 
 
 def _described(point: Floats, precision: Floats, height: float, strength: float, free: bool) -> Peak:
@@ -209,7 +245,7 @@ def _described(point: Floats, precision: Floats, height: float, strength: float,
     log_mass = height - 0.5 * np.linalg.slogdet(precision)[1]
     if not free:
         return Peak(point, precision, log_mass, strength, height=height)
-    marginal = precision[:-1, :-1] - np.outer(precision[-1, :-1], precision[-1, :-1]) / precision[-1, -1]
+    marginal = without_strength(precision)
     spread = math.sqrt(np.linalg.inv(precision)[-1, -1])
     narrowing = spread * math.sqrt(precision[-1, -1])
     return Peak(point[:-1], marginal, log_mass, strength * math.exp(point[-1]), spread, narrowing, height)

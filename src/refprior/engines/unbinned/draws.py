@@ -59,7 +59,7 @@ def _pool_for(likelihood: EventLikelihood, strata: Strata, sampling: Sampling) -
     pool = Pool(likelihood, find_peaks(likelihood, likelihood.guess()[0], free=True), sampling)
     shares, size = strata.shares, len(strata.members)
     while True:
-        pool.draw(strata.nodes)
+        pool.draw_checked(strata.nodes)
         # Adapting costs less than growing while the pool is small. A large one need only serve each node.
         weak = pool.effective < shares * (len(pool.logs) if len(pool.logs) <= size else size / 4)
         if pool.rounds > _MOST_ROUNDS or not weak.any():

@@ -1,5 +1,10 @@
-"""The likelihood of the events at many strengths and many values of the nuisances."""
+"""The likelihood of the events at many strengths and many values of the nuisances.
 
+The logarithm of the intensity is smooth within each panel of a channel's quadrature. So where events are
+many, a Gauss rule for those of each panel takes their place, and the cost hardly grows with their number.
+"""
+
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,10 +16,14 @@ from refprior.errors import ComputationError, InputError
 from refprior.models.unbinned.channel import Channel, Events
 from refprior.models.unbinned.functions import describe
 from refprior.models.unbinned.layout import Layout
+from refprior.models.unbinned.window import ORDER
 from refprior.numerics.arrays import Floats
+from refprior.numerics.discrete_gauss import gauss_rules
 
 _CHUNK = 100_000
 _MANY = 3000
+# A weighted node costs a logarithm at every strength, which a single event doesn't.
+_LEAST_SAVING = 3
 
 
 class Terms(NamedTuple):
@@ -40,6 +49,8 @@ class EventLikelihood:
         For each channel whose shapes no nuisance changes, their values at the events, and the weights.
     scale_shape
         The shape of G, whose mean is 1; infinite if there is none.
+    nodes
+        For each channel, its events or the fewer weighted points that stand for them.
     """
 
     def __init__(self, layout: Layout, data: Sequence[Events], factored: bool) -> None:
@@ -54,16 +65,42 @@ class EventLikelihood:
         self.fixed = [
             _at_events(channel, events) for channel, events in zip(layout.channels, data, strict=True)
         ]
-        counts = np.concatenate(
-            [(fixed or events)[1] for fixed, events in zip(self.fixed, data, strict=True)]
-        )
-        self._order = slice(None) if (counts == 1).all() else np.argsort(counts != 1, kind="stable")
-        self.counts = counts[self._order]
+        self._halvings = 0
+        self._place_nodes()
         signal, background = (
             sum(y[part].sum() for y in layout.central_yields) for part in (0, slice(1, None))
         )
         self.event = 1 / signal if signal else 1.0
         self._balance = max(background, 1.0) * self.event
+
+    def _place_nodes(self) -> None:
+        triples = zip(self.layout.channels, self.data, self.fixed, strict=True)
+        self.nodes = [own if fixed else _nodes_for(c, own, self._halvings) for c, own, fixed in triples]
+        counts = np.concatenate(
+            [(fixed or own)[1] for fixed, own in zip(self.fixed, self.nodes, strict=True)]
+        )
+        self._order = slice(None) if (counts == 1).all() else np.argsort(counts != 1, kind="stable")
+        self.counts = counts[self._order]
+
+    def finer(self) -> "EventLikelihood":
+        """This likelihood with its `nodes` in panels half as wide. In the end they are the events."""
+        other = copy.copy(self)
+        other._halvings += 1
+        other._place_nodes()
+        return other
+
+    def node_errors(self, deviates: Floats, strengths: Floats) -> Floats:
+        """For each draw and its strength, how much the `nodes` change the log-likelihood of the events."""
+        errors, layout = np.zeros(len(deviates)), self.layout
+        for k, (nodes, events) in enumerate(zip(self.nodes, self.data, strict=True)):
+            if nodes is not events:
+                both = Events(
+                    np.vstack([nodes.points, events.points]), np.append(nodes.counts, -events.counts)
+                )
+                errors += _log_rates(
+                    layout.channels[k], both, strengths, self.values(deviates)[:, layout.columns[k]]
+                )
+        return errors
 
     def values(self, deviates: Floats, rng: np.random.Generator | None = None) -> Floats:
         """All the nuisances. Those without deviates are central, or drawn from their priors."""
@@ -91,7 +128,7 @@ class EventLikelihood:
         totals = np.zeros((2, len(values)))
         layout = self.layout
         for channel, columns, events, fixed in zip(
-            layout.channels, layout.columns, self.data, self.fixed, strict=True
+            layout.channels, layout.columns, self.nodes, self.fixed, strict=True
         ):
             if fixed is None:
                 signal, background, yields = channel.rates(events.points, values[:, columns])
@@ -179,6 +216,27 @@ class EventLikelihood:
             _require_density(
                 np.add(*channel.rates(events.points, values[:, columns])[:2])[0], channel, events
             )
+
+
+def _nodes_for(channel: Channel, events: Events, halvings: int) -> Events:
+    size = len(events.counts)
+    if channel.is_binned or events.points.shape[1] > 1 or events.counts.min() <= 0:
+        return events
+    (panels,) = channel.rule.panels
+    if size < _LEAST_SAVING * ORDER * 2**halvings:
+        return events
+    starts = panels[:, :1] + np.diff(panels) * np.arange(2**halvings) / 2**halvings
+    points, counts = gauss_rules(events.points[:, 0], events.counts, starts.ravel(), ORDER)
+    return Events(points[:, None], counts) if _LEAST_SAVING * len(counts) < size else events
+
+
+def _log_rates(channel: Channel, events: Events, strengths: Floats, values: Floats) -> Floats:
+    """Σ counts × ln(intensity), for each strength and its row of the channel's nuisances."""
+    sums, step = np.empty(len(values)), 1 + _CHUNK // len(events.counts)
+    for rows in (slice(start, start + step) for start in range(0, len(values), step)):
+        signal, background, _ = channel.rates(events.points, values[rows])
+        sums[rows] = np.log(strengths[rows, None] * signal + background + 1e-300) @ events.counts
+    return sums
 
 
 def _at_events(channel: Channel, events: Events) -> tuple[Floats, Floats] | None:

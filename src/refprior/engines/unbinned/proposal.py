@@ -16,6 +16,7 @@ from refprior.engines.unbinned.ascent import Peak, climb, climb_all
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
+from refprior.numerics.bent_normal import BentNormal
 from refprior.numerics.multistart import GLANCE, THOROUGH, multistart
 from refprior.numerics.parallel import generator
 
@@ -182,10 +183,13 @@ class Mixture:
     def __init__(self, peaks: Sequence[Peak], shares: Floats) -> None:
         self.peaks, self.shares = list(peaks), shares / shares.sum()
         size = len(peaks[0].centre)
-        centres, roots = [], []
+        centres, roots = list[Floats](), list[Floats]()
+        self._ridges: dict[int, BentNormal] = {}
         for peak in peaks:
             values, vectors = np.linalg.eigh(peak.precision)
             for widening in (1.3, 6.0):
+                if peak.ridge:
+                    self._ridges[len(centres)] = peak.ridge.tempered(widening)
                 centres.append(peak.centre)
                 roots.append(vectors * np.sqrt(1 + np.maximum(values - 1, 0) / widening))
         self._centres, self._roots = np.array([*centres, np.zeros(size)]), np.array([*roots, np.eye(size)])
@@ -202,10 +206,11 @@ class Mixture:
         members = np.searchsorted(np.cumsum(self._weights)[:-1], uniform[:, 0])
         deviates = ndtri(uniform[:, 1:])
         for member in np.unique(members):
-            root = self._roots[member]
-            deviates[members == member] = self._centres[member] + deviates[members == member] @ np.linalg.inv(
-                root
-            )
+            own = members == member
+            if ridge := self._ridges.get(member):
+                deviates[own] = ridge.draw(uniform[own, 1:])
+            else:
+                deviates[own] = self._centres[member] + deviates[own] @ np.linalg.inv(self._roots[member])
         return np.asarray(deviates)
 
     def weigh(self, deviates: Floats) -> tuple[Floats, Floats]:
@@ -213,7 +218,10 @@ class Mixture:
         logs = np.empty((len(deviates), len(self._weights)))
         for member, (centre, root) in enumerate(zip(self._centres, self._roots, strict=True)):
             logs[:, member] = -0.5 * np.square((deviates - centre) @ root).sum(axis=1)
-        logs += np.log(self._weights) + np.linalg.slogdet(self._roots)[1]
+        logs += np.linalg.slogdet(self._roots)[1]
+        for member, ridge in self._ridges.items():
+            logs[:, member] = ridge.log_density(deviates)
+        logs += np.log(self._weights)
         total = np.logaddexp.reduce(logs, axis=1)
         parts = np.exp(logs[:, :-1] - total[:, None])
         return -0.5 * np.square(deviates).sum(axis=1) - total, parts[:, ::2] + parts[:, 1::2]

@@ -22,6 +22,7 @@ from refprior.engines.unbinned.integral import BATCHES, Integral
 from refprior.engines.unbinned.ladder import Ladder, rungs
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.engines.unbinned.proposal import Mixture, find_peaks, with_null_peaks
+from refprior.engines.unbinned.ridges import trace_ridge
 from refprior.errors import ComputationError, ImproperPosteriorError, InputError
 from refprior.models.unbinned.layout import Layout
 from refprior.numerics.arrays import Floats, Integers
@@ -37,6 +38,10 @@ _LEAST_EFFECTIVE = 30
 _SLIGHT = 7.0
 _MOST_DRAWS = 2**18
 _MOST_ROUNDS = 40
+# No result claims a smaller error in the logarithm of its density.
+_LEAST_ERROR = 3e-5
+# Each costs one pass over all the events.
+_CHECKS = 5
 # Quasi-random points converge faster than independent ones, at best as 1/N.
 _RATE = 0.75
 _MOST_FOR_NULL = 2**14 * 1000
@@ -72,7 +77,7 @@ class Pool:
         # A few dozen draws to a batch give a skewed error, so more are taken where they cost little.
         cost = len(likelihood.counts) + 20 * len(likelihood.layout.names)
         self.size <<= min(6, max(0 if cost > 600 else 1 if cost > 200 else 2, doublings))
-        self.rounds = 0
+        self.rounds, self._traced = 0, False
         self._summits = {peaks[0].strength: peaks[0]}
 
     def draw(self, strengths: Floats) -> None:
@@ -113,6 +118,25 @@ class Pool:
         self.weights = weights / weights.sum(axis=0)
         self.effective = 1 / np.square(self.weights).sum(axis=0)
 
+    def nodes_suffice(self, drops: Floats) -> bool:
+        """Whether the likelihood's nodes stand for the events, at the weightiest draws of a few strengths.
+
+        ``drops`` says how far below its peak the posterior lies at each strength; infinite to leave one out.
+        """
+        columns = np.flatnonzero(self.possible & np.isfinite(drops))
+        spread = columns[np.linspace(0, len(columns) - 1, _CHECKS).round().astype(int)]
+        columns = np.unique(np.append(spread, columns[drops[columns].argsort()[:2]]))
+        draws = self.deviates[self.logs[:, columns].argmax(axis=0)]
+        errors = self.likelihood.node_errors(draws, self.strengths[columns])
+        return bool((abs(errors) < _LEAST_ERROR * (1 + drops[columns]) ** 2).all())
+
+    def draw_checked(self, strengths: Floats) -> None:
+        """`draw`, for strengths whose draws are wanted but not their integrals, which need less care."""
+        self.draw(strengths)
+        while not self.nodes_suffice(np.full(len(strengths), _SLIGHT)):
+            self.likelihood = self.likelihood.finer()
+            self.draw(strengths)
+
     def approximate(self, columns: Integers) -> Floats:
         """Laplace's approximation at some strengths, with replicas that give it an error of a half."""
         first = self.mixture.peaks[0].strength
@@ -131,7 +155,10 @@ class Pool:
 
     def adapt(self, columns: Integers, demands: Floats) -> None:
         """Add members for some of these strengths, and share the draws as the strengths demand."""
+        if not self._traced and self._bend():
+            return
         peaks = list(self.mixture.peaks)
+        bent = peaks[0].ridge is not None
         for column in columns[np.unique(np.linspace(0, len(columns) - 1, 4).round().astype(int))]:
             start, strength = self.deviates[self.logs[:, column].argmax()], self.strengths[column]
             peak = climb(self.likelihood, start, strength, free=False)
@@ -140,6 +167,8 @@ class Pool:
             ):
                 # The summit is known, so the trouble is a flank that no normal distribution follows.
                 peak = climb(self.likelihood, start, strength, free=False, steps=0)
+            elif bent:
+                peak = replace(peak, ridge=trace_ridge(self.likelihood, peak, free=False))
             peaks += [peak] if peak else []
             if peak and peaks[0].narrowing > 3:
                 peaks.append(Peak(peak.centre, peaks[0].precision))
@@ -147,6 +176,14 @@ class Pool:
         shares = np.append(carried + 0.2 * self.mixture.shares, np.full(len(peaks) - len(carried), 0.12))
         self.mixture = Mixture(peaks, shares)
         self.size *= 1 + (self.rounds % 3 == 0 and self.size < 512)
+
+    def _bend(self) -> bool:
+        """Let the first member follow its ridge, if it lies on a curved one."""
+        self._traced, (first, *others) = True, self.mixture.peaks
+        if ridge := trace_ridge(self.likelihood, first, free=bool(first.strength)):
+            shares = np.append(self.mixture.shares.sum(), self.mixture.shares / 4)
+            self.mixture = Mixture([replace(first, ridge=ridge), first, *others], shares)
+        return ridge is not None
 
 
 def sample_ladder(
@@ -230,6 +267,8 @@ def _settle(
             )
         elif rough.size and len(nodes) < 400:
             nodes = np.union1d(nodes, rough)
+        elif not pool.nodes_suffice(np.where(needed, np.minimum(drops, depth), np.inf)):
+            pool.likelihood = pool.likelihood.finer()
         else:
             # Quasi-random batches agree too well when they all miss the same thin tail.
             return nodes, logs, drops, needed, max(accuracy, 0.1 / len(pool.logs))
@@ -316,7 +355,9 @@ def _roughness(
     errors = np.maximum(np.abs(changes[0]) - 3 * noise, 0)
     allowed = np.minimum(0.1 * tolerance * np.exp(np.minimum(0.5 * drops, 50)), 0.002 * (1 + drops))
     masses = np.exp(-drops) * np.diff(nodes)
-    return middles[(errors > allowed) & (drops < depth)], max(3e-5, float(masses @ errors / masses.sum()))
+    return middles[(errors > allowed) & (drops < depth)], max(
+        _LEAST_ERROR, float(masses @ errors / masses.sum())
+    )
 
 
 def _ladder(
@@ -342,11 +383,11 @@ def null_draws(likelihood: EventLikelihood, size: int, rng: np.random.Generator)
         find_peaks(likelihood, 0.0, free=False),
         Sampling(seed=int(rng.integers(2**62)), workers=1),
     )
-    pool.draw(np.zeros(1))
+    pool.draw_checked(np.zeros(1))
     while pool.effective[0] < min(max(4 * size, 500), _MOST_DRAWS / 16):
         if pool.effective[0] < 0.1 * len(pool.logs) and pool.rounds < 8:
             pool.adapt(np.zeros(1, int), np.ones(1))
-            pool.draw(np.zeros(1))
+            pool.draw_checked(np.zeros(1))
         else:
             pool.grow(2)
     chosen = resample(pool.weights[:, 0], size, rng)
