@@ -23,7 +23,7 @@ _LOG_TAILS = np.log([0.5 * math.erfc(z / math.sqrt(2)) for z in np.arange(0.15, 
 
 
 class ExpectedLoss:
-    """The mean over the posterior of the smaller Kullback–Leibler divergence from a proxy strength.
+    """The mean over the posterior of the smaller Kullback–Leibler divergence from an estimate.
 
     Divergences are costly and smooth, so they are interpolated from a few nodes onto the density's
     own quadrature. The minimum, which has kinks, is taken only there.
@@ -88,8 +88,8 @@ class ExpectedLoss:
     def _tabulate(self, grid: Floats) -> None:
         self._grid, self._strengths = grid, self._density.axis.to_x(grid)
         self._matrices = [interpolation_matrix(grid, self._points, size) for size in (FINE, COARSE)]
-        proxies = self._strengths if self._null is None else np.append(self._strengths, self._null)
-        self._roots = self._signed_roots(proxies)
+        estimates = self._strengths if self._null is None else np.append(self._strengths, self._null)
+        self._roots = self._signed_roots(estimates)
         self._summarise()
 
     def _summarise(self) -> None:
@@ -98,19 +98,19 @@ class ExpectedLoss:
         scaled = np.max(self._averages[1:] / (_FLAT + self._values), axis=1)
         self._scaled_error, self._scaled_kinks, self._scaled_tails = scaled
 
-    def _signed_roots(self, proxies: Floats) -> Floats:
+    def _signed_roots(self, estimates: Floats) -> Floats:
         """asinh(±√KL) passes smoothly through zero, and grows linearly where KL grows exponentially."""
-        divergences = np.array(self._marginal.divergences(self._strengths, proxies, self._loss))
+        divergences = np.array(self._marginal.divergences(self._strengths, estimates, self._loss))
         if not self._unit:
             # In a unit well below the divergence across the bulk, that passage would be a step.
             low, high = self._grid.searchsorted(self._density.rough_tail_points(np.log([0.16, 0.84]), 0))
             across = float(divergences[:, low, high].min())
             self._unit = 0.25 * across if 4 < across < math.inf else 1.0
         roots = np.arcsinh(np.sqrt(np.maximum(divergences / self._unit, 0)))
-        return np.where(self._strengths[:, None] < proxies, -roots, roots)
+        return np.where(self._strengths[:, None] < estimates, -roots, roots)
 
     def _average(self, roots: Floats) -> Floats:
-        """For each proxy, the mean of the least divergence over the first index.
+        """For each estimate, the mean of the least divergence over the first index.
 
         Its errors follow in further rows: from interpolation, from kinks between quadrature nodes, and
         from the tails beyond the nodes.
@@ -127,11 +127,11 @@ class ExpectedLoss:
         fine, coarse = (np.minimum(np.abs(matrix @ roots), 300) for matrix in self._matrices)
         means, others = (self._weights @ np.sinh(both.min(axis=0)) ** 2 for both in (fine, coarse))
         gaps = fine[0] - fine[-1]
-        nodes, proxies = np.nonzero(gaps[1:] * gaps[:-1] < 0)
-        bends = np.abs(gaps[nodes + 1, proxies] - gaps[nodes, proxies]) * np.sinh(
-            2 * fine[:, nodes, proxies].min(axis=0)
+        nodes, estimates = np.nonzero(gaps[1:] * gaps[:-1] < 0)
+        bends = np.abs(gaps[nodes + 1, estimates] - gaps[nodes, estimates]) * np.sinh(
+            2 * fine[:, nodes, estimates].min(axis=0)
         )
-        kinks = np.bincount(proxies, self._weights[nodes] * bends / 8, len(means))
+        kinks = np.bincount(estimates, self._weights[nodes] * bends / 8, len(means))
         tails = self._missing * np.sinh(fine[:, [0, -1]].min(axis=0).max(axis=0)) ** 2
         values = np.where(infinite, math.inf, means) if partly else means
         return np.asarray(self._unit * np.array([values, np.abs(means - others), kinks, tails]))
@@ -147,15 +147,15 @@ class ExpectedLoss:
         finite = np.where(np.isfinite(values), values, 0.0)
         return values, 2 * averages[1:].sum(axis=0) + self._relative_error * finite
 
-    def at(self, proxies: Floats) -> tuple[Floats, Floats]:
-        """The expected loss of each proxy, and its error."""
+    def at(self, estimates: Floats) -> tuple[Floats, Floats]:
+        """The expected loss of each estimate, and its error."""
         blocks = [
-            self._average(self._signed_roots(proxies[i : i + 256])) for i in range(0, len(proxies), 256)
+            self._average(self._signed_roots(estimates[i : i + 256])) for i in range(0, len(estimates), 256)
         ]
         return self._with_errors(np.concatenate(blocks, axis=1))
 
     def _on_axis(self, points: Floats) -> Floats:
-        """The expected loss, from the table where that is as good: divergences are smooth in the proxy."""
+        """The expected loss, from the table where that is as good: divergences are smooth in the estimate."""
         grid, roots = self._grid, self._roots[..., : len(self._grid)]
         within = points.size and grid[0] < points.min() and points.max() < grid[-1]
         if within and self._accuracy < _SHARP and np.isfinite(roots).all():
@@ -214,6 +214,6 @@ class ExpectedLoss:
             self._on_axis,
             10 * self._tolerance,
             (_FLAT * self._scaled_error + 1e-12, relative),
-            # The smaller direction can change with the proxy. A coarse loss's error already covers that.
+            # The smaller direction can change with the estimate. A coarse loss's error already covers that.
             kinks=self._scaled_kinks if self._accuracy < _SHARP else 0.0,
         )

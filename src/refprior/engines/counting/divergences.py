@@ -32,9 +32,9 @@ def _bin_table(yields: Floats, strengths: Floats, largest: float) -> Floats:
     return table
 
 
-def marginal_divergences(yields: Floats, strengths: Floats, proxies: Floats) -> tuple[Floats, Floats]:
-    """KL(strength ‖ proxy) and KL(proxy ‖ strength) of the marginal model, summed over bins."""
-    values, index = np.unique(np.concatenate((strengths, proxies, [0.0])), return_inverse=True)
+def marginal_divergences(yields: Floats, strengths: Floats, estimates: Floats) -> tuple[Floats, Floats]:
+    """KL(strength ‖ estimate) and KL(estimate ‖ strength) of the marginal model, summed over bins."""
+    values, index = np.unique(np.concatenate((strengths, estimates, [0.0])), return_inverse=True)
     divergences = np.zeros((len(values), len(values)))
     tables, size = [], 0
     for i, one in enumerate(yields):

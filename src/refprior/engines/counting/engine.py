@@ -60,7 +60,7 @@ class CountingEngine(Engine):
 
     def marginal(self, observed: Floats, sampling: Sampling) -> "CountingMarginal":
         """Integrate the yields out."""
-        if self.prior.name == "flat" and self.total_shape <= 1 + 1e-12:
+        if self.prior.is_flat and self.total_shape <= 1 + 1e-12:
             raise ImproperPosteriorError(
                 "signal_error: under a flat prior the posterior is improper, because the signal's error "
                 "is as large as the signal (the sum over bins of (signal / error)² is "
@@ -90,10 +90,10 @@ class CountingEngine(Engine):
 
     def log_prior(self, strengths: Floats, sampling: Sampling) -> tuple[Floats, Floats]:
         """The marginal prior and its error."""
-        if self.prior.log_density is not None or self.prior.name == "flat":
+        if not self.prior.is_reference:
             zeros = np.zeros(len(strengths))
             return zeros if self.prior.log_density is None else self.prior.log_density(strengths), zeros
-        if self.prior.name == "method2":
+        if self.prior.is_of_marginal_model:
             curve, error = self.log_method2_prior, max(3 * self.method2_accuracy, 3e-8)
         else:
             from refprior.engines.counting.nuisances import YieldPosterior
@@ -125,7 +125,7 @@ class CountingEngine(Engine):
         from refprior.models.template.model import TemplateModel
 
         prior = self.prior
-        if prior.name == "method2":
+        if prior.is_of_marginal_model:
             prior = Prior("user", lambda strengths: self.log_prior(strengths, sampling)[0])
 
         sampler = SampledEngine(TemplateModel(as_spec(self.model)), prior)
@@ -167,14 +167,14 @@ class CountingMarginal(Marginal):
         self._yields, self._counts = yields, counts = engine.yields, observed[engine.with_signal]
         centre, width, _, _, smooth_below, scattered = outline(yields, counts)
         self.guess = centre, width
-        name = engine.prior.name
+        prior = engine.prior
         self.accuracy = 2e-10 + 2e-14 * math.sqrt(counts.sum())
         if yields.shape[1] > 2:
             # Among several backgrounds, one with a very wide prior costs the contour integral digits.
             widest = float(np.max(yields[..., SCALE] / np.maximum(yields[..., MEAN], 1e-300)))
             self.accuracy += 3e-10 + 1e-12 * widest
         self.loss_accuracy = 2e-7
-        self.tail_index = math.inf if name == "user" else engine.total_shape + (name != "flat")
+        self.tail_index = math.inf if prior.is_users else engine.total_shape + prior.is_reference
         if self.tail_index <= 2 + 1e-12:
             self.infinite_d1 = ("marginal",)  # The divergence grows at least as fast as the strength.
         if engine.model.bins > 1:
@@ -183,10 +183,10 @@ class CountingMarginal(Marginal):
             self.landmarks = _bin_estimates(yields, counts)
         self._log_factor: Curve | None = engine.prior.log_density
         self._effective = yields, counts
-        if name == "method2":
+        if prior.is_of_marginal_model:
             self._log_factor = engine.log_method2_prior
             self.accuracy += engine.method2_accuracy
-        elif name == "method1" and len(counts) > 1:
+        elif prior.is_conditional and len(counts) > 1:
             factor, least = self._yield_posterior.log_mean_root_information, 1e-30 * smooth_below
             self._log_factor = SmoothCurve(
                 lambda strengths: factor(np.maximum(strengths, least)),
@@ -195,7 +195,7 @@ class CountingMarginal(Marginal):
                 _METHOD1_ACCURACY,
             )
             self.accuracy += _METHOD1_ACCURACY
-        elif name == "method1":
+        elif prior.is_conditional:
             # The prior ε / √(εσ + μ) raises the signal's shape by one and lowers the count by a half.
             raised = yields.copy()
             raised[0, 0, MEAN] += raised[0, 0, SCALE]
@@ -217,15 +217,15 @@ class CountingMarginal(Marginal):
     def log_likelihood(self, strengths: Floats) -> Floats:
         return log_likelihoods(self._yields, self._counts, np.array(strengths, float))
 
-    def divergences(self, strengths: Floats, proxies: Floats, loss: Loss) -> tuple[Floats, Floats]:
+    def divergences(self, strengths: Floats, estimates: Floats, loss: Loss) -> tuple[Floats, Floats]:
         if loss == "marginal":
             from refprior.engines.counting.divergences import marginal_divergences
 
-            return marginal_divergences(self._yields, strengths, proxies)
+            return marginal_divergences(self._yields, strengths, estimates)
         if loss == "conditional":
-            method1 = self._engine.prior.name == "method1"
-            return self._yield_posterior.conditional_divergences(strengths, proxies, method1)
-        return self._profile_loss.divergences(strengths, proxies)
+            method1 = self._engine.prior.is_conditional
+            return self._yield_posterior.conditional_divergences(strengths, estimates, method1)
+        return self._profile_loss.divergences(strengths, estimates)
 
     @cached_property
     def _profile_loss(self) -> "ProfileLoss":

@@ -60,16 +60,16 @@ class GammaPoissonCounts:
         return background_tail(self._yields, counts, Sampling()).log_p
 
     def separate_limits(self, counts: Floats, prior: Prior, credibility: float) -> Floats:
-        if prior.name == "user" or self.bins < _SMALLEST_COMPILED_BATCH or not 0.5 <= credibility <= 0.9999:
+        if prior.is_users or self.bins < _SMALLEST_COMPILED_BATCH or not 0.5 <= credibility <= 0.9999:
             return np.full((self.bins, 2), math.nan)
-        return _compiled_limits(self._yields, counts, prior.name, math.log1p(-credibility))
+        return _compiled_limits(self._yields, counts, prior, math.log1p(-credibility))
 
 
-def _compiled_limits(yields: Floats, counts: Floats, prior: str, log_tail: float) -> Floats:
+def _compiled_limits(yields: Floats, counts: Floats, prior: Prior, log_tail: float) -> Floats:
     from refprior.engines.counting.limits import tail_limits
 
-    if prior != "method2":
-        return tail_limits(yields, counts, prior == "flat", log_tail, True)
+    if not prior.is_of_marginal_model:
+        return tail_limits(yields, counts, prior.is_flat, log_tail, True)
     from refprior.engines.counting.method2_limits import method2_limits
 
     # Both methods have the same tail, so Method 1 tells where the posterior ends.

@@ -66,17 +66,17 @@ class YieldPosterior:
         return np.log([mean_root(self.rule(strength).information()) / strength for strength in strengths])
 
     def conditional_divergences(
-        self, strengths: Floats, proxies: Floats, method1: bool
+        self, strengths: Floats, estimates: Floats, method1: bool
     ) -> tuple[Floats, Floats]:
         """Both Poisson divergences at equal yields, averaged over the yields' posterior at each strength."""
-        forward, reverse = np.zeros((2, len(strengths), len(proxies)))
+        forward, reverse = np.zeros((2, len(strengths), len(estimates)))
         for row, strength in enumerate(strengths):
             rule = self.rule(strength)
             weights = root_weights(rule.information()) if method1 else rule.nodes[:, WEIGHT]
             for start in range(0, len(weights), 4096):
                 _, signal, background = rule.nodes[start : start + 4096].T[:, :, None]
-                mean, other = signal + background, signal * (proxies / strength) + background
-                change = signal * (proxies / strength - 1)
+                mean, other = signal + background, signal * (estimates / strength) + background
+                change = signal * (estimates / strength - 1)
                 with np.errstate(divide="ignore", invalid="ignore"):
                     logs = np.where(change > -0.5 * mean, np.log1p(change / mean), np.log(other / mean))
                     back = np.where(other > 0, other * logs, 0.0) - change

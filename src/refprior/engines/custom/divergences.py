@@ -79,12 +79,12 @@ class DivergenceTable:
     def errors(self, strengths: Floats) -> tuple[float, float]:
         """The sampling and interpolation errors of the mean loss among some strengths, as fractions."""
 
-        proxies = strengths
+        estimates = strengths
         if self.null is not None and not self.forbidden:
-            proxies = np.append(strengths, self.null)
+            estimates = np.append(strengths, self.null)
 
         def means(replica: int, size: int) -> Floats:
-            losses = self(replica, strengths, proxies, size), self(replica, proxies, strengths, size).T
+            losses = self(replica, strengths, estimates, size), self(replica, estimates, strengths, size).T
             return np.asarray(np.minimum(*losses).mean(axis=0))
 
         replicas = np.array([means(replica, 6) for replica in range(BATCHES + 1)])

@@ -266,9 +266,9 @@ class _CustomMarginal(Marginal):
         logs = self._work.solution.log_likelihood(strengths)
         return np.asarray(logs[self._replica % len(logs)])
 
-    def divergences(self, strengths: Floats, proxies: Floats, loss: Loss) -> tuple[Floats, Floats]:
+    def divergences(self, strengths: Floats, estimates: Floats, loss: Loss) -> tuple[Floats, Floats]:
         table = self._work.divergences[0]
-        return table(self._replica, strengths, proxies), table(self._replica, proxies, strengths).T
+        return table(self._replica, strengths, estimates), table(self._replica, estimates, strengths).T
 
     def background_tail(self) -> BackgroundTail | None:
         return self._work.background_tail

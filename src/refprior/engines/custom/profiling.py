@@ -21,7 +21,7 @@ class SimulatedFits(AsimovFits):
     Parameters
     ----------
     trials
-        By strength, data sets and their weights. A strength that has none is only ever a proxy.
+        By strength, data sets and their weights. A strength that has none is only ever an estimate.
     """
 
     def __init__(
@@ -43,13 +43,13 @@ class SimulatedFits(AsimovFits):
         self._depths = np.where(middle.flat_ends, _DEEPEST_START, np.inf) * [[-1], [1]]
 
     def fit(
-        self, strengths: Floats, proxies: Floats, starts: Floats, rivals: Floats
+        self, strengths: Floats, estimates: Floats, starts: Floats, rivals: Floats
     ) -> tuple[Floats, Floats]:
         values, points = np.full(len(starts), np.inf), starts.clip(*self._depths)
         for strength in self._trials.keys() & set(strengths.tolist()):
             own = strengths == strength
             values[own], points[own] = self._fit(
-                strength, self._strengths.searchsorted(proxies[own]), points[own]
+                strength, self._strengths.searchsorted(estimates[own]), points[own]
             )
         return values, points
 
@@ -69,9 +69,9 @@ class SimulatedFits(AsimovFits):
 
         def divergences(problems: Integers, points: Floats) -> Floats:
             rows, penalties = self.nuisances(columns[problems], points)
-            proxies = self._strengths[columns[problems]].repeat(points.shape[1])
+            estimates = self._strengths[columns[problems]].repeat(points.shape[1])
             logs = self._likelihood.table(
-                trial.datasets, proxies, rows.reshape(len(proxies), -1), strict=False
+                trial.datasets, estimates, rows.reshape(len(estimates), -1), strict=False
             )
             with np.errstate(invalid="ignore", over="ignore"):
                 values = penalties + (weights[0] @ (trial.logs[:, 1:2] - logs)).reshape(penalties.shape)

@@ -35,7 +35,7 @@ class _TemplateFits(PoissonFits):
         self._model, self._likelihoods = model, dict[float, Likelihood]()
 
     def fit(
-        self, strengths: Floats, proxies: Floats, starts: Floats, rivals: Floats
+        self, strengths: Floats, estimates: Floats, starts: Floats, rivals: Floats
     ) -> tuple[Floats, Floats]:
         # Starts beyond a bound are reflected, since the likelihood is often zero on it.
         bounds = self._model.bounds.T
@@ -43,7 +43,7 @@ class _TemplateFits(PoissonFits):
         values = np.empty(len(starts))
         for strength in np.unique(strengths):
             own = strengths == strength
-            values[own], starts[own] = self._asimov(strength).fit_each(proxies[own], starts[own])
+            values[own], starts[own] = self._asimov(strength).fit_each(estimates[own], starts[own])
         return values, starts
 
     def _asimov(self, strength: float) -> Likelihood:

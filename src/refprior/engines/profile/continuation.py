@@ -46,14 +46,14 @@ class AsimovFits(ABC):
 
     @abstractmethod
     def fit(
-        self, strengths: Floats, proxies: Floats, starts: Floats, rivals: Floats
+        self, strengths: Floats, estimates: Floats, starts: Floats, rivals: Floats
     ) -> tuple[Floats, Floats]:
-        """Row by row, the nearest minimum of KL(strength ‖ proxy) over the proxy's nuisances, and its point.
+        """By row, the nearest minimum of KL(strength ‖ estimate) over the latter's nuisances, and its point.
 
         A fit may be left unfinished once it is clear that it ends above its rival.
         """
 
-    def valleys(self, strength: float, proxy: float, point: Floats, value: float) -> Floats:
+    def valleys(self, strength: float, estimate: float, point: Floats, value: float) -> Floats:
         """Given one minimum, starts for others that are too narrow for random starts to find."""
         return np.empty((0, len(point)))
 
@@ -140,16 +140,16 @@ class FitTable:
         """The places of the table's strengths that are closest to these."""
         return np.asarray(np.abs(strengths[:, None] - self.strengths).argmin(axis=1))
 
-    def around(self, strengths: Floats, proxies: Floats) -> Floats:
+    def around(self, strengths: Floats, estimates: Floats) -> Floats:
         """By [corner, pair], the points of the fits that enclose each pair of strengths."""
-        rows, columns = (self.strengths[:-1].searchsorted(own).clip(1) for own in (strengths, proxies))
+        rows, columns = (self.strengths[:-1].searchsorted(own).clip(1) for own in (strengths, estimates))
         return np.array([self.points[rows - i, columns - j] for i in (0, 1) for j in (0, 1)])
 
     def _fit(
         self, rows: Integers, columns: Integers, starts: Floats, rivals: Floats | float
     ) -> tuple[Floats, Floats]:
-        strengths, proxies = self.strengths[rows], self.strengths[columns]
-        return self._fits.fit(strengths, proxies, starts, np.broadcast_to(rivals, len(rows)))
+        strengths, estimates = self.strengths[rows], self.strengths[columns]
+        return self._fits.fit(strengths, estimates, starts, np.broadcast_to(rivals, len(rows)))
 
     def _minima(self, row: int, column: int, first: int, depth: float) -> Floats:
         """The points of the table's minimum at one pair, of lower ones, and of any this near the lowest."""

@@ -110,9 +110,9 @@ class ProfileLoss:
         checks.require_convergence()
         return accuracy
 
-    def divergences(self, strengths: Floats, proxies: Floats) -> tuple[Floats, Floats]:
-        """KL(strength ‖ proxy) and KL(proxy ‖ strength), each indexed by [strength, proxy]."""
-        places = [self._place(np.asarray(values, float)) / _SPACING for values in (strengths, proxies)]
+    def divergences(self, strengths: Floats, estimates: Floats) -> tuple[Floats, Floats]:
+        """KL(strength ‖ estimate) and KL(estimate ‖ strength), each indexed by [strength, estimate]."""
+        places = [self._place(np.asarray(values, float)) / _SPACING for values in (strengths, estimates)]
         size = int(max(np.max(own, initial=0.0) for own in places)) + _STENCIL // 2 + 1
         with self._lock, serial_blas:
             if size > len(self._slopes[0]):
@@ -194,16 +194,16 @@ class _DirectFits:
 
     def __init__(self, fits: AsimovFits, probes: Floats) -> None:
         self._fits, self._size = fits, len(probes)
-        self._pairs = strengths, proxies = probes.repeat(len(probes)), np.tile(probes, len(probes))
-        halfway = _from_centre(fits, strengths, (strengths + proxies) / 2)[1]
-        self._values, self._points = fits.fit(strengths, proxies, halfway, np.full(len(halfway), np.inf))
+        self._pairs = strengths, estimates = probes.repeat(len(probes)), np.tile(probes, len(probes))
+        halfway = _from_centre(fits, strengths, (strengths + estimates) / 2)[1]
+        self._values, self._points = fits.fit(strengths, estimates, halfway, np.full(len(halfway), np.inf))
 
     def compared_with(self, table: FitTable) -> Floats:
         """The lowest values, once the table's minima have been tried here and any lower ones there."""
         starts, pairs = table.around(*self._pairs), np.arange(len(self._values))
         repeated = (np.tile(each, len(starts)) for each in (*self._pairs, self._values))
-        strengths, proxies, rivals = repeated
-        values, points = self._fits.fit(strengths, proxies, np.vstack(list(starts)), rivals)
+        strengths, estimates, rivals = repeated
+        values, points = self._fits.fit(strengths, estimates, np.vstack(list(starts)), rivals)
         lowest = values.reshape(len(starts), -1).argmin(axis=0) * len(pairs) + pairs
         values, points = values[lowest], points[lowest]
         missed, better = is_lower(self._values, values), values < self._values
@@ -222,9 +222,9 @@ class _DirectFits:
             )
 
 
-def _from_centre(fits: AsimovFits, strengths: Floats, proxies: Floats) -> tuple[Floats, Floats]:
+def _from_centre(fits: AsimovFits, strengths: Floats, estimates: Floats) -> tuple[Floats, Floats]:
     return fits.fit(
-        strengths, proxies, np.tile(fits.centre, (len(proxies), 1)), np.full(len(proxies), np.inf)
+        strengths, estimates, np.tile(fits.centre, (len(estimates), 1)), np.full(len(estimates), np.inf)
     )
 
 

@@ -75,8 +75,8 @@ class SampledMarginal(Marginal):
     def log_likelihood(self, strengths: Floats) -> Floats:
         return self._curves[-1](strengths) + self.ladder.problem.other_likelihood(strengths)
 
-    def divergences(self, strengths: Floats, proxies: Floats, loss: Loss) -> tuple[Floats, Floats]:
-        return self._shared.loss.divergences(strengths, proxies)
+    def divergences(self, strengths: Floats, estimates: Floats, loss: Loss) -> tuple[Floats, Floats]:
+        return self._shared.loss.divergences(strengths, estimates)
 
     def background_tail(self) -> BackgroundTail | None:
         return self._shared.tail

@@ -186,8 +186,10 @@ class _Combined(Marginal):
     def log_likelihood(self, strengths: Floats) -> Floats:
         return self.binned.log_likelihood(strengths) + self._change(strengths)
 
-    def divergences(self, strengths: Floats, proxies: Floats, loss: Loss) -> tuple[Floats, Floats]:
-        first, second = (part.divergences(strengths, proxies, loss) for part in (self.binned, self._unbinned))
+    def divergences(self, strengths: Floats, estimates: Floats, loss: Loss) -> tuple[Floats, Floats]:
+        first, second = (
+            part.divergences(strengths, estimates, loss) for part in (self.binned, self._unbinned)
+        )
         return first[0] + second[0], first[1] + second[1]
 
     @property

@@ -28,11 +28,11 @@ class ExactLoss:
     def __init__(self, layout: Layout) -> None:
         self._cells = condense_cells(layout.central_cells)
 
-    def divergences(self, strengths: Floats, proxies: Floats) -> tuple[Floats, Floats]:
-        """KL(strength ‖ proxy) and KL(proxy ‖ strength), each indexed by [strength, proxy]."""
+    def divergences(self, strengths: Floats, estimates: Floats) -> tuple[Floats, Floats]:
+        """KL(strength ‖ estimate) and KL(estimate ‖ strength), each indexed by [strength, estimate]."""
         cells = self._cells
-        return conditional_divergences(cells, strengths, proxies), conditional_divergences(
-            cells, proxies, strengths
+        return conditional_divergences(cells, strengths, estimates), conditional_divergences(
+            cells, estimates, strengths
         ).T
 
 
@@ -55,20 +55,20 @@ class _EventFits(PoissonFits):
         self._lines = self._fits.lines()
 
     def fit(
-        self, strengths: Floats, proxies: Floats, starts: Floats, rivals: Floats
+        self, strengths: Floats, estimates: Floats, starts: Floats, rivals: Floats
     ) -> tuple[Floats, Floats]:
-        starts = np.column_stack([starts, proxies])
+        starts = np.column_stack([starts, estimates])
         values, points = self._fits.fit(self._asimov(strengths), starts, False, _ABSOLUTE, _RELATIVE, rivals)
         return np.maximum(values, 0), points[:, :-1]
 
-    def valleys(self, strength: float, proxy: float, point: Floats, value: float) -> Floats:
+    def valleys(self, strength: float, estimate: float, point: Floats, value: float) -> Floats:
         """The other minima on each nuisance's line. A signal may hide under a peak of the background."""
         fits, scans = self._fits, [np.empty((0, len(point)))]
         for place, places in self._lines.items():
             # No place can win whose penalty alone exceeds the minimum.
             penalties = fits.layout.coordinates[fits.moving[place]].penalty(places)[0]
             places = np.union1d(places[penalties < value], point[place])
-            scan = np.tile(np.append(point, proxy), (len(places), 1))
+            scan = np.tile(np.append(point, estimate), (len(places), 1))
             scan[:, place] = places
             counts = self._asimov(np.array([strength]))
             parts = np.array_split(scan, 1 + len(scan) * counts.size // 1_000_000)

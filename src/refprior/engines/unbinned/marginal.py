@@ -46,8 +46,8 @@ class UnbinnedMarginal(Marginal):
     def log_likelihood(self, strengths: Floats) -> Floats:
         return self.integral.log_likelihood(strengths)
 
-    def divergences(self, strengths: Floats, proxies: Floats, loss: Loss) -> tuple[Floats, Floats]:
-        return self._deferred.loss(self.guess).divergences(strengths, proxies)
+    def divergences(self, strengths: Floats, estimates: Floats, loss: Loss) -> tuple[Floats, Floats]:
+        return self._deferred.loss(self.guess).divergences(strengths, estimates)
 
     @property
     def loss_accuracy(self) -> float:  # type: ignore[override]
