@@ -215,4 +215,30 @@ def calibrate(inputs: Inputs, settings: Settings, **choices: Any) -> None:
     _finish(result, inputs, settings)
 
 
-COMMANDS = (expected, coverage, replicate, calibrate)
+@click.command()
+@_study_options(0.02, "the average's coverage", credibility_of="the limit", plot=False)
+@click.option(
+    "--strength",
+    "strengths",
+    multiple=True,
+    callback=_strengths,
+    metavar="VALUE",
+    help="A true strength, or LOW:HIGH:POINTS. Repeat it for more.",
+)
+@click.option(
+    "--truth",
+    "truths",
+    multiple=True,
+    metavar="NAME",
+    help="Make toys from this alternative only. Repeatable.",
+)
+@toy_options
+def bias(inputs: Inputs, settings: Settings, toy_settings: dict[str, Any], **choices: Any) -> None:
+    """Toys from each alternative function, analysed with each and with their average."""
+    from refprior.studies import bias as study
+
+    model, common = _study(inputs, settings, toy_settings)
+    _finish(study.bias(model, credibility=settings.credibility, **choices, **common), inputs, settings)
+
+
+COMMANDS = (expected, coverage, replicate, calibrate, bias)

@@ -200,6 +200,14 @@ class NullTest(Protocol):
         """Whether the statistic of each toy reaches the threshold."""
 
 
+class Component(NamedTuple):
+    """One alternative in an average of posteriors."""
+
+    weight: Estimate
+    engine: "Engine"
+    marginal: "Marginal"
+
+
 class Marginal(ABC):
     """One data set with the nuisances integrated out.
 
@@ -230,6 +238,8 @@ class Marginal(ABC):
         Sentences on assumptions and cautions, shown with every result.
     diagnostics
         Figures on convergence, shown with every result.
+    components
+        For an average, the alternatives by name.
     """
 
     guess: tuple[float, float]
@@ -244,6 +254,7 @@ class Marginal(ABC):
     infinite_d1: Sequence[Loss] = ()
     notes: Sequence[str] = ()
     diagnostics: Mapping[str, float] = MappingProxyType({})
+    components: Mapping[str, Component] = MappingProxyType({})
 
     @abstractmethod
     def log_density(self, strengths: Floats) -> Floats:
@@ -254,8 +265,8 @@ class Marginal(ABC):
         """ln p(data | strength) up to a constant, also at the null. Call it on `with_tails`."""
 
     @abstractmethod
-    def divergences(self, strengths: Floats, proxies: Floats, loss: Loss) -> tuple[Floats, Floats]:
-        """KL(strength ‖ proxy) and KL(proxy ‖ strength), each indexed by [strength, proxy].
+    def divergences(self, strengths: Floats, estimates: Floats, loss: Loss) -> tuple[Floats, Floats]:
+        """KL(strength ‖ estimate) and KL(estimate ‖ strength), each indexed by [strength, estimate].
 
         Both arrays hold up to a few hundred values, and reach far into the posterior's tails.
         """

@@ -23,6 +23,7 @@ _ENGINES = {
     "UnbinnedModel": "refprior.engines.unbinned.choice",
     "JointModel": "refprior.engines.unbinned.choice",
     "CustomModel": "refprior.engines.custom.engine",
+    "AveragedModel": "refprior.engines.averaged.engine",
 }
 
 
@@ -30,7 +31,12 @@ def engine_for(model: Model, prior: PriorLike = "method1") -> Engine:
     """The exact engine where there is one, a sampled one otherwise."""
     model, chosen = as_model(model), as_prior(prior)
     check_range(chosen, model.support)
-    return chosen.attach(importlib.import_module(_module_for(model)).make_engine(model, chosen))
+    return chosen.attach(_made(model, chosen))
+
+
+def _made(model: Model, prior: Prior) -> Engine:
+    engines = [_made(own, prior) for own in model.alternatives.values()]
+    return cast(Engine, importlib.import_module(_module_for(model)).make_engine(model, prior, *engines))
 
 
 def fitting_for(model: Model) -> Fitting:

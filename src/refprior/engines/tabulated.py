@@ -244,7 +244,7 @@ class _TabulatedMarginal(Marginal):
             inner.losses,
         )
         self.accuracy, self.tail_index, self.smallest_tail = accuracy, inner.tail_index, inner.smallest_tail
-        self.diagnostics = inner.diagnostics
+        self.diagnostics, self.components = inner.diagnostics, inner.components
         self.notes = (*inner.notes, f"The prior is a saved one: {table.method}, computed for {table.model}.")
         if tilt is None:
             sources = list(inner.replicas) or [inner, inner]
@@ -268,8 +268,8 @@ class _TabulatedMarginal(Marginal):
     def log_likelihood(self, strengths: Floats) -> Floats:
         return self._inner.log_likelihood(strengths)
 
-    def divergences(self, strengths: Floats, proxies: Floats, loss: Loss) -> tuple[Floats, Floats]:
-        return self._inner.divergences(strengths, proxies, loss)
+    def divergences(self, strengths: Floats, estimates: Floats, loss: Loss) -> tuple[Floats, Floats]:
+        return self._inner.divergences(strengths, estimates, loss)
 
     def background_tail(self) -> BackgroundTail | None:
         return self._inner.background_tail()

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from refprior.display.findings import details_of
 from refprior.display.numbers import format_number
 from refprior.display.report import Report, Result
-from refprior.engines.protocol import Engine, Loss, Sampling
+from refprior.engines.protocol import Engine, Loss, Marginal, Sampling
 from refprior.engines.select import PriorLike, engine_for
 from refprior.engines.truncation import truncation_notes
 from refprior.errors import ComputationError, InputError
@@ -79,11 +79,17 @@ class Posterior(Result):
     Functions of an array return arrays; ask for one value to get its error.
     """
 
-    def __init__(self, engine: Engine, observed: Any, sampling: Sampling | None = None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        observed: Any,
+        sampling: Sampling | None = None,
+        marginal: Marginal | None = None,
+    ) -> None:
         self.engine, self.model, self.sampling = engine, engine.model, sampling or Sampling()
         # Validation drops the counts of masked bins, which a fit still shows.
         self.given, self.observed = observed, self.model.validate(observed)
-        self.marginal = engine.marginal(self.observed, self.sampling)
+        self.marginal = marginal or engine.marginal(self.observed, self.sampling)
         self._summaries = Summaries(self.marginal, engine)
 
     @cached_property
@@ -104,6 +110,13 @@ class Posterior(Result):
             _summaries=Summaries(marginal, self.engine),
         )
         return other
+
+    def alternatives(self) -> dict[str, tuple[Estimate, "Posterior"]]:
+        """For an `AveragedModel`, each alternative's weight and own posterior, by name."""
+        return {
+            name: (weight, type(self)(engine, self.given, self.sampling, marginal))
+            for name, (weight, engine, marginal) in self.marginal.components.items()
+        }
 
     @cached_property
     def _replicas(self) -> list[Summaries]:

@@ -18,6 +18,7 @@ from refprior.io.mass_points import MassScan, Numbers
 from refprior.io.prior_text import NUISANCE_FORMS, is_nuisance_prior, nuisance_prior
 from refprior.io.quantities import parse_quantity
 from refprior.io.spectra import Spectrum, from_rows, read_histogram
+from refprior.models.averaged import MOST_ALTERNATIVES, AveragedModel
 from refprior.models.gamma import Gamma
 from refprior.models.unbinned import shapes
 from refprior.models.unbinned.joint import JointModel
@@ -28,7 +29,8 @@ from refprior.numerics.arrays import Floats
 
 MOST_CATEGORIES = 5000
 _CATEGORY_KEYS = ("window", "bins", "events", "counts", "signal", "background", "backgrounds")
-_TOP_KEYS = ("nuisances", "categories", "estimate", "scan", "quantity")
+_TOP_KEYS = ("nuisances", "categories", "estimate", "scan", "quantity", "alternatives", "penalty")
+_ALTERNATIVE_KEYS = ("signal", "background", "backgrounds", "nuisances", "categories")
 _EVENT_KEYS = ("file", "column", "branch", "tree", "where", "values")
 _COUNT_KEYS = ("file", "column", "low", "high", "histogram", "where", "values")
 _SHAPE_KEYS = {
@@ -39,7 +41,7 @@ _SHAPE_KEYS = {
 _NOT_WHOLE = (
     "Some counts are not whole numbers. They are taken as Poisson counts, which weights and rates are not."
 )
-_TABLES_OF_NAMES = ("nuisances", "categories", "backgrounds", "where", "parameters")
+_TABLES_OF_NAMES = ("nuisances", "categories", "backgrounds", "where", "parameters", "alternatives")
 
 
 class ModelPoint(NamedTuple):
@@ -62,7 +64,7 @@ def _scan(document: Mapping[str, Any], path: PathLike) -> MassScan | None:
 
 def read_unbinned(
     given: PathLike | ModelPoint, mass: float | str | None = None
-) -> tuple[UnbinnedModel | JointModel, Any]:
+) -> tuple[UnbinnedModel | JointModel | AveragedModel, Any]:
     """The model in a TOML file, and its events or counts inside the window; None if it names no data.
 
     ``mass`` chooses a point of the file's scan.
@@ -74,24 +76,42 @@ def read_unbinned(
         numbers = scan.numbers(point or scan.point(mass)) if scan else Numbers({})
         document = _respelt(document)
         _check_keys(document, (*_CATEGORY_KEYS, *_TOP_KEYS), "the top level")
-        declared = _table(document.get("nuisances", {}), "nuisances")
-        if both := numbers.names.intersection(declared):
-            raise InputError(f"nuisances.{min(both)}: the scan has this name too; rename one")
-        document = numbers.filled(
-            {k: v for k, v in document.items() if k not in ("scan", "quantity")}, declared
-        )
-        reader = _Reader(Path(path).parent, document, numbers)
-        model, observed = (
-            reader.categories(document) if "categories" in document else reader.category(document)
-        )
-        if unused := [name for name in reader.nuisances if name not in reader.used]:
-            raise InputError(f"nuisances.{unused[0]}: no shape or yield uses it; check its name or remove it")
-        if observed is not None:
-            model.notes = (*model.notes, *reader.notes())
+        read = _average if document.keys() & {"alternatives", "penalty"} else _one_model
+        model, observed = read(Path(path).parent, document, numbers)
         model.notes = (*model.notes, *numbers.notes())
         if mass is not None and scan is None:
             model.notes = (*model.notes, f"{Path(path).name} has no [scan], so it is the same at every mass.")
     return model, observed
+
+
+def _one_model(folder: Path, document: Mapping[str, Any], numbers: Numbers) -> tuple[Any, Any]:
+    declared = _table(document.get("nuisances", {}), "nuisances")
+    if both := numbers.names.intersection(declared):
+        raise InputError(f"nuisances.{min(both)}: the scan has this name too; rename one")
+    document = numbers.filled({k: v for k, v in document.items() if k not in ("scan", "quantity")}, declared)
+    reader = _Reader(folder, document, numbers)
+    model, observed = reader.categories(document) if "categories" in document else reader.category(document)
+    if unused := [name for name in reader.nuisances if name not in reader.used]:
+        raise InputError(f"nuisances.{unused[0]}: no shape or yield uses it; check its name or remove it")
+    if observed is not None:
+        model.notes = (*model.notes, *reader.notes())
+    return model, observed
+
+
+def _average(folder: Path, document: Mapping[str, Any], numbers: Numbers) -> tuple[Any, Any]:
+    """Each alternative's tables are laid over the rest of the file."""
+    tables, models = _table(document.get("alternatives"), "alternatives"), {}
+    if not 2 <= len(tables) <= MOST_ALTERNATIVES:
+        raise InputError(f"alternatives: there are {len(tables)}; give between 2 and {MOST_ALTERNATIVES}")
+    for name, own in tables.items():
+        _check_keys(_table(own, f"alternatives.{name}"), _ALTERNATIVE_KEYS, f"alternatives.{name}")
+        for label, category in _table(own.get("categories", {}), f"alternatives.{name}.categories").items():
+            place = f"alternatives.{name}.categories.{label}"
+            _check_keys(_table(category, place), _ALTERNATIVE_KEYS[:3], place)
+        with _at(f"alternative {name}", ", "):
+            models[name], observed = _one_model(folder, _merged(document, own), numbers)
+    penalty = parse_number(document.get("penalty", 0.5), "penalty")
+    return AveragedModel(models, penalty), observed
 
 
 @contextmanager

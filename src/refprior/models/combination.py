@@ -38,6 +38,8 @@ def combine(*measurements: tuple[Any, Any]) -> tuple[Any, Any]:
     missing = [number for number, (_, observed) in enumerate(measurements, start=1) if observed is None]
     if 0 < len(missing) < len(measurements):
         raise InputError(f"input {missing[0]} has no observed data but others have; give it its data")
+    if averages := [k for k, (model, _) in enumerate(measurements) if getattr(model, "alternatives", None)]:
+        return _combined_average(measurements, averages)
     binned: list[tuple[Any, Any]] = []
     others: list[tuple[Any, Any]] = []
     for number, (model, observed) in enumerate(measurements, start=1):
@@ -57,6 +59,23 @@ def combine(*measurements: tuple[Any, Any]) -> tuple[Any, Any]:
         return parts[0]
     models = [model for model, _ in parts]
     return _joined(models), None if missing else [observed for _, observed in parts]
+
+
+def _combined_average(measurements: Sequence[tuple[Any, Any]], places: list[int]) -> tuple[Any, Any]:
+    """Each alternative is combined with the other inputs, whose data then bear on the weights too."""
+    if len(places) > 1:
+        raise InputError(
+            f"inputs {places[0] + 1} and {places[1] + 1} are both averages; make one alternative of each "
+            "pair of their functions, or freeze the index of one"
+        )
+    (average, observed), data = measurements[k := places[0]], []
+
+    def combined(alternative: Any) -> Any:
+        model, own = combine(*measurements[:k], (alternative, observed), *measurements[k + 1 :])
+        data.append(own)
+        return model
+
+    return average.with_each(combined), data[0]
 
 
 def _joined(models: Sequence[Any]) -> Any:

@@ -74,6 +74,11 @@ class Capabilities(Maskable, Protocol):
     free_names: tuple[str, ...] = ()
     least_nuisance: float = -np.inf
 
+    @property
+    def alternatives(self) -> Mapping[str, Any]:
+        """For an average of several models, those by name."""
+        return {}
+
     def as_process(self) -> PoissonProcess | None:
         """The model's rates, if it has them."""
         return None

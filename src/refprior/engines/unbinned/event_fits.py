@@ -63,9 +63,14 @@ def peak_starts(likelihood: EventLikelihood, fits: CellFits, free: bool) -> Floa
     return np.column_stack([fits.layout.natural(deviates)[:, fits.moving], [peak.strength for peak in peaks]])
 
 
+def fits_of(likelihood: EventLikelihood) -> EventFits:
+    """Fits in which every nuisance moves."""
+    layout = for_fits(likelihood.layout, {})
+    return EventFits(layout, range(len(layout.names)), likelihood.guess()[1], likelihood.data)
+
+
 def best_nuisances(likelihood: EventLikelihood, with_signal: bool = True) -> Floats:
     """The nuisances at the best fit of the events."""
-    layout = for_fits(likelihood.layout, {})
-    fits = EventFits(layout, range(len(layout.names)), likelihood.guess()[1], likelihood.data)
+    fits = fits_of(likelihood)
     point = fits.lowest(peak_starts(likelihood, fits, with_signal), with_signal)[1]
-    return np.asarray(layout.values_at(fits.natural(point[None]))[0])
+    return np.asarray(fits.layout.values_at(fits.natural(point[None]))[0])

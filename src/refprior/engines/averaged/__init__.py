@@ -1,0 +1,1 @@
+"""Averages over alternative models of the same data."""
