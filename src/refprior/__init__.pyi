@@ -26,6 +26,7 @@ from .io.measurands import Measurand as Measurand
 from .io.priors import load_prior as load_prior
 from .io.priors import save_prior as save_prior
 from .models import priors as priors
+from .models.averaged import AveragedModel as AveragedModel
 from .models.combination import combine as combine
 from .models.correlated import Systematic as Systematic
 from .models.correlated import ensemble_model as ensemble_model
@@ -58,6 +59,8 @@ from .scans.results import Scan as Scan
 from .scans.running import scan as scan
 from .scans.theory import Theory as Theory
 from .scans.theory import with_theory as with_theory
+from .studies.bias import Bias as Bias
+from .studies.bias import bias as bias
 from .studies.calibration import calibrate as calibrate
 from .studies.calibration import calibrated_search as calibrated_search
 from .studies.comparison import compare as compare
