@@ -10,9 +10,7 @@ from scipy import optimize, special, stats
 
 import refprior as rp
 from refprior.cli.application import main
-from refprior.models.averaged import AveragedModel
 from refprior.models.priors import Free, Uniform
-from refprior.studies.bias import bias
 
 EDGES = np.linspace(0, 10, 11)
 COUNTS = np.array([62, 55, 41, 47, 52, 40, 30, 33, 24, 29.0])
@@ -26,7 +24,7 @@ def _alternative(shape, window=(0, 10)):
 @pytest.fixture(scope="module")
 def model():
     shapes = {"falling": rp.shapes.exponential(Uniform(-0.3, 0.1)), "known": stats.expon(0, 13)}
-    return AveragedModel({name: _alternative(shape) for name, shape in shapes.items()})
+    return rp.AveragedModel({name: _alternative(shape) for name, shape in shapes.items()})
 
 
 @pytest.fixture(scope="module")
@@ -126,16 +124,25 @@ def test_other_inputs_combine_with_each_alternative(model):
     )
 
 
+def test_toys_asimov_data_and_the_summary_follow_the_index(model):
+    limits = rp.expected_limits(model, COUNTS, toys=20, workers=1).limits
+    assert limits[0] < 20 < limits[4]
+    _, counts = rp.asimov(model.blind(4, 5), nuisances={"function": 1}, observed=COUNTS)
+    known = np.diff(stats.expon.cdf(EDGES, 0, 13))
+    assert counts == pytest.approx(known * np.delete(COUNTS, 4).sum() / np.delete(known, 4).sum(), rel=1e-3)
+    assert rp.inspect(model, COUNTS).parameters[0].name == "function"
+
+
 def test_alternatives_must_describe_the_same_data(model):
     first = model.alternatives["known"]
     with pytest.raises(rp.InputError, match="don't describe the same data"):
-        AveragedModel({"a": first, "b": _alternative(stats.expon(0, 13), (0, 9))})
+        rp.AveragedModel({"a": first, "b": _alternative(stats.expon(0, 13), (0, 9))})
     with pytest.raises(rp.InputError, match="is a CountingModel"):
-        AveragedModel({"a": first, "b": rp.CountingModel(1.0, 1.0)})
+        rp.AveragedModel({"a": first, "b": rp.CountingModel(1.0, 1.0)})
     with pytest.raises(rp.InputError, match="penalty is -1"):
-        AveragedModel(model.alternatives, -1)
+        rp.AveragedModel(model.alternatives, -1)
     with pytest.raises(rp.InputError, match="has only one"):
-        bias(first, COUNTS)
+        rp.bias(first, COUNTS)
 
 
 def test_a_wrong_function_shows_its_bias_and_the_average_avoids_it():
@@ -144,7 +151,7 @@ def test_a_wrong_function_shows_its_bias_and_the_average_avoids_it():
         n: rp.UnbinnedModel(1.0, rp.Gamma(3000, 100), (0, 10), stats.norm(4.5, 0.6), s, bins=10)
         for n, s in shapes.items()
     }
-    found = bias(AveragedModel(parts), strengths=150, truths=["hump"], toys=20, workers=1)
+    found = rp.bias(rp.AveragedModel(parts), strengths=150, truths=["hump"], toys=20, workers=1)
     average, flat, hump = found.rows
     assert (flat.analysis, flat.truth, flat.strength) == ("flat", "hump", 150)
     assert flat.pull > 4

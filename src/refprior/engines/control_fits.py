@@ -17,7 +17,9 @@ def fitted_to_controls(
     model: Any, observed: Any, free: Sequence[str], values: Mapping[str, float]
 ) -> dict[str, float]:
     """Those of the ``free`` parameters that such data measure, with the others at these ``values``."""
-    parts = list(_leaves(model, model.whole_data(observed), {name: name for name in model.nuisance_names}))
+    whole = {name: name for name in model.nuisance_names}
+    model, whole = model.named_by(values) if model.alternatives else (model, whole)
+    parts = list(_leaves(model, model.whole_data(observed), whole))
     fitted: dict[str, float] = {}
     for part, data, names in parts:
         if isinstance(part, TemplateModel) and part.has_control_channels:

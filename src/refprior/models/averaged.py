@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
@@ -11,8 +10,6 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.models.adjustable import Adjustable
-from refprior.models.caches import Uncached
-from refprior.models.flat_priors import outweighed
 from refprior.models.names import listed
 from refprior.models.priors import Choice, Fixed, NuisancePrior
 from refprior.models.priors.flat import refuse_free
@@ -24,7 +21,7 @@ from refprior.numerics.arrays import Floats
 MOST_ALTERNATIVES = 64
 
 
-class AveragedModel(Adjustable, Capabilities, Uncached):
+class AveragedModel(Adjustable, Capabilities):
     """Models that differ in a function whose form is unknown. The posterior is the weighted mean of theirs.
 
     A model's weight is its greatest likelihood times ``exp(-penalty)`` for each parameter with a free or flat
@@ -92,8 +89,17 @@ class AveragedModel(Adjustable, Capabilities, Uncached):
 
     def _chosen(self, nuisances: Floats) -> tuple[Any, Floats]:
         """The alternative that a row of nuisances names, and its own nuisances."""
-        number = self._number(nuisances[0])
+        number = self._number(nuisances[0] // 1)  # As for any `Choice`, the index is rounded down.
         return self._members[number], np.asarray(nuisances, float)[self.columns[number]]
+
+    def named_by(self, values: Mapping[str, float]) -> tuple[Any, Mapping[str, str]]:
+        """The alternative that these nuisances choose, and its parameters' names in the whole."""
+        number = self._number(values[self.index] // 1)
+        return self._members[number], self._names[number]
+
+    def name_in_whole(self, label: str, name: str) -> str:
+        """What an alternative's parameter is called in the average."""
+        return self._names[list(self._models).index(label)][name]
 
     def _number(self, value: float) -> int:
         if value not in range(len(self._members)):
@@ -104,6 +110,10 @@ class AveragedModel(Adjustable, Capabilities, Uncached):
     @property
     def alternatives(self) -> Mapping[str, Any]:
         return self._models
+
+    @property
+    def has_binned_shapes(self) -> bool:
+        return bool(self._first.has_binned_shapes)
 
     def with_each(self, change: Callable[[Any], Any]) -> Self:
         """The average of other versions of the alternatives, with the notes that are its own."""
@@ -125,15 +135,10 @@ class AveragedModel(Adjustable, Capabilities, Uncached):
 
     def draw_nuisances(self, strength: float, rng: np.random.Generator) -> Floats:
         """Any alternative with the same probability, and a draw from its priors."""
-        refuse_free(self._unpredicted)
+        refuse_free([name for name, prior in self._priors.items() if not prior.is_proper])
         values, number = self.central_nuisances(), int(rng.integers(len(self._members)))
         values[0], values[self.columns[number]] = number, self._members[number].draw_nuisances(strength, rng)
         return values
-
-    @cached_property
-    def _unpredicted(self) -> list[str]:
-        wide = [self._names[k][name] for k, model in self._numbered() for name in outweighed(model)]
-        return [name for name, prior in self._priors.items() if not prior.is_proper or name in wide]
 
     def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> Any:
         """One data set from the alternative that the index names."""
@@ -151,7 +156,7 @@ class AveragedModel(Adjustable, Capabilities, Uncached):
 
     def cell_rates(self, nuisances: Floats) -> tuple[Floats, Floats]:
         """Those of the alternative that the first row names."""
-        number = self._number(nuisances[0, 0])
+        number = self._number(nuisances[0, 0] // 1)
         return self._members[number].cell_rates(nuisances[:, self.columns[number]])  # type: ignore[no-any-return]
 
     def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:

@@ -5,6 +5,8 @@ priors, and leaves out the part that a signal or the other nuisances could mimic
 tells the background from a signal, as in a single bin, is never outweighed.
 """
 
+from typing import Any, cast
+
 import numpy as np
 
 from refprior.models.protocol import Model
@@ -26,6 +28,10 @@ def outweighed(model: Model, ratio: float = FAR, controls_only: bool = False) ->
     A combination of several may be outweighed though none is alone, and then each is named.
     With ``controls_only``, the data are a template model's control channels, with no signal in them.
     """
+    if model.alternatives:
+        each = ((label, outweighed(own, ratio, controls_only)) for label, own in model.alternatives.items())
+        whole = cast(Any, model).name_in_whole
+        return tuple(dict.fromkeys(whole(label, name) for label, names in each for name in names))
     measurement = model.scores(controls_only) if model.null is not None and model.nuisance_names else None
     if measurement is None or not (flat := measurement.flat).any():
         return ()

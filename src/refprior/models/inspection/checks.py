@@ -41,6 +41,9 @@ _ODDITIES = {
 
 def findings_of(model: Any, observed: Any, channels: Sequence[ChannelYields]) -> list[Finding]:
     """Those of the whole model, and then those of its parts. The data may be None."""
+    if model.alternatives:
+        each = (findings_of(own, observed, channels) for own in model.alternatives.values())
+        return list(dict.fromkeys(finding for findings in each for finding in findings))
     found = [*_of_dependence(model, observed), *_without_background(channels)]
     for part in _leaves(model):
         found += _of_template(part) if isinstance(part, TemplateModel) else _wide_priors(part)
@@ -56,7 +59,7 @@ def template_channels(model: Any) -> dict[str, bool]:
 
 def _leaves(model: Any) -> Iterator[Any]:
     """The models that a combination is made of. Those of users' own classes are left out."""
-    parts = getattr(model, "parts", None)
+    parts = dict(model.alternatives) or getattr(model, "parts", None)
     if parts is None:
         yield model
     for part in parts.values() if isinstance(parts, dict) else parts or ():
