@@ -1,6 +1,7 @@
 """Nuisances with several modes, judged by convolution or quadrature and by the quoted errors."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy import signal, special, stats
 import refprior as rp
 from refprior.engines.profile.fit import Likelihood
 from refprior.engines.protocol import Sampling
+from refprior.engines.sampled.endings import last_followed
 from refprior.engines.select import engine_for
 from refprior.models.priors import Normal
 from refprior.models.template.model import TemplateModel
@@ -240,3 +242,17 @@ def test_a_quantile_beside_a_valley_has_an_error_that_reaches_across():
     others = post.ppf(probability + 2.5 * post.cdf(float(found)).error * np.array([-1, 1]))
     assert np.abs(others - found).max() < 3 * found.error
     assert abs(found - case.quantile(probability)) < 4 * found.error
+
+
+def test_rungs_without_a_signal_are_no_second_peak():
+    """The heights of a point of the ATLAS sbottom B grid, which rise again where no draw has a signal."""
+    heights = np.array([0.0, -1.7, -3.6, -5.5, -8.1, -8.2, -5.2, -2.2])
+    rungs = [
+        SimpleNamespace(
+            strength=1.0, information=np.full(8, 1.0 * (k < 4)), modes=SimpleNamespace(peaks="ab")
+        )
+        for k in range(8)
+    ]
+    posterior = SimpleNamespace(nodes=np.arange(8.0), log_density=lambda nodes: heights)
+    problem = SimpleNamespace(root=lambda strength, information: information)
+    assert last_followed(problem, rungs, posterior) == (4, "vanishing")

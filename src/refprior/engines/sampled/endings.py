@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refprior.engines.sampled.grid_posterior import Ending, GridPosterior
 from refprior.engines.sampled.problem import Problem
@@ -23,24 +24,31 @@ def last_followed(problem: Problem, rungs: list[Rung], posterior: GridPosterior)
     nodes = posterior.nodes[-len(rungs) :]
     heights = posterior.log_density(nodes)
     heights = np.maximum(heights, -1e300)
-    drops = np.maximum.accumulate(heights) - _filled(rungs, heights)
+    vanished = np.array([_vanished(problem, rung) for rung in rungs])
+    drops = np.maximum.accumulate(heights) - _filled(rungs, heights, vanished)
     for index in np.flatnonzero(drops[:-1] > _FAR_DROP).tolist():
         rung = rungs[index + 1]
-        if root := problem.root:
-            weights = root(rung.strength, rung.information.ravel())
-            if weights.max() < 1e-90 or weights.mean() ** 2 < 0.2 * np.mean(weights**2):
-                return index, "vanishing"
+        if vanished[index + 1]:
+            return index, "vanishing"
         # A tail that is levelling out is for `valley` to judge.
         falling = drops[index] - drops[index - 1] > 1.5 * (nodes[index] - nodes[index - 1])
-        if rung.tuning.longest_step < 0.015 and (root or falling):
+        if rung.tuning.longest_step < 0.015 and (problem.root or falling):
             return index, "lost"
     return None
 
 
-def _filled(rungs: list[Rung], heights: Floats) -> Floats:
+def _vanished(problem: Problem, rung: Rung) -> bool:
+    """Whether most draws have no signal, which leaves too few with Method 1's weight to give a height."""
+    if not problem.root:
+        return False
+    weights = problem.root(rung.strength, rung.information.ravel())
+    return bool(weights.max() < 1e-90 or weights.mean() ** 2 < 0.2 * np.mean(weights**2))
+
+
+def _filled(rungs: list[Rung], heights: Floats, vanished: NDArray[np.bool_]) -> Floats:
     """The heights, with the valleys between different modes' summits filled: they are no part of a tail."""
     several = np.array([len(rung.modes.peaks) > 1 for rung in rungs])
-    ahead = np.maximum.accumulate(heights[::-1])[::-1]
+    ahead = np.maximum(heights, np.maximum.accumulate(np.where(vanished, -np.inf, heights)[::-1])[::-1])
     return np.where(several, np.minimum(ahead, np.maximum.accumulate(heights)), heights)
 
 

@@ -166,7 +166,9 @@ class Modes:
         target, known = self.target, list(self.peaks)
         ends, (_, values), yields = target.ascend(self.best.frame, starts, _ITERATIONS, _HOME)
         pending = np.flatnonzero(values > -math.inf)
-        pending = pending[~_explained(self.peaks, ends[pending], values[pending]).any(axis=1)]
+        # With hundreds of modes, stacking their frames costs more than a climb, so it is done once.
+        stacks = [_Stack(self.peaks)]
+        pending = pending[~stacks[0].explains(ends[pending], values[pending]).any(axis=1)]
         pending = pending[np.argsort(-values[pending])]
         while pending.size:
             first, pending = pending[0], pending[1:]
@@ -174,13 +176,16 @@ class Modes:
             # The climb was in another mode's frame, and on a curved ridge it stops short even in its own.
             for _ in range(_MOST_CLIMBS):
                 before, peak = peak.log_density, target.peak(peak)
-                if _explained(known, peak.frame.centre[None], np.array([peak.log_density])).any():
+                if any(
+                    s.explains(peak.frame.centre[None], np.array([peak.log_density])).any() for s in stacks
+                ):
                     break
                 if peak.log_density < before + _SETTLED:
                     if _is_stalled(target, peak, known):
                         break
                     known.append(peak)
-                    pending = pending[~_explained([peak], ends[pending], values[pending])[:, 0]]
+                    stacks[1:] = [_Stack(known[len(self.peaks) :])]
+                    pending = pending[~_Stack([peak]).explains(ends[pending], values[pending])[:, 0]]
                     break
         return known[len(self.peaks) :]
 
@@ -223,18 +228,24 @@ def _centres(peaks: Sequence[Peak]) -> Floats:
     return np.array([peak.frame.centre for peak in peaks])
 
 
-def _explained(peaks: Sequence[Peak], positions: Floats, log_densities: Floats) -> NDArray[np.bool_]:
-    """By [position, peak], whether the peak's normal approximation accounts for the density there."""
-    squares = mixture_of([peak.frame for peak in peaks]).squared_distances(positions)
-    approximations = np.array([peak.log_density for peak in peaks]) - 0.5 * squares
-    return np.asarray(log_densities[:, None] < approximations + _EXPLAINED)
+class _Stack:
+    """The normal approximations of some peaks."""
+
+    def __init__(self, peaks: Sequence[Peak]) -> None:
+        self._mixture = mixture_of([peak.frame for peak in peaks])
+        self._heights = np.array([peak.log_density for peak in peaks])
+
+    def explains(self, positions: Floats, log_densities: Floats) -> NDArray[np.bool_]:
+        """By [position, peak], whether the peak accounts for the density there."""
+        approximations = self._heights - 0.5 * self._mixture.squared_distances(positions)
+        return np.asarray(log_densities[:, None] < approximations + _EXPLAINED)
 
 
 def _distinct(peaks: Sequence[Peak]) -> list[Peak]:
     """Without those that another explains. Of two that explain each other, the first stays."""
     if len(peaks) == 1:
         return list(peaks)
-    explained = _explained(peaks, _centres(peaks), np.array([peak.log_density for peak in peaks]))
+    explained = _Stack(peaks).explains(_centres(peaks), np.array([peak.log_density for peak in peaks]))
     kept = np.zeros(len(peaks), bool)
     for k in range(len(peaks)):
         if not (explained[k] & kept).any():
