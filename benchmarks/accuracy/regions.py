@@ -15,7 +15,7 @@ from scipy import optimize, special, stats
 import refprior as rp
 
 REGIONS = {"SR_meff": [0, 1, 2], "SR_meff bin 1": [0], "SR_meff bin 2": [1], "SR_meff bin 3": [2]}
-BATCHES, DRAWS = 200, 2000
+BATCHES, DRAWS = 300, 200
 
 
 def weighted_draws(path):

@@ -145,7 +145,7 @@ def plot(
         grid = {"grid": False} if no_grid and kind in ("contours", "map") else {}
         plots.draw(scan, output, kind=kind, xlabel=xlabel, ylabel=ylabel, **part, **grid, **look)
     if kind in ("significance", "points"):
-        caption = plots.available(scan, **part).get(kind, "Upper limits at each point.")
+        caption = plots.available(scan, **part).get(kind, "The limits at each point.")
         notes = [] if part["where"] else scan.findings.get("exclusion", {}).get("notes", [])
         return show(Report(caption, notes=notes), {"caption": caption, "notes": notes}, Settings(json=json))
     if "quantity" in scan.findings:

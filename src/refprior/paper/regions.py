@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from refprior.display.numbers import format_credibility
+from refprior.display.numbers import format_credibility, magnitude
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import PRIOR_TITLES, BackgroundTail, Sampling
 from refprior.engines.select import PriorLike, as_prior, engine_for
@@ -76,10 +76,7 @@ class ModelIndependentTable(Result):
 
         bands = [point.expected_limits for point in points]
         expected: list[Cell] = [Band(*band[1:4]) if band else None for band in bands]
-        backgrounds: list[Cell] = [
-            Measured(p.values["background"], p.values["background_sd"]) if "background" in p.values else None
-            for p in points
-        ]
+        backgrounds = [_background(point.values) for point in points]
         columns = [
             Column("region", "Region", [point.name for point in points]),
             Column("observed", "Observed", [point.values["observed"] for point in points]),
@@ -145,6 +142,16 @@ class ModelIndependentTable(Result):
             "versions": dict(self.versions),
             "inputs": dict(self.inputs),
         }
+
+
+def _background(values: Mapping[str, Any]) -> Cell:
+    """As it was given; or, if it was sampled, to two digits of its uncertainty."""
+    if "background" not in values:
+        return None
+    mean, sd = values["background"], values["background_sd"]
+    if isinstance(mean, Estimate) and sd:
+        mean, sd = (round(float(number), 1 - magnitude(sd)) for number in (mean, sd))
+    return Measured(mean, sd)
 
 
 def model_independent_table(

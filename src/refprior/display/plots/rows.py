@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
 from refprior.display.plots.figures import Destination, shortened
-from refprior.display.plots.style import GREY, STRENGTH, Look, canvas, font_size
+from refprior.display.plots.style import GREY, STRENGTH, Look, canvas, font_size, name_axis
 from refprior.numerics.arrays import Floats
 
 _MOST_LABELS = 150
@@ -75,7 +75,12 @@ def _draw(
     values = values[np.isfinite(values)]
     positive = values[values > 0]
     axes.use_sticky_edges = False
-    if positive.size and values.min() >= 0 and positive.max() > 30 * np.quantile(positive, 0.25):
+    # Far from 1, a linear axis would print its power of ten over the label.
+    if (
+        positive.size
+        and values.min() >= 0
+        and not 1e-4 < positive.max() <= min(30 * np.quantile(positive, 0.25), 1e6)
+    ):
         axes.set(xscale="log", xlim=(0.5 * positive.min(), 2 * positive.max()))
     elif positive.size and values.min() >= 0:
         axes.set_xlim(0, 1.05 * positive.max())
@@ -84,7 +89,8 @@ def _draw(
         axes.tick_params(axis="y", which="minor", length=0)
     else:
         axes.set_ylabel("Row")
-    axes.set(xlabel=quantity, ylim=(len(labels) + 0.7, 0.3), axisbelow=True)
+    name_axis(axes.xaxis, quantity)
+    axes.set(ylim=(len(labels) + 0.7, 0.3), axisbelow=True)
     axes.grid(color="0.92")
     axes.legend(
         loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, fontsize=text_size, borderpad=0
