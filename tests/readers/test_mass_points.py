@@ -18,7 +18,7 @@ background = {{yield = 3, shape = "uniform"}}
 {signal}
 """
 PEAK = 'shape = "gaussian"\nmean = "mass"\nsigma = "0.02 * mass"\n'
-TABLE = "mass,rate,error\n110,2,0.2\n130,4,0.8\n"
+TABLE = "Mass,Rate,error\n110,2,0.2\n130,4,0.8\n"
 
 
 def toml(write, scan, signal):
@@ -78,6 +78,7 @@ def test_two_coordinates_and_a_prior_of_them(write):
         ("mass = [120]", PEAK + 'yield = "mas * mass"', None, "signal.yield: .*mas is no coordinate"),
         ("mass = [120]", PEAK + 'yield = "1 / (mass - 120)"', None, "no finite value"),
         ("mass = [120]", 'shape = "uniform"\nyield = 1', None, "nothing in the model depends on mass"),
+        ("mass = [120]", PEAK + 'yield = "mas"', None, "or use the scan's 'mass'"),
         ("mass = [120]", PEAK + 'yield = "sum"', None, "that of a histogram"),
         ('mass = "9:1:1"', PEAK + "yield = 1", None, "FIRST:LAST:STEP"),
         ('mass = "m"\ntable = "table.csv"', PEAK + "yield = 1", None, "no table has the column 'm'"),

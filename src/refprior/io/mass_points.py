@@ -138,7 +138,8 @@ class _Table:
 
     def __init__(self, grid: Grid, wanted: Mapping[str, str]) -> None:
         self.grid, self.keys = grid, dict[str, Floats]()
-        self.names = {variable_name(name): name for name in grid.columns}
+        names = {variable_name(name): name for name in grid.columns}
+        self.names = {short.lower(): name for short, name in names.items()} | names
         for label, column in wanted.items():
             for name in grid.columns:
                 if column_key(variable_name(column)) == column_key(variable_name(name)):
@@ -148,7 +149,7 @@ class _Table:
                             f"{grid.source}: the column {name!r} has another unit than {label!r}"
                         )
                     self.keys[label] = grid.numbers(name)
-                    self.names.pop(variable_name(name), None)
+                    self.names = {short: own for short, own in self.names.items() if own != name}
 
     def at(self, name: str, point: Mapping[str, float]) -> tuple[float | Floats, bool]:
         """A column's numbers in the rows of a point, and whether they had to be interpolated."""

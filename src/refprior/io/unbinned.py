@@ -20,6 +20,7 @@ from refprior.io.quantities import parse_quantity
 from refprior.io.spectra import Spectrum, from_rows, read_histogram
 from refprior.models.averaged import MOST_ALTERNATIVES, AveragedModel
 from refprior.models.gamma import Gamma
+from refprior.models.names import listed
 from refprior.models.unbinned import shapes
 from refprior.models.unbinned.joint import JointModel
 from refprior.models.unbinned.model import UnbinnedModel
@@ -431,7 +432,11 @@ class _Reader:
             and value.lstrip()[:1].isalpha()
             and not (":" in value or is_nuisance_prior(value))
         ):
-            raise InputError(f"{place}: {value!r:.60} is no nuisance; give it a prior under [nuisances]")
+            names = sorted(self._numbers.names)
+            others = f", or use the scan's {listed(names)}" * bool(names)
+            raise InputError(
+                f"{place}: {value!r:.60} is no nuisance; give it a prior under [nuisances]{others}"
+            )
         return _prior(value, place)
 
 
