@@ -21,6 +21,7 @@ from refprior.numerics.arrays import Floats
 from refprior.numerics.discrete_gauss import gauss_rules
 
 _CHUNK = 100_000
+_IN_CACHE = 30_000
 _MANY = 3000
 # A weighted node costs a logarithm at every strength, which a single event doesn't.
 _LEAST_SAVING = 3
@@ -51,6 +52,8 @@ class EventLikelihood:
         The shape of G, whose mean is 1; infinite if there is none.
     nodes
         For each channel, its events or the fewer weighted points that stand for them.
+    cost
+        Of one draw, in that of a single event.
     """
 
     def __init__(self, layout: Layout, data: Sequence[Events], factored: bool) -> None:
@@ -80,7 +83,11 @@ class EventLikelihood:
             [(fixed or own)[1] for fixed, own in zip(self.fixed, self.nodes, strict=True)]
         )
         self._order = slice(None) if (counts == 1).all() else np.argsort(counts != 1, kind="stable")
-        self.counts = counts[self._order]
+        self.counts, self._singles = counts[self._order], int(np.count_nonzero(counts == 1))
+        pairs = zip(self.nodes, self.data, strict=True)
+        self.cost = len(counts) + _LEAST_SAVING * sum(
+            len(own.counts) for own, events in pairs if own is not events
+        )
 
     def finer(self) -> "EventLikelihood":
         """This likelihood with its `nodes` in panels half as wide. In the end they are the events."""
@@ -148,7 +155,10 @@ class EventLikelihood:
 
         def curves(rows: slice) -> Floats:
             terms = self.terms(deviates[rows])
-            logs = self._mixed(log_sums, terms.signal, terms.background, strengths, self.counts)
+            if 2 * self._singles < len(self.counts):
+                logs = _weighted_log_sums(terms.signal, terms.background, strengths, self.counts)
+            else:
+                logs = self._mixed(log_sums, terms.signal, terms.background, strengths, self.counts)
             logs -= np.outer(terms.signal_total, strengths) + terms.background_total[:, None]
             return np.where(np.isnan(logs), -np.inf, logs)
 
@@ -216,6 +226,17 @@ class EventLikelihood:
             _require_density(
                 np.add(*channel.rates(events.points, values[:, columns])[:2])[0], channel, events
             )
+
+
+def _weighted_log_sums(signal: Floats, background: Floats, strengths: Floats, counts: Floats) -> Floats:
+    """Σ counts × ln(intensity) by [draw, strength]. NumPy's logarithm is vectorised, unlike a kernel's."""
+    sums, step = np.empty((len(signal), len(strengths))), 1 + _IN_CACHE // (len(strengths) * len(counts))
+    with np.errstate(divide="ignore"):
+        for rows in (slice(start, start + step) for start in range(0, len(signal), step)):
+            rates = signal[rows, None] * strengths[:, None]
+            rates += background[rows, None]
+            sums[rows] = np.log(rates, out=rates) @ counts
+    return sums
 
 
 def _nodes_for(channel: Channel, events: Events, halvings: int) -> Events:

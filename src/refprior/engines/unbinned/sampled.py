@@ -75,7 +75,7 @@ class Pool:
         # Each draw serves only the strengths within its conditional posterior.
         doublings = round(math.log2(peaks[0].narrowing / 2))
         # A few dozen draws to a batch give a skewed error, so more are taken where they cost little.
-        cost = len(likelihood.counts) + 20 * len(likelihood.layout.names)
+        cost = likelihood.cost + 20 * len(likelihood.layout.names)
         self.size <<= min(6, max(0 if cost > 600 else 1 if cost > 200 else 2, doublings))
         self.rounds, self._traced = 0, False
         self._summits = {peaks[0].strength: peaks[0]}
@@ -293,7 +293,7 @@ def _doublings_for_null(pool: Pool, logs: Floats, drops: Floats, allowed: float)
     if not np.isfinite(logs[:, 0]).all():
         return 0
     wanted = (float(error_of(logs[:, drops.argmin()] - logs[:, 0])) / allowed) ** (1 / _RATE)
-    affordable = _MOST_FOR_NULL / max(len(pool.likelihood.counts), 1000) / len(pool.logs)
+    affordable = _MOST_FOR_NULL / max(pool.likelihood.cost, 1000) / len(pool.logs)
     return round(math.log2(max(min(wanted, affordable), 1)))
 
 
