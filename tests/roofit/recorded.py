@@ -13,9 +13,12 @@ def spread(model, observed, record):
         values = point["values"]
         # The parameters that stand for a signal's share of a pooled error are not the file's.
         nuisances = np.array(
-            [0.0 if "_signal" in n else values[_as_in(values, n)] for n in model.nuisance_names]
+            [
+                0.0 if re.search(r"_bin\d+_signal\d+$", n) else values[_as_in(values, n)]
+                for n in model.nuisance_names
+            ]
         )
-        priors = zip(model.named_priors().values(), nuisances, strict=True)
+        priors = zip((model.named_priors() or model.priors).values(), nuisances, strict=True)
         constraints = sum(prior.logpdf(value) for prior, value in priors if not prior.is_flat)
         ours = model.log_likelihood(observed, values[record["strength"]], nuisances) + constraints
         differences.append(ours - point["log_likelihood"])

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from refprior import InputError
+from refprior import InputError, shapes
 from refprior.io.roofit import graph as nodes
 from refprior.io.roofit import streams
 from refprior.io.roofit.container import contents_of, read_records
@@ -133,6 +133,11 @@ def value_of(graph, name, values):
     if name in values:
         return values[name]
     node, scale = graph.node(name), 1.0
+    if isinstance(node, nodes.Standard):
+        shape = getattr(shapes, node.family)
+        given = [evaluate(term, values) for term in (*node.parameters.values(), *node.coefficients)]
+        formula = (shape(given) if node.coefficients else shape(*given)).formula
+        return formula(values["x"], 0.0, 4.0, *given)
     if isinstance(node, nodes.Histogram):
         node = node.contents
         for axis, edges in zip(node.arguments, node.edges, strict=True):
@@ -142,21 +147,13 @@ def value_of(graph, name, values):
 
 
 def test_combines_classes_have_combines_values(combine):
-    standard = {"fast_ball", "ball", "bernstein"}
-    for name in COMBINE[0]["results"].keys() - standard:
+    for name in COMBINE[0]["results"]:
         for point in COMBINE:
             value = value_of(combine, name, point["values"])
             if name.startswith("template"):  # Combine normalises these.
                 bins = ((0.5, 1), (2, 2), (3.5, 1))
                 value /= sum(size * value_of(combine, name, point["values"] | {"x": x}) for x, size in bins)
             assert value == pytest.approx(point["results"][name], rel=1e-12), name
-    tails = {"mean": "a", "sigma": 0.5, "alpha_low": "y", "n_low": "b", "alpha_high": 1.2, "n_high": 4.0}
-    assert (
-        combine.nodes["ball"]
-        == combine.nodes["fast_ball"]
-        == nodes.Standard("double_crystal_ball", "x", tails)
-    )
-    assert combine.nodes["bernstein"].coefficients == (1.0, "a", "b", "y")
     assert np.isnan(value_of(combine, "CSPLINE", {"m": 151.0}))
 
 

@@ -147,6 +147,10 @@ def read(given: Sequence[Any], options: LoadOptions) -> Loaded:
         )
     binned = [(_adjusted(model, options, _yield_names(tables)), observed) for model, observed in binned]
     model, observed = _combined(binned + others)
+    if "RooFit model" in kinds:
+        from refprior.models.any_parameter import with_its_interest
+
+        model = with_its_interest(model, alone=len(sources) == 1)
     notes = [note for table in tables for note in (*table.notes, *total_notes(table, kept_rows(options)))]
     # The counting engine says this itself.
     if sum(map(len, tables)) > 1 and options.covariance is None and not isinstance(model, CountingModel):

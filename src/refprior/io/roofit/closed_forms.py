@@ -35,6 +35,8 @@ FORMULAS: Mapping[str, str] = {
     f"{_NOVOSIBIRSK_BASE} < 1e-7 ? 0 : "
     f"exp(-(log({_NOVOSIBIRSK_BASE}) / {_NOVOSIBIRSK_WIDTH})^2 / 2 - {_NOVOSIBIRSK_WIDTH}^2 / 2)",
     "power": "x^c",
+    "relativistic": "(x^2)^n / ((x^2 - mean^2)^2 + (x^2 / mean^2)^(2 * n) * (mean * width)^2)",
+    "threshold": "1 / (1 + exp((cutOff - x) / beta))",
 }
 
 _RULES: Mapping[int, Rule] = {

@@ -75,6 +75,13 @@ def _double_crystal_ball(m: Members) -> Node:
     return forms.standard("double_crystal_ball", x, *(m[name] for name in names))
 
 
+def _rotated_crystal_ball(m: Members) -> Node:
+    """Its parameters are the width and the tail's start, turned by an angle."""
+    texts = "sin(theta) * alpha + cos(theta) * width", "cos(theta) * alpha - sin(theta) * width"
+    sigma, alpha = (substitute(parse_formula(text), m) for text in texts)
+    return forms.standard("crystal_ball", m["x"], m["mean"], sigma, alpha, m["n"])
+
+
 def _formula(text: str, m: Members, defaults: Mapping[str, float]) -> Density:
     """A formula of an object's proxies, and of the ends ``low`` and ``high`` of the variable x."""
     x = m.variable("x")
@@ -125,6 +132,9 @@ COMBINE_CLASSES: Mapping[str, Converter] = {
     **{f"RooBernsteinFast<{degree}>": _bernstein for degree in range(1, 8)},
     "RooDoubleCB": _double_crystal_ball,
     "RooDoubleCBFast": _double_crystal_ball,
+    "RooCB": _rotated_crystal_ball,
+    "RooRelBW": closed("relativistic"),
+    "RooFermi": closed("threshold"),
     "GaussExp": closed("gauss_exp"),
     # RooPowerSum had this name for a while.
     "RooPower": lambda m: closed("power")(m) if "x" in m else power_sum(m),
