@@ -45,6 +45,7 @@ def _parametric_histogram(m: Members) -> Node:
     contents = list(m.terms("pars"))
     if m.stored.get("_hasMorphs"):
         parameters = m.terms("_coeffList")
+        m.spend(len(contents) * len(parameters))
         rows = zip(contents, m.stored["_diffs"], m.stored["_sums"], strict=True)
         for k, (content, differences, sums) in enumerate(rows):
             factors = [content]

@@ -41,6 +41,7 @@ def morph(
 
 def _contents(template: Stored) -> Floats:
     """A FastTemplate. Only its first bins may be in use."""
+    template.stream.spend(len(template["values_"]))
     return floats(template["values_"])[: template["size_"]]
 
 
@@ -130,6 +131,7 @@ def _with_statistics(m: Members) -> tuple[list[Term], list[str]]:
     pooled: list[Term] = [0.0] * (len(edges) - 1)
     signals = ["combine.signal" in flags_of(each) for each in functions]
     for k, kinds in enumerate(m.stored["bintypes_"] or ()):
+        m.spend(len(kinds))
         for i, kind in enumerate(kinds.tolist()):
             parameter = next(parameters, None) if kind in (_POOLED, _FACTOR, _SHIFT) else 0.0
             if parameter is None:

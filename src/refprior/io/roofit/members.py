@@ -66,7 +66,8 @@ class Members(Mapping[str, Term]):
 
     def numbers(self, member: str) -> Floats:
         """An array."""
-        return floats([] if self.stored[member] is None else self.stored[member])
+        self.spend(len(values := [] if self.stored[member] is None else self.stored[member]))
+        return floats(values)
 
     def number(self, member: str) -> float:
         """A plain member."""
@@ -99,8 +100,9 @@ class Members(Mapping[str, Term]):
         named = self.stored.get(member)
         name = named.name if isinstance(named, Stored) else named
         variables = (each for each in self._nodes.values() if each.class_name == "RooRealVar")
+        self.spend(len(self._nodes) * (1 + name.count(",")) if name else 0)
         for variable in variables if name else ():
-            for part in name.split(",")[:100]:
+            for part in name.split(","):
                 if (ends := named_binning(variable, part)) and ends[:2] != variable_of(variable)[1:3]:
                     raise UnsupportedError(
                         f"{use} the range {name!r} of {variable.name!r}; define it on the full range"
@@ -117,6 +119,7 @@ class Members(Mapping[str, Term]):
             elif isinstance(value, int | float):
                 members[name] = float(value)
             elif isinstance(value, np.ndarray) and value.size <= _MOST_LISTED:
+                self.spend(value.size)
                 members[name] = tuple(value.astype(float).tolist())
         return Private(self.stored.class_name, members, self.stored.is_a("RooAbsPdf"))
 

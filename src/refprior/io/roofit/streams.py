@@ -16,7 +16,9 @@ from refprior.errors import InputError
 from refprior.io.roofit.container import Record
 
 MOST_VALUES = 5_000_000
-"""How many objects, members and elements of lists one record may decode to. An array of numbers is one."""
+"""How many objects, members and elements of lists one record may decode to."""
+BYTES_PER_VALUE = 256
+"""How much of an array or a text counts as one."""
 
 _MOST_DEPTH = 32
 _COUNTED, _NEW_CLASS, _CLASS_TAG, _BY_MEMBER = 0x40000000, 0xFFFFFFFF, 0x80000000, 0x4000
@@ -163,7 +165,9 @@ class _Cursor:
         return form.unpack_from(self.content, self.skip(form.size))[0]
 
     def numbers(self, code: str, size: int) -> Any:
-        return np.frombuffer(self.content, ">" + code, size, self.skip(size * _FORMATS[code].size))
+        start = self.skip(size * _FORMATS[code].size)
+        self.stream.spend((self.at - start) // BYTES_PER_VALUE)
+        return np.frombuffer(self.content, ">" + code, size, start)
 
     def size(self) -> range:
         """The length of a list, whose elements take at least a byte each."""
@@ -177,7 +181,7 @@ class _Cursor:
         size = self.number("B")
         size = self.number("i") if size == 255 else size
         start = self.skip(size)
-        self.stream.spend(size >> 6)
+        self.stream.spend(size // BYTES_PER_VALUE)
         return self.content[start : self.at].decode(errors="replace")
 
     def end(self) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from refprior.io.roofit.graph import Category, Data, Variable
-from refprior.io.roofit.streams import DamageError, Stored, items_of
+from refprior.io.roofit.streams import BYTES_PER_VALUE, DamageError, Stored, items_of
 from refprior.numerics.arrays import Floats
 
 MOST_BINS = 10_000_000
@@ -98,6 +98,8 @@ def histogram_of(stored: Stored) -> tuple[dict[str, Floats], Floats]:
     if not all(each.class_name == "RooRealVar" for each in variables):
         raise UnsupportedError("its histogram has a category for an axis; use a RooSimultaneous")
     axes, contents = {each.name: variable_of(each) for each in variables}, floats(stored["_wgt"])
+    # Any number of functions may share one histogram, and each gets a copy.
+    stored.stream.spend(4 * contents.nbytes // BYTES_PER_VALUE)
     if math.prod(shape := [axis.bins for axis in axes.values()]) != contents.size:
         raise DamageError("a histogram's contents do not fill its bins")
     return {name: edges_of(axis) for name, axis in axes.items()}, contents.reshape(shape)
