@@ -30,10 +30,9 @@ REFUSED = {
     "fixed_total": "fixed total",
     "correlated": "'both' constrains 'a', 'b'",
 }
-SLOW = {"kernels"}
 
 
-@pytest.mark.parametrize("name", [name for name in RECORDS if name not in {*REFUSED, *SLOW}])
+@pytest.mark.parametrize("name", [name for name in RECORDS if name not in REFUSED])
 def test_a_workspace_has_roots_likelihood(name):
     model, observed = rp.load(FIXTURES / "workspaces.root", workspace=name)
     assert spread(model, observed, RECORDS[name]) < TOLERANCES.get(name, 1e-7)

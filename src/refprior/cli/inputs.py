@@ -185,6 +185,9 @@ _WORKSPACES: dict[str, Decorator] = {
     "workspace": click.option("--workspace", metavar="NAME", help="The RooWorkspace in a ROOT file."),
     "config": click.option("--config", metavar="NAME", help="The ModelConfig, pdf or HS3 analysis."),
     "data": click.option("--data", metavar="NAME", help="The data set of a RooFit model."),
+    "classes": _repeated(
+        "--class", "classes", metavar="NAME=FORMULA", help="The formula of a private RooFit class."
+    ),
 }
 _NUISANCES: dict[str, Decorator] = {
     "rename": _repeated(

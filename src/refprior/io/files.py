@@ -51,6 +51,20 @@ def read_bytes(path: PathLike, limit: int = MOST_BYTES) -> bytes:
     return content
 
 
+def read_gzipped(path: PathLike, limit: int = MOST_BYTES) -> bytes:
+    """The unpacked content of a .gz file, of at most ``limit`` bytes."""
+    import gzip
+    import io
+    import zlib
+
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(read_bytes(path, limit))).read(limit + 1)
+    except (OSError, EOFError, zlib.error):
+        raise InputError(f"{path}: the file is not gzipped, or is cut short; copy it again") from None
+    _check_size(len(content), limit, path)
+    return content
+
+
 def decode(content: bytes, source: PathLike) -> str:
     """UTF-8 bytes as text. ``source`` names them in messages."""
     try:

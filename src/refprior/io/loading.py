@@ -67,6 +67,8 @@ def load(*sources: Any, **options: Any) -> tuple[Model, Any]:
         workspace inside an archive.
     workspace, config, data : str
         Of a RooFit model: the workspace in the file, the ModelConfig, pdf or HS3 analysis, and the data set.
+    classes : dict
+        For each private RooFit class, its formula or a Python function, in the names of its members.
     accept_digest : bool
         Use a patchset that was made for another workspace.
     mass : float or str

@@ -66,6 +66,7 @@ class LoadOptions:
     workspace: str | None = _option("--workspace", _ROOFIT, _NAME)
     config: str | None = _option("--config", _ROOFIT, _NAME)
     data: str | None = _option("--data", _ROOFIT, _NAME)
+    classes: Mapping[str, Any] | None = _option("--class", (*_CARD, *_ROOFIT), _BY_NAME)
     mass: float | str | None = _option("--mass", (*_CARD, *_EVENTS), _NUMBER)
     keywords: Mapping[str, str] | None = _option("--keyword", _CARD, _BY_NAME)
     signal_yields: Any = _option("--signal-yields", (*_WORKSPACE, *_CARD))

@@ -113,7 +113,11 @@ def _datacards(sources: Sequence[Source], options: LoadOptions) -> list[Measurem
     from refprior.io.datacard import read_datacards
 
     paths, texts = [source.name for source in sources], [source.content for source in sources]
-    return [read_datacards(paths, mass=options.mass, keywords=options.keywords, texts=texts)]
+    return [
+        read_datacards(
+            paths, mass=options.mass, keywords=options.keywords, texts=texts, choices=choices_of(options)
+        )
+    ]
 
 
 def _roofit(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
@@ -127,7 +131,7 @@ def choices_of(options: LoadOptions) -> Choices:
     """The options that bear on how a RooFit model is built."""
     from refprior.io.adjustments import values_by_name
 
-    return Choices(values_by_name(options.freeze), tuple(options.priors or ()))
+    return Choices(values_by_name(options.freeze), tuple(options.priors or ()), options.classes or {})
 
 
 def _records(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:

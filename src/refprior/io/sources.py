@@ -61,6 +61,11 @@ def identify(given: Any) -> Source:
         return Source("workspace", name, path)
     if suffix == ".root":
         return Source("RooFit model", name, _rereadable(path))
+    if path.name.lower().endswith(".txt.gz"):
+        from refprior.io.datacard import is_datacard
+
+        if is_datacard(text := files.decode(files.read_gzipped(name), name)):
+            return Source("datacard", name, text)
     if suffix in _UNREADABLE:
         raise InputError(f"{name}: {suffix} files cannot be read; {_UNREADABLE[suffix]}")
     if path.is_dir() or path.name.lower() == "submission.yaml":

@@ -18,6 +18,11 @@ from refprior.io.roofit.graph import Data, Graph, Lookup, Variable
 from refprior.io.roofit.workspaces import read_workspace
 from refprior.models.names import alternatives
 
+_UNEQUAL_BINS = (
+    "Morphed histograms have bins of unequal widths, whose contents are taken as numbers of events. Combine "
+    "does the same with older versions of ROOT, but with 6.38 it takes them as densities."
+)
+
 
 class Stored(NamedTuple):
     """A data set or a pdf, and the line that names it."""
@@ -129,6 +134,8 @@ class WorkspaceShapes(ShapeFiles):
             )
         if not grid_of_bins(own).matches(grid_of_bins(first)):
             raise stored.place.error(f"{stored.name} and {nominal.name} have different bins; rebin one")
+        if np.ptp(volumes := grid_of_bins(first).volumes) > 1e-6 * volumes.max():
+            self.notes[_UNEQUAL_BINS] = None
         return _histogram(stored, card, channel, process)
 
 

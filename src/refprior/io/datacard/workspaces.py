@@ -80,12 +80,9 @@ class Workspaces:
             n for n, kind in kinds if kind != "flatParam"
         }
         self._only_flat = {name for name, _ in kinds} - stated
-        self._norms = Counter(
-            f"{stored.name}_norm"
-            for card in deck
-            for column in card.columns
-            if column.rate and (stored := files.stored(card, *column[:2])) and self._free_norm(stored)
-        )
+        found = (files.stored(card, *column[:2]) for card in deck for column in card.columns if column.rate)
+        pdfs = [stored for stored in found if stored and stored.data is None]
+        self._norms = Counter(f"{stored.name}_norm" for stored in pdfs if self._free_norm(stored))
         context.priors, context.declared, context.is_averaged = (
             parameters.priors,
             self._declared,
@@ -94,6 +91,21 @@ class Workspaces:
         parameters.imported = self._imported
         if mass is not None and context.choices.names("MH") and "MH" not in parameters.priors:
             parameters.priors["MH"], parameters.starts["MH"] = Fixed(mass), mass
+        # Combine meets the yields' variables first, and the first of a name holds for all.
+        for stored in pdfs:
+            if (norm := f"{stored.name}_norm") in stored.graph.nodes and not isinstance(
+                stored.graph.node(norm), Variable
+            ):
+                self._meet(stored.graph, norm)
+
+    def _meet(self, graph: Graph, name: str) -> None:
+        for each in graph.used_by(name):
+            if (
+                isinstance(node := graph.node(each), Variable)
+                and each != "MH"
+                and not self._parameters.defines(each)
+            ):
+                self._context.parameter(each, node, graph.place)
 
     def _is_averaged(self, index: str, constant: bool) -> bool:
         return index not in self._frozen and (

@@ -1,6 +1,5 @@
 """Densities made of other densities: sums of normalised parts, and convolutions."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -15,7 +14,8 @@ Density: TypeAlias = Callable[[Floats, Floats], Floats]
 """Takes points by [point, axis] and nuisances by [draw, name]; gives values by [draw, point]."""
 
 _TOLERANCE = 1e-5
-_FEWEST_STEPS, _MOST_STEPS = 256, 2**16
+_FEWEST_STEPS, _MOST_STEPS = 64, 2**16
+_STENCIL = 6
 _CHUNK = 2_000_000
 
 
@@ -38,7 +38,7 @@ def integral_by(rule: Rule, density: Density, values: Floats) -> Floats:
 class Convolution:
     """``∫ first(y) second(x − y) dy``, as a sum over an even grid by FFT, interpolated to the points.
 
-    ``y`` reaches beyond the window by half its width, and ``x − y`` as far on either side of zero. The grid
+    ``y`` reaches beyond the window by half its width. The grid
     is halved until that changes nothing at the ``probes``. If no nuisance changes ``first``, it may be
     narrower than the grid, as its integral is shared between the nearest nodes.
     """
@@ -73,31 +73,33 @@ class Convolution:
 
     def _lay_out(self, steps: int, probes: Floats) -> None:
         self._steps, self._step = steps, (self._high - self._low) / steps
-        self._nodes = self._low + self._step * np.arange(-steps // 2, steps + steps // 2 + 1)
+        self._nodes: Any = self._low + self._step * np.arange(-steps // 2, steps + steps // 2 + 1)
         if self._fixed is not None:
             rule = Rule.over(self._wide, 1, [np.append(self._fixed.panels[0], self._nodes)])
             masses = np.nan_to_num(self._first(rule.points, probes[:1])[0], posinf=0.0) * rule.weights
-            indices, shares = stencils(self._nodes, np.ascontiguousarray(rule.points[:, 0]), 4)
+            indices, shares = stencils(self._nodes, np.ascontiguousarray(rule.points[:, 0]), _STENCIL)
             self._masses: Any = np.bincount(
                 indices.ravel(), (shares * masses[:, None]).ravel(), len(self._nodes)
             )
 
     def __call__(self, points: Floats, values: Floats) -> Floats:
-        indices, shares = stencils(self._nodes, np.ascontiguousarray(points[:, 0]), 4)
-        parts = np.array_split(values, math.ceil(len(values) * (8 * self._steps + indices.size) / _CHUNK))
-        found = np.vstack(
-            [(self._on_grid(part)[:, indices] * shares).sum(axis=2) for part in parts if len(part)]
-        )
-        return np.asarray(np.maximum(found, 0.0))
+        inside = np.ascontiguousarray(self._nodes[self._steps // 2 : -self._steps // 2])
+        indices, shares = stencils(inside, np.ascontiguousarray(points[:, 0]), _STENCIL)
+        step = max(1, _CHUNK // (8 * self._steps + indices.size))
+        parts = (self._in_window(values[row : row + step]) for row in range(0, len(values), step))
+        return np.asarray(np.vstack([(part[:, indices] * shares).sum(axis=2) for part in parts]).clip(0.0))
 
-    def _on_grid(self, values: Floats) -> Floats:
+    def _in_window(self, values: Floats) -> Floats:
+        """By [draw, node in the window]. What the transform wraps around falls outside it."""
         from scipy.fft import irfft, next_fast_len, rfft
 
         if self._fixed is None:
             masses = np.nan_to_num(self._first(self._nodes[:, None], values), posinf=0.0) * self._step
+            masses[:, [0, -1]] /= 2
         else:
             masses = self._masses[None]
-        offsets: Any = self._step * np.arange(-self._steps // 2, self._steps // 2 + 1)
-        size = next_fast_len(len(self._nodes) + len(offsets), real=True)
+        reach = 3 * self._steps // 2
+        offsets: Any = self._step * np.arange(-reach, reach + 1)
+        size = next_fast_len(len(offsets), real=True)
         both = irfft(rfft(masses, size) * rfft(self._second(offsets[:, None], values), size), size)
-        return np.asarray(both[:, self._steps // 2 : self._steps // 2 + len(self._nodes)])
+        return np.asarray(both[:, 2 * self._steps : 3 * self._steps + 1])

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.models.formulas import Formula, Term, evaluate, names_in, substitute
+from refprior.models.formulas import Formula, Term, names_in, substitute
 from refprior.models.priors import Fixed, NuisancePrior, as_nuisance_prior
 from refprior.models.priors.distribution import quantile_functions
+from refprior.models.template.formula_rows import FormulaRows
 from refprior.models.unbinned.composite import Convolution, Density, integral_by, rule_for
 from refprior.models.unbinned.coordinates import central_value, coordinate_of
 from refprior.models.unbinned.functions import UserFunction, describe, split_arguments
@@ -254,17 +255,12 @@ def _resolved(
     """The nuisances among the parameters, and a function from their draws to every parameter's values."""
     resolved = {key: scope.resolve_term(value, f"{label}.{key}") for key, value in parameters.items()}
     names = names_in(*resolved.values())
+    formulas = {key: term for key, term in resolved.items() if isinstance(term, Formula)}
+    rows = FormulaRows(list(formulas.values()), names)
 
     def arguments(values: Floats) -> dict[str, Any]:
-        columns = dict(zip(names, values.T[:, :, None], strict=True))
-        return {
-            key: columns[term]
-            if isinstance(term, str)
-            else evaluate(term, columns)
-            if isinstance(term, Formula)
-            else term
-            for key, term in resolved.items()
-        }
+        given = {k: values[:, names.index(v), None] if isinstance(v, str) else v for k, v in resolved.items()}
+        return given | {key: row[:, None] for key, row in zip(formulas, rows(values), strict=True)}
 
     return names, arguments
 
@@ -327,7 +323,17 @@ def _from_computed(shape: ComputedShape, label: str, scope: Scope) -> Shape:
 def _on(names: Sequence[str], part: Shape) -> Density:
     """A part's density as a function of all these nuisances. It has one row if it depends on none."""
     columns = [names.index(name) for name in part.names]
-    return lambda points, values: part.evaluate(points, values[: None if columns else 1, columns])
+
+    def density(points: Floats, values: Floats) -> Floats:
+        own = values[:, columns]
+        # Surveys and derivatives move one nuisance at a time, which leaves most parts as they were.
+        moved = (own != own[:1]).any(axis=1)
+        if 2 * moved.sum() > len(own):
+            return part.evaluate(points, own)
+        found = part.evaluate(points, np.vstack([own[:1], own[moved]]))
+        return found[moved.cumsum() * moved] if columns else found
+
+    return density
 
 
 def _common_wall(names: Sequence[str], parts: Sequence[Shape]) -> Callable[[Floats], Floats] | None:
@@ -372,7 +378,14 @@ def _from_mixed(shape: MixedShape, label: str, scope: Scope, window: Window) -> 
         pairs = zip(weights(values[:, : len(own)]).values(), densities, strict=True)
         return np.asarray(np.maximum(sum(weight * part(points, values) for weight, part in pairs), 0.0))
 
-    return _joined(label, density, names, parts)
+    def integral(ranges: Floats, values: Floats) -> Floats:
+        given = np.hstack(np.broadcast_arrays(*map(np.atleast_2d, weights(values[:, : len(own)]).values())))
+        is_known = np.array_equal(ranges, window.ranges[0]) & (given.min(axis=1, keepdims=True) >= 0)
+        return np.where(is_known, given.sum(axis=1, keepdims=True), np.nan)
+
+    return replace(
+        _joined(label, density, names, parts), integral=integral if window.dimensions == 1 else None
+    )
 
 
 def _from_multiplied(shape: MultipliedShape, label: str, scope: Scope, window: Window) -> Shape:
@@ -394,7 +407,7 @@ def _joined(label: str, density: Density, names: tuple[str, ...], parts: Sequenc
 def _from_convolved(shape: ConvolvedShape, label: str, scope: Scope, window: Window) -> Shape:
     low, high = window.ranges[0][0, 0], window.ranges[0][-1, 1]
     first = as_shape(shape.first, f"{label}[0]", scope, window)
-    second = as_shape(shape.second, f"{label}[1]", scope, Window(((low - high) / 2, (high - low) / 2), 1))
+    second = as_shape(shape.second, f"{label}[1]", scope, Window((low - high, high - low), 1))
     names = names_in(*first.names, *second.names)
     fixed_marks = None if first.names else first.marks[0]
     smeared = Convolution(

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import InputError
-from refprior.models.formulas import Formula, evaluate, names_in
+from refprior.models.formulas import Formula, fold, names_in
 from refprior.models.gamma import Gamma
 from refprior.models.priors import Fixed, NuisancePrior
+from refprior.models.template.formula_rows import FormulaRows
 from refprior.models.unbinned.asimov import WeightedEvents, expected_events
 from refprior.models.unbinned.binned import BinnedChannel
 from refprior.models.unbinned.binning import Binning
@@ -338,10 +339,14 @@ def _factor(name: str, number: int, scale: Any, scope: Scope) -> Factor:
         return Factor(lambda values: function(np.empty((1, 0)), values)[:, 0], names, opaque=True)
     value = scope.resolve_term(scale, label if isinstance(scale, str | Formula) else f"{name} scale {number}")
     if isinstance(value, Formula):
-        names = names_in(value)
-        # A product of log-normal factors makes no modes of its own.
-        opaque = value.operation != "exp"
-        return Factor(lambda values: evaluate(value, dict(zip(names, values.T, strict=True))), names, opaque)
+        rows = FormulaRows([value], names := names_in(value))
+        # Sums and products of log-normal factors make no modes of their own.
+        opaque = fold(value, lambda leaf: isinstance(leaf, str) or leaf < 0, _is_opaque)
+        return Factor(lambda values: rows(values)[0], names, opaque)
     if isinstance(value, str):
         return Factor(lambda values: values[:, 0], (value,))
     return Factor(lambda values: np.full(len(values), value), ())
+
+
+def _is_opaque(formula: Formula, *parts: bool) -> bool:
+    return any(parts) if formula.operation in ("+", "*") else formula.operation != "exp"

@@ -10,7 +10,10 @@ from refprior.errors import InputError
 from refprior.io.roofit.building.context import Context
 from refprior.io.roofit.building.events import Category
 from refprior.io.roofit.building.pdfs import UndecidedError
+from refprior.io.roofit.graph import Alternatives
+from refprior.models.averaged import MOST_ALTERNATIVES, AveragedModel
 from refprior.models.formulas import Formula, names_in
+from refprior.models.names import listed
 from refprior.models.priors import NuisancePrior
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.modifiers import parameters_of
@@ -82,16 +85,36 @@ def assemble(
 
 
 def averaged(build: Callable[[Mapping[str, int]], Measurement]) -> Measurement:
-    """What is built for the states of the indices that pick among alternative functions."""
-    try:
-        return build({})
-    except UndecidedError as undecided:
-        index, pdfs, _ = undecided.node
-        choices = ", ".join(f"{k} for {name}" for k, name in enumerate(pdfs))
-        raise InputError(
-            f"{index} picks one of {len(pdfs)} functions; choose one with --freeze {index}=NUMBER: "
-            f"{choices:.500}"
-        ) from None
+    """The average of what is built for every state of the indices that pick among alternative functions."""
+    indices: dict[str, Alternatives] = {}
+    built: dict[str, Measurement] = {}
+    waiting: list[dict[str, int]] = [{}]
+    while waiting:
+        states = waiting.pop(0)
+        try:
+            label = " + ".join(_label(indices[index], state) for index, state in states.items())
+            built[label] = build(states)
+        except UndecidedError as undecided:
+            node = indices.setdefault(undecided.node.category, undecided.node)
+            waiting[:0] = [{**states, node.category: state} for state in range(len(node.pdfs))]
+        if len(built) + len(waiting) > MOST_ALTERNATIVES:
+            raise InputError(
+                f"{listed(list(indices))} pick among over {MOST_ALTERNATIVES} combinations of functions; "
+                "choose "
+                f"some, as in --freeze {next(iter(indices))}=0"
+            )
+    if not indices:
+        return built[""]
+    if len(penalties := {node.penalty for node in indices.values()}) > 1:
+        raise InputError(f"{listed(list(indices))} have different penalties for a parameter; give them one")
+    index = next(iter(indices)) if len(indices) == 1 else "function"
+    model = AveragedModel({label: own for label, (own, _) in built.items()}, penalties.pop(), index=index)
+    return model, next(iter(built.values()))[1]
+
+
+def _label(node: Alternatives, state: int) -> str:
+    name = node.pdfs[state]
+    return name if node.pdfs.count(name) == 1 else f"{name} {state}"
 
 
 def joined(counts: Sequence[Floats | None]) -> Floats | None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from refprior.errors import InputError
 from refprior.io.roofit.building.algebra import is_never_negative, names_that_are_no_factors, names_with_sign
 from refprior.io.roofit.choices import Choices
 from refprior.io.roofit.graph import Variable
@@ -46,6 +45,7 @@ class Context:
         self.log_normals: dict[int, tuple[Term, LogNormal]] = {}
         self.notes: dict[str, None] = {}
         self._places: dict[str, str] = {}
+        self._overridden: dict[str, str] = {}
 
     def note(self, sentence: str) -> None:
         """Show this with every result, once."""
@@ -59,12 +59,11 @@ class Context:
         if first.constant != variable.constant or (
             first.constant and not _close(first.value, variable.value)
         ):
-            raise InputError(
-                f"{name} is {_in_words(first)} in {origin} but {_in_words(variable)} in {place}, and Combine "
-                f"would take one for both; rename one, or give its value (--freeze {name}=VALUE)"
+            self._overridden.setdefault(
+                name, f"{name} is {_in_words(first)} as in {origin}, not {_in_words(variable)} as in {place}"
             )
-        if not first.constant and (first.low, first.high) != (variable.low, variable.high):
-            self.note(f"{name} has several ranges, and keeps that of {origin}.")
+        elif not first.constant and (first.low, first.high) != (variable.low, variable.high):
+            self._overridden.setdefault(name, f"{name} has the range that it has in {origin}, not in {place}")
         return float(first.value) if first.constant else name
 
     def is_never_negative(self, term: Term, lows: Mapping[str, float]) -> bool:
@@ -107,6 +106,12 @@ class Context:
                 folded.append(name)
             start = min(max(value, low), high)
             priors[name] = Free(start, low, high, power, step=error if math.isfinite(error) else 0.0)
+        if self._overridden:
+            self.note(
+                f"The workspaces disagree on {listed(list(self._overridden))}. As in Combine the first "
+                "holds for "
+                f"all: {next(iter(self._overridden.values()))}. Rename those that are meant to differ."
+            )
         self._note_on(folded, "Only their magnitudes matter, so these parameters are taken as positive: {}.")
         self._note_on(cut, "A yield of events can't be negative, so the ranges of {} start at 0.")
         return priors
@@ -121,4 +126,4 @@ def _close(first: float, second: float) -> bool:
 
 
 def _in_words(variable: Variable) -> str:
-    return f"the constant {variable.value:.12g}" if variable.constant else "free"
+    return f"{variable.value:.8g}" if variable.constant else "free"

@@ -127,6 +127,9 @@ def _merged(processes: Sequence[Process]) -> list[Process]:
 def _same(first: Any, second: Any) -> bool:
     if isinstance(first, shapes.ConvolvedShape) and isinstance(second, shapes.ConvolvedShape):
         return _same(first.first, second.first) and _same(first.second, second.second)
+    if isinstance(first, shapes.SignedShape) and isinstance(second, shapes.SignedShape):
+        formulas = (getattr(shape.formula, "args", shape.formula) for shape in (first, second))
+        return bool(next(formulas) == next(formulas) and first.parameters == second.parameters)
     return first is second or (isinstance(first, shapes.StandardShape) and first == second)
 
 

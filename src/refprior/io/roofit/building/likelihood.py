@@ -21,6 +21,7 @@ from refprior.io.roofit.graph import (
     Category,
     Configuration,
     Data,
+    Density,
     Graph,
     Product,
     Simultaneous,
@@ -291,7 +292,10 @@ class _Likelihood:
         if all(map(is_flat_in_bins, pieces)):
             grid = grid_of(pieces, window)
             samples = [sample for piece in pieces for sample in samples_of(piece, grid, context)]
-            channel = Channel(label, samples or [Sample("nothing", np.zeros(grid.size))], edges=grid.ends)
+            clip = any(isinstance(node, Density) and node.clipped for node in map(self._graph.node, factors))
+            channel = Channel(
+                label, samples or [Sample("nothing", np.zeros(grid.size))], clip=clip, edges=grid.ends
+            )
             self._add_channel(channel, None if data is None else grid.counts(data, place))
         else:
             processes = [process for piece in pieces for process in processes_of(piece, window, context)]

@@ -23,11 +23,13 @@ from refprior.io.roofit.graph import (
     Pdf,
     Private,
     Product,
+    Spline,
     Standard,
     Sum,
     Uniform,
 )
 from refprior.models.formulas import (
+    Formula,
     Term,
     apply,
     evaluate,
@@ -185,6 +187,8 @@ class Pdfs:
                 rest = self._curve(name, Density(product(without(operands(term, "*"), inner))))
                 parts = [*(self.shape(str(pdf)) for pdf in inner), [Piece(name, 1.0, (rest,))]]
                 factor = self._composite(name, parts[: None if rest.axes else -1], convolved=False)
+            case Density(Formula("max", (str(inner_name), 0))) if table := self._tabulated(inner_name):
+                factor = table
             case Density() | Histogram():
                 factor = self._curve(name, node)
             case Standard():
@@ -203,6 +207,18 @@ class Pdfs:
                 name, f"depends on none of the data's variables, {held:.200}; rename one"
             )
         return [Piece(name, 1.0, (factor,))]
+
+    def _tabulated(self, name: str) -> Shaped | None:
+        """Straight lines between many points, as a kernel estimate has, which would make a long formula."""
+        node = self._graph.node(name)
+        if not (
+            isinstance(node, Spline)
+            and node.kind == "linear"
+            and node.argument in self._functions.observables
+        ):
+            return None
+        function = functools.partial(_between_points, node.knots, node.values)
+        return Shaped((str(node.argument),), shapes.ComputedShape(function, {}, [node.knots]), ())
 
     def _is_pdf_of_data(self, term: Term) -> bool:
         is_pdf = isinstance(term, str) and isinstance(self._graph.node(term), Pdf)
@@ -378,6 +394,10 @@ def edges_of(variable: Any) -> Floats:
     if variable.edges is not None:
         return np.asarray(variable.edges)
     return np.linspace(variable.low, variable.high, min(max(variable.bins, 1), 10_000) + 1)
+
+
+def _between_points(knots: Floats, values: Floats, points: Floats) -> Floats:
+    return np.maximum(np.interp(points[:, 0], knots, values), 0.0)
 
 
 def _shift(x: Term, axis: str) -> Term | None:

@@ -1,0 +1,45 @@
+"""Formulas evaluated at rows of parameters, by the kernels of template models if they are long."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from refprior.models.formulas import Formula, Term, evaluate, fold
+from refprior.numerics.arrays import Floats
+
+# Up to this many operations, NumPy's cost for each call is less than that of setting up the kernels.
+_MOST_INTERPRETED = 40
+
+
+class FormulaRows:
+    """Takes values by [draw, name], and gives each formula's by [formula, draw]."""
+
+    def __init__(self, formulas: Sequence[Formula], names: Sequence[str]) -> None:
+        self._formulas, self._names, self._arrays = formulas, names, None
+        if _size(formulas) > _MOST_INTERPRETED:
+            from refprior.models.template.compiler import compile_spec
+            from refprior.models.template.spec import BinScale, Channel, Sample, Spec
+
+            sample = Sample("", np.ones(len(formulas)), [BinScale(formulas)], signal=True)
+            self._formulas, self._arrays = (), compile_spec(Spec([Channel("", [sample])]), names)
+
+    def __call__(self, values: Floats) -> Sequence[Floats] | Floats:
+        if self._arrays is None:
+            columns = dict(zip(self._names, values.T, strict=True))
+            return [evaluate(formula, columns) for formula in self._formulas]
+        from refprior.models.template.kernels import yield_rows
+        from refprior.models.template.layout import Column, Layout, Size, aligned_zeros
+
+        index, reals = self._arrays
+        found, layout = (
+            np.empty((len(values), index[Size.BINS])),
+            Layout(index, reals, np.empty((0, len(Column)))),
+        )
+        yield_rows(layout, np.array(values, float, order="C"), aligned_zeros(index[Size.WORK]), found)
+        return found.T
+
+
+def _size(formulas: Sequence[Term]) -> int:
+    steps: list[None] = []
+    fold(Formula("+", tuple(formulas)), lambda _: None, lambda *_: steps.append(None))
+    return len(steps)
