@@ -40,7 +40,7 @@ class NewtonMinimiser:
     def best(self, starts: Floats, held: NDArray[np.bool_], covariance: Floats) -> LocalMinima:
         found = self.nearest(starts, np.tile(held, (len(starts), 1)), covariance)
         if found.values.min() == math.inf:
-            raise ComputationError("the maximum-likelihood fit did not converge")
+            raise ComputationError("the search for the maximum did not converge")
         return LocalMinima(*(column[[found.values.argmin()]] for column in found))
 
     def nearest(self, starts: Floats, held: NDArray[np.bool_], covariance: Floats) -> LocalMinima:
