@@ -33,3 +33,13 @@ def test_a_card_shows_its_strength_and_its_groups(value, write, card):
 )
 def test_bad_options_cost_no_fit(run, options, words):
     assert words in run(f"fit -n 3 -b 1 {options}", code=2).stderr
+
+
+def test_a_hidden_count_is_shown_nowhere(run, value, write):
+    table = "region,observed,background,signal\nCR,12,8,0.1\nVR,654321,5,1\nSR,987654,5,3\n"
+    line = (
+        f"fit {write('regions.csv', table)} --mask VR --hide S* --draws 200 --stage prefit --stage posterior"
+    )
+    for own in value(line)["sample_yields"].values():
+        assert own["channels"][0]["counts"] == [12, 654321, None]
+    assert "987654" not in run(line).output + run(line, "--json").output

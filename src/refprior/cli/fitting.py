@@ -72,6 +72,12 @@ class Views:
 background_only_option = click.option(
     "--background-only", is_flag=True, help="Fit without a signal, as for a model that has none."
 )
+hide_option = click.option(
+    "--hide",
+    multiple=True,
+    metavar="NAME",
+    help="Mask a channel and show its prediction without its counts. The fit is then background-only.",
+)
 _view_options = bundled(
     "views",
     Views,
@@ -121,6 +127,7 @@ _view_options = bundled(
 @click.command()
 @input_options
 @background_only_option
+@hide_option
 @click.option(
     "--group",
     "groups",
@@ -150,6 +157,7 @@ def fit(
     look: dict[str, Any],
     views: Views,
     background_only: bool,
+    hide: Sequence[str],
     groups: Mapping[str, Sequence[str]] | None,
     minos: bool,
     lowest_strength: float,
@@ -162,7 +170,7 @@ def fit(
 
     \b
       refprior fit workspace.json --plot pulls.pdf --plot-yields yields.pdf --style ATLAS
-      refprior fit BkgOnly.json --mask 'SR*' --plot-yields '{channel}_{stage}.pdf'
+      refprior fit BkgOnly.json --hide 'SR*' --plot-yields '{channel}_{stage}.pdf'
     """
     from refprior.inference.fit import background_fit, fit_summary
 
@@ -172,12 +180,16 @@ def fit(
         refuse_given(("log", "log_x", "per_width", "xlabel", "ylabel"), "applies to --plot-yields")
     model, observed = inputs.load()
     notes = list(inputs.notes())
-    if background_only or not model.has_signal:
+    if background_only or hide or not model.has_signal:
         refuse_given(
             ("groups", "lowest_strength"), "applies to the strength, which a background-only fit lacks"
         )
-        notes += [] if background_only else ["The model has no signal, so the fit is background-only."]
-        summary = background_fit(model, observed, settings.prior, draws, settings.seed, minos=minos)
+        notes += (
+            [] if background_only or hide else ["The model has no signal, so the fit is background-only."]
+        )
+        summary = background_fit(
+            model, observed, settings.prior, draws, settings.seed, minos=minos, hide=hide
+        )
     else:
         summary = fit_summary(
             settings.posterior(model, observed), draws, minos=minos, lowest_strength=lowest_strength

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refprior.cli.analyses import Procedure, elsewhere_option, search_options
-from refprior.cli.fitting import background_only_option
+from refprior.cli.fitting import background_only_option, hide_option
 from refprior.cli.inputs import Inputs, input_options, table_options
 from refprior.cli.options import (
     TOY_OPTIONS,
@@ -162,6 +162,7 @@ def hepdata(
 )
 @click.option("--title", help="The page's title.")
 @background_only_option
+@hide_option
 @search_options
 @look_options
 @shared_options(credibility_of="the limit", plot=False)
@@ -171,6 +172,7 @@ def report(
     each: bool,
     look_elsewhere: bool,
     background_only: bool,
+    hide: Sequence[str],
     output: Path,
     title: str | None,
     look: dict[str, Any],
@@ -190,7 +192,7 @@ def report(
     if look_elsewhere and not each and not any(map(_is_scan, inputs.files)):
         raise click.UsageError("--look-elsewhere compares the rows of a table; add --each")
     if each:
-        refuse_given(["background_only"], "fits all bins together; leave --each out")
+        refuse_given(["background_only", "hide"], "fits all bins together; leave --each out")
     points: Sequence[Point] = ()
     if scan := _stored_scan(inputs, "output", "title", "json", *_LOOK):
         write_report(scan, output, title=title, **look)
@@ -204,8 +206,8 @@ def report(
         models = [table.row(row).separate() for table in inputs.tables() for row in range(len(table))]
         page = regions_page(outcome.report, points, models, _origin(inputs, settings), look, overall)
         write_page(page, output, title)
-    elif background_only or not inputs.load()[0].has_signal:
-        fit = background_fit(*inputs.load(), settings.prior, seed=settings.seed)
+    elif background_only or hide or not inputs.load()[0].has_signal:
+        fit = background_fit(*inputs.load(), settings.prior, seed=settings.seed, hide=hide)
         write_page(fit_page(fit, _origin(inputs, settings, inputs.notes()), look), output, title)
     else:
         search = procedure(settings, settings.posterior(*inputs.load()))

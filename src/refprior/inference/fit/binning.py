@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -33,10 +33,11 @@ def chosen_channels(channels: Sequence[_Channel], patterns: Sequence[str]) -> li
 
 @dataclass(frozen=True)
 class Choice:
-    """The arguments of `FitSummary.sample_yields` that choose what is shown."""
+    """The arguments of `FitSummary.sample_yields` that choose what is shown, and the bins to hide."""
 
     channels: str | Sequence[str] = ()
     bins: Any = None
+    hidden: Mapping[str, Any] = field(default_factory=dict)
 
     def records(
         self, model: Model, data: Any, nuisances: Floats, rng: np.random.Generator | None
@@ -46,8 +47,10 @@ class Choice:
 
         def evaluate(bins: Any) -> list[ChannelYields]:
             if nuisances.shape[1] > size:
-                return chosen_channels(model.channel_yields(data, nuisances, bins), patterns)
-            return chosen_channels(model.sample_yields(data, nuisances, bins=bins, rng=rng), patterns)
+                found = model.channel_yields(data, nuisances, bins)
+            else:
+                found = model.sample_yields(data, nuisances, bins=bins, rng=rng)
+            return list(map(self._without_hidden_counts, chosen_channels(found, patterns)))
 
         patterns = [self.channels] if isinstance(self.channels, str) else self.channels
         if self.bins is None:
@@ -61,6 +64,21 @@ class Choice:
         bins = {name: own for name, own in wanted.items() if name in events}
         records = evaluate(bins or None)
         return [_rebinned(r, wanted[r.name]) if r.name in wanted.keys() - events else r for r in records]
+
+    def _without_hidden_counts(self, record: ChannelYields) -> ChannelYields:
+        if (hidden := self.hidden.get(record.name)) is None:
+            return record
+        # Events may be in other bins by now, but their channel is hidden as a whole.
+        hidden = hidden if len(hidden) == len(record.counts) else hidden.all()
+        return record._replace(counts=np.where(hidden, np.nan, record.counts))
+
+
+def hidden_bins(model: Model, patterns: Sequence[str]) -> dict[str, Any]:
+    """By channel, the bins that these patterns alone would mask."""
+    if not patterns:
+        return {}
+    alone = model.unmasked().mask(*patterns)
+    return {record.name: record.masked for record in alone.sample_yields(None, alone.central_nuisances())}
 
 
 def _rebinned(record: ChannelYields, wanted: Any) -> ChannelYields:

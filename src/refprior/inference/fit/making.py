@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from refprior.engines.protocol import DRAW_BATCHES, JointPosterior, Sampling
-from refprior.engines.select import PriorLike, as_prior, engine_for, fitting_for
+from refprior.engines.select import PriorLike, as_model, as_prior, engine_for, fitting_for
 from refprior.errors import InputError
 from refprior.inference.fit import batches
-from refprior.inference.fit.binning import Choice
+from refprior.inference.fit.binning import Choice, hidden_bins
 from refprior.inference.fit.maximum import Impact, Settings
 from refprior.inference.fit.source import Source
 from refprior.inference.fit.summary import FitSummary
@@ -63,6 +63,7 @@ def background_fit(
     seed: int = 0,
     *,
     minos: bool = False,
+    hide: str | Sequence[str] = (),
 ) -> FitSummary:
     """The same as `fit_summary`, with no signal. The model need not have one.
 
@@ -70,13 +71,18 @@ def background_fit(
     ----------
     prior
         It only decides the prior of free normalisations: flat under ``"flat"``, and otherwise k^−½.
+    hide
+        Channels to mask whose counts are shown nowhere, as for signal regions that are still blind.
     """
+    patterns = [hide] if isinstance(hide, str) else hide
+    model = as_model(model).mask(*patterns) if patterns else model
     size, sampling = _size(draws), Sampling(seed=seed)
     engine = engine_for(model, "flat" if as_prior(prior).is_flat else "method1")
     tested_null(engine.model)
     fitting = fitting_for(engine.model)
     joint = fitting.null_posterior(engine, engine.model.validate(observed), size, sampling)
-    return _summary(Source(engine, observed, sampling, fitting, joint, Settings(minos)), None)
+    hidden = hidden_bins(engine.model, patterns)
+    return _summary(Source(engine, observed, sampling, fitting, joint, Settings(minos), hidden), None)
 
 
 def _size(draws: int) -> int:
@@ -89,7 +95,9 @@ def _summary(source: Source, posterior: Posterior | None) -> FitSummary:
     joint, names, with_signal = source.joint, source.fitting.names, posterior is not None
     everything, spread = source.rows(), source.posterior_spread()
     strengths, nuisances = everything[:, :1], everything[:, 1:]
-    records = records_at(source.engine.model, source.given, spread, Choice(), source.sampling.seed)
+    records = records_at(
+        source.engine.model, source.given, spread, Choice(hidden=source.hidden), source.sampling.seed
+    )
     for record in () if with_signal else records:
         _require_background(record)
     controls = joint.controls.reshape(nuisances.shape) * (not any(map(_is_walled, records)))

@@ -1,7 +1,8 @@
 """What a fit was made from, and the further fits that it makes on demand."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +34,7 @@ class Source:
     fitting: Fitting
     joint: JointPosterior
     settings: Settings
+    hidden: Mapping[str, Any] = field(default_factory=dict)
 
     def rows(self) -> Floats:
         """The strength and the nuisances by [draw, parameter], chain after chain."""

@@ -160,7 +160,7 @@ class FitSummary(Result):
                 else source.likelihood_spread(self.likelihood)
             )
         spreads = [spread, *source.masked_spreads(spread)]
-        choice, seed = Choice(channels, bins), source.sampling.seed
+        choice, seed = Choice(channels, bins, source.hidden), source.sampling.seed
         return sample_yields(source.engine.model, source.given, stage, spreads, choice, seed, with_signal)
 
     def breakdown(self, groups: Mapping[str, str | Sequence[str]] | None = None) -> Breakdown:
