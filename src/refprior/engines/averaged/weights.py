@@ -12,7 +12,7 @@ from refprior.numerics.arrays import Floats
 Profile: TypeAlias = Callable[[float | None], tuple[float, float]]
 """The least −ln L at a strength, or at any if that is None; and the strength."""
 
-FIT_ERROR = 1e-3
+FIT_ERROR = 1e-4
 """A bound on how far a fit may end above its minimum, in −ln L."""
 
 
