@@ -27,7 +27,6 @@ TOLERANCES = {
 }
 REFUSED = {
     "tree": "call convertToVectorStore",
-    "fixed_total": "fixed total",
     "correlated": "'both' constrains 'a', 'b'",
 }
 
@@ -64,6 +63,39 @@ def test_a_pooled_error_has_combines_variance():
     ]
     shifts = model.expected_counts(3.0, centre + steps) - model.expected_counts(3.0, centre)
     assert (shifts**2).sum() == pytest.approx(0.36 * (100 + 3**2 * 0.5))
+
+
+def test_a_parameter_that_is_no_strength_keeps_its_range():
+    """One event at 1.27 from a unit normal: the mean's posterior is a normal about it."""
+    document = {
+        "distributions": [{"name": "g", "type": "gaussian_dist", "x": "x", "mean": "mu", "sigma": "width"}],
+        "domains": [{"name": "default_domain", "axes": [{"name": "mu", "min": -8, "max": 8}]}],
+        "parameter_points": [{"name": "default_values", "parameters": [{"name": "width", "value": 2}]}],
+        "data": [
+            {
+                "name": "d",
+                "type": "unbinned",
+                "axes": [{"name": "x", "min": -20, "max": 20}],
+                "entries": [[1.27]],
+            }
+        ],
+    }
+    model, observed = rp.load(document, poi="mu", freeze={"width": 1})
+    assert model.support == (-8, 8)
+    assert rp.posterior(model, observed, prior="flat").upper_limit() == pytest.approx(
+        1.27 + 1.644854, abs=1e-4
+    )
+    with pytest.raises(rp.InputError, match="can't be combined"):
+        rp.load(document, HS3["on_off"], poi="mu")
+
+
+def test_counts_that_are_quadratic_have_their_information():
+    def squared(document):
+        entry(document, "functions", "total").update(type="generic_function", expression="mu^2 + b")
+        del entry(document, "functions", "total")["summands"]
+
+    model, _ = rp.load(changed("on_off", squared))
+    assert model.information(3.0, b=7.0) == pytest.approx(6**2 / 16)
 
 
 def changed(name, change):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from refprior.engines.sampled.ridges import find_ridge
 from refprior.engines.sampled.target import Peak, Target, Tuning
+from refprior.errors import ImproperPosteriorError
 from refprior.models.priors import Free
 from refprior.numerics.arrays import Floats
 from refprior.numerics.mixture import Mixture, mixture_of
@@ -30,6 +31,8 @@ _EXPLAINED = 2.0
 # A fit from a random start has come home within this squared distance of the best mode.
 _HOME = 1.0
 _ITERATIONS = 100
+# In log density, below the best mode.
+_HOPELESS = 1000.0
 # The spread of the logarithm of a free normalisation among the starts, before they are widened.
 _FREE_SPREAD = 1.0
 # A fit has ended once a further climb gains less than this. One that never does has found no mode.
@@ -172,7 +175,13 @@ class Modes:
         pending = pending[np.argsort(-values[pending])]
         while pending.size:
             first, pending = pending[0], pending[1:]
-            peak = target.describe(ends[first], values[first], *yields[first].reshape(2, -1))
+            try:
+                peak = target.describe(ends[first], values[first], *yields[first].reshape(2, -1))
+            except ImproperPosteriorError:
+                # A climb may stop where a formula overflows. Far below the best mode, that is no runaway.
+                if values[first] > self.best.log_density - _HOPELESS:
+                    raise
+                continue
             # The climb was in another mode's frame, and on a curved ridge it stops short even in its own.
             for _ in range(_MOST_CLIMBS):
                 before, peak = peak.log_density, target.peak(peak)

@@ -129,8 +129,7 @@ class WorkspaceShapes(ShapeFiles):
         if own is None or first is None or (stored.data is None) != (nominal.data is None):
             raise stored.place.error(
                 f"{nominal.name} can't be morphed to {stored.name}; make both RooDataHists or both "
-                "RooHistPdfs, "
-                "or make the nuisance a parameter of the pdf, with a 'param' line"
+                "RooHistPdfs, or make the nuisance a parameter of the pdf, with a 'param' line"
             )
         if not grid_of_bins(own).matches(grid_of_bins(first)):
             raise stored.place.error(f"{stored.name} and {nominal.name} have different bins; rebin one")

@@ -100,8 +100,7 @@ def averaged(build: Callable[[Mapping[str, int]], Measurement]) -> Measurement:
         if len(built) + len(waiting) > MOST_ALTERNATIVES:
             raise InputError(
                 f"{listed(list(indices))} pick among over {MOST_ALTERNATIVES} combinations of functions; "
-                "choose "
-                f"some, as in --freeze {next(iter(indices))}=0"
+                f"choose some, as in --freeze {next(iter(indices))}=0"
             )
     if not indices:
         return built[""]

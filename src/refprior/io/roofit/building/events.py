@@ -151,11 +151,7 @@ def processes_of(
         raise NotLinearError
     rates = split(process.rate, context.strength)
     if any(isinstance(factor, float) and factor < 0 for factor in operands(rates[1], "*")):
-        raise InputError(
-            f"{context.strength} takes events from {piece.name!r} as it rises, as a fraction of a fixed "
-            "total "
-            "does. With parametric shapes a signal can only add events; give the sum a yield for each pdf"
-        )
+        raise NotLinearError  # As a fraction of a fixed total, it takes events from this piece.
     return [(process._replace(rate=rate), bool(signal)) for signal, rate in enumerate(rates) if rate]
 
 

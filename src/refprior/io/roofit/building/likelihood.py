@@ -1,8 +1,11 @@
 """A workspace's whole likelihood, as channels and priors."""
 
+import contextlib
 import math
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -31,6 +34,7 @@ from refprior.io.roofit.graph import (
     inputs_of,
 )
 from refprior.models import priors
+from refprior.models.any_parameter import Interest
 from refprior.models.formulas import apply, names_in, operands
 from refprior.models.names import alternatives, listed
 from refprior.models.template.spec import Channel, Sample, Spec
@@ -47,15 +51,22 @@ def build(
     choices: Choices | None = None,
 ) -> Measurement:
     """The model of a configuration, and its data if there are any."""
-    choices = choices or Choices()
-    strength, notes = _strength(graph, configuration, poi, choices)
+    chosen = choices or Choices()
+    strength, notes = _strength(graph, configuration, poi, chosen)
 
     def with_states(states: Mapping[str, int]) -> Measurement:
-        context = Context(choices, strength, states)
+        context = Context(chosen, strength, states)
         context.notes |= dict.fromkeys([*graph.notes, *notes])
         return _Likelihood(graph, configuration, data, context).measurement()
 
     try:
+        with contextlib.suppress(NotLinearError):
+            return averaged(with_states)
+        # The parameter of interest is built as a nuisance, and takes the strength's place once it is loaded.
+        variable = cast(Variable, graph.node(strength))._replace(constant=False)
+        graph = replace(graph, nodes=ChainMap({strength: variable}, graph.nodes))  # type: ignore[arg-type]
+        chosen = replace(chosen, released=(*chosen.released, strength))
+        notes, strength = [*notes, Interest.of(strength, variable.low, variable.high)], ""
         return averaged(with_states)
     except RecursionError:
         raise InputError(
@@ -77,8 +88,7 @@ def _strength(
             names = [n for n, v in variables.items() if not v.constant and n not in configuration.observables]
             raise InputError(
                 f"{graph.place} has the parameters of interest {listed(stated)}; choose one with --poi, "
-                "which "
-                "leaves the others free, or freeze the others"
+                "which leaves the others free, or freeze the others"
                 if stated
                 else f"{graph.place} names no parameter of interest; give one with --poi: {listed(names)}"
             )
@@ -138,6 +148,12 @@ class _Likelihood:
                 raise InputError(f"{graph.place}: the data lack the observable {name}; choose other data")
             if self._of_data.intersection(inputs_of(graph.node(name))):
                 self._of_data.add(name)
+        used = set(graph.used_by(configuration.pdf, *filter(None, [configuration.prior])))
+        if idle := [name for name in configuration.global_observables if name not in used]:
+            context.note(
+                f"The pdf has no term for the global observables {listed(idle, 5)}, so they constrain "
+                "nothing."
+            )
         globals_ = {n: graph.node(n) for n in configuration.global_observables if n in graph.nodes}
         self._known = {
             n: float(v.value) for n, v in globals_.items() if isinstance(v, Variable) and n not in names
@@ -153,17 +169,10 @@ class _Likelihood:
 
     def measurement(self) -> Measurement:
         context = self._context
-        try:
-            self._add(self._configuration.pdf, "", self._data)
-            self._add_prior()
-            for name, functions in self._constraints.items():
-                self._constrain(name, functions)
-        except NotLinearError:
-            raise InputError(
-                f"{self._graph.place}: the expected events are not linear in {context.strength}, as they "
-                "are in "
-                "a signal strength; choose a yield or a factor on the signal with --poi"
-            ) from None
+        self._add(self._configuration.pdf, "", self._data)
+        self._add_prior()
+        for name, functions in self._constraints.items():
+            self._constrain(name, functions)
         channels = [channel for channel, _ in self._channels.values()]
         if not channels and not self._categories:
             raise InputError(
@@ -291,7 +300,8 @@ class _Likelihood:
         window = window_of(self._observables, axes_of(pieces), place)
         if all(map(is_flat_in_bins, pieces)):
             grid = grid_of(pieces, window)
-            samples = [sample for piece in pieces for sample in samples_of(piece, grid, context)]
+            named = (piece._replace(name=piece.name.removesuffix(f"_{label}")) for piece in pieces)
+            samples = [sample for piece in named for sample in samples_of(piece, grid, context)]
             clip = any(isinstance(node, Density) and node.clipped for node in map(self._graph.node, factors))
             channel = Channel(
                 label, samples or [Sample("nothing", np.zeros(grid.size))], clip=clip, edges=grid.ends
@@ -340,8 +350,7 @@ class _Likelihood:
             raise functions.error(
                 name,
                 f"constrains {listed(free)} in a way that is not supported; give each nuisance its own "
-                "Gaussian, "
-                "bifurcated Gaussian, Poisson, gamma, log-normal or uniform constraint",
+                "Gaussian, bifurcated Gaussian, Poisson, gamma, log-normal or uniform constraint",
             )
 
     def _set_prior(self, constraint: str, name: str, prior: priors.NuisancePrior) -> None:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from refprior.io.roofit.graph import (
     Histogram,
     Lookup,
     Pdf,
+    PerBin,
     Private,
     Product,
     Spline,
@@ -47,6 +49,7 @@ from refprior.numerics.arrays import Floats
 
 _MOST_PIECES = 2000
 _MOST_NESTED = 50
+_HISTFACTORY_SUFFIX = re.compile("_(nominal|Hist_alpha)$")
 
 
 class Curve(NamedTuple):
@@ -154,9 +157,17 @@ class Pdfs:
     def label(self, term: Term, otherwise: str) -> str:
         """What to call the process that is one summand of a function."""
         functions = self._functions
+        tables = {
+            f: functions.tables[f].node
+            for f in operands(term, "*")
+            if isinstance(f, str) and f in functions.tables
+        }
+        # HistFactory names a sample's histograms after it, and gives all samples the same other tables.
+        for name in (str(name) for name in tables if not isinstance(tables[name], PerBin)):
+            if (stem := _HISTFACTORY_SUFFIX.sub("", name)) != name:
+                return stem
         own = term if isinstance(term, str) else functions.labels.get(id(term))
-        factors = (functions.labels.get(id(f), f) for f in operands(term, "*") if functions.axes(f))
-        return own or next((name for name in factors if isinstance(name, str)), otherwise)
+        return own or str(next(iter(tables), otherwise))
 
     def _shape(self, name: str) -> list[Piece]:
         factor: Curve | Shaped | Composite

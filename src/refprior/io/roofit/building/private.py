@@ -61,8 +61,7 @@ def function_of(node: Private, name: str, graph: Graph, classes: Mapping[str, An
     if not isinstance(text := definition_of(node, name, graph, classes), str):
         raise InputError(
             f"{graph.place}: {name!r} is no pdf, and only a pdf can be a Python function; give the "
-            "formula of "
-            f"{node.class_name}"
+            f"formula of {node.class_name}"
         )
     members: dict[str, Any] = {}
     for key, value in node.members.items():
