@@ -183,7 +183,7 @@ def test_a_scan_notices_the_options(write):
         ({"asimov": {"k_top": -3}}, "'k_top' is set to -3"),
         ({"asimov": 1, "toy": 1}, "leave one of them out"),
         ({"toy_seed": 1}, "applies to a toy"),
-        ({"blind_window": (1, 2)}, "applies to an unbinned model"),
+        ({"blind_window": (1, 2)}, "applies to an unbinned model, datacard or RooFit model"),
     ],
 )
 def test_refusals(workspace, options, message):

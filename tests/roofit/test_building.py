@@ -149,6 +149,13 @@ def test_only_yields_are_free_normalisations():
     assert built(nodes)[0].parameters == {"n": Free(5), "a": Free(1, 0.2, 3, power=0)}
 
 
+def test_ranges_are_cut_where_a_yield_would_be_negative():
+    nodes = {"shape": Sum(("peak", "slope"), ("a",)), "slope": Standard("exponential", "x", {"slope": -1.0})}
+    model, _ = built(nodes | {"n": Variable(5, -10, 50), "a": Variable(0.5, 0.2, 3)})
+    assert model.parameters == {"n": Free(5, 0, 50, power=0), "a": Free(0.5, 0.2, 1, power=0)}
+    assert any("ranges of 'n', 'a' are cut" in note for note in model.notes)
+
+
 def test_several_parameters_of_interest_need_a_choice():
     nodes = {"shape": Standard("exponential", "x", {"slope": -1.0})}
     with pytest.raises(rp.InputError, match="'mu', 'n'; choose one with --poi"):

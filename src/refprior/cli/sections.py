@@ -11,7 +11,7 @@ _SECTIONS = {
     "--component --events-per --keep-row --predictions --signals",
     "Workspaces": "--patchset --patch --patch-name --accept-digest --member --measurement --poi "
     "--signal-yields",
-    "RooFit models": "--workspace --config --data",
+    "RooFit models": "--workspace --config --data --class",
     "Datacards": "--mass --keyword",
     "Nuisances": "--freeze --nuisance-prior --rename --decorrelate --symmetrise --prune --prune-below",
     "Blinding": "--control-channel --mask --blind-window --asimov --toy --toy-seed",

@@ -79,7 +79,9 @@ class LoadOptions:
     priors: Mapping[str, Any] | None = _option("--nuisance-prior", _EVERY, _BY_NAME, change=True)
     control_channels: Sequence[str] | None = _option("--control-channel", _BINNED, _NAMES, change=True)
     mask: Sequence[str] | None = _option("--mask", _EVERY, _NAMES, change=True)
-    blind_window: Any = _option("--blind-window", _EVENTS, _Form(Iterable, "its two ends"), change=True)
+    blind_window: Any = _option(
+        "--blind-window", (*_EVENTS, *_CARD, *_ROOFIT), _Form(Iterable, "its two ends"), change=True
+    )
     asimov: Any = _option("--asimov", _EVERY, _VALUES, change=True)
     toy: Any = _option("--toy", _EVERY, _VALUES, change=True)
     toy_seed: int | None = _option("--toy-seed", _EVERY, change=True)
@@ -117,7 +119,7 @@ class LoadOptions:
             if not any(source.kind in kinds for source in sources):
                 choices = " or ".join(filter(None, [", ".join(kinds[:-1]), kinds[-1]]))
                 raise InputError(
-                    f"{flag} ({name}= in Python) applies to a{'n' * (kinds == _EVENTS)} {choices}, "
+                    f"{flag} ({name}= in Python) applies to a{'n' * (kinds[0] == _EVENTS[0])} {choices}, "
                     f"but {sources[0].name} is not one; leave the option out"
                 )
 

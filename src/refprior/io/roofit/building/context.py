@@ -27,6 +27,8 @@ class Context:
         What a datacard makes of a name, if it knows it.
     priors
         Those that constraints or cards state.
+    fractions
+        The parameters that are a pdf's share of a sum.
     rates, shapes
         Every term that sets a yield, and every one that sets a parametric shape.
     log_normals
@@ -40,6 +42,7 @@ class Context:
         self.priors: dict[str, NuisancePrior] = {}
         self.variables: dict[str, Variable] = {}
         self.indices: dict[str, NuisancePrior] = {}
+        self.fractions: set[Term] = set()
         self.rates: list[Term] = []
         self.shapes: list[Term] = []
         self.log_normals: dict[int, tuple[Term, LogNormal]] = {}
@@ -97,6 +100,15 @@ class Context:
             power = 0.0 if name in shaping or low < 0 else None
             if name not in shaping and value > 0 and (low, high) == (-math.inf, math.inf):
                 low, power = 0.0, None
+            elif (
+                name in self.fractions
+                and name in in_events
+                and high > 0
+                and low < 1
+                and (low < 0 or high > 1)
+            ):
+                low, high, power = max(low, 0.0), min(high, 1.0), 0.0
+                cut.append(name)
             elif name not in shaping and name in in_events and low < 0 < high:
                 low = 0.0
                 cut.append(name)
@@ -113,7 +125,9 @@ class Context:
                 f"all: {next(iter(self._overridden.values()))}. Rename those that are meant to differ."
             )
         self._note_on(folded, "Only their magnitudes matter, so these parameters are taken as positive: {}.")
-        self._note_on(cut, "A yield of events can't be negative, so the ranges of {} start at 0.")
+        self._note_on(
+            cut, "A yield of events can't be negative, so the ranges of {} are cut where one would be."
+        )
         return priors
 
     def _note_on(self, names: Sequence[str], sentence: str) -> None:

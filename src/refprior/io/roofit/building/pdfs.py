@@ -1,31 +1,25 @@
 """A pdf as a sum of pieces, each a weight times a product of densities in different observables."""
 
-import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
-
-from refprior.io.roofit.building.algebra import NotLinearError, quotient, split, without
-from refprior.io.roofit.building.functions import FORMULAS, Functions
-from refprior.io.roofit.building.private import bound, definition_of, function_of
+from refprior.io.roofit.building.algebra import quotient, without
+from refprior.io.roofit.building.densities import Curve, Shaped, curve_of, private_of, standard_of, tabulated
+from refprior.io.roofit.building.functions import Functions
 from refprior.io.roofit.graph import (
     Alternatives,
     Category,
     Convolution,
     Density,
-    Expression,
     Extended,
     Histogram,
-    Lookup,
     Pdf,
     PerBin,
     Private,
     Product,
-    Spline,
     Standard,
     Sum,
     Uniform,
@@ -34,38 +28,15 @@ from refprior.models.formulas import (
     Formula,
     Term,
     apply,
-    evaluate,
-    names_in,
     operands,
-    parse_formula,
     product,
-    substitute,
     total,
 )
 from refprior.models.priors import Fixed
-from refprior.models.unbinned import shapes
-from refprior.models.unbinned.functions import UserFunction
-from refprior.numerics.arrays import Floats
 
 _MOST_PIECES = 2000
 _MOST_NESTED = 50
 _HISTFACTORY_SUFFIX = re.compile("_(nominal|Hist_alpha)$")
-
-
-class Curve(NamedTuple):
-    """A density that is proportional to a term of observables, tables and parameters."""
-
-    axes: tuple[str, ...]
-    term: Term
-    functions: Functions
-
-
-class Shaped(NamedTuple):
-    """A density as one of the shapes of `UnbinnedModel`, and the terms that it depends on."""
-
-    axes: tuple[str, ...]
-    shape: Any
-    terms: tuple[Term, ...]
 
 
 class Composite(NamedTuple):
@@ -139,7 +110,7 @@ class Pdfs:
             case Product(pdfs):
                 return self.product(name, self.factors(name, node), extended=True)
             case Density() | Histogram():
-                curve = self._curve(name, node)
+                curve = curve_of(self._functions, name, node)
                 terms = operands(curve.term, "+")
                 return [Piece(self.label(t, name), 1.0, (curve._replace(term=t),), False) for t in terms]
         raise self._functions.error(name, "is a sum without coefficients of pdfs that are not all extended")
@@ -178,6 +149,7 @@ class Pdfs:
                 return self.shape(self._chosen(name, node))
             case Sum(pdfs, coefficients) if len(coefficients) == len(pdfs) - 1 and coefficients:
                 fractions = [self._number(name, each) for each in coefficients]
+                self._context.fractions.update(each for each in fractions if isinstance(each, str))
                 return self._weighted(name, pdfs, [*fractions, apply("-", 1.0, total(fractions))])
             case Sum((pdf,), _):
                 return self.shape(pdf)
@@ -195,17 +167,19 @@ class Pdfs:
                 )
             case Density(term) if inner := [f for f in operands(term, "*") if self._is_pdf_of_data(f)]:
                 # Whatever normalises such a factor cancels.
-                rest = self._curve(name, Density(product(without(operands(term, "*"), inner))))
+                rest = curve_of(self._functions, name, Density(product(without(operands(term, "*"), inner))))
                 parts = [*(self.shape(str(pdf)) for pdf in inner), [Piece(name, 1.0, (rest,))]]
                 factor = self._composite(name, parts[: None if rest.axes else -1], convolved=False)
-            case Density(Formula("max", (str(inner_name), 0))) if table := self._tabulated(inner_name):
+            case Density(Formula("max", (str(inner_name), 0))) if table := tabulated(
+                self._functions, inner_name
+            ):
                 factor = table
             case Density() | Histogram():
-                factor = self._curve(name, node)
+                factor = curve_of(self._functions, name, node)
             case Standard():
-                factor = self._standard(name, node)
+                factor = standard_of(self._functions, name, node)
             case Private(is_pdf=True):
-                factor = self._private(name, node)
+                factor = private_of(self._functions, name, node)
             case Convolution(x, first, second):
                 factor = self._composite(name, [self.shape(first), self.shape(second)], convolved=True)
                 if factor.axes != (x,):
@@ -218,18 +192,6 @@ class Pdfs:
                 name, f"depends on none of the data's variables, {held:.200}; rename one"
             )
         return [Piece(name, 1.0, (factor,))]
-
-    def _tabulated(self, name: str) -> Shaped | None:
-        """Straight lines between many points, as a kernel estimate has, which would make a long formula."""
-        node = self._graph.node(name)
-        if not (
-            isinstance(node, Spline)
-            and node.kind == "linear"
-            and node.argument in self._functions.observables
-        ):
-            return None
-        function = functools.partial(_between_points, node.knots, node.values)
-        return Shaped((str(node.argument),), shapes.ComputedShape(function, {}, [node.knots]), ())
 
     def _is_pdf_of_data(self, term: Term) -> bool:
         is_pdf = isinstance(term, str) and isinstance(self._graph.node(term), Pdf)
@@ -317,124 +279,3 @@ class Pdfs:
                 name, f"has no function {state:g}; give {index} from 0 to {len(node.pdfs) - 1}"
             )
         return node.pdfs[int(state)]
-
-    def _curve(self, name: str, node: Density | Histogram) -> Curve:
-        functions = self._functions
-        if isinstance(node, Density):
-            term = functions.function(f"{name} (density)", Expression(node.term))
-            return Curve(functions.axes(term), term, functions)
-        contents = node.contents
-        volumes = functools.reduce(np.multiply.outer, map(np.diff, contents.edges))
-        if isinstance(contents, Lookup):
-            if contents.values.min() < 0:
-                self._context.note(f"The negative bins of {name} are taken as empty.")
-            term = functions.function(
-                name, contents._replace(values=np.maximum(contents.values, 0) / volumes)
-            )
-            if contents.order:
-                self._context.note(f"{name} is normalised by the integral of its interpolation between bins.")
-                term = apply("max", term, 0.0)
-        else:
-            per_volume = Lookup(contents.arguments, contents.edges, 1 / volumes)
-            term = apply(
-                "*", functions.function(name, contents), functions.function(f"{name} (widths)", per_volume)
-            )
-        return Curve(functions.axes(term), term, functions)
-
-    def _standard(self, name: str, node: Standard) -> Curve | Shaped:
-        functions = self._functions
-        x, coefficients = functions.term(node.x), [functions.term(each) for each in node.coefficients]
-        given = {key: functions.term(term) for key, term in node.parameters.items()}
-        if node.family == "poisson":
-            raise functions.error(
-                name, "is a Poisson pdf inside another pdf; give it as a factor of the model"
-            )
-        if node.family in ("gaussian", "breit_wigner", "voigt") and not functions.axes(x):
-            x, given["mean"] = given["mean"], x
-        if (
-            "mean" in given
-            and len(axes := functions.axes(x)) == 1
-            and (shift := _shift(x, axes[0])) is not None
-        ):
-            x, given["mean"] = axes[0], apply("-", given["mean"], shift)
-        terms = (*given.values(), *coefficients)
-        is_plain = isinstance(x, str) and x in functions.observables and not functions.axes(*terms)
-        if node.family in FORMULAS and not (is_plain and hasattr(shapes, node.family)):
-            term = substitute(parse_formula(FORMULAS[node.family]), {"x": x, **given})
-            return Curve(functions.axes(term), term, functions)
-        if not is_plain:
-            raise functions.error(name, "is not a pdf of one plain observable; write it as a RooGenericPdf")
-        if node.parameters:
-            return Shaped((str(x),), getattr(shapes, node.family)(**given), terms)
-        if len(coefficients) <= (node.family == "bernstein"):
-            return Curve((str(x),), 1.0, functions)
-        positive = all(self._context.is_never_negative(each, {}) for each in coefficients)
-        bernstein = shapes.bernstein if positive else shapes.signed_bernstein
-        return Shaped(
-            (str(x),), (bernstein if node.family == "bernstein" else shapes.chebyshev)(coefficients), terms
-        )
-
-    def _private(self, name: str, node: Private) -> Curve | Shaped:
-        functions, classes = self._functions, self._context.choices.classes
-        given = definition_of(node, name, self._graph, classes)
-        self._context.note(
-            f"{node.class_name} is taken as {given if isinstance(given, str) else 'a Python function'}."
-        )
-        if isinstance(given, str):
-            term = functions.function(name, function_of(node, name, self._graph, classes))
-            return Curve(functions.axes(term), term, functions)
-        function, terms = bound(given, node, lambda term: functions.without_tables(functions.term(term)))
-        axes = functions.axes(*terms)
-        names = tuple(each for each in names_in(*terms) if each not in axes)
-        starts = [
-            self._context.priors[n].nominal if n in self._context.priors else self._context.variables[n].value
-            for n in names
-        ]
-        user = UserFunction(
-            functools.partial(_by_name, function, axes), node.class_name, names, np.array(starts)
-        )
-        edges = [edges_of(functions.observables[axis]) for axis in axes]
-        shape = shapes.ComputedShape(
-            functools.partial(_by_draw, user), {n: n for n in names}, edges, opaque=True
-        )
-        return Shaped(axes, shape, names)
-
-
-def edges_of(variable: Any) -> Floats:
-    """Those of an observable's own bins."""
-    if variable.edges is not None:
-        return np.asarray(variable.edges)
-    return np.linspace(variable.low, variable.high, min(max(variable.bins, 1), 10_000) + 1)
-
-
-def _between_points(knots: Floats, values: Floats, points: Floats) -> Floats:
-    return np.maximum(np.interp(points[:, 0], knots, values), 0.0)
-
-
-def _shift(x: Term, axis: str) -> Term | None:
-    try:
-        offset, slope = split(x, axis)
-    except NotLinearError:
-        return None
-    return offset if slope == 1 else None
-
-
-def _by_name(function: Callable[..., Any], axes: Sequence[str], /, *coordinates: Any, **values: Any) -> Any:
-    return function(**dict(zip(axes, coordinates, strict=True)), **values)
-
-
-def _by_draw(function: UserFunction, points: Floats, *values: Any) -> Floats:
-    columns = np.broadcast_arrays(np.empty((1, 1)), *map(np.atleast_2d, values))
-    return function(points, np.hstack(columns)[:, 1:])
-
-
-def formula_in(term: Term, axes: Sequence[str], marks: Mapping[str, Floats]) -> shapes.ComputedShape:
-    """A term of several observables as a shape."""
-    names = [name for name in names_in(term) if name not in axes]
-    function = functools.partial(_evaluated, term, [*axes, *names])
-    edges = [marks.get(axis, np.empty(0)) for axis in axes]
-    return shapes.ComputedShape(function, {name: name for name in names}, edges, opaque=True)
-
-
-def _evaluated(term: Term, names: Sequence[str], points: Floats, *values: Any) -> Any:
-    return evaluate(term, dict(zip(names, [*points.T, *values], strict=True)))
