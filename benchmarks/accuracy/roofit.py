@@ -1,12 +1,14 @@
-"""Public RooFit models: python benchmarks/accuracy/roofit.py [--root PYTHON] [--limits] [PART_OF_NAME...]
+"""Public RooFit models: python benchmarks/accuracy/roofit.py [--root PYTHON] [--limits SECONDS] [PART...]
 
 Each likelihood and datacard under the data's roofit folder is loaded. With --root, a Python that has ROOT,
-its log-likelihood is compared with ROOT's at random points. With --limits it must also give an upper limit.
+its log-likelihood is compared with ROOT's at random points. With --limits it must also give an upper limit
+within that CPU time. Each PART picks the files whose path holds it.
 """
 
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -37,6 +39,14 @@ OPTIONS = {
     "_uniform.json": {"poi": "hi"},
     "combine_long_exercise": {"config": "model_s", "poi": "r"},
 }
+
+
+class TooSlow(BaseException):
+    """Not an Exception, which the engines may catch."""
+
+
+def give_up(*_):
+    raise TooSlow
 
 
 def likelihoods():
@@ -83,23 +93,29 @@ def outcome(path, record, limits):
                 [f"ROOT {difference:.0e}"],
             )
         if limits:
-            details.append(f"limit {rp.posterior(model, observed, tolerance=0.02).upper_limit()}")
+            signal.setitimer(signal.ITIMER_PROF, limits)
+            details.append(f"limit {rp.posterior(model, observed, tolerance=0.02, workers=1).upper_limit()}")
         return kind, ", ".join(details)
     except rp.RefpriorError as error:
         return "private" if "formula is not in the file" in str(error) else "refused", str(error).replace(
             str(path), ""
         )
+    except TooSlow:
+        return "slow", ""
     except Exception as error:
         return "crashed", repr(error)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--root")
-    parser.add_argument("--limits", action="store_true")
+    parser.add_argument("--limits", type=float)
     parser.add_argument("parts", nargs="*", default=[""])
     given = parser.parse_args()
     warnings.simplefilter("ignore", rp.RefpriorWarning)
+    signal.signal(signal.SIGPROF, give_up)
     faults = 0
     for group, found in (("likelihoods", likelihoods()), ("cards", cards())):
         paths = [path for path in found if any(part in str(path) for part in given.parts)]
