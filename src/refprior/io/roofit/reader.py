@@ -7,9 +7,24 @@ from typing import Any
 from refprior.errors import InputError
 from refprior.io.roofit.building import build
 from refprior.io.roofit.choices import Choices
-from refprior.io.roofit.graph import Graph
+from refprior.io.roofit.graph import (
+    Density,
+    Expression,
+    Extended,
+    Graph,
+    Interpolation,
+    Product,
+    Simultaneous,
+    Standard,
+    Sum,
+    inputs_of,
+)
 from refprior.io.roofit.selection import configuration_of, data_of
 from refprior.io.roofit.workspaces import read_workspace
+from refprior.models.any_parameter import Interest
+from refprior.models.formulas import fold
+
+_ABRUPT = {"<", "==", "if", "floor", "min", "max", "abs"}
 
 
 def read_roofit(
@@ -43,4 +58,28 @@ def read_roofit(
     configuration, first_notes = configuration_of(graph, config)
     rows, second_notes = data_of(graph, configuration, data)
     graph = replace(graph, notes=(*graph.notes, *first_notes, *second_notes))
-    return build(graph, configuration, rows, poi, choices)
+    model, observed = build(graph, configuration, rows, poi, choices)
+    for note in model.notes:
+        if isinstance(note, Interest):
+            note.smooth = _is_smooth(graph, configuration.pdf, note.name)
+    return model, observed
+
+
+def _is_smooth(graph: Graph, pdf: str, parameter: str) -> bool:
+    """Whether the form of everything that depends on a parameter shows that it moves no edge or step."""
+    moved = {parameter}
+    for name in graph.used_by(pdf):
+        if moved.isdisjoint(inputs_of(node := graph.node(name))):
+            continue
+        moved.add(name)
+        if isinstance(node, Expression | Density):
+            plain = fold(
+                node.term, lambda _: True, lambda f, *parts: all(parts) and f.operation not in _ABRUPT
+            )
+        elif isinstance(node, Standard):
+            plain = node.family != "gamma"
+        else:
+            plain = isinstance(node, Sum | Product | Extended | Simultaneous | Interpolation)
+        if not plain:
+            return False
+    return True

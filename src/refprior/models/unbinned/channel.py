@@ -260,6 +260,14 @@ class Channel(Uncached):
                     "near these values"
                 )
 
+    def is_poorly_integrated(self, values: Floats) -> NDArray[np.bool_]:
+        """For each draw, whether `check_normalisation` would find fault with it."""
+        poor = np.zeros(len(values), bool)
+        for k, columns in enumerate(self.shape_columns):
+            if columns:
+                poor |= self._is_poorly_integrated(k, values)
+        return poor
+
     def _is_poorly_integrated(self, k: int, values: Floats) -> NDArray[np.bool_]:
         """For each draw of the nuisances, whether a rule twice as fine changes this shape's integral."""
         if self.components[k].shape.masses is not None:
