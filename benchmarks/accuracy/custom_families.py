@@ -40,6 +40,10 @@ def between(rng, low, high):
     return float(math.exp(rng.uniform(math.log(low), math.log(high))))
 
 
+def two_sided(z):
+    return stats.norm.isf(2 * stats.norm.sf(z))
+
+
 def summed(term, data):
     return lambda ts: sum(term(x, ts) for x in data)
 
@@ -63,7 +67,7 @@ def location(rng):
     case.log_posterior = summed(lambda x, t: term(x - t), data)
     if name == "normal":
         case.log_posterior = lambda t: -size * (t - data.mean()) ** 2 / 2
-        case.z_pp = abs(data.mean()) * math.sqrt(size)
+        case.z_pp = two_sided(abs(data.mean()) * math.sqrt(size))
     if divergence and (name != "cauchy" or size > 10):
         case.divergence, case.null = lambda t, other: size * divergence(t - other), 0.0
     return case
@@ -310,7 +314,7 @@ def offset(rng):
         lambda t: -((t - data) ** 2) / (2 * variance),
         lambda t, other: (t - other) ** 2 / (2 * variance),
         null=0.0,
-        z_pp=data / math.sqrt(variance),
+        z_pp=two_sided(data / math.sqrt(variance)),
         prior=str(rng.choice(["method1", "method2"])),
         nuisances={f"a{k}": stats.norm(0, width) for k, width in enumerate(widths)},
     )

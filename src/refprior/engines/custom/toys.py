@@ -29,7 +29,7 @@ _MOST_PEAKS, _CHECKED = 8, 150
 
 
 def custom_test(survey: Survey) -> PointTest:
-    """The test of the null, against strengths on the side of it where the likelihood peaks."""
+    """The test of the null, against strengths on both sides of it if it lies inside their range."""
     model = survey.likelihood.model
     modes = survey.landscape.modes if model.nuisance_names and not model.dependent_names else []
     top = modes[0].peak if modes else survey.peaks[0]
@@ -53,12 +53,14 @@ def _ensemble(survey: Survey, top: Peak) -> BlackBoxEnsemble:
         likelihood = JointFit(likelihood, observed, top.strength).centred(posterior=True)
     null, (low, high) = float(survey.reliable.clip(np.array(given.null))), given.support
     upward = given.null == low or (given.null < high and top.strength > null)
-    model = _CustomSimulator(likelihood, axis_for(given.support, top), null, high if upward else low)
+    model = _CustomSimulator(
+        likelihood, axis_for(given.support, top), null, *((high, low) if upward else (low, high))
+    )
     sizes, points = [abs(top.strength - null)], [model.centre]
     if given.nuisance_names and not given.dependent_names:
         sampling = given.sampling_priors_at(top.strength)
         for mode in survey.landscape.modes[:_MOST_PEAKS]:
-            sizes.append(abs(mode.peak.strength - null))
+            sizes.append(max((mode.peak.strength - null) * (1 if upward else -1), 0.0))
             points.append(model.priors.positions(sampling.values(mode.nuisances)))
     with np.errstate(all="ignore"):
         return BlackBoxEnsemble(model, observed, np.array(sizes), np.array(points), top.width)
@@ -89,9 +91,12 @@ def _checked(ensemble: BlackBoxEnsemble) -> BlackBoxEnsemble:
 class _CustomSimulator:
     """A `Simulator`. Points are the priors' coordinates, or deviates if a prior depends on the strength."""
 
-    def __init__(self, likelihood: Likelihood, axis: Unbounded, null: float, end: float) -> None:
+    def __init__(
+        self, likelihood: Likelihood, axis: Unbounded, null: float, end: float, other_end: float
+    ) -> None:
         self._likelihood, self._model, self._axis = likelihood, likelihood.model, axis
         self.null, self.end, self._dependent = null, end, bool(likelihood.model.dependent_names)
+        self.other_end = null if other_end == self._model.null else other_end
         self.priors = priors = self._model.priors_at(self._inside(null))
         self.drawn = np.array([name not in self._model.free for name in self._model.nuisance_names], bool)
         ones = np.ones(len(self.drawn))

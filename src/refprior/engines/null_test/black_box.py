@@ -32,6 +32,10 @@ _CLEAR = 4.0
 _SIZES, _MOST_PEAKS = np.array([0.3, 1.0, 2.5, 6.0, 15.0]), 3
 # A prior that so few steps cover needs no scan.
 _FEW_STEPS, _MOST_POSITIONS = 4, 2048
+_MOST_SIZINGS = 12
+# In a regular model a signal's error is its size over its root. Where a free scale makes it a quarter of
+# that, as in a t-test of five values, toys were seen to miss a quarter of the tail.
+_SHARPEST = 0.5
 _DEVIATES = np.linspace(-8, 8, 65)
 _MEMORY = 50_000_000
 
@@ -99,17 +103,19 @@ class BlackBoxEnsemble:
     def best(self, data: Any, null: Fit) -> Fit:
         """From the best of some sizes, or from the highest peaks along the positions."""
         if (grid := self.grid) is None:
-            sizes = np.append(self.fits.unit * _SIZES, self._peak)
+            sizes = np.append(np.outer(self.fits.signs, self.fits.unit * _SIZES), self._peak)
             points = np.tile(null.point, (len(sizes), 1))
             chosen = [int(self.fits.values(data, sizes, points).argmin())]
         else:
-            sizes, points = grid.sizes, np.where(self.fits.background, null.point, grid.points)
+            sizes, sides = np.outer(self.fits.signs, grid.sizes).ravel(), (len(self.fits.signs), 1)
+            points = np.tile(np.where(self.fits.background, null.point, grid.points), sides)
+            places = np.tile(grid.places, sides)
             values, chosen = self.fits.values(data, sizes, points), []
             # A signal of the wrong size misjudges a peak by up to about this much.
             highest = values.min() + _CLEAR
             while len(chosen) < _MOST_PEAKS and (not chosen or values.min() < highest):
                 chosen.append(int(values.argmin()))
-                values[(abs(grid.places - grid.places[chosen[-1]]) <= 2).all(axis=1)] = np.inf
+                values[(abs(places - places[chosen[-1]]) <= 2).all(axis=1)] = np.inf
         return self.fits.best(data, sizes[chosen], points[chosen])
 
     def searched_null(self, data: Any, known: Floats, starts: int, rng: np.random.Generator) -> Fit:
@@ -183,40 +189,56 @@ class BlackBoxEnsemble:
         return _Grid(points, places, sizes[nearest], logs - logsumexp(logs))
 
     def seeds(self, root: float, rng: np.random.Generator) -> Tangents | None:
-        """From the fits of data sets whose signals have about this root."""
-        size = root * (self.fits.unit if self.grid is None else 1 / _CLEAR)
-        for _ in range(8):
-            tilts = np.zeros((_SEEDS, 1 if self.grid else 1 + len(self.drawn)))
-            tilts[:, 0] = size
+        """From the fits of data sets whose signals have about this root, on each side of the null."""
+        # The positive side comes last, so that it sets the size of a scan's signals.
+        sides = [own for sign in self.fits.signs[::-1] if (own := self._seeds(root, sign, rng))]
+        if not sides:
+            return None
+        tangents = Tangents(*map(np.concatenate, zip(*sides, strict=True)))
+        step = np.median(abs(tangents.tilts[:, 0]))
+        self.metric = np.append(1 / step, [] if self.grid else 1 / self.fits.widths)
+        return tangents
+
+    def _seeds(self, root: float, sign: float, rng: np.random.Generator) -> Tangents | None:
+        """Free nuisances are moved too, until the null fits of these data return them to where they are held.
+
+        Otherwise a free width, which a signal inflates, would give tangents for another scale.
+        """
+        held = ~self.model.drawn & self.fits.background & (self.grid is None)
+        size, moves = root * (self.fits.unit if self.grid is None else 1 / _CLEAR), np.zeros(len(held))
+        for step in range(_MOST_SIZINGS):
+            tilts = np.tile(np.append(sign * size, [] if self.grid else moves), (_SEEDS, 1))
             toys = self.simulate(np.zeros((_SEEDS, self.drawn.sum())), tilts, rng)
             roots = np.nan_to_num(toys.statistics(np.arange(_SEEDS), 1.0), nan=0.0, posinf=0.0).clip(0)
-            self._scan_size = size / max(np.median(roots), 0.5)
-            if 0.8 < (factor := root / max(np.median(roots), 0.5)) < 1.25 or not roots.any():
+            self._scan_size, factor = np.array([size, root]) / max(np.median(roots), 0.5)
+            if not (rows := np.flatnonzero(roots > max(roots.max() / 2, LEAST_ROOT))).size:
+                return None
+            nulls, bests = zip(*toys.fits(rows), strict=True)
+            misses = (np.median([null.point for null in nulls], axis=0) - self._centre) * held
+            if 0.8 < factor < 1.25 and (abs(misses) <= self.fits.widths).all():
                 break
-            size *= min(factor, 4.0)
-        if not (rows := np.flatnonzero(roots > max(roots.max() / 2, LEAST_ROOT))).size:
-            return None
-        tangents = toys.tangents(rows)
-        self.metric = np.append(
-            1 / np.median(tangents.tilts[:, 0]), [] if self.grid else 1 / self.fits.widths
-        )
-        return tangents
+            size, moves = size * min(factor ** (1 + step / 4), 4.0), moves - misses / 2
+        if held.any() and np.median([best.size_width for best in bests]) < _SHARPEST * size * factor / root:
+            raise ComputationError(
+                "the data measure a free nuisance so poorly that a few tilted toys can't cover the ways in "
+                "which it imitates a signal; give it a prior"
+            )
+        return toys.tangents(rows)
 
     def tangents(self, fits: list[tuple[Fit, Fit]]) -> Tangents:
         """From the null and best fits of some data sets."""
         shape = len(fits), len(self.drawn)
         nulls, bests = (np.reshape([pair[k].point for pair in fits], shape) for k in (0, 1))
         roots = np.array([max(root_of(*pair), 1.0) for pair in fits])[:, None]
-        deviates = self._deviates(nulls)
+        deviates, sizes = self._deviates(nulls), np.reshape([best.size for _, best in fits], roots.shape)
         if self.grid:
-            return Tangents(deviates, 0 * deviates, np.full(roots.shape, self._scan_size))
+            return Tangents(deviates, 0 * deviates, np.copysign(self._scan_size, sizes))
         slopes = (deviates - self._deviates(bests)) / roots
         # A flat prior costs a fit nothing up to its end, where its deviate and its coordinate are infinite.
         slopes /= np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True) / 1.5, 1.0)
-        moves = ((bests - nulls) / roots).clip(-1.5 * self.model.scales, 1.5 * self.model.scales)
-        return Tangents(
-            deviates, slopes, np.hstack([np.reshape([b.size for _, b in fits], roots.shape) / roots, moves])
-        )
+        reach = np.where(self.model.drawn, 1.5 * self.model.scales, np.inf)
+        moves = ((bests - nulls) / roots).clip(-reach, reach)
+        return Tangents(deviates, slopes, np.hstack([sizes / roots, moves]))
 
     def _deviates(self, points: Floats) -> Floats:
         table = self.truths(np.repeat(_DEVIATES[:, None], self.drawn.sum(), axis=1))
@@ -225,8 +247,7 @@ class BlackBoxEnsemble:
 
     def tilted(self, truth: Floats, tilts: Floats) -> tuple[Floats, Floats]:
         """The strengths and the points that rows of tilts lead to: one for each, or one for each position."""
-        # No data can be simulated on the other side of the null.
-        sizes = np.maximum(tilts[:, 0], 0.0)
+        sizes = tilts[:, 0]
         if self.grid is None:
             return strengths_at(self.model, sizes), truth + tilts[:, 1:]
         points = np.where(self.fits.background, truth, self.grid.points)
@@ -312,8 +333,11 @@ class _Toys:
             )
         return np.array([root_of(*self._fits[row]) for row in rows.tolist()])
 
+    def fits(self, rows: Integers) -> list[tuple[Fit, Fit]]:
+        return [self._fits[row] for row in rows.tolist()]
+
     def tangents(self, rows: Integers) -> Tangents:
-        return self._ensemble.tangents([self._fits[row] for row in rows.tolist()])
+        return self._ensemble.tangents(self.fits(rows))
 
 
 def _rounded(tilts: Floats) -> Floats:

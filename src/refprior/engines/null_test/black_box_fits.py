@@ -21,8 +21,9 @@ class Simulator(Protocol):
 
     Attributes
     ----------
-    null, end
-        The strength without a signal, and the end of its range on the side where one is sought.
+    null, end, other_end
+        The strength without a signal, and the ends of its range towards positive and negative sizes. The
+        latter is the null itself unless that lies inside the range.
     centre, scales
         The priors' peaks and widths; for a free nuisance, its start and a step.
     drawn
@@ -31,6 +32,7 @@ class Simulator(Protocol):
 
     null: float
     end: float
+    other_end: float
     centre: Floats
     scales: Floats
     drawn: NDArray[np.bool_]
@@ -55,12 +57,13 @@ class Simulator(Protocol):
 
 
 class Fit(NamedTuple):
-    """A minimum of −ln L with the constraints. ``size`` is the strength's distance from the null."""
+    """A minimum of −ln L with the constraints. ``size`` is the strength's signed distance from the null."""
 
     value: float
     size: float
     point: Floats
     widths: Floats
+    size_width: float = math.inf
 
 
 class BlackBoxFits:
@@ -72,12 +75,15 @@ class BlackBoxFits:
         The nuisances on which the data depend without a signal.
     unit
         The size of a signal that has a root of about one.
+    signs
+        Those that a size can have.
     widths
         The rough errors of the nuisances, which set the first steps.
     """
 
     def __init__(self, model: Simulator, background: NDArray[np.bool_], unit: float) -> None:
         self.model, self.background, self.unit, self.widths = model, background, unit, model.scales.copy()
+        self.signs = np.array([1.0] if model.other_end == model.null else [1.0, -1.0])
 
     def values(self, data: Any, sizes: Floats, points: Floats) -> Floats:
         """−ln L with the constraints, row by row."""
@@ -114,9 +120,9 @@ class BlackBoxFits:
             rows = points.reshape(-1, points.shape[-1])
             return self.values(data, self._sizes(rows[:, 0]), rows[:, 1:]).reshape(points.shape[:2])
 
-        places = np.sqrt((sizes / self.unit + 1) ** 2 - 1)
+        places = sizes / self.unit if len(self.signs) > 1 else np.sqrt((sizes / self.unit + 1) ** 2 - 1)
         scales, widths = (
-            np.append(max(1.0, places.max() / 5), own) for own in (self.model.scales, self.widths)
+            np.append(max(1.0, abs(places).max() / 5), own) for own in (self.model.scales, self.widths)
         )
         found = minimise(objective, np.column_stack([places, starts]), scales, _TOLERANCE, widths=widths)
         lowest = _lowest(found)
@@ -126,18 +132,21 @@ class BlackBoxFits:
             trials = place + (abs(place) + 1) * _ZOOM / 4.0**zoom
             values = self.values(data, self._sizes(trials), np.tile(point, (len(trials), 1)))
             place, value = trials[values.argmin()], values.min()
-        return Fit(value, float(self._sizes(place)), point, np.linalg.norm(found.factors[lowest, 1:], axis=1))
+        widths = np.linalg.norm(found.factors[lowest], axis=1)
+        size, beside = self._sizes(place + np.array([0.0, np.copysign(widths[0], place)]))
+        return Fit(value, float(size), point, widths[1:], abs(beside - size))
 
     def _sizes(self, places: Floats) -> Floats:
-        """A hyperbola, so that no signal is an ordinary minimum and a large one a straight line."""
-        return np.asarray(self.unit * (np.hypot(places, 1) - 1))
+        """With one side a hyperbola, so that no signal is an ordinary minimum and a large one a line."""
+        return np.asarray(self.unit * (places if len(self.signs) > 1 else np.hypot(places, 1) - 1))
 
 
 def strengths_at(model: Simulator, sizes: Floats) -> Floats:
     """The strengths at these distances from the null, which bend so as to stay inside the range."""
-    room = model.end - model.null
-    distances = math.copysign(1, room) * sizes if math.isinf(room) else room * np.tanh(sizes / abs(room))
-    return model.null + distances
+    rooms = np.where(sizes < 0, model.other_end, model.end) - model.null
+    with np.errstate(all="ignore"):
+        bent = np.where(np.isinf(rooms), np.sign(rooms) * abs(sizes), rooms * np.tanh(abs(sizes / rooms)))
+    return np.asarray(model.null + np.where(rooms == 0, 0.0, bent))
 
 
 def root_of(null: Fit, best: Fit) -> float:
