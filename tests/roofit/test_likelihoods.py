@@ -5,6 +5,7 @@ import json
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from roofit.recorded import spread
@@ -28,14 +29,24 @@ TOLERANCES = {
 }
 REFUSED = {
     "tree": "call convertToVectorStore",
-    "correlated": "'both' constrains 'a', 'b'",
 }
 
 
-@pytest.mark.parametrize("name", [name for name in RECORDS if name not in REFUSED])
+@pytest.mark.parametrize("name", [name for name in RECORDS if name not in {*REFUSED, "correlated"}])
 def test_a_workspace_has_roots_likelihood(name):
     model, observed = rp.load(FIXTURES / "workspaces.root", workspace=name)
     assert spread(model, observed, RECORDS[name]) < TOLERANCES.get(name, 1e-7)
+
+
+def test_correlated_nuisances_become_independent_ones():
+    model, observed = rp.load(FIXTURES / "workspaces.root", workspace="correlated")
+    factor, means = np.linalg.cholesky([[0.09, 0.03], [0.03, 0.04]]), [4.5, 3]
+    points = copy.deepcopy(RECORDS["correlated"]["points"])
+    for values in (point["values"] for point in points):
+        values["both[0]"], values["both[1]"] = np.linalg.solve(
+            factor, np.array([values["a"], values["b"]]) - means
+        )
+    assert spread(model, observed, RECORDS["correlated"] | {"points": points}) < 1e-7
 
 
 @pytest.mark.parametrize("name", REFUSED)

@@ -42,6 +42,18 @@ def straight_line(term: Term, name: str) -> tuple[float, float] | None:
     return (offset, slope) if isinstance(offset, float) and isinstance(slope, float) and slope else None
 
 
+def degree(term: Term) -> float:
+    """Of a polynomial in all its names, as it is written; infinite for any other formula."""
+
+    def step(formula: Formula, *degrees: float) -> float:
+        if formula.operation in ("+", "-"):
+            return max(degrees)
+        is_product = formula.operation == "*" or (formula.operation == "/" and not degrees[1])
+        return sum(degrees) if is_product or not any(degrees) else math.inf
+
+    return fold(term, lambda leaf: float(isinstance(leaf, str)), step)
+
+
 def without(parts: Sequence[Term], unwanted: Iterable[Term]) -> list[Term]:
     """The parts, less one of each unwanted term that they have."""
     rest = list(parts)

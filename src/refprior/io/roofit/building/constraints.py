@@ -3,11 +3,18 @@
 import math
 from collections.abc import Mapping
 
-from refprior.io.roofit.building.algebra import straight_line
+import numpy as np
+
+from refprior.io.roofit.building.algebra import degree, exponent_of, straight_line
 from refprior.io.roofit.building.functions import Functions
-from refprior.io.roofit.graph import Standard
-from refprior.models.formulas import Term, apply, names_in
+from refprior.io.roofit.graph import Density, Standard, Variable
+from refprior.models.formulas import Term, apply, evaluate, names_in, total
+from refprior.models.names import listed
 from refprior.models.priors import GammaPrior, LogNormal, Normal, NuisancePrior, Uniform
+
+# A range that lies so many widths from a normal's mean cuts off nothing that matters.
+_FAR = 5.0
+_MOST_CORRELATED = 100
 
 
 def prior_from(node: Standard, functions: Functions) -> tuple[str, NuisancePrior] | None:
@@ -68,3 +75,51 @@ def product_of(first: NuisancePrior, second: NuisancePrior) -> NuisancePrior | N
     if isinstance(first, GammaPrior) and isinstance(second, GammaPrior):
         return GammaPrior(first.shape + second.shape - 1, first.rate + second.rate, first.low, first.high)
     return None
+
+
+def decorrelated(name: str, node: Density, functions: Functions) -> dict[str, Term] | None:
+    """The parameters of a multivariate normal as sums of new, independent ones; None for another pdf."""
+    context, exponent = functions.context, exponent_of(functions.term(node.term))
+    names = () if exponent is None else names_in(exponent)
+    if (
+        exponent is None
+        or degree(exponent) != 2
+        or not 1 < len(names) <= _MOST_CORRELATED
+        or context.strength in names
+    ):
+        return None
+    values, low, high = np.array([context.variables[each][:3] for each in names]).T
+
+    def at(steps: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            evaluate(exponent, dict(zip(names, np.moveaxis(values + steps, -1, 0), strict=True)))
+        )
+
+    # Differences are exact for a quadratic.
+    units = np.eye(len(names))
+    precision = at(units)[:, None] + at(units) - at(units[:, None] + units) - at(0 * values)
+    if not np.isfinite(precision).all() or np.linalg.eigvalsh(precision)[0] <= 0:
+        return None
+    covariance = np.linalg.inv(precision)
+    means, widths = values + covariance @ (at(units) - at(-units)) / 2, np.sqrt(np.diag(covariance))
+    for each, room in zip(names, np.round(np.minimum(means - low, high - means) / widths, 6), strict=True):
+        if room < _FAR or context.choices.names(each):
+            fault = (
+                f"is not {_FAR:g} widths from the ends of its range"
+                if room < _FAR
+                else "is frozen or given a prior"
+            )
+            raise functions.error(name, f"correlates {each}, which {fault}; widen or leave it")
+    own = [f"{name}[{k}]" for k in range(len(names))]
+    context.priors |= dict.fromkeys(own, Normal())
+    context.variables |= dict.fromkeys(own, Variable(0.0, -math.inf, math.inf))
+    context.note(
+        f"{name} correlates {listed(names, 5)}. They are their means plus the covariance's Cholesky "
+        "factor times "
+        f"the unit normals {name}[0] and so on."
+    )
+    rows = zip(names, means.tolist(), np.linalg.cholesky(covariance).tolist(), strict=True)
+    return {
+        each: total([mean, *(apply("*", *pair) for pair in zip(row, own, strict=True))])
+        for each, mean, row in rows
+    }

@@ -78,7 +78,7 @@ class Functions:
     """
 
     def __init__(
-        self, graph: Graph, context: Context, observables: Mapping[str, Variable], known: Mapping[str, float]
+        self, graph: Graph, context: Context, observables: Mapping[str, Variable], known: Mapping[str, Term]
     ) -> None:
         self.graph, self.context, self.observables = graph, context, observables
         self.tables: dict[str, Table] = {}

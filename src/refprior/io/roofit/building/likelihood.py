@@ -12,7 +12,7 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.io.roofit.building.algebra import NotLinearError
 from refprior.io.roofit.building.assembly import Measurement, assemble, averaged, joined, priors_of
-from refprior.io.roofit.building.constraints import count_of, prior_from, product_of
+from refprior.io.roofit.building.constraints import count_of, decorrelated, prior_from, product_of
 from refprior.io.roofit.building.context import Context
 from refprior.io.roofit.building.counts import count_samples, grid_of, is_flat_in_bins, samples_of
 from refprior.io.roofit.building.events import Category as EventCategory
@@ -35,7 +35,7 @@ from refprior.io.roofit.graph import (
 )
 from refprior.models import priors
 from refprior.models.any_parameter import Interest
-from refprior.models.formulas import apply, names_in, operands
+from refprior.models.formulas import Term, apply, names_in, operands
 from refprior.models.names import alternatives, listed
 from refprior.models.template.spec import Channel, Sample, Spec
 from refprior.numerics.arrays import Floats
@@ -155,11 +155,12 @@ class _Likelihood:
                 "nothing."
             )
         globals_ = {n: graph.node(n) for n in configuration.global_observables if n in graph.nodes}
-        self._known = {
+        self._known: dict[str, Term] = {
             n: float(v.value) for n, v in globals_.items() if isinstance(v, Variable) and n not in names
         }
         self._known = {n: value for n, value in self._known.items() if not context.choices.names(n)}
         self._known |= {} if data is None else data.global_observables
+        self._decorrelated = self._decorrelate()
         self._functions = Functions(graph, context, self._observables, self._known)
         self._pdfs = Pdfs(self._functions)
         self._constraints: dict[str, Functions] = {}
@@ -167,12 +168,32 @@ class _Likelihood:
         self._categories: list[EventCategory] = []
         self._visits = 0
 
+    def _decorrelate(self) -> set[str]:
+        """The multivariate normal constraints, whose parameters become sums of independent ones."""
+        found, waiting, seen = set[str](), [self._configuration.pdf], set[str]()
+        while waiting:
+            if (name := waiting.pop()) in seen:
+                continue
+            seen.add(name)
+            match node := self._graph.node(name):
+                case Product(pdfs):
+                    waiting += pdfs
+                case Simultaneous(_, by_state):
+                    waiting += by_state.values()
+                case Density() if name not in self._of_data:
+                    terms = decorrelated(name, node, Functions(self._graph, self._context, {}, self._known))
+                    if terms and terms.keys() <= self._graph.nodes.keys():
+                        self._known |= terms
+                        found.add(name)
+        return found
+
     def measurement(self) -> Measurement:
         context = self._context
         self._add(self._configuration.pdf, "", self._data)
         self._add_prior()
         for name, functions in self._constraints.items():
-            self._constrain(name, functions)
+            if name not in self._decorrelated:
+                self._constrain(name, functions)
         channels = [channel for channel, _ in self._channels.values()]
         if not channels and not self._categories:
             raise InputError(
@@ -297,7 +318,8 @@ class _Likelihood:
                 raise self._functions.error(pdf, "is not extended, so it needs data for its number of events")
             pieces = scaled(pieces, _size(data))
             context.note(f"{pdf} is not extended, so its total is held at the observed one.")
-        window = window_of(self._observables, axes_of(pieces), place)
+        if not (window := window_of(self._observables, axes_of(pieces), place)):
+            raise self._functions.error(pdf, "is the same for all data; check its constants")
         if all(map(is_flat_in_bins, pieces)):
             grid = grid_of(pieces, window)
             named = (piece._replace(name=piece.name.removesuffix(f"_{label}")) for piece in pieces)
