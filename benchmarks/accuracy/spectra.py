@@ -65,8 +65,9 @@ class Case:
         """The 95% limit, from a grid of strengths up to ``reach``."""
         strengths = np.linspace(0, reach, 25)
         if self.kind == "Modified exponential":
-            powers = 3 * ((np.arange(60) + 0.5) / 60) ** 2
-            parts = [self._masses([NODES**p, -LOG], strengths, draws // 8) * math.sqrt(p) for p in powers]
+            size = draws // 32
+            powers = 3 * ((np.arange(size) + 0.5) / size) ** 2
+            parts = [self._masses([NODES**p, -LOG], strengths, 256) * math.sqrt(p) for p in powers]
         else:
             parts = [self._masses(DIJET[: len(self.ranges)], strengths, draws)]
         fine = np.linspace(0, reach, 4001)
@@ -84,7 +85,7 @@ class Case:
         lows, highs = np.array([own[1:] for own in self.ranges.values()]).T
         masses = []
         for strength in strengths:
-            for _ in range(12):
+            for _ in range(12 if strength == 0 else 4):
                 slopes = (design * base * np.exp(point @ design)).reshape(len(design), -1, 4).sum(axis=2)
                 means = slopes[0] + strength * signal
                 orthogonal, upper = np.linalg.qr((slopes / np.sqrt(means)).T)

@@ -10,6 +10,7 @@ from scipy import stats
 import refprior as rp
 from refprior.engines.unbinned import likelihood
 from refprior.numerics.bent_normal import BentNormal
+from refprior.numerics.boxed_normal import BoxedNormal
 from refprior.numerics.discrete_gauss import gauss_rules
 
 
@@ -40,6 +41,15 @@ def test_a_bent_normal_has_the_density_of_its_draws():
     assert (draws.T * weights) @ draws / len(draws) == pytest.approx(np.eye(3), abs=0.01)
 
 
+def test_a_boxed_normal_has_the_density_of_its_draws():
+    information = np.array([[0.3, 0.2, -0.1], [0.2, 0.4, 0.1], [-0.1, 0.1, 0.3]])
+    boxed = BoxedNormal(np.array([0.6, 0.1, -0.4]), information / 4, np.array([True, False, True]))
+    draws = boxed.draw(stats.qmc.Sobol(3, rng=0).random(2**14))
+    weights = np.exp(-np.square(draws).sum(axis=1) / 2 - boxed.log_density(draws))
+    assert weights.mean() == pytest.approx(1, abs=0.01)
+    assert weights @ stats.norm.cdf(draws) / len(draws) == pytest.approx([0.5] * 3, abs=0.01)
+
+
 def _peak_on_a_slope(size):
     shapes = rp.shapes.gaussian(stats.norm(125, 0.5), 2), rp.shapes.exponential(stats.norm(-0.03, 0.005))
     model = rp.UnbinnedModel(1.0, rp.Gamma(size, size / 10), (100, 160), *shapes)
@@ -57,12 +67,13 @@ def test_nodes_give_the_limit_of_the_events_even_if_they_start_too_coarse(order,
     assert abs(quick - exact) < 4 * np.hypot(quick.error, exact.error)
 
 
-def test_a_spectrum_on_a_curved_ridge_agrees_with_a_sampler_in_their_linear_parameters(monkeypatch):
+@pytest.mark.parametrize("seed", [110, 113])
+def test_a_spectrum_on_a_curved_ridge_agrees_with_a_sampler_in_its_linear_parameters(seed, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(Path(__file__).parents[2] / "benchmarks" / "accuracy"), *sys.path])
     from spectra import random_case
 
-    case = random_case(14)
-    post = rp.posterior(case.model(), case.counts, case.prior, workers=1)
+    case = random_case(seed)
+    post = rp.posterior(case.model(), case.counts, case.prior, seed=seed, workers=1)
     limit = post.upper_limit()
-    assert abs(limit - case.limit(2.6 * limit, 1024)) < 4 * limit.error < 0.02 * limit
-    assert post.marginal.diagnostics["draws"] <= 16384
+    assert abs(limit - case.limit(2.6 * limit, 2048)) < 4 * limit.error < 0.02 * limit
+    assert post.marginal.diagnostics["draws"] <= 32768

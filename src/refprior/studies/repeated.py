@@ -102,9 +102,9 @@ class _Product(Marginal):
     def log_likelihood(self, strengths: Floats) -> Floats:
         return np.asarray(sum(part.log_likelihood(strengths) for part in self._parts))
 
-    def divergences(self, strengths: Floats, proxies: Floats, loss: Loss) -> tuple[Floats, Floats]:
+    def divergences(self, strengths: Floats, estimates: Floats, loss: Loss) -> tuple[Floats, Floats]:
         forward, backward = np.sum(
-            [part.divergences(strengths, proxies, loss) for part in self._parts], axis=0
+            [part.divergences(strengths, estimates, loss) for part in self._parts], axis=0
         )
         return forward, backward
 

@@ -11,6 +11,7 @@ from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.batch_newton import minimise
 from refprior.numerics.bent_normal import BentNormal
+from refprior.numerics.boxed_normal import BoxedNormal
 
 _MOST_STEPS, _MOST_SHRINKS, _CORRECTIONS = 60, 12, 3
 # A fifth of a standard deviation from the summit is near enough to centre a proposal.
@@ -18,6 +19,8 @@ _TOLERANCE = 0.025
 # In units of a prior's width. The first differences must not step over a narrow peak.
 _FIRST_WIDTH = 0.02
 _AT_ONCE = 200_000
+# The density of ln(strength) rises up to one signal event. A climb that strays far below is slow to return.
+_FEWEST_EVENTS = 1e-4
 # A curvature that is too small by less than this factor still makes Newton's method converge quickly.
 _MISSED = 1.3
 _ROOMY = 0.05
@@ -51,7 +54,7 @@ class Peak:
     spread: float = 1.0
     narrowing: float = 1.0
     height: float = -math.inf
-    ridge: BentNormal | None = None
+    ridge: BentNormal | BoxedNormal | None = None
 
     def distance(self, deviates: Floats) -> float:
         """The squared distance from the centre, in standard deviations."""
@@ -122,6 +125,8 @@ def _ascend(
         offsets = points[:, :size] - homes
         return np.asarray((((offsets @ metrics) * offsets).sum(axis=2) <= _HOME).any(axis=0))
 
+    bounds = np.full((2, size + free), [[-np.inf], [np.inf]])
+    bounds[0, size:] = math.log(min(_FEWEST_EVENTS * likelihood.event / strength, 1.0)) if free else 0.0
     with np.errstate(over="ignore", invalid="ignore"):
         found = minimise(
             depth.values,
@@ -130,6 +135,7 @@ def _ascend(
             _TOLERANCE,
             expansion=depth.expansion,
             widths=np.full(size + free, _FIRST_WIDTH),
+            bounds=bounds,
             hopeless=(lambda _, points, __: at_home(points)) if known else None,
             correction=depth.corrected,
             steps=steps,

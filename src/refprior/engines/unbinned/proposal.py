@@ -17,6 +17,7 @@ from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
 from refprior.numerics.bent_normal import BentNormal
+from refprior.numerics.boxed_normal import BoxedNormal
 from refprior.numerics.multistart import GLANCE, THOROUGH, multistart
 from refprior.numerics.parallel import generator
 
@@ -184,7 +185,7 @@ class Mixture:
         self.peaks, self.shares = list(peaks), shares / shares.sum()
         size = len(peaks[0].centre)
         centres, roots = list[Floats](), list[Floats]()
-        self._ridges: dict[int, BentNormal] = {}
+        self._ridges: dict[int, BentNormal | BoxedNormal] = {}
         for peak in peaks:
             values, vectors = np.linalg.eigh(peak.precision)
             for widening in (1.3, 6.0):

@@ -14,11 +14,12 @@ from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.batch_newton import minimise
 from refprior.numerics.bent_normal import ORDER, BentNormal
+from refprior.numerics.boxed_normal import BoxedNormal
 
 # Two standard deviations from its peak a normal log density has fallen by 2. So far below that, it is bent.
 _BENT = 6.0
-# The ridge is followed until its log mass has fallen by this much.
-_DEPTH = 14.0
+# The ridge is followed until its log mass has fallen by the first, and is of no use short of the second.
+_DEPTH, _LEAST_DEPTH = 14.0, 6.0
 # A step is lengthened if its predicted end lies less than the first below the crest, and retried beyond the
 # second. Interpolation misses the crest by about a twentieth of the distance that prediction does.
 _CLOSE, _LOST = 0.5, 30.0
@@ -28,12 +29,28 @@ _TOLERANCE = 1e-3
 
 
 class _Station(NamedTuple):
-    """``across`` holds the other coordinates, and then the logarithm of a free strength's factor."""
+    """``across`` holds the other coordinates and any free ln(strength), and ``steps`` suit differences."""
 
     along: float
     across: Floats
     precision: Floats
     log_mass: float
+    steps: Floats
+
+
+def is_bent(likelihood: EventLikelihood, peak: Peak, free: bool) -> bool:
+    """Whether the posterior turns away from an axis of a peak's normal approximation."""
+    size = len(peak.centre)
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        return size > 1 and bool(
+            _bent_axis(Depth(likelihood, peak.strength, 1, size + free, 0.0), peak, free)
+        )
+
+
+def straight_ridge(likelihood: EventLikelihood, peak: Peak) -> BoxedNormal:
+    """The ridge through a peak if only the deviates of flat priors bend it, in any number of directions."""
+    flat = np.array([likelihood.layout.priors[k].is_flat for k in likelihood.active])
+    return BoxedNormal(peak.centre, peak.precision - np.eye(len(flat)), flat)
 
 
 def trace_ridge(likelihood: EventLikelihood, peak: Peak, free: bool) -> BentNormal | None:
@@ -44,14 +61,15 @@ def trace_ridge(likelihood: EventLikelihood, peak: Peak, free: bool) -> BentNorm
         if size < 2 or not (found := _bent_axis(depth, peak, free)):
             return None
         basis, width = found
-        section = _Section(depth, basis, free, peak)
+        section = _Section(depth, basis, free)
         start = np.append(peak.centre @ basis[:, :-1], np.zeros(int(free)))
-        if (first := section.crest(float(peak.centre @ basis[:, -1]), start)[0]) is None:
+        if (first := section.crest(float(peak.centre @ basis[:, -1]), start, _steps(peak, free))[0]) is None:
             return None
         stations = _continued(section, _continued(section, [first], -width)[::-1], width)
-    if len(stations) < ORDER:
+    along, across, precisions, log_masses, _ = map(np.array, zip(*stations, strict=True))
+    # Draws on part of a ridge would look so good that the rest would never be missed.
+    if len(stations) < ORDER or log_masses[[0, -1]].max() > log_masses.max() - _LEAST_DEPTH:
         return None
-    along, across, precisions, log_masses = map(np.array, zip(*stations, strict=True))
     precisions = without_strength(precisions) if free else precisions
     return BentNormal(basis, along, log_masses, across[:, : size - 1], precisions)
 
@@ -81,13 +99,13 @@ def _steps(peak: Peak, free: bool) -> Floats:
 class _Section:
     """The posterior in a plane across the ridge."""
 
-    def __init__(self, depth: Depth, basis: Floats, free: bool, peak: Peak) -> None:
-        self._depth, self._steps, size = depth, _steps(peak, free), len(basis)
+    def __init__(self, depth: Depth, basis: Floats, free: bool) -> None:
+        self._depth, size = depth, len(basis)
         whole = np.eye(size + free)
         whole[:size, :size] = basis
         self._axis, self._plane = whole[:, size - 1], np.delete(whole, size - 1, axis=1)
 
-    def crest(self, along: float, start: Floats) -> tuple[_Station | None, float]:
+    def crest(self, along: float, start: Floats, steps: Floats) -> tuple[_Station | None, float]:
         """The highest point of a plane, if a short climb reaches it, and how far below it the start is."""
         depth, plane, origin = self._depth, self._plane, along * self._axis
 
@@ -95,7 +113,7 @@ class _Section:
             return depth.values(problems, origin + points @ plane.T)
 
         def expansion(problems: Integers, points: Floats, _: Floats) -> tuple[Floats, Floats, Floats]:
-            value, gradient, precision = depth.expansion(problems, origin + points @ plane.T, self._steps)
+            value, gradient, precision = depth.expansion(problems, origin + points @ plane.T, steps)
             seen.append(value[0])
             return value, gradient @ plane, plane.T @ precision @ plane
 
@@ -106,10 +124,10 @@ class _Section:
         )
         if not found.converged[0]:
             return None, math.inf
-        self._steps = 0.05 * depth.precisions.diagonal(0, 1, 2) ** -0.5
+        steps = 0.05 * depth.precisions.diagonal(0, 1, 2) ** -0.5
         precision = plane.T @ depth.precisions[0] @ plane
         log_mass = -found.values[0] - np.linalg.slogdet(precision)[1] / 2
-        return _Station(along, found.points[0], precision, log_mass), seen[0] - found.values[0]
+        return _Station(along, found.points[0], precision, log_mass, steps), seen[0] - found.values[0]
 
 
 def _continued(section: _Section, stations: list[_Station], width: float) -> list[_Station]:
@@ -117,7 +135,7 @@ def _continued(section: _Section, stations: list[_Station], width: float) -> lis
     stations, step = list(stations), width / 8
     for _ in range(_MOST_STEPS):
         ahead = stations[-1].along + step
-        station, miss = section.crest(ahead, _extrapolated(stations[-ORDER:], ahead))
+        station, miss = section.crest(ahead, _extrapolated(stations[-ORDER:], ahead), stations[-1].steps)
         if station is None or miss > _LOST:
             if abs(step := step / 2) < 1e-3 * abs(width):
                 break

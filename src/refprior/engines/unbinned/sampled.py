@@ -22,10 +22,11 @@ from refprior.engines.unbinned.integral import BATCHES, Integral
 from refprior.engines.unbinned.ladder import Ladder, rungs
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.engines.unbinned.proposal import Mixture, find_peaks, with_null_peaks
-from refprior.engines.unbinned.ridges import trace_ridge
+from refprior.engines.unbinned.ridges import is_bent, straight_ridge, trace_ridge
 from refprior.errors import ComputationError, ImproperPosteriorError, InputError
 from refprior.models.unbinned.layout import Layout
 from refprior.numerics.arrays import Floats, Integers
+from refprior.numerics.boxed_normal import BoxedNormal
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.importance import has_heavy_tail, resample, sobol_points
 from refprior.numerics.jackknife import bias_shifts, error_of, log_means
@@ -77,7 +78,7 @@ class Pool:
         # A few dozen draws to a batch give a skewed error, so more are taken where they cost little.
         cost = likelihood.cost + 20 * len(likelihood.layout.names)
         self.size <<= min(6, max(0 if cost > 600 else 1 if cost > 200 else 2, doublings))
-        self.rounds, self._traced = 0, False
+        self.rounds, self._traced, self._bent_in = 0, False, math.inf
         self._summits = {peaks[0].strength: peaks[0]}
 
     def draw(self, strengths: Floats) -> None:
@@ -158,7 +159,14 @@ class Pool:
         if not self._traced and self._bend():
             return
         peaks = list(self.mixture.peaks)
-        bent = peaks[0].ridge is not None
+        carried = (self.weights @ demands) @ self.mixture.weigh(self.deviates)[1] / demands.sum()
+        # New members follow their ridges in the way that has carried the most weight for its draws.
+        ridges = {
+            own / share: p.ridge
+            for p, own, share in zip(peaks, carried, self.mixture.shares, strict=True)
+            if p.ridge
+        }
+        way = ridges[max(ridges)] if ridges else None
         for column in columns[np.unique(np.linspace(0, len(columns) - 1, 4).round().astype(int))]:
             start, strength = self.deviates[self.logs[:, column].argmax()], self.strengths[column]
             peak = climb(self.likelihood, start, strength, free=False)
@@ -167,23 +175,32 @@ class Pool:
             ):
                 # The summit is known, so the trouble is a flank that no normal distribution follows.
                 peak = climb(self.likelihood, start, strength, free=False, steps=0)
-            elif bent:
+            elif isinstance(way, BoxedNormal):
+                peak = replace(peak, ridge=straight_ridge(self.likelihood, peak))
+            elif way:
                 peak = replace(peak, ridge=trace_ridge(self.likelihood, peak, free=False))
             peaks += [peak] if peak else []
             if peak and peaks[0].narrowing > 3:
                 peaks.append(Peak(peak.centre, peaks[0].precision))
-        carried = (self.weights @ demands) @ self.mixture.weigh(self.deviates)[1] / demands.sum()
         shares = np.append(carried + 0.2 * self.mixture.shares, np.full(len(peaks) - len(carried), 0.12))
         self.mixture = Mixture(peaks, shares)
         self.size *= 1 + (self.rounds % 3 == 0 and self.size < 512)
 
+    @property
+    def has_one_ridge(self) -> bool:
+        """Whether a curved ridge has been found, but not yet followed to other strengths."""
+        return self._bent_in == self.rounds - 1
+
     def _bend(self) -> bool:
-        """Let the first member follow its ridge, if it lies on a curved one."""
-        self._traced, (first, *others) = True, self.mixture.peaks
-        if ridge := trace_ridge(self.likelihood, first, free=bool(first.strength)):
-            shares = np.append(self.mixture.shares.sum(), self.mixture.shares / 4)
-            self.mixture = Mixture([replace(first, ridge=ridge), first, *others], shares)
-        return ridge is not None
+        """If the first member lies on a curved ridge, add members that follow it."""
+        self._traced, first = True, self.mixture.peaks[0]
+        if not is_bent(self.likelihood, first, free := bool(first.strength)):
+            return False
+        ridges = straight_ridge(self.likelihood, first), trace_ridge(self.likelihood, first, free)
+        added = [replace(first, ridge=ridge) for ridge in ridges if ridge]
+        shares = np.append(self.mixture.shares / 4, np.ones(len(added)))
+        self.mixture, self._bent_in = Mixture([*self.mixture.peaks, *added], shares), self.rounds
+        return True
 
 
 def sample_ladder(
@@ -284,6 +301,9 @@ def _weak_rungs(pool: Pool, drops: Floats, needed: NDArray[np.bool_], tails: boo
     # Results rest on two sums of weights: over the whole posterior, and at the null.
     if has_heavy_tail(pool.weights @ (np.exp(-drops) * pool.possible)):
         weak |= bulk
+    # A curved ridge moves with the strength, and draws that have missed where it goes look as good as any.
+    if pool.has_one_ridge:
+        weak |= (np.arange(len(drops)) >= drops.argmin()) & (drops < _SLIGHT) & pool.possible
     weak[0] |= tails and needed[0] and has_heavy_tail(pool.weights[:, 0])
     return np.asarray(weak)
 
