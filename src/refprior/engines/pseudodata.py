@@ -92,6 +92,11 @@ def _truth(
     if not isinstance(strength, Real) or not (low <= strength <= high and math.isfinite(strength)):
         raise InputError(f"the strength is {strength!r}; give a finite number from {low:g} to {high:g}")
     whole = model.unmasked().unblinded()
+    if strength and not whole.has_signal:
+        raise InputError(
+            f"the model has no signal, so data for the strength {strength:g} would hold none; "
+            "use the strength 0, or add a signal, as with --patch"
+        )
     chosen = _chosen(whole, given)
     priors = whole.named_priors() or getattr(whole, "free", {})
     free = [name for name, prior in priors.items() if not prior.is_proper] + list(outweighed(whole))

@@ -79,7 +79,7 @@ class ModelIndependentTable(Result):
         backgrounds = [_background(point.values) for point in points]
         columns = [
             Column("region", "Region", [point.name for point in points]),
-            Column("observed", "Observed", [point.values["observed"] for point in points]),
+            Column("observed", "Observed", [_count(point.values["observed"]) for point in points]),
             Column("background", "Background", backgrounds),
             Column("events_limit", "S obs", figure("upper_limit"), latex=rf"$S^{{{raised}}}_\mathrm{{obs}}$"),
             Column("expected_events_limit", "S exp", expected, latex=rf"$S^{{{raised}}}_\mathrm{{exp}}$"),
@@ -142,6 +142,11 @@ class ModelIndependentTable(Result):
             "versions": dict(self.versions),
             "inputs": dict(self.inputs),
         }
+
+
+def _count(count: float) -> float:
+    """Asimov counts are not whole, and their last digits are those of a fit."""
+    return round(count, max(4 - magnitude(count), 1)) if count % 1 else count
 
 
 def _background(values: Mapping[str, Any]) -> Cell:
