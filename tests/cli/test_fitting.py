@@ -43,3 +43,29 @@ def test_a_hidden_count_is_shown_nowhere(run, value, write):
     for own in value(line)["sample_yields"].values():
         assert own["channels"][0]["counts"] == [12, 654321, None]
     assert "987654" not in run(line).output + run(line, "--json").output
+
+
+@pytest.mark.parametrize("option", ["--asimov", "--toy"])
+def test_no_signal_is_injected_into_a_model_that_has_none(run, write, workspace, option):
+    name = write("workspace.json", workspace)
+    assert "has no signal" in run(f"table {name} {option} r=20", code=2).stderr
+    run(f"inspect {name} {option} r=0")
+
+
+def test_an_asimov_count_is_rounded(run):
+    assert " 32.5 " in run("table -b 32.4999999993 --asimov r=0").output
+
+
+def test_a_masked_signal_region_is_neither_fitted_nor_shown_unasked(run, value, write):
+    name = write("regions.csv", "region,observed,background,signal\nCR,12,8,0.1\nSR,987654,5,3\n")
+    line = f"fit {name} --mask SR --draws 200"
+    assert value(line)["background_only"] and "987654" not in run(line, "--json").output
+    assert "987654" in run(line, "--show-masked").output
+    assert "an extrapolation" in run(line, "--with-signal").output
+    assert not value(f"fit {name} --mask CR --draws 200 --asimov r=1")["background_only"]
+    assert "987654" not in run(f"inspect {name} --hide SR").output
+
+
+def test_a_masked_signal_is_still_a_signal(run, write):
+    name = write("regions.csv", "region,observed,background,signal\nCR,12,8,0\nSR,9,5,3\n")
+    assert "Only masked channels expect a signal" in run(f"inspect {name} --mask SR").output

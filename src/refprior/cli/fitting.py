@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -69,14 +69,68 @@ class Views:
         return stages if "{stage}" in path.name else stages[-1:]
 
 
-background_only_option = click.option(
-    "--background-only", is_flag=True, help="Fit without a signal, as for a model that has none."
+class NullFit(NamedTuple):
+    """What a background-only fit hides, and the notes on why it was made."""
+
+    hide: Sequence[str]
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """The options that say whether the signal is fitted, and whether a masked signal region is shown."""
+
+    background_only: bool | None
+    show_masked: bool
+
+    def null_fit(self, inputs: Inputs) -> NullFit | None:
+        """None if the fit has a signal."""
+        from refprior.inference.fit.binning import has_masked_signal
+
+        model, hide, masks = inputs.load()[0], inputs.hide, inputs.reading["mask"]
+        if len(masks) == len(hide):
+            refuse_given(["show_masked"], "applies to the channels of --mask")
+        if self.background_only is False:
+            refuse_given(["hide"], "makes the fit background-only; leave --with-signal out")
+            return None
+        unseen, notes = has_masked_signal(model), []
+        if not (self.background_only or hide):
+            if not unseen and model.has_signal:
+                return None
+            reason = (
+                "The signal lies almost wholly in masked or blinded data"
+                if unseen
+                else "The model has no signal"
+            )
+            notes.append(f"{reason}, so the fit is background-only.")
+        if unseen and masks and model.has_real_data and not (hide or self.show_masked):
+            hide = masks
+            notes.append("The masked counts are hidden, as a signal region is among them; see --show-masked.")
+        return NullFit(hide, notes)
+
+
+hypothesis_options = bundled(
+    "hypothesis",
+    Hypothesis,
+    {
+        "background_only": click.option(
+            "--background-only/--with-signal",
+            default=None,
+            help="By default any signal is fitted, unless nearly all of it is masked or blinded.",
+        ),
+        "show_masked": click.option(
+            "--show-masked", is_flag=True, help="Unblind: show the counts of --mask even in a signal region."
+        ),
+    },
 )
-hide_option = click.option(
-    "--hide",
+"""Gives a command ``hypothesis: Hypothesis``."""
+group_option = click.option(
+    "--group",
+    "groups",
     multiple=True,
-    metavar="NAME",
-    help="Mask a channel and show its prediction without its counts. The fit is then background-only.",
+    callback=_groups,
+    metavar="NAME=PATTERNS",
+    help="Break the uncertainty down by these groups, such as 'jets=JES*,JER*', and not by a card's own.",
 )
 _view_options = bundled(
     "views",
@@ -126,16 +180,8 @@ _view_options = bundled(
 
 @click.command()
 @input_options
-@background_only_option
-@hide_option
-@click.option(
-    "--group",
-    "groups",
-    multiple=True,
-    callback=_groups,
-    metavar="NAME=PATTERNS",
-    help="Break the uncertainty down by these groups, such as 'jets=JES*,JER*', and not by a card's own.",
-)
+@hypothesis_options
+@group_option
 @click.option("--minos", is_flag=True, help="Profile errors for every nuisance, as in Combine's impacts.")
 @click.option(
     "--lowest-strength",
@@ -156,8 +202,7 @@ def fit(
     settings: Settings,
     look: dict[str, Any],
     views: Views,
-    background_only: bool,
-    hide: Sequence[str],
+    hypothesis: Hypothesis,
     groups: Mapping[str, Sequence[str]] | None,
     minos: bool,
     lowest_strength: float,
@@ -180,15 +225,13 @@ def fit(
         refuse_given(("log", "log_x", "per_width", "xlabel", "ylabel"), "applies to --plot-yields")
     model, observed = inputs.load()
     notes = list(inputs.notes())
-    if background_only or hide or not model.has_signal:
+    if null := hypothesis.null_fit(inputs):
         refuse_given(
             ("groups", "lowest_strength"), "applies to the strength, which a background-only fit lacks"
         )
-        notes += (
-            [] if background_only or hide else ["The model has no signal, so the fit is background-only."]
-        )
+        notes += null.notes
         summary = background_fit(
-            model, observed, settings.prior, draws, settings.seed, minos=minos, hide=hide
+            model, observed, settings.prior, draws, settings.seed, minos=minos, hide=null.hide
         )
     else:
         summary = fit_summary(

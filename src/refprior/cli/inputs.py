@@ -27,6 +27,7 @@ class Inputs:
     background: Sequence[str] = ()
     signal: Sequence[str] = ()
     reading: Mapping[str, Any] = field(default_factory=dict)
+    hide: Sequence[str] = ()
 
     def load(self, need_observed: bool = True) -> tuple[Model, Any]:
         """The model and the data, which are None if they are neither given nor needed."""
@@ -214,7 +215,14 @@ _NUISANCES: dict[str, Decorator] = {
 }
 _BLINDING: dict[str, Decorator] = {
     "mask": _repeated(
-        "--mask", metavar="NAME", help="A channel or row to leave out of the likelihood, and still predict."
+        "--mask",
+        metavar="NAME",
+        help="A channel or row to leave out of the likelihood. A fit shows its counts; see --hide.",
+    ),
+    "hide": _repeated(
+        "--hide",
+        metavar="NAME",
+        help="Mask a channel, and show its counts nowhere. A fit then has no signal.",
     ),
     "blind_window": click.option(
         "--blind-window", metavar="LOW,HIGH", help="A range of an unbinned model in which no event is read."
@@ -240,7 +248,9 @@ _MODELS = _WORKSPACES | _NUISANCES | _BLINDING
 def _inputs(**values: Any) -> Inputs:
     if values["toy"] and values["toy_seed"] is None:
         values["toy_seed"] = click.get_current_context().params.get("seed")
-    return Inputs(**{name: values.pop(name) for name in _MEASUREMENT if name in values}, reading=values)
+    values["mask"] += values["hide"]
+    own = {name: values.pop(name) for name in (*_MEASUREMENT, "hide") if name in values}
+    return Inputs(**own, reading=values)
 
 
 input_options = bundled("inputs", _inputs, _MEASUREMENT | _TABLES | _PATCHES | _MODELS)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refprior.cli.analyses import Procedure, elsewhere_option, search_options
-from refprior.cli.fitting import background_only_option, hide_option
+from refprior.cli.fitting import Hypothesis, hypothesis_options
 from refprior.cli.inputs import Inputs, input_options, table_options
 from refprior.cli.options import (
     TOY_OPTIONS,
@@ -161,8 +161,7 @@ def hepdata(
     "--output", type=OutputFile([".html", ".htm"]), default="report.html", show_default=True, help="The page."
 )
 @click.option("--title", help="The page's title.")
-@background_only_option
-@hide_option
+@hypothesis_options
 @search_options
 @look_options
 @shared_options(credibility_of="the limit", plot=False)
@@ -171,8 +170,7 @@ def report(
     settings: Settings,
     each: bool,
     look_elsewhere: bool,
-    background_only: bool,
-    hide: Sequence[str],
+    hypothesis: Hypothesis,
     output: Path,
     title: str | None,
     look: dict[str, Any],
@@ -192,7 +190,7 @@ def report(
     if look_elsewhere and not each and not any(map(_is_scan, inputs.files)):
         raise click.UsageError("--look-elsewhere compares the rows of a table; add --each")
     if each:
-        refuse_given(["background_only", "hide"], "fits all bins together; leave --each out")
+        refuse_given(["background_only", "hide", "show_masked"], "fits all bins together; leave --each out")
     points: Sequence[Point] = ()
     if scan := _stored_scan(inputs, "output", "title", "json", *_LOOK):
         write_report(scan, output, title=title, **look)
@@ -206,9 +204,11 @@ def report(
         models = [table.row(row).separate() for table in inputs.tables() for row in range(len(table))]
         page = regions_page(outcome.report, points, models, _origin(inputs, settings), look, overall)
         write_page(page, output, title)
-    elif background_only or hide or not inputs.load()[0].has_signal:
-        fit = background_fit(*inputs.load(), settings.prior, seed=settings.seed, hide=hide)
-        write_page(fit_page(fit, _origin(inputs, settings, inputs.notes()), look), output, title)
+    elif null := hypothesis.null_fit(inputs):
+        fit = background_fit(*inputs.load(), settings.prior, seed=settings.seed, hide=null.hide)
+        write_page(
+            fit_page(fit, _origin(inputs, settings, [*inputs.notes(), *null.notes]), look), output, title
+        )
     else:
         search = procedure(settings, settings.posterior(*inputs.load()))
         write_page(search_page(search, _origin(inputs, settings, inputs.notes()), look), output, title)
@@ -283,7 +283,9 @@ def _regions(inputs: Inputs, settings: Settings, choices: dict[str, Any]) -> Mod
 
     from refprior.paper.regions import model_independent_table
 
-    if not (inputs.files or inputs.observed) and inputs.background:
+    if inputs.background and not (
+        inputs.files or inputs.observed or inputs.reading["asimov"] or inputs.reading["toy"]
+    ):
         raise inputs.no_counts()
     names = ("prior", "credibility", "tolerance", "seed", "workers", "progress")
     shared = {name: getattr(settings, name) for name in names}
@@ -298,7 +300,7 @@ def _origin(inputs: Inputs, settings: Settings, notes: Sequence[str] = ()) -> Or
 
     chosen = {"prior_text": prior_name(settings), "tolerance": settings.tolerance, "seed": settings.seed}
     typed = {"observed": inputs.observed, "background": inputs.background, "signal": inputs.signal}
-    reading = {key: value for key, value in {**typed, **inputs.reading}.items() if value}
+    reading = {key: value for key, value in {**typed, **inputs.reading, "hide": inputs.hide}.items() if value}
     files = [*inputs.files, settings.prior_text]
     for key in _FILE_OPTIONS:
         if value := reading.get(key):

@@ -10,6 +10,8 @@ from refprior.models.names import listed
 from refprior.models.priors import NuisancePrior
 from refprior.numerics.arrays import Floats
 
+_NEARLY_ALL = 0.9
+
 
 class SampleYields(NamedTuple):
     """One process in one channel. Its yields are by [draw, bin], and a signal's are for unit strength."""
@@ -58,6 +60,17 @@ class ChannelYields(NamedTuple):
     def _sum(self, signal: bool) -> Floats:
         chosen = (sample.yields for sample in self.samples if sample.signal == signal)
         return sum(chosen, np.zeros_like(self.samples[0].yields))
+
+
+def signal_is_masked(channels: Sequence[ChannelYields]) -> bool:
+    """Whether masked bins hold nearly all of the signal, both by its events and by Σ s²/(s + b)."""
+    if not channels:
+        return False
+    masked = np.concatenate([channel.masked for channel in channels])
+    signal = np.abs(np.nan_to_num(np.concatenate([channel.signal[0] for channel in channels])))
+    background = np.abs(np.nan_to_num(np.concatenate([channel.background[0] for channel in channels])))
+    information = signal**2 / np.maximum(signal + background, 1e-300)
+    return all(own[masked].sum() > _NEARLY_ALL * own.sum() for own in (signal, information))
 
 
 def with_masked_nuisances(

@@ -10,7 +10,7 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.names import matching
 from refprior.models.protocol import Model
-from refprior.models.yields import ChannelYields
+from refprior.models.yields import ChannelYields, signal_is_masked
 from refprior.numerics.arrays import Floats, Integers
 
 
@@ -79,6 +79,13 @@ def hidden_bins(model: Model, patterns: Sequence[str]) -> dict[str, Any]:
         return {}
     alone = model.unmasked().mask(*patterns)
     return {record.name: record.masked for record in alone.sample_yields(None, alone.central_nuisances())}
+
+
+def has_masked_signal(model: Model) -> bool:
+    """Whether the signal lies almost wholly in masked or blinded data. That of a custom part is unknown."""
+    if model.as_process() is None and not model.alternatives:
+        return False
+    return signal_is_masked(model.sample_yields(None, model.central_nuisances()))
 
 
 def _rebinned(record: ChannelYields, wanted: Any) -> ChannelYields:

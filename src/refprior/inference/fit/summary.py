@@ -14,7 +14,7 @@ from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Engine, Sampling
 from refprior.errors import InputError, RefpriorError
 from refprior.inference.fit import tables
-from refprior.inference.fit.binning import Choice
+from refprior.inference.fit.binning import Choice, has_masked_signal
 from refprior.inference.fit.breakdown import ONE_SIGMA_TAIL, Breakdown, breakdown, group_members, half_width
 from refprior.inference.fit.maximum import FittedValue, Impact, MaximumLikelihood
 from refprior.inference.fit.source import Source
@@ -219,6 +219,11 @@ class FitSummary(Result):
         found = self._source.maximum
         absent = f"There is no maximum-likelihood fit, because {found}."
         notes = [*(self.posterior.notes if self.posterior else self._source.null_notes())]
+        if self.posterior and has_masked_signal(self.engine.model):
+            notes.append(
+                "The signal lies almost wholly in masked or blinded data, so its yields there are an "
+                "extrapolation that little measures. A background-only fit predicts those data."
+            )
         notes += [absent] if isinstance(found, RefpriorError) else found.notes
         if self.draws:
             notes.append(

@@ -167,7 +167,9 @@ def inspect(model: Any, observed: Any = None) -> ModelSummary:
         ParameterSummary(name, *prior.describe()) for name, prior in known if isinstance(prior, Fixed)
     ]
     notes = [*model.notes, *(note for channel in channels for note in channel.notes)]
-    notes += ["The model has no signal."] * (not model.has_signal)
+    if not model.has_signal:
+        masked = model.unmasked().has_signal
+        notes.append("Only masked channels expect a signal." if masked else "The model has no signal.")
     return ModelSummary(
         model.support,
         tuple(_channel_rows(model, channels)),
