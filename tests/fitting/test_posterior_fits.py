@@ -1,5 +1,7 @@
 """Background-only fits, impacts, breakdowns and yields of the posterior, against sums over grids."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from fitting import two_regions as oracle
@@ -7,6 +9,7 @@ from scipy import stats
 
 import refprior as rp
 from refprior.display.plots.fits import told_apart
+from refprior.inference.fit.maximum import Impact
 from refprior.models.template.model import TemplateModel
 from refprior.models.template.spec import Channel, LogNormal, Sample, Spec
 
@@ -148,3 +151,33 @@ def test_a_width_that_rare_draws_rule_is_pointed_out(shapes):
         "interval say more: 10.01 +0." in rp.background_fit(model.mask("VR"), [5, 9]).sample_yields().notes[1]
     )
     assert len(shapes.sample_yields().notes) == 1
+
+
+@pytest.fixture(scope="module")
+def pulled():
+    """The strength depends on t, hardly on u, and not at all on the pulled nuisance."""
+    errors = [LogNormal("u", 1.001, 1 / 1.001), LogNormal("t", 1.3, 1 / 1.3)]
+    search = Channel("SR", [Sample("s", [1.0], signal=True), Sample("b", [30.0], errors)])
+    apart = Channel("VR", [Sample("c", [1e4], [LogNormal("far", 1.1, 1 / 1.1)])])
+    model = TemplateModel(Spec([search, apart], dict.fromkeys(["u", "far", "t"], rp.priors.Normal())))
+    return rp.fit_summary(rp.posterior(*rp.asimov(model, 5, {"far": 4}), "flat", tolerance=0.05), 200)
+
+
+def test_noise_does_not_decide_the_ranking(pulled):
+    noise = Impact(rp.Estimate(50, 20), rp.Estimate(-50, 20))
+    nothing = Impact(rp.Estimate(0, 20), rp.Estimate(0, 20))
+    impacts = [noise if name == "u" else nothing for name in pulled.names]
+    assert pulled.names[replace(pulled, up_down_impacts=impacts).ranking()[0]] == "t"
+    impacts[pulled.names.index("u")] = Impact(rp.Estimate(50, 1), rp.Estimate(-50, 1))
+    assert pulled.names[replace(pulled, up_down_impacts=impacts).ranking()[0]] == "u"
+
+
+def test_large_pulls_and_omissions_and_pseudo_data_are_shown(pulled):
+    assert pulled.conclusion.endswith("prior widths: far (+4.0).")
+    axes = rp.plots.pulls(pulled, most=1)
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["t", "far"]
+    assert (
+        axes.get_legend().get_title().get_text()
+        == "Pseudo-data, not real data; 1 of 3 nuisances are left out"
+    )
+    assert "Pseudo-data" in rp.plots.correlations(pulled).get_xlabel()

@@ -108,9 +108,10 @@ def test_impacts_are_read_on_the_upper_scale(fit, tmp_path):
     order = np.argsort(-np.abs(fit.impacts))
     assert [label.get_text() for label in axes.get_yticklabels()] == [fit.names[k] for k in order]
     assert list(axes.lines[0].get_xdata()) == [fit.pulls[k] for k in order]
+    kinds = fit.up_down_impacts, fit.likelihood.impacts
     per_pull = axes.child_axes[0].get_xlim()[1] / axes.get_xlim()[1]
     assert [bar.get_width() * per_pull for bar in axes.patches] == pytest.approx(
-        [fit.up_down_impacts[k][side] for side in (0, 1) for k in order]
+        [own[k][side] for own in kinds for side in (0, 1) for k in order]
     )
 
 

@@ -26,6 +26,15 @@ class Pulls(NamedTuple):
     errors: Floats
 
 
+class Bars(NamedTuple):
+    """Impacts by [up or down, row]: one kind filled, and perhaps another in outline."""
+
+    title: str
+    filled: Floats
+    outlined: Floats | None
+    labels: tuple[str, str]
+
+
 def told_apart(names: Sequence[str], longest: int = _LONGEST) -> list[str]:
     """Users' names, short enough for an axis, and as different from each other as they were."""
     texts, half = list(map(plain, names)), longest // 2
@@ -44,14 +53,13 @@ def told_apart(names: Sequence[str], longest: int = _LONGEST) -> list[str]:
 def draw_pulls(
     names: Sequence[str],
     fits: Sequence[Pulls],
-    impacts: Floats | None,
-    prefit: Floats | None,
+    bars: Bars | None,
     texts: Sequence[str],
-    title: str,
+    remark: str,
     path: Destination,
     look: Look,
 ) -> Axes:
-    """Pulls over bars for the impacts, which are by [up or down, row]. A row without a pull gets its text."""
+    """Pulls over bars for the impacts. A row without a pull gets its text."""
     rows, labels = np.arange(len(names)), told_apart(names)
     reach = max(np.nanmax(np.abs(fit.shifts) + fit.errors.max(axis=0), initial=0.0) for fit in fits)
     span = max(2.0, reach + 0.2)
@@ -65,8 +73,8 @@ def draw_pulls(
                 fit.shifts, rows + offset, xerr=fit.errors, fmt=marker, **style
             )
         axes.set(xlim=(-span, span), ylim=(len(names) - 0.4, -0.7))
-        if impacts is not None:
-            _impact_bars(axes, impacts, prefit, title, entries)
+        if bars:
+            _impact_bars(axes, bars, entries)
         for level in (-1, 0, 1):
             axes.axvline(level, color=GREY, lw=0.5 * width, ls="--" if level else "-", zorder=2)
         for row in rows[np.isnan(fits[0].shifts)]:
@@ -75,7 +83,7 @@ def draw_pulls(
         axes.set_yticks(rows, labels, size=0.9 * size, **_AS_TEXT)
         axes.yaxis.set_minor_locator(NullLocator())
         axes.tick_params(axis="y", length=0)
-        axes.tick_params(axis="x", which="both", top=impacts is None, labelsize=1.1 * size)
+        axes.tick_params(axis="x", which="both", top=not bars, labelsize=1.1 * size)
         axes.set_xlabel("Pull, in widths of the prior", size=1.1 * size)
         axes.legend(
             list(entries.values()),
@@ -85,7 +93,9 @@ def draw_pulls(
             bbox_transform=offset_copy(axes.transAxes, axes.figure.figure, y=-3.6 * size, units="points"),
             borderaxespad=0,
             borderpad=0,
-            ncols=2 if prefit is None else 3,
+            ncols=3 if bars and bars.outlined is not None else 2,
+            title=remark or None,
+            title_fontproperties={"size": 0.9 * size, "weight": "bold"},
             columnspacing=1.2,
             frameon=False,
             fontsize=0.9 * size,
@@ -93,17 +103,20 @@ def draw_pulls(
     return axes
 
 
-def _impact_bars(axes: Axes, impacts: Floats, prefit: Floats | None, title: str, entries: Entries) -> None:
+def _impact_bars(axes: Axes, bars: Bars, entries: Entries) -> None:
     """The bars, and their scale along the top. Each has half of its row, so that neither hides the other."""
+    title, impacts, others, labels = bars
     rows, size, span = np.arange(impacts.shape[1]), font_size(), axes.get_xlim()[1]
     scale = (
-        0.9 * span / (np.nanmax(np.abs([impacts, impacts if prefit is None else prefit]), initial=0.0) or 1.0)
+        0.9 * span / (np.nanmax(np.abs([impacts, impacts if others is None else others]), initial=0.0) or 1.0)
     )
     sides = ("up", -0.19, _UP, BLUE), ("down", 0.19, _DOWN, "#c77f00")
     for own, (side, offset, fill, _) in zip(impacts, sides, strict=True):
-        entries[f"Impact, {side}"] = axes.barh(rows + offset, scale * np.nan_to_num(own), 0.38, color=fill)
-    for own, (side, offset, _, edge) in zip(() if prefit is None else prefit, sides, strict=False):
-        entries[f"Pre-fit impact, {side}"] = axes.barh(
+        entries[f"{labels[0]}, {side}"] = axes.barh(
+            rows + offset, scale * np.nan_to_num(own), 0.38, color=fill
+        )
+    for own, (side, offset, _, edge) in zip(() if others is None else others, sides, strict=False):
+        entries[f"{labels[1]}, {side}"] = axes.barh(
             rows + offset, scale * own, 0.38, fill=False, ec=edge, lw=0.5 * line_width()
         )
     top = axes.secondary_xaxis(
@@ -116,7 +129,7 @@ def _impact_bars(axes: Axes, impacts: Floats, prefit: Floats | None, title: str,
 
 
 def draw_correlations(
-    names: Sequence[str], matrix: Floats, title: str, path: Destination, look: Look
+    names: Sequence[str], matrix: Floats, title: str, remark: str, path: Destination, look: Look
 ) -> Axes:
     """A matrix of correlations, with each in per cent where there is room."""
     labels, count = told_apart(names), len(names)
@@ -137,4 +150,5 @@ def draw_correlations(
         bar.ax.yaxis.set_major_formatter(lambda value, _: Formatter.fix_minus(f"{100 * value:g}"))
         bar.ax.tick_params(labelsize=font_size())
         bar.set_label(f"{title} [%]", size=1.1 * font_size())
+        axes.set_xlabel(remark.replace("; ", "\n"), size=0.8 * font_size(), weight="bold")
     return axes

@@ -24,7 +24,8 @@ from refprior.models.cells import numbered
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 
-_SHOWN = 20
+_SHOWN, _MOST_NAMED = 20, 8
+_LARGE_PULL, _NOISE = 2.0, 3.0
 _VERDICT_EDGES = (0.01, 0.05, 0.1, 0.99)
 _VERDICTS = (
     "the model describes the data poorly",
@@ -203,10 +204,16 @@ class FitSummary(Result):
 
     @property
     def conclusion(self) -> str:
-        """The p-value and the verdict, as a sentence."""
+        """The p-value with the verdict, and any large pulls, as sentences."""
         if self.p_value is None:
-            return f"There is no p-value: {self.verdict}."
-        return f"The posterior-predictive p-value is {_p_text(self.p_value)}: {self.verdict}."
+            text = f"There is no p-value: {self.verdict}."
+        else:
+            text = f"The posterior-predictive p-value is {_p_text(self.p_value)}: {self.verdict}."
+        if not (pulled := [f"{name} ({pull:+.1f})" for name, pull in self.large_pulls.items()]):
+            return text
+        more = f" and {len(pulled) - _MOST_NAMED} more" * (len(pulled) > _MOST_NAMED)
+        named = ", ".join(pulled[:_MOST_NAMED])
+        return f"{text} Check what is pulled by more than {_LARGE_PULL:g} prior widths: {named}{more}."
 
     @property
     def title(self) -> str:
@@ -237,20 +244,47 @@ class FitSummary(Result):
         return notes
 
     def ranking(self, stage: Stage = "posterior") -> list[int]:
-        """The nuisances' positions by falling impact. Without a signal, free ones lead and pulls decide."""
+        """The nuisances' positions by falling impact. Without a signal, free ones lead and pulls decide.
+
+        The stage ``"likelihood"`` ranks by its own impacts. Otherwise the larger kind of impact decides, each
+        as a share of its own uncertainty on the strength, and the posterior's less three numerical errors.
+        """
         check_stage(stage, ("posterior", "likelihood"))
-        if self.posterior is None:
+        sizes: list[Any]
+        if self.strength is None:
             pulls = self.pulls if stage == "posterior" else self.likelihood.pulls
             sizes = [math.inf if pull is None else abs(pull) for pull in pulls]
-        elif stage == "posterior":
-            sizes = list(map(abs, self.impacts))
+        elif stage == "likelihood":
+            sizes = _shares(self.likelihood.impacts, self.likelihood.strength, 0.0)
         else:
-            sizes = [max(abs(side or 0.0) for side in own or (0.0,)) for own in self.likelihood.impacts]
+            sizes = _shares(self.up_down_impacts, self.strength, _NOISE)
+            if self.has_likelihood:
+                sizes = list(map(max, sizes, _shares(self.likelihood.impacts, self.likelihood.strength, 0.0)))
         return sorted(range(len(self.names)), key=lambda k: -sizes[k])
 
+    @property
+    def large_pulls(self) -> dict[str, Estimate]:
+        """By falling size, the pulls beyond 2: the larger of the posterior's and the likelihood's."""
+        kinds = [self.pulls, *([self.likelihood.pulls] if self.has_likelihood else [])]
+        found = [
+            (name, pull)
+            for own in kinds
+            for name, pull in zip(self.names, own, strict=True)
+            if pull is not None and abs(pull) > _LARGE_PULL
+        ]
+        largest: dict[str, Estimate] = {}
+        for name, pull in sorted(found, key=lambda pair: -abs(pair[1])):
+            largest.setdefault(name, pull)
+        return largest
+
+    def leading(self, most: int = _SHOWN, stage: Stage = "posterior") -> list[int]:
+        """The first ``most`` positions of the `ranking`, and then those of any other `large_pulls`."""
+        pulled = self.large_pulls
+        return [k for rank, k in enumerate(self.ranking(stage)) if rank < most or self.names[k] in pulled]
+
     def report(self, most: int = _SHOWN) -> Report:
-        """The strength and the ``most`` nuisances that lead the ranking, with any that are pulled far."""
-        shown = [k for rank, k in enumerate(self.ranking()) if rank < most or abs(self.pulls[k] or 0) > 2]
+        """The strength and the `leading` nuisances."""
+        shown = self.leading(most)
         rows, header = tables.parameter_rows(self, shown)
         notes = [tables.parameter_note(self), *self.notes]
         if hidden := len(self.names) - len(shown):
@@ -259,11 +293,10 @@ class FitSummary(Result):
         return Report(f"Fit ({self.title})", rows, header if rows else (), self.conclusion, notes)
 
     def impacts_report(self, most: int = _SHOWN) -> Report:
-        """The impacts of the ``most`` nuisances that lead either ranking."""
+        """The impacts of the ``most`` nuisances that lead the ranking."""
         if self.posterior is None:
             raise InputError("a background-only fit has no strength, so the nuisances have no impacts")
-        others = self.ranking("likelihood")[: most // 2] if self.has_likelihood else []
-        return tables.impacts(self, list(dict.fromkeys([*self.ranking()[:most], *others])))
+        return tables.impacts(self, self.ranking()[:most])
 
     def yields_report(self) -> Report:
         """The posterior yields by sample, as a table."""
@@ -285,10 +318,19 @@ class FitSummary(Result):
             ],
             **with_errors(p_value=self.p_value),
             "verdict": self.verdict,
+            "large_pulls": list(self.large_pulls),
             **context,
             "notes": self.notes,
             "diagnostics": dict(self.diagnostics),
         }
+
+
+def _shares(impacts: Sequence[Impact | None], strength: FittedValue | None, doubt: float) -> list[float]:
+    """Each larger side, less ``doubt`` numerical errors, over the strength's uncertainty."""
+    assert strength is not None
+    width = max((strength.above + strength.below) / 2, 1e-300)
+    sizes = ([abs(side) - doubt * side.error for side in own or () if side is not None] for own in impacts)
+    return [max(own, default=0.0) / width for own in sizes]
 
 
 def _p_text(p: Estimate) -> str:

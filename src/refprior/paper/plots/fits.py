@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from refprior.display.numbers import with_uncertainty
 from refprior.display.plots.figures import Destination
-from refprior.display.plots.fits import Pulls, draw_correlations, draw_pulls
+from refprior.display.plots.fits import Bars, Pulls, draw_correlations, draw_pulls
 from refprior.display.plots.stacks import Scales, Stack, draw_stack
 from refprior.display.plots.style import Look
 from refprior.errors import InputError
@@ -27,15 +27,16 @@ def pulls(
 ) -> Axes:
     """The pulls of the ``most`` nuisances of largest impact, over bars for the impacts up and down.
 
-    Both the posterior's and the maximum-likelihood pulls are drawn. ``stage`` says whose impacts are:
-    ``"posterior"``, or ``"likelihood"``, which adds the pre-fit impacts. A free parameter has no pull; its
-    value is written in its row. A background-only fit has no impacts, and the largest pulls come first.
+    Both the posterior's and the maximum-likelihood pulls are drawn, and any beyond 2 are added. ``stage``
+    says whose impacts are filled: ``"posterior"``, with the likelihood's in outline, or ``"likelihood"``,
+    with the pre-fit ones in outline. A free parameter has no pull; its value is written in its row. A
+    background-only fit has no impacts, and the largest pulls come first.
     """
     if not summary.names:
         raise InputError("the model has no nuisance parameter, so there are no pulls to draw")
     if most < 1:
         raise InputError(f"most is {most}; give at least 1")
-    order = summary.ranking(stage)[:most]
+    order = summary.leading(most, stage)
 
     def ranked(values: Sequence[Any]) -> Floats:
         return np.array([values[k] for k in order], float)
@@ -50,14 +51,28 @@ def pulls(
         shares = errors / np.maximum(errors.mean(axis=0), 1e-300)
         fits.append(Pulls("Maximum likelihood", ranked(best.pulls), shares * ranked(best.constraints)))
     if stage == "posterior":
-        impacts, prefit = sides(summary.up_down_impacts), None
+        impacts, others = (
+            sides(summary.up_down_impacts),
+            sides(best.impacts if summary.has_likelihood else ()),
+        )
         values = [with_uncertainty(summary.means[k], summary.sds[k]) for k in order]
     else:
-        impacts, prefit = sides(best.impacts), sides(best.prefit_impacts)
+        impacts, others = sides(best.impacts), sides(best.prefit_impacts)
         values = [with_uncertainty(*best.parameters[k]) for k in order]
     names, texts = [summary.names[k] for k in order], [f"free: {value}" for value in values]
-    title = f"{STAGE_TITLES[stage]} impact on the strength"
-    return draw_pulls(names, fits, impacts, prefit, texts, title, path, look)
+    labels = (
+        ("Posterior impact", "Likelihood impact") if stage == "posterior" else ("Impact", "Pre-fit impact")
+    )
+    title = "Impact on the strength" if stage == "posterior" else "Maximum-likelihood impact on the strength"
+    bars = None if impacts is None else Bars(title, impacts, others, labels)
+    return draw_pulls(names, fits, bars, texts, _remark(summary, len(order)), path, look)
+
+
+def _remark(summary: FitSummary, shown: int) -> str:
+    """What a picture of the parameters must not be read without."""
+    count = len(summary.names)
+    remarks = ["Pseudo-data, not real data"] * (not summary.engine.model.has_real_data)
+    return "; ".join(remarks + [f"{count - shown} of {count} nuisances are left out"] * (shown < count))
 
 
 def correlations(
@@ -82,7 +97,8 @@ def correlations(
     largest, first = np.abs(matrix - np.diag(matrix.diagonal())).max(axis=1), len(names) - len(summary.names)
     shown = [*range(first), *(first + np.argsort(-largest[first:], kind="stable")[:most])]
     title = f"{STAGE_TITLES[stage]} correlation"
-    return draw_correlations([names[k] for k in shown], matrix[np.ix_(shown, shown)], title, path, look)
+    labels, remark = [names[k] for k in shown], _remark(summary, len(shown) - first)
+    return draw_correlations(labels, matrix[np.ix_(shown, shown)], title, remark, path, look)
 
 
 def yields(
