@@ -1,6 +1,7 @@
 """The fit's tables, pictures and report, as commands."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -69,3 +70,29 @@ def test_a_masked_signal_region_is_neither_fitted_nor_shown_unasked(run, value, 
 def test_a_masked_signal_is_still_a_signal(run, write):
     name = write("regions.csv", "region,observed,background,signal\nCR,12,8,0\nSR,9,5,3\n")
     assert "Only masked channels expect a signal" in run(f"inspect {name} --mask SR").output
+
+
+def test_a_files_quantity_is_quoted_or_said_to_be_unused(run, value, write):
+    write("events.csv", "x\n1\n5\n")
+    signal, background = (
+        '[signal]\nyield = 1\nshape = "uniform"',
+        '[background]\nyield = 2\nshape = "uniform"',
+    )
+    head = 'quantity = "life [yr] = 8 / r"\nwindow = [0, 10]\n[events]\nfile = "events.csv"\ncolumn = "x"'
+    name = write("model.toml", f"{head}\n{signal}\n{background}\n")
+    assert "8 / r, is not applied" in run(f"interval {name} --kind central --prior flat").output
+    found = value("search -n 3 -b 2 --quantity life=8/r")
+    assert found["quantity_limit"] == pytest.approx(8 / found["upper_limit"])
+    assert run("limit -n 3 -b 2 --cls --quantity life=8/r").output.count("CLs expected, ") == 5
+
+
+def test_the_report_takes_cls_groups_and_a_quantity(run, monkeypatch):
+    monkeypatch.setattr("refprior.paper.page.data.plots", Mock())
+    monkeypatch.setattr("refprior.paper.page.searches.plot_posterior", Mock())
+    monkeypatch.setattr("refprior.paper.pictures.Picture.saved", lambda *given: b"")
+    run("report -n 3 -b 2+-0.5 --no-calibrate --cls --group mine=back* --quantity life=8/r")
+    page = Path("report.html").read_text()
+    assert all(
+        words in page for words in ("95% CLs limit", "life: 95% lower limit", "life: CLs limit", " mine<")
+    )
+    assert "--cls applies to the strength" in run("report -n 3 -b 2 --background-only --cls", code=2).stderr

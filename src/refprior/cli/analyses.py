@@ -23,7 +23,7 @@ from refprior.cli.options import (
     shared_options,
     warn_unused,
 )
-from refprior.cli.output import Printable, emit
+from refprior.cli.output import emit
 from refprior.cli.rules import discovery_credibility_option, interval_credibility_option, rule_option
 
 if TYPE_CHECKING:
@@ -31,9 +31,10 @@ if TYPE_CHECKING:
     from refprior.inference.decision import Search
     from refprior.inference.intervals import Interval, IntervalKind
     from refprior.inference.posteriors import Posterior
-    from refprior.studies.limits import Limits
 
 Procedure: TypeAlias = Callable[[Settings, "Posterior"], "Search"]
+
+ONE_STRENGTH = "applies to one strength, and with --each every row has its own"
 
 elsewhere_option: Decorator = click.option(
     "--look-elsewhere",
@@ -70,12 +71,17 @@ def limit(
     if each:
         from refprior.cli.each import each_limit
 
-        refuse_given(["quantity"], "applies to one strength, and with --each every row has its own")
+        refuse_given(["quantity"], ONE_STRENGTH)
         return each_limit(inputs, settings, expected, cls)
     model, observed = inputs.load(need_observed=not is_blind(expected))
-    quote = _quoting(inputs, quantity)
+    conversion = inputs.conversion(quantity)
     limits = settings.limits(model, observed, expected, cls)
-    emit(quote(limits), settings, inputs.notes())
+    if conversion:
+        from refprior.scans.quantities import QuantityLimits
+
+        emit(QuantityLimits(limits, conversion), settings, inputs.notes(quoted=True))
+    else:
+        emit(limits, settings, inputs.notes())
     if settings.plot and limits.observed is not None:
         limits.plot(settings.plot)
     elif settings.plot:
@@ -83,20 +89,6 @@ def limit(
         from refprior.scans.points import Point
 
         draw_points([Point("Expected", figures=limits.as_dict())], settings.plot)
-
-
-def _quoting(inputs: Inputs, text: str | None) -> Callable[[Limits], Printable]:
-    """What puts limits into the quantity of the option or of a TOML model. A mistake is raised now."""
-    if text is None and not any(name.lower().endswith(".toml") for name in inputs.files):
-        return lambda limits: limits
-    from refprior.io.measurands import chosen_quantity
-    from refprior.scans.grids import single_point
-    from refprior.scans.quantities import QuantityLimits
-
-    if (quantity := chosen_quantity(text, inputs.files)) is None:
-        return lambda limits: limits
-    law = quantity.at(single_point(inputs.files, inputs.options.mass))
-    return partial(QuantityLimits, quantity=quantity, law=law)
 
 
 @click.command()
@@ -194,9 +186,15 @@ search_options = bundled("procedure", _procedure, _SEARCH_OPTIONS)
 @each_option
 @elsewhere_option
 @search_options
+@quantity_option
 @shared_options(credibility_of="the limit", scheduler=True)
 def search(
-    inputs: Inputs, settings: Settings, each: bool, look_elsewhere: bool, procedure: Procedure
+    inputs: Inputs,
+    settings: Settings,
+    each: bool,
+    look_elsewhere: bool,
+    procedure: Procedure,
+    quantity: str | None,
 ) -> None:
     """Decide on a discovery; give interval, limit and evidence.
 
@@ -205,9 +203,16 @@ def search(
       refprior search regions.csv --each
     """
     if each or look_elsewhere:
+        refuse_given(["quantity"], ONE_STRENGTH)
         return _each_search(inputs, settings, each, look_elsewhere, partial(procedure, settings))
-    result = procedure(settings, settings.posterior(*inputs.load()))
-    emit(result, settings, inputs.notes())
+    measurement, conversion = inputs.load(), inputs.conversion(quantity)
+    result = procedure(settings, settings.posterior(*measurement))
+    if conversion:
+        from refprior.scans.quantities import QuantitySearch
+
+        emit(QuantitySearch(result, conversion), settings, inputs.notes(quoted=True))
+    else:
+        emit(result, settings, inputs.notes())
     _draw(settings, result.posterior, result.interval, result.limit_credibility)
 
 

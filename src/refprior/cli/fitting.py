@@ -19,6 +19,8 @@ from refprior.cli.plotting import look_options
 if TYPE_CHECKING:
     from refprior.inference.fit import FitSummary
 
+NEEDS_SIGNAL = "applies to the strength, which a background-only fit lacks"
+
 
 def _bins(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> Any:
     wanted: dict[str | None, Any] = {}
@@ -226,9 +228,7 @@ def fit(
     model, observed = inputs.load()
     notes = list(inputs.notes())
     if null := hypothesis.null_fit(inputs):
-        refuse_given(
-            ("groups", "lowest_strength"), "applies to the strength, which a background-only fit lacks"
-        )
+        refuse_given(("groups", "lowest_strength"), NEEDS_SIGNAL)
         notes += null.notes
         summary = background_fit(
             model, observed, settings.prior, draws, settings.seed, minos=minos, hide=null.hide

@@ -14,8 +14,10 @@ from refprior.errors import InputError
 
 if TYPE_CHECKING:
     from refprior.io.loading import Loaded, LoadOptions
+    from refprior.io.measurands import Measurand
     from refprior.io.tables import Table
     from refprior.models.protocol import Model
+    from refprior.scans.quantities import Conversion
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,30 @@ class Inputs:
             raise self.no_counts()
         return self._loaded.model, self._loaded.observed
 
-    def notes(self, model: Model | None = None) -> Sequence[str]:
-        """What was assumed in reading the input."""
-        return self._loaded.notes
+    def notes(self, quoted: bool = False) -> Sequence[str]:
+        """What was assumed in reading the input; and, unless it is ``quoted``, that a quantity is unused."""
+        if quoted or not (quantity := self._quantity(None)):
+            return self._loaded.notes
+        unused = (
+            f"The file's quantity, {quantity.definition.strip()}, is not applied: these figures are on r."
+        )
+        return [*self._loaded.notes, unused]
+
+    def conversion(self, text: str | None) -> Conversion | None:
+        """To the quantity of the option, or else of a TOML model, if there is one."""
+        if not (quantity := self._quantity(text)):
+            return None
+        from refprior.scans.grids import single_point
+        from refprior.scans.quantities import Conversion
+
+        return Conversion(quantity, quantity.at(single_point(self.files, self.options.mass)))
+
+    def _quantity(self, text: str | None) -> Measurand | None:
+        if text is None and not any(name.lower().endswith(".toml") for name in self.files):
+            return None
+        from refprior.io.measurands import chosen_quantity
+
+        return chosen_quantity(text, self.files)
 
     def tables(self) -> list[Table]:
         """The input as tables whose rows are analysed one by one."""

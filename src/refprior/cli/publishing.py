@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from refprior.cli.analyses import Procedure, elsewhere_option, search_options
-from refprior.cli.fitting import Hypothesis, hypothesis_options
+from refprior.cli.analyses import ONE_STRENGTH, Procedure, elsewhere_option, search_options
+from refprior.cli.fitting import NEEDS_SIGNAL, Hypothesis, group_option, hypothesis_options
 from refprior.cli.inputs import Inputs, input_options, table_options
 from refprior.cli.options import (
     TOY_OPTIONS,
@@ -19,6 +19,7 @@ from refprior.cli.options import (
     bundled,
     cls_option,
     each_option,
+    quantity_option,
     refuse_given,
     shared_options,
 )
@@ -162,6 +163,9 @@ def hepdata(
 )
 @click.option("--title", help="The page's title.")
 @hypothesis_options
+@cls_option
+@group_option
+@quantity_option
 @search_options
 @look_options
 @shared_options(credibility_of="the limit", plot=False)
@@ -175,6 +179,9 @@ def report(
     title: str | None,
     look: dict[str, Any],
     procedure: Procedure,
+    cls: bool,
+    groups: Mapping[str, Sequence[str]] | None,
+    quantity: str | None,
 ) -> None:
     """Write one HTML page on a search, a background-only fit or a stored scan.
 
@@ -191,6 +198,7 @@ def report(
         raise click.UsageError("--look-elsewhere compares the rows of a table; add --each")
     if each:
         refuse_given(["background_only", "hide", "show_masked"], "fits all bins together; leave --each out")
+        refuse_given(["cls", "groups", "quantity"], ONE_STRENGTH)
     points: Sequence[Point] = ()
     if scan := _stored_scan(inputs, "output", "title", "json", *_LOOK):
         write_report(scan, output, title=title, **look)
@@ -205,13 +213,15 @@ def report(
         page = regions_page(outcome.report, points, models, _origin(inputs, settings), look, overall)
         write_page(page, output, title)
     elif null := hypothesis.null_fit(inputs):
+        refuse_given(["cls", "groups", "quantity"], NEEDS_SIGNAL)
         fit = background_fit(*inputs.load(), settings.prior, seed=settings.seed, hide=null.hide)
         write_page(
             fit_page(fit, _origin(inputs, settings, [*inputs.notes(), *null.notes]), look), output, title
         )
     else:
+        conversion, origin = inputs.conversion(quantity), _origin(inputs, settings, inputs.notes(quoted=True))
         search = procedure(settings, settings.posterior(*inputs.load()))
-        write_page(search_page(search, _origin(inputs, settings, inputs.notes()), look), output, title)
+        write_page(search_page(search, origin, look, cls, groups, conversion), output, title)
     _announce([output], settings)
     raise_failures(points)
     if scan:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result
 from refprior.engines.protocol import PRIOR_TITLES
 from refprior.errors import InputError
+from refprior.inference.decision import Search
 from refprior.io.measurands import Measurand, PowerLaw
 from refprior.scans.quoted import finding_of, quoted
 from refprior.scans.results import Scan
@@ -54,33 +55,55 @@ def on_strength(scan: Scan) -> Scan:
     )
 
 
+class Conversion(NamedTuple):
+    """A quantity, with its law for one measurement."""
+
+    quantity: Measurand
+    law: PowerLaw
+
+    def added(self, figures: Mapping[str, Any]) -> dict[str, Any]:
+        """The keys of the limits on the strength, and those of the quantity."""
+        finding = {"quantity": finding_of(*self)}
+        return {**figures, **quoted(finding).converted(figures, self.law), **finding}
+
+    def rows(self, figures: Mapping[str, Any], credibility: float) -> list[tuple[str, str]]:
+        """The limits on the strength among these figures, as labelled limits on the quantity."""
+        shown = quoted(figures := self.added(figures))
+        first = f"{format_credibility(credibility)} {shown.side} limit"
+        rows = []
+        for title, key in zip(
+            (first, "Expected", "CLs limit", "CLs expected"), shown.keys.values(), strict=True
+        ):
+            if isinstance(value := figures.get(key), list):
+                rows += [(f"{title}, {name}", x) for name, x in zip(BAND_NAMES, value, strict=True)]
+            elif value is not None:
+                rows.append((title, value))
+        return [(title, f"{format_number(value)} {shown.unit}".rstrip()) for title, value in rows]
+
+    def named_rows(self, figures: Mapping[str, Any], credibility: float) -> list[tuple[str, str]]:
+        """The same, to stand among figures on the strength."""
+        return [(f"{self.quantity.name}: {title}", text) for title, text in self.rows(figures, credibility)]
+
+    @property
+    def note(self) -> str:
+        """What the quantity is, for a result that is otherwise on the strength."""
+        return f"{finding_of(*self)['summary']} Figures that don't name {self.quantity.name} are on r."
+
+
 @dataclass(frozen=True, repr=False)
 class QuantityLimits(Result):
     """One measurement's limits on a quantity, above those on the strength."""
 
     limits: Limits
-    quantity: Measurand
-    law: PowerLaw
+    conversion: Conversion
 
     def as_dict(self) -> dict[str, Any]:
         """The keys of the limits on the strength, and those of the quantity."""
-        figures, finding = self.limits.as_dict(), {"quantity": finding_of(self.quantity, self.law)}
-        return {**figures, **quoted(finding).converted(figures, self.law), **finding}
+        return self.conversion.added(self.limits.as_dict())
 
     def report(self) -> Report:
         figures, report = self.as_dict(), self.limits.report()
-        shown, level = quoted(figures), format_credibility(figures["credibility"])
-        titles = (f"{level} {shown.side} limit", "Expected", "CLs limit", "CLs expected")
-        rows = []
-        for title, key in zip(titles, shown.keys.values(), strict=True):
-            if isinstance(value := figures.get(key), list):
-                bands = zip(BAND_NAMES, value, strict=True)
-                rows += [
-                    (f"{title}, {name}", x) for name, x in bands if name == "median" or "CLs" not in title
-                ]
-            elif value is not None:
-                rows.append((title, value))
-        cells = [(title, f"{format_number(value)} {shown.unit}".rstrip()) for title, value in rows]
+        shown, cells = quoted(figures), self.conversion.rows(figures, figures["credibility"])
         if (limit := figures["upper_limit"]) is not None:
             cells.append(("Upper limit on the strength r", format_number(limit)))
         return replace(
@@ -89,3 +112,20 @@ class QuantityLimits(Result):
             rows=cells,
             notes=[figures["quantity"]["summary"], *report.notes],
         )
+
+
+@dataclass(frozen=True, repr=False)
+class QuantitySearch(Result):
+    """A search, with its limit in a quantity too."""
+
+    search: Search
+    conversion: Conversion
+
+    def as_dict(self) -> dict[str, Any]:
+        """The keys of the search, and those of the quantity."""
+        return self.conversion.added(self.search.as_dict())
+
+    def report(self) -> Report:
+        report = self.search.report()
+        rows = self.conversion.named_rows(self.search.as_dict(), self.search.limit_credibility)
+        return replace(report, rows=[*report.rows, *rows], notes=[self.conversion.note, *report.notes])

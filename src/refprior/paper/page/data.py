@@ -19,9 +19,15 @@ _STAGES: tuple[Stage, ...] = ("prefit", "posterior")
 _MOST_CHANNELS, _MOST_COUNTS = 6, 200
 
 
-def data_section(post: Posterior, look: Mapping[str, Any]) -> Section:
+def data_section(
+    post: Posterior, look: Mapping[str, Any], groups: Mapping[str, Any] | None = None
+) -> Section:
     """The counts beside their priors, and the fit wherever it says more than those."""
     given = [_counts(post.model, post.observed.tolist())] if isinstance(post.model, CountingModel) else []
+    if groups:
+        # What the user asked for must not fail quietly.
+        section = fit_section(fit_summary(post), look, groups)
+        return replace(section, tables=[*given, *section.tables])
     if given and not (1 < len(post.observed) <= _MOST_COUNTS and post.model.nuisance_names):
         return Section("Data", tables=given)
     if post.model.as_process() is None and not post.model.nuisance_names:
@@ -33,7 +39,7 @@ def data_section(post: Posterior, look: Mapping[str, Any]) -> Section:
     return replace(section, tables=[*given, *section.tables])
 
 
-def fit_section(fit: FitSummary, look: Mapping[str, Any]) -> Section:
+def fit_section(fit: FitSummary, look: Mapping[str, Any], groups: Mapping[str, Any] | None = None) -> Section:
     """The yields before and after a fit, its parameters and, with a signal, the impacts and the breakdown."""
     pictures, tables = [], []
     for stage in _STAGES if fit.yields else ():
@@ -55,14 +61,12 @@ def fit_section(fit: FitSummary, look: Mapping[str, Any]) -> Section:
         )
     tables.append(replace(fit.report(len(fit.names)), title="Parameters", conclusion=""))
     if fit.names:
-        caption = "The nuisance parameters of largest " + (
-            "impact, and their pulls." if fit.posterior else "pull."
-        )
+        caption = "The nuisance parameters of largest " + ("impact or pull." if fit.posterior else "pull.")
         pictures.append(picture_of(caption, plots.pulls(fit, **look)))
     if len(fit.draws) > 1:
         pictures.append(picture_of("The largest correlations.", plots.correlations(fit, most=12, **look)))
-    if fit.names and fit.posterior:
-        tables += [fit.impacts_report(), fit.breakdown().report()]
+    if groups or (fit.names and fit.posterior):
+        tables += [fit.impacts_report(), fit.breakdown(groups).report()]
     return Section("Data and fit", [fit.conclusion], pictures, tables)
 
 

@@ -21,6 +21,8 @@ from refprior.paper.pictures import picture_of, rows_picture
 from refprior.scans.description import model_summary, nuisance_priors
 from refprior.scans.points import Point
 from refprior.scans.provenance import package_versions
+from refprior.scans.quantities import Conversion
+from refprior.studies.limits import CLS_CAVEAT, cls_limits_of
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,15 @@ def sampling_of(posterior: Posterior) -> dict[str, Any]:
     return {"tolerance": posterior.sampling.tolerance, "seed": posterior.sampling.seed}
 
 
-def search_page(search: Search, origin: Origin, look: Mapping[str, Any]) -> Page:
-    """The report on one search."""
+def search_page(
+    search: Search,
+    origin: Origin,
+    look: Mapping[str, Any],
+    cls: bool = False,
+    groups: Mapping[str, Any] | None = None,
+    conversion: Conversion | None = None,
+) -> Page:
+    """The report on one search; on request with CLs, a breakdown by group, and the limits in a quantity."""
     post, evidence, report = search.posterior, search.significance, search.report()
     (point,) = points = _with_models([point_of("", search)], [post.model])
     settings = {**_settings(point), **sampling_of(post), **origin.settings}
@@ -61,14 +70,24 @@ def search_page(search: Search, origin: Origin, look: Mapping[str, Any]) -> Page
     caption = "The strength's posterior, with its prior, the upper limit and, for an excess, the interval."
     picture = picture_of(caption, plot_posterior(post, None, search.interval, search.limit_credibility))
     notes = [*origin.notes, *(note for note in report.notes if not note.startswith("Convergence:"))]
+    rows, figures, level = search.rows(), point.figures, search.limit_credibility
+    if cls:
+        profiled = cls_limits_of(post.model, post.given, level)
+        rows, figures = rows + profiled.rows(), {**figures, **profiled.as_dict()}
+        notes.append(CLS_CAVEAT)
+    if conversion:
+        rows += (converted := conversion.named_rows(figures, level))
+        limit, unit = conversion.law.limit(search.upper_limit), conversion.quantity.unit
+        headlines.insert(-2, (converted[0][0], f"{brief(limit, digits)} {unit}".rstrip()))
+        notes.append(conversion.note)
     return Page(
         "Search for a signal",
         f"{_prior_title(settings)}, {evidence.loss} loss",
         [search.verdict],
         headlines,
         [
-            Section("Result", pictures=[picture], tables=[Report("", search.rows())], style="beside"),
-            data_section(post, look),
+            Section("Result", pictures=[picture], tables=[Report("", rows)], style="beside"),
+            data_section(post, look, groups),
             sections.priors(settings, nuisance_priors(post.model, settings["prior"] == "flat")),
             sections.diagnostics(points, notes),
             sections.methods(methods_paragraph([point.figures], settings, package_versions())),

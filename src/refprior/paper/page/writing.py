@@ -9,12 +9,14 @@ from refprior.errors import InputError
 from refprior.inference.decision import Search
 from refprior.inference.fit import FitSummary
 from refprior.io.files import PathLike
+from refprior.io.measurands import Measurand, chosen_quantity
 from refprior.paper.page.layout import Page
 from refprior.paper.page.scans import scan_page
 from refprior.paper.page.searches import Origin, fit_page, point_of, regions_page, sampling_of, search_page
 from refprior.paper.pictures import pictures_of
 from refprior.scans.listing import report_of
 from refprior.scans.provenance import file_digests
+from refprior.scans.quantities import Conversion
 from refprior.scans.results import Scan
 
 
@@ -24,6 +26,9 @@ def write_report(
     *,
     title: str | None = None,
     inputs: Iterable[PathLike] = (),
+    cls: bool = False,
+    groups: Mapping[str, Any] | None = None,
+    quantity: Measurand | str | None = None,
     **look: Any,
 ) -> None:
     """Write one HTML page with the result, plots, priors, diagnostics, provenance and a methods paragraph.
@@ -34,16 +39,23 @@ def write_report(
         A search, a dictionary of searches by region, a scan, or a fit.
     inputs
         The files of a search, whose digests the page then records. A scan has its own.
+    cls, groups, quantity
+        For one search: add the CLs limits, break the uncertainty down as `FitSummary.breakdown` does, and
+        quote the limits in a `Measurand` too.
     **look
         ``style``, ``experiment`` and ``caption`` of the figures.
     """
     origin = Origin(inputs=file_digests([inputs] if isinstance(inputs, str) else inputs))
+    if (cls or groups or quantity) and not isinstance(result, Search):
+        raise InputError("cls, groups and quantity apply to the report on one search; leave them out")
     if isinstance(result, Scan):
         page = scan_page(result, pictures_of(result, **look))
     elif isinstance(result, FitSummary):
         page = fit_page(result, origin, look)
     elif isinstance(result, Search):
-        page = search_page(result, origin, look)
+        chosen = chosen_quantity(quantity, ())
+        conversion = Conversion(chosen, chosen.at({})) if chosen else None
+        page = search_page(result, origin, look, cls, groups, conversion)
     elif isinstance(result, Mapping) and result and all(isinstance(s, Search) for s in result.values()):
         page = _several(result, origin, look)
     else:
