@@ -21,7 +21,8 @@ def test_a_workspace_without_a_signal_gets_a_background_only_fit(value, run, wri
 
 def test_a_card_shows_its_strength_and_its_groups(value, write, card):
     name = write("card.txt", f"{card}theory group = rate_error\n")
-    result = value(f"fit {name} --draws 400 --tolerance 0.05 --plot-correlations correlations.png")
+    result = value(f"fit {name} --draws 400 --tolerance 0.05 --profile --plot-correlations correlations.png")
+    assert result["profile"]["values"][20] == pytest.approx(1, abs=0.01)
     assert result["likelihood"]["strength"]["value"] == pytest.approx(0.5, abs=1e-3)
     (group,) = result["breakdown"]["groups"]
     assert (group["name"], group["parameters"]) == ("theory", ["rate_error"])

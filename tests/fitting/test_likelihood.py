@@ -103,3 +103,10 @@ def test_a_gamma_prior_is_a_count_for_every_kind_of_model():
         found = rp.background_fit(model, data, draws=200).likelihood
         # Nine subsidiary events and 25 of the same mean.
         assert (found.pulls[0], found.constraints[0]) == pytest.approx((8 / 3, 34**0.5 / 6), rel=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "counts"), [("template", EXCESS), ("events", DEFICIT)])
+def test_the_profile_likelihood(kind, counts):
+    curve, least = fit_of(kind, counts).profile, oracle.best(counts)[0]
+    truth = [2 * (oracle.best(counts, {0: strength})[0] - least) for strength in curve.strengths[-1:-22:-4]]
+    assert curve.values[-1:-22:-4] == pytest.approx(truth, abs=2e-3) and truth[0] > 4

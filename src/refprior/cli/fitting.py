@@ -57,6 +57,8 @@ class Views:
     most: int
     plot_yields: Path | None
     plot_correlations: Path | None
+    profile: bool
+    plot_profile: Path | None
     log: bool | None
     log_x: bool
     per_width: bool
@@ -169,6 +171,8 @@ _view_options = bundled(
             help="Draw the data against the stacked samples; one picture each if the name holds {channel}.",
         ),
         "plot_correlations": click.option("--plot-correlations", type=PICTURE, help="Draw the correlations."),
+        "profile": click.option("--profile", is_flag=True, help="List −2 Δ ln L against the strength."),
+        "plot_profile": click.option("--plot-profile", type=PICTURE, help="Draw that profile likelihood."),
         "log": click.option("--log/--linear", default=None, help="The scale of the yields' axis."),
         "log_x": click.option("--log-x", is_flag=True, help="Make the observable's axis logarithmic."),
         "per_width": click.option("--per-width", is_flag=True, help="Draw yields over the bins' widths."),
@@ -221,14 +225,16 @@ def fit(
     """
     from refprior.inference.fit import background_fit, fit_summary
 
-    if not (settings.plot or views.plot_yields or views.plot_correlations):
-        refuse_given(look, "applies to figures; add --plot, --plot-yields or --plot-correlations")
+    if not (drawn := settings.plot or views.plot_yields or views.plot_correlations or views.plot_profile):
+        refuse_given(
+            look, "applies to figures; add --plot, --plot-yields, --plot-correlations or --plot-profile"
+        )
     if not views.plot_yields:
         refuse_given(("log", "log_x", "per_width", "xlabel", "ylabel"), "applies to --plot-yields")
     model, observed = inputs.load()
     notes = list(inputs.notes())
     if null := hypothesis.null_fit(inputs):
-        refuse_given(("groups", "lowest_strength"), NEEDS_SIGNAL)
+        refuse_given(("groups", "lowest_strength", "profile", "plot_profile"), NEEDS_SIGNAL)
         notes += null.notes
         summary = background_fit(
             model, observed, settings.prior, draws, settings.seed, minos=minos, hide=null.hide
@@ -240,7 +246,7 @@ def fit(
     _print(summary, views, groups, notes, settings)
     if save_draws:
         _save_arrays(save_draws, summary.draws)
-    if settings.plot or views.plot_yields or views.plot_correlations:
+    if drawn:
         _draw(summary, views, settings.plot, look)
 
 
@@ -250,16 +256,20 @@ def _print(summary: FitSummary, views: Views, groups: Any, notes: Sequence[str],
     )
     yields = [summary.sample_yields(stage, views.channels, views.bins) for stage in dict.fromkeys(stages)]
     parts = summary.breakdown(groups) if summary.posterior and (summary.names or groups) else None
+    profile = summary.profile if views.profile or views.plot_profile else None
+    notes = [*notes, *(profile.notes if profile else ())]
     report = summary.report(views.most)
     report = replace(report, notes=list(dict.fromkeys([*notes, *report.notes])))
     if settings.json:
         more = {
             "breakdown": parts and parts.as_dict(),
+            "profile": profile and profile.as_dict(),
             "sample_yields": {y.stage: y.as_dict() for y in yields},
         }
         return show(report, summary.as_dict() | more | {"notes": report.notes}, settings)
     show(report, None, settings)
     tables = [summary.impacts_report(views.most), parts.report()] if parts else []
+    tables += [replace(profile.report(), notes=())] if profile and views.profile else []
     for table in (*tables, *(own.report() for own in yields)):
         click.echo(f"\n{table.text()}")
 
@@ -270,6 +280,8 @@ def _draw(summary: FitSummary, views: Views, pulls: Path | None, look: dict[str,
     for path, draw in ((pulls, plots.pulls), (views.plot_correlations, plots.correlations)):
         for stage in views.stages_for(path, ("posterior", "likelihood")) if path else ():
             draw(summary, _filled(path, stage), most=views.most, stage=stage, **look)
+    if views.plot_profile:
+        plots.profile(summary, views.plot_profile, **look)
     if not (path := views.plot_yields):
         return
     pictures = {"": views.channels}

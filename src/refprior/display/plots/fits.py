@@ -10,7 +10,19 @@ from matplotlib.ticker import Formatter, MaxNLocator, NullLocator
 from matplotlib.transforms import offset_copy
 
 from refprior.display.plots.figures import Destination, plain
-from refprior.display.plots.style import BLUE, GREY, RED, Entries, Look, canvas, font_size, line_width
+from refprior.display.plots.style import (
+    BLUE,
+    GREY,
+    RED,
+    STRENGTH,
+    Entries,
+    Look,
+    add_legend,
+    canvas,
+    font_size,
+    line_width,
+    name_axis,
+)
 from refprior.numerics.arrays import Floats
 
 _LONGEST = 72
@@ -151,4 +163,25 @@ def draw_correlations(
         bar.ax.tick_params(labelsize=font_size())
         bar.set_label(f"{title} [%]", size=1.1 * font_size())
         axes.set_xlabel(remark.replace("; ", "\n"), size=0.8 * font_size(), weight="bold")
+    return axes
+
+
+def draw_profile(
+    strengths: Sequence[float],
+    values: Sequence[float],
+    label: str,
+    remark: str,
+    path: Destination,
+    look: Look,
+) -> Axes:
+    """A profile likelihood, as far up as three standard deviations."""
+    with canvas(path, look) as axes:
+        width = line_width()
+        (line,) = axes.plot(strengths, values, "o-", color="black", lw=width, ms=1.8 * width)
+        for level in (1, 4):
+            axes.axhline(level, color=GREY, lw=0.5 * width, ls="--")
+        axes.set(xlim=(strengths[0], strengths[-1]), ylim=(0, min(max(*values, 4.5), 10)))
+        name_axis(axes.xaxis, STRENGTH)
+        name_axis(axes.yaxis, "−2 Δ ln L")
+        add_legend(axes, {label: line}, remark)
     return axes

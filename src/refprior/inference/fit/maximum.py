@@ -125,6 +125,10 @@ class Minimum:
             raise _LowerMinimumError(found.points[found.values.argmin()])
         return found
 
+    def searched_at(self, point: Floats) -> LocalMinima:
+        """The lowest minimum that a search from this point finds with its strength held."""
+        return self.minimiser.best(point[None], np.append(True, self.held[1:]), self._metric)
+
     def profile_errors(self, parameters: Integers, held: Any = False) -> list[tuple[Estimate, Estimate]]:
         """How far above and below its best value each parameter's profile rises by 1, or meets a bound.
 

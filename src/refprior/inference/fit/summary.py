@@ -17,6 +17,7 @@ from refprior.inference.fit import tables
 from refprior.inference.fit.binning import Choice, has_masked_signal
 from refprior.inference.fit.breakdown import ONE_SIGMA_TAIL, Breakdown, breakdown, group_members, half_width
 from refprior.inference.fit.maximum import FittedValue, Impact, MaximumLikelihood
+from refprior.inference.fit.profile import LikelihoodProfile, likelihood_profile
 from refprior.inference.fit.source import Source
 from refprior.inference.fit.yields import Stage, Yields, check_stage, sample_yields
 from refprior.inference.posteriors import Posterior
@@ -119,6 +120,11 @@ class FitSummary(Result):
     def has_likelihood(self) -> bool:
         """Whether `likelihood` can be had."""
         return not isinstance(self._source.maximum, RefpriorError)
+
+    @cached_property
+    def profile(self) -> LikelihoodProfile:
+        """−2 Δ ln L against the strength, made on first use: its ``strengths`` and ``values``."""
+        return likelihood_profile(self.likelihood)
 
     @cached_property
     def yields(self) -> tuple[BinYield, ...]:

@@ -6,7 +6,7 @@ They all take the keywords of `Look`, and those of a scan also ``x``, ``y`` and 
 
 from refprior.display.plots.style import Look
 from refprior.paper.plots.choice import available, draw, points, significance
-from refprior.paper.plots.fits import correlations, pulls, yields
+from refprior.paper.plots.fits import correlations, profile, pulls, yields
 from refprior.paper.plots.lines import limits
 from refprior.paper.plots.planes import contours
 
@@ -18,6 +18,7 @@ __all__ = [
     "draw",
     "limits",
     "points",
+    "profile",
     "pulls",
     "significance",
     "yields",

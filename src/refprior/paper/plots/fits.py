@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from refprior.display.numbers import with_uncertainty
 from refprior.display.plots.figures import Destination
-from refprior.display.plots.fits import Bars, Pulls, draw_correlations, draw_pulls
+from refprior.display.plots.fits import Bars, Pulls, draw_correlations, draw_profile, draw_pulls
 from refprior.display.plots.stacks import Scales, Stack, draw_stack
 from refprior.display.plots.style import Look
 from refprior.errors import InputError
@@ -99,6 +99,14 @@ def correlations(
     title = f"{STAGE_TITLES[stage]} correlation"
     labels, remark = [names[k] for k in shown], _remark(summary, len(shown) - first)
     return draw_correlations(labels, matrix[np.ix_(shown, shown)], title, remark, path, look)
+
+
+def profile(summary: FitSummary, path: Destination = None, **look: Unpack[Look]) -> Axes:
+    """The profile of −2 Δ ln L against the strength, with lines at 1 and 4."""
+    curve, best = summary.profile, summary.likelihood.strength
+    assert best is not None
+    label, remark = f"Best fit: {with_uncertainty(*best)}", _remark(summary, len(summary.names))
+    return draw_profile(curve.strengths, curve.values, label, remark, path, look)
 
 
 def yields(
