@@ -66,6 +66,8 @@ class Capabilities(Maskable, Protocol):
         The nuisances without a prior that `with_free_power` and control channels can deal with.
     least_nuisance
         No nuisance has a meaning below this value.
+    parameter, parameters_of_interest
+        Of an `InterestModel`: the name of the one that stands as the strength, and those of all.
     """
 
     notes: tuple[str, ...] = ()
@@ -73,6 +75,17 @@ class Capabilities(Maskable, Protocol):
     has_control_channels: bool = False
     free_names: tuple[str, ...] = ()
     least_nuisance: float = -np.inf
+    parameter: str = ""
+    parameters_of_interest: tuple[str, ...] = ()
+
+    @property
+    def is_two_sided(self) -> bool:
+        """Whether the limits are the two ends of the central interval, as for a signed parameter."""
+        return False
+
+    def of(self, name: str) -> Self:
+        """The same model with another of `parameters_of_interest` as its strength."""
+        raise InputError(f"{name} is no parameter of interest; make it one with --poi")
 
     @property
     def alternatives(self) -> Mapping[str, Any]:

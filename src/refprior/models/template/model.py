@@ -1,5 +1,6 @@
 """Binned counts whose yields share systematic uncertainties."""
 
+import copy
 import functools
 import itertools
 import math
@@ -16,7 +17,7 @@ from refprior.models.caches import Uncached
 from refprior.models.cells import Cells, Nuisance, from_deviates, numbered
 from refprior.models.masking import counts_with_masked
 from refprior.models.names import listed, matching
-from refprior.models.priors import Choice, Fixed, Free, NuisancePrior, Uniform
+from refprior.models.priors import Choice, Fixed, Free, Normal, NuisancePrior, Uniform
 from refprior.models.protocol import Bins, Capabilities, PoissonProcess
 from refprior.models.scores import Scores, poisson_scores, stepped
 from refprior.models.template.by_sample import put_together, taken_apart
@@ -30,6 +31,8 @@ from refprior.models.template.spec import BinScale, Channel, Ensemble, Morph, Po
 from refprior.models.wording import prior_words
 from refprior.models.yields import ChannelYields
 from refprior.numerics.arrays import Floats
+
+_HELD_WIDTH = 1e-100
 
 
 class TemplateModel(Uncached, Editable, Capabilities):
@@ -242,6 +245,22 @@ class TemplateModel(Uncached, Editable, Capabilities):
         names = [channel.name for channel in channels]
         chosen = {name for pattern in patterns for name in matching(pattern, names, "channel")}
         return self._with(channels=[replace(c, control=c.name in chosen) for c in channels])
+
+    def holding(self, values: Mapping[int, float]) -> Self:
+        """A cheap `freeze`, by position. Each stays a nuisance, with a normal prior too narrow to matter."""
+        other, priors = copy.copy(self), list(self.priors)
+        other._layouts = [layout._replace(priors=layout.priors.copy()) for layout in self._layouts]
+        for name in ("_centres", "bounds", "prior_means", "prior_sds"):
+            setattr(other, name, getattr(self, name).copy())
+        for j, value in values.items():
+            priors[j] = Normal(value, _HELD_WIDTH)
+            other._centres[j] = other.prior_means[j] = value
+            other.bounds[j], other.prior_sds[j] = (-math.inf, math.inf), _HELD_WIDTH
+            for layout in other._layouts:
+                layout.priors[j] = coordinate_table({"": priors[j]}, False)[0]
+        other.priors, held = tuple(priors), {self.nuisance_names[j] for j in values}
+        other.free_names = tuple(name for name in self.free_names if name not in held)
+        return other
 
     def layout(self, flat: bool = False) -> Layout:
         """The arrays for the kernels. Free normalisations are flat if asked, and go as k^−½ otherwise."""
