@@ -18,7 +18,7 @@ import refprior as rp
 from refprior.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.S | re.M)
 # For commands whose output the manual doesn't show.
 QUICK_DEFAULTS = {"scan": {"tolerance": 0.03}}
@@ -28,7 +28,11 @@ def read(path):
     return path.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def place(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=place)
 def test_links(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)[^)]*\)", read(page))
     assert [target for target in targets if not (page.parent / target).exists()] == []
@@ -58,9 +62,7 @@ def stand_ins(tmp_path, monkeypatch):
         Path(name).write_text(text, encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLES.search(read(page))], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLES.search(read(page))], ids=place)
 def test_examples(page, stand_ins):
     """Each example runs. A text block straight after a command is what that command prints first."""
     names = {"__name__": "__main__"}
@@ -82,8 +84,9 @@ def test_docstring_examples():
 
 
 def test_the_reference_lists_every_public_name_and_command():
-    assert set(re.findall(r"refprior\.(?:\w+\.)*(\w+)", read(ROOT / "docs" / "api.md"))) >= set(rp.__all__)
-    assert set(re.findall(r"`([\w-]+)`", read(ROOT / "docs" / "command-line.md"))) >= set(main.commands)
+    reference = ROOT / "docs" / "reference"
+    assert set(re.findall(r"refprior\.(?:\w+\.)*(\w+)", read(reference / "api.md"))) >= set(rp.__all__)
+    assert set(re.findall(r"`([\w-]+)`", read(reference / "command-line.md"))) >= set(main.commands)
 
 
 def test_the_version_is_stated_alike():

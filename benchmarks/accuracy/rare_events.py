@@ -100,7 +100,7 @@ def gerda(folder, scratch):
     for prior in ("method1", "flat"):
         found[prior] = life.limit(rp.posterior(*rp.load(path), prior, tolerance=0.001).upper_limit(0.9))
         print(f"GERDA Phase II, {prior}: {found[prior]:.4g} ± {found[prior].error:.1g} yr")
-    # A direct integration of the same inputs gives 1.184; see docs/unbinned.md.
+    # A direct integration of the same inputs gives 1.184; see docs/models/unbinned.md.
     return abs(found["flat"] / 1.184e26 - 1) < 0.005
 
 

@@ -20,7 +20,7 @@ INTRODUCTION = """\
 # Gallery
 
 The studies of the two talks (Demortier, O-Bayes09; Prosper, BIRS 2010), and those behind the findings in
-[Studies](studies.md). `python docs/gallery` writes this page and its pictures. The pictures follow the talks'
+[Studies](checks/studies.md). `python docs/gallery` writes this page and its pictures. The pictures follow the talks'
 text; where that gives no settings, the choice is ours. Unless a caption says otherwise there is one bin,
 the background and the signal yield both have mean 1, δ is their relative uncertainty, and the prior is
 Method 1.
