@@ -19,11 +19,11 @@ HERE = Path(__file__).parent
 INTRODUCTION = """\
 # Gallery
 
-The studies of the two talks (Demortier, O-Bayes09; Prosper, BIRS 2010), and those behind the findings in
-[Studies](checks/studies.md). `python docs/gallery` writes this page and its pictures. The pictures follow the talks'
-text; where that gives no settings, the choice is ours. Unless a caption says otherwise there is one bin,
-the background and the signal yield both have mean 1, δ is their relative uncertainty, and the prior is
-Method 1.
+These figures show how reference priors behave on a simple counting experiment. Most follow the studies of
+Demortier (2009) and Prosper (2010), which the [methods](reference/methods.md#sources) cite. Unless a caption
+says otherwise, there is one bin, the prior is Method 1, and the background and the signal yield both have
+the mean 1 and the relative uncertainty δ. The strength is called σ here. `python docs/gallery` writes this
+page and its pictures.
 """
 STYLE = {
     "font.size": 9,

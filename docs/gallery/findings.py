@@ -71,7 +71,7 @@ def coverage_table():
 def search_procedures():
     """The two search procedures.
 
-    The reference search uses the talk's own rule, `intrinsic`. The background is 3.2, and both yields are
+    The reference search uses the rule `intrinsic`. The background is 3.2, and both yields are
     known. Left: the usual levels, a 95% limit or after a 5σ discovery a 68% interval. Right: a 90% limit or
     a 90% interval, where any shortfall of the frequentist procedure is due to flip-flopping alone. Its
     interval is empty when no event is seen.
@@ -95,7 +95,7 @@ def discovery_table():
     """What a discovery takes.
 
     For each rule at its default threshold: the false-discovery rate, and the true strength that is discovered
-    in half the experiments. `intrinsic` is the talk's rule, and `confirmed` is the default.
+    in half the experiments. The rule `confirmed` is the default.
     """
     rows = []
     for background, error, signal_error in (

@@ -261,10 +261,10 @@ MISPRINTS = {
 def significance_table():
     """The significance table.
 
-    Ten events are observed in every row. Where the 2009 talk differs by more than 0.015, our value is bold
-    and the talk's is in brackets. Rows 3 and 6, and rows 4 and 7, differ only in the unit of σ, so their
+    Ten events are observed in every row. Where Demortier differs by more than 0.015, our value is bold
+    and his is in brackets. Rows 3 and 6, and rows 4 and 7, differ only in the unit of σ, so their
     significances must be equal; as printed they are not. Z_PP in rows 9 to 11 is the tail of a negative
-    binomial distribution, which any statistics library confirms. All eleven cells are too high in the talk.
+    binomial distribution, which any statistics library confirms. His eleven values are all too high.
     """
     rows = []
     for row, (background, background_error, signal, signal_error) in enumerate(TABLE_ROWS, start=1):
@@ -281,7 +281,7 @@ def significance_table():
 def fifty_bins():
     """A simulated 50-bin measurement.
 
-    The 2010 talk analyses one channel of D0's single-top measurement: about 500 counts in 50 bins. Its
+    Prosper analyses one channel of D0's single-top measurement: about 500 counts in 50 bins. Those
     inputs are not available, so **these data are simulated**, at a true strength of 3, with invented
     yields of the same size: 15% uncertainty on each background and 20% on each signal yield.
     """

@@ -1,8 +1,11 @@
 """What people see. The figures are checked against independent values elsewhere."""
 
+import re
 from pathlib import Path
 
 import pytest
+
+from refprior.cli import main
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "atlas_sbottom.csv"
 EXPECTED_LIMITS = """\
@@ -62,6 +65,15 @@ def test_a_name_cannot_drive_the_terminal(run, write):
     assert "[2JA" in run(f"limit {path} --each").stdout
     path = write("t.json", [{"region": "\x1b[2JA", "observed": -1, "background": 1}])
     assert "[2JA" in run(f"limit {path}", code=2).stderr
+
+
+def test_help_lists_every_command_once_under_its_job(run):
+    jobs = {block.split(":")[0]: block for block in run("--help").stdout.split("\n\n")}
+    listed = {
+        job: re.findall(r"^  ([a-z-]+)  ", block, re.M) for job, block in jobs.items() if job != "Options"
+    }
+    assert sorted(name for names in listed.values() for name in names) == sorted(main.commands)
+    assert "limit" in listed["Get a result"] and "hepdata" in listed["Publish"]
 
 
 def test_help_lists_the_analysis_first_and_the_rest_by_subject(run):

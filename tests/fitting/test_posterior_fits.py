@@ -178,6 +178,6 @@ def test_large_pulls_and_omissions_and_pseudo_data_are_shown(pulled):
     assert [label.get_text() for label in axes.get_yticklabels()] == ["t", "far"]
     assert (
         axes.get_legend().get_title().get_text()
-        == "Pseudo-data, not real data; 1 of 3 nuisances are left out"
+        == "Pseudo-data, not real data; 1 of 3 nuisances are not shown"
     )
     assert "Pseudo-data" in rp.plots.correlations(pulled).get_xlabel()

@@ -99,6 +99,8 @@ def limit(
     type=click.Choice(["intrinsic", "central", "hpd"], case_sensitive=False),
     default="intrinsic",
     show_default=True,
+    help="The strengths of least expected loss (intrinsic), all but two equal tails (central), or those of "
+    "highest posterior density (hpd).",
 )
 @loss_option
 @shared_options(credibility=0.68, credibility_of="the interval")
@@ -128,7 +130,7 @@ def interval(inputs: Inputs, settings: Settings, each: bool, kind: IntervalKind,
 def significance(
     inputs: Inputs, settings: Settings, each: bool, look_elsewhere: bool, loss: Loss | None
 ) -> None:
-    """Weigh the evidence for a signal: Z_PP, Z_profile and the BRC."""
+    """Give the significance of an excess, and the Bayesian evidence."""
     from refprior.inference.evidence import significance_of
 
     if each or not settings.plot:
@@ -145,13 +147,14 @@ _SEARCH_OPTIONS: dict[str, Decorator] = {
     "discovery_credibility": discovery_credibility_option,
     "interval_credibility": interval_credibility_option,
     "limit_credibility": click.option(
-        "--limit-credibility", type=FRACTION, help="That of the limit; the same as --credibility."
+        "--limit-credibility", type=FRACTION, help="The same as --credibility, which is the limit's."
     ),
     "loss": loss_option,
     "calibrate": click.option(
         "--calibrate/--no-calibrate",
         default=None,
-        help="Give the BRC's background-only p-value; by default only for one bin, where it needs no toys.",
+        help="Give the background-only p-value of the Bayesian reference criterion (BRC). By default "
+        "that is done only for one bin, where it needs no toys.",
     ),
     "rule": rule_option,
     "toys": click.option(
@@ -196,7 +199,7 @@ def search(
     procedure: Procedure,
     quantity: str | None,
 ) -> None:
-    """Decide on a discovery; give interval, limit and evidence.
+    """Decide on a discovery, and give the limit and the interval.
 
     \b
       refprior search -n 10 -b 1.0+-0.2

@@ -17,9 +17,16 @@ from refprior.cli.output import Failure, warn
 from refprior.cli.sections import SectionedCommand
 from refprior.errors import InputError, as_own
 
+_JOBS = {
+    "Get a result": "limit interval significance search bayes-factor expected scan",
+    "Check a model and a result": "inspect fit compare bias",
+    "Publish": "plot table report hepdata paper",
+    "Study the method": "prior coverage replicate calibrate losses frequentist",
+}
+
 
 class Application(click.Group):
-    """Turns every failure into one message and an exit code."""
+    """Lists the commands by job, and turns every failure into one message and an exit code."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run as the whole process."""
@@ -38,7 +45,18 @@ class Application(click.Group):
         return super().__call__(*args, **kwargs)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return [name for names in _JOBS.values() for name in names.split()]
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for job, names in _JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [
+                        (name.ljust(width), self.commands[name].get_short_help_str(120))
+                        for name in names.split()
+                    ]
+                )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -69,7 +87,8 @@ def main() -> None:
       refprior limit BkgOnly.json --patch patch.json --expected
       refprior limit card1.txt card2.txt --mass 125 --prior flat
 
-    Bad input exits with 2, and a failed computation with 1.
+    Run refprior COMMAND --help for a command's options. Bad input exits with 2, and a failed
+    computation with 1.
     """
 
 

@@ -14,7 +14,7 @@ from refprior.cli.rules import discovery_credibility_option, interval_credibilit
 @input_options
 @shared_options(prior=False, credibility_of="the limits", scheduler=True)
 def compare(inputs: Inputs, settings: Settings) -> None:
-    """Limits by Method 1, Method 2, a flat prior and CLs, side by side."""
+    """Compare the limits of reference priors, a flat prior and CLs."""
     from refprior.studies import comparison
 
     result = comparison.compare(
@@ -29,7 +29,7 @@ def compare(inputs: Inputs, settings: Settings) -> None:
 @input_options
 @shared_options(credibility=0.68, plot=False, credibility_of="the intervals")
 def losses(inputs: Inputs, settings: Settings) -> None:
-    """The BRC and the intrinsic interval under each loss."""
+    """Compare the three forms of the intrinsic loss."""
     from refprior.studies.comparison import compare_losses
 
     result = compare_losses(*inputs.load(), settings.credibility, settings.prior, **settings.sampling)
@@ -44,7 +44,7 @@ def losses(inputs: Inputs, settings: Settings) -> None:
 def frequentist(
     inputs: Inputs, settings: Settings, discovery_credibility: float, interval_credibility: float
 ) -> None:
-    """The standard frequentist search procedure for one count."""
+    """Run the standard frequentist search on one count."""
     from refprior.studies.frequentist import frequentist_search
 
     levels = discovery_credibility, interval_credibility, settings.credibility

@@ -120,7 +120,8 @@ hypothesis_options = bundled(
         "background_only": click.option(
             "--background-only/--with-signal",
             default=None,
-            help="By default any signal is fitted, unless nearly all of it is masked or blinded.",
+            help="Hold the strength at zero, or fit it. By default it is fitted, unless nearly all of "
+            "the signal is masked or blinded.",
         ),
         "show_masked": click.option(
             "--show-masked", is_flag=True, help="Unblind: show the counts of --mask even in a signal region."
@@ -215,7 +216,7 @@ def fit(
     draws: int,
     save_draws: Path | None,
 ) -> None:
-    """Show the fitted strength, pulls, impacts, yields and goodness of fit.
+    """Show the fitted strength, pulls, impacts and yields.
 
     --plot draws the pulls and impacts.
 

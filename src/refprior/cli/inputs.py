@@ -260,7 +260,10 @@ _BLINDING: dict[str, Decorator] = {
         "--toy-seed", type=click.IntRange(0), metavar="N", help="The seed of that toy; by default, --seed."
     ),
     "control_channels": _repeated(
-        "--control-channel", "control_channels", metavar="NAME", help="A channel that is no signal region."
+        "--control-channel",
+        "control_channels",
+        metavar="NAME",
+        help="A control region, whose counts a blind result may use.",
     ),
 }
 

@@ -171,8 +171,8 @@ def shared_options(
             "prior_text",
             default="method1",
             metavar="PRIOR",
-            help="method1 (default), method2, flat, a distribution such as uniform:0,10 or gamma:1+-0.5, "
-            "or the file of a saved or tabulated prior.",
+            help="The prior on the strength: the reference prior method1 (default) or method2, flat, a "
+            "distribution such as uniform:0,10 or gamma:1+-0.5, or the file of a saved or tabulated prior.",
         ),
         "credibility": click.option(
             "--credibility",
@@ -217,7 +217,8 @@ def _settings(**values: Any) -> Settings:
 loss_option: Decorator = click.option(
     "--loss",
     type=click.Choice(["marginal", "conditional", "profile"]),
-    help="The intrinsic loss; by default marginal for counting models and profile for others.",
+    help="How the loss behind intrinsic intervals treats the nuisances. The default is marginal for counting "
+    "models, and profile for others.",
 )
 each_option: Decorator = click.option(
     "--each", is_flag=True, help="Make every row of the tables a search of its own."
@@ -246,10 +247,14 @@ TOY_OPTIONS: dict[str, Decorator] = {
     "ensemble": click.option(
         "--ensemble",
         type=click.Choice(["prior", "postfit", "fixed"]),
-        help="The true nuisances: drawn from their priors (default, where these are proper), drawn from the "
-        "background-only posterior, or at their central values.",
+        help="Where each toy gets its true nuisances: from their priors (the default, if all have one), from "
+        "the background-only fit, or at their central values.",
     ),
-    "blind": click.option("--blind", is_flag=True, help="Use no counts outside the control channels."),
+    "blind": click.option(
+        "--blind",
+        is_flag=True,
+        help="Give only expected results, and use no counts outside the control channels.",
+    ),
     "toys": click.option(
         "--toys",
         type=click.IntRange(1),

@@ -96,8 +96,10 @@ def _where(context: click.Context, parameter: click.Parameter, texts: Sequence[s
 @click.option(
     "--where", multiple=True, callback=_where, metavar="LABEL=VALUE", help="Only the points at this value."
 )
-@click.option("--xlabel", metavar="TEXT", help="The axis's label; LaTeX goes between dollar signs.")
-@click.option("--ylabel", metavar="TEXT", help="Likewise.")
+@click.option(
+    "--xlabel", metavar="TEXT", help="The horizontal axis's label; LaTeX goes between dollar signs."
+)
+@click.option("--ylabel", metavar="TEXT", help="The vertical axis's label.")
 @click.option("--no-grid", is_flag=True, help="Don't mark the signal points among the contours.")
 @theory_options
 @quantity_option

@@ -183,7 +183,7 @@ def report(
     groups: Mapping[str, Sequence[str]] | None,
     quantity: str | None,
 ) -> None:
-    """Write one HTML page on a search, a background-only fit or a stored scan.
+    """Write one HTML page on a search, a fit or a stored scan.
 
     \b
       refprior report BkgOnly.json --patch patch.json

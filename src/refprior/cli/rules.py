@@ -9,20 +9,20 @@ discovery_credibility_option: Decorator = click.option(
     type=FRACTION,
     default="1-2.8e-7",
     show_default=True,
-    help="That of the test for a discovery; the default is 5σ.",
+    help="The credibility that a discovery needs; the default is 5σ.",
 )
 interval_credibility_option: Decorator = click.option(
     "--interval-credibility",
     type=FRACTION,
     default=0.68,
     show_default=True,
-    help="That of the interval quoted after a discovery.",
+    help="The credibility of the interval that is quoted after a discovery.",
 )
 rule_option: Decorator = click.option(
     "--rule",
     type=click.Choice(["confirmed", "intrinsic", "calibrated"]),
     default="confirmed",
-    help="What a discovery needs: the intrinsic interval to leave out no signal (intrinsic), that and Z_PP "
-    "past the threshold (confirmed, the default), or the calibrated BRC past it (calibrated). The default "
-    "makes no claim where Z_PP has no value.",
+    help="What a discovery needs. By default (confirmed), the intrinsic interval must leave out zero and the "
+    "significance Z_PP must pass the threshold. The rule 'intrinsic' asks only for the first, and "
+    "'calibrated' only for a small background-only p-value of the Bayesian reference criterion.",
 )

@@ -128,7 +128,7 @@ def scan(
     look: dict[str, Any],
     keywords: dict[str, Any],
 ) -> None:
-    """Set limits on a grid of signals, and make a paper's figures and tables.
+    """Set limits on a grid of signals, such as a range of masses.
 
     \b
       refprior scan BkgOnly.json --patchset patchset.json --output results/ --paper

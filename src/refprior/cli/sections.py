@@ -14,7 +14,7 @@ _SECTIONS = {
     "RooFit models": "--workspace --config --data --class",
     "Datacards": "--mass --keyword",
     "Nuisances": "--freeze --nuisance-prior --rename --decorrelate --symmetrise --prune --prune-below",
-    "Blinding": "--control-channel --mask --blind-window --asimov --toy --toy-seed",
+    "Blinding": "--control-channel --hide --mask --blind-window --asimov --toy --toy-seed",
     "Sampling and toys": "--tolerance --seed --workers --scheduler --ensemble --toys",
     "Theory": "--theory --normalised-to --theory-unit --quantity",
     "Figures and records": "--style --experiment --caption --energy --reaction",

@@ -119,7 +119,7 @@ def expected(
     toy_settings: dict[str, Any],
     test: dict[str, Any],
 ) -> None:
-    """Expected limits, significance and discovery reach."""
+    """Give the expected limits, significance or discovery reach."""
     if strength is not None and discovery is not None:
         raise click.UsageError("--strength and --discovery ask different questions; give one of them")
     if strength is None and discovery is None:
@@ -146,7 +146,7 @@ def expected(
     multiple=True,
     callback=_strengths,
     metavar="VALUE",
-    help="A true strength, or LOW:HIGH:POINTS. Repeat it for more.",
+    help="A true strength, or LOW:HIGH:POINTS. The option may be repeated.",
 )
 @click.option(
     "--kind", type=click.Choice(_KINDS), default="upper", help="The region; the last four need one bin."
@@ -165,7 +165,7 @@ def expected(
 def coverage(
     inputs: Inputs, settings: Settings, toy_settings: dict[str, Any], test: dict[str, Any], **choices: Any
 ) -> None:
-    """How often a limit, interval or search holds the true strength."""
+    """Find how often a limit or interval holds the true strength."""
     from refprior.studies import coverages
 
     for name, kinds in _KINDS_THAT_TAKE.items():
@@ -186,13 +186,13 @@ def coverage(
     multiple=True,
     default=(1, 2, 5, 10, 20),
     show_default=True,
-    help="Repeat it for more.",
+    help="How many times the measurement is made. Give the option again for another number.",
 )
 @toy_options
 def replicate(
     inputs: Inputs, settings: Settings, strength: float, repeats: Sequence[int], toy_settings: dict[str, Any]
 ) -> None:
-    """Coverage and the posterior's width as the measurement is repeated."""
+    """Follow the coverage as the measurement is repeated."""
     from refprior.studies import replication
 
     model, common = _study(inputs, settings, toy_settings)
@@ -205,7 +205,7 @@ def replicate(
 @TOY_OPTIONS["toys"]
 @loss_option
 def calibrate(inputs: Inputs, settings: Settings, **choices: Any) -> None:
-    """The BRC as a background-only p-value and Z."""
+    """Turn the Bayesian reference criterion into a p-value."""
     from refprior.studies import calibration
 
     model, observed = inputs.load()
@@ -223,7 +223,7 @@ def calibrate(inputs: Inputs, settings: Settings, **choices: Any) -> None:
     multiple=True,
     callback=_strengths,
     metavar="VALUE",
-    help="A true strength, or LOW:HIGH:POINTS. Repeat it for more.",
+    help="A true strength, or LOW:HIGH:POINTS. The option may be repeated.",
 )
 @click.option(
     "--truth",
@@ -234,7 +234,7 @@ def calibrate(inputs: Inputs, settings: Settings, **choices: Any) -> None:
 )
 @toy_options
 def bias(inputs: Inputs, settings: Settings, toy_settings: dict[str, Any], **choices: Any) -> None:
-    """Toys from each alternative function, analysed with each and with their average."""
+    """Measure the bias from the choice of a background function."""
     from refprior.studies import bias as study
 
     model, common = _study(inputs, settings, toy_settings)

@@ -135,7 +135,7 @@ def discovery_threshold(credibility: float) -> float:
 
 
 def intrinsic_z(post: Posterior, z_brc: Estimate | None) -> Estimate:
-    """The figure that the talk's rule compares with its threshold."""
+    """The figure that the intrinsic rule compares with its threshold."""
     return Estimate(-math.inf) if z_brc is None else min(z_brc, _data_z(post))
 
 

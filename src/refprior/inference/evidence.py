@@ -34,7 +34,7 @@ class Significance(Result):
     z_profile
         The asymptotic significance √q0 of the profile likelihood ratio; zero if the best fit has no signal.
     binding_bounds
-        The declared bounds on which the background-only fit leans. No discovery may rest on one.
+        The declared bounds on which the background-only fit sits. No discovery may rest on one.
     """
 
     brc: Estimate
@@ -65,14 +65,16 @@ class Significance(Result):
         return [("Significance Z_PP", z_pp), ("Asymptotic Z_profile", format_number(self.z_profile, 4))]
 
     def reference_rows(self) -> list[tuple[str, str]]:
-        """The talk's measures."""
-        z_brc = "the null has the least loss" if self.z_brc is None else "not a calibrated significance"
-        z_hpd = " (the posterior peaks at the null)" * (self.z_hpd is None)
+        """The measures that come from the posterior."""
+        brc = f"Bayesian reference criterion: {self.scale} evidence against the null"
+        uncalibrated = "a posterior tail, not a calibrated significance"
+        z_brc = "the null has the least loss" if self.z_brc is None else uncalibrated
+        z_hpd = "the posterior peaks at the null" if self.z_hpd is None else uncalibrated
         return [
-            ("BRC", f"{format_number(self.brc, 4)} ({self.scale} evidence against the null)"),
-            ("d1, d2", f"{format_number(self.d1, 4)}, {format_number(self.d2, 4)}"),
+            ("BRC", f"{format_number(self.brc, 4)} ({brc})"),
+            ("d1, d2", f"{format_number(self.d1, 4)}, {format_number(self.d2, 4)} (its two directed forms)"),
             ("Z_BRC", f"{format_number(self.z_brc, 4)} ({z_brc})"),
-            ("Z_HPD", format_number(self.z_hpd, 4) + z_hpd),
+            ("Z_HPD", f"{format_number(self.z_hpd, 4)} ({z_hpd})"),
         ]
 
     def rows(self) -> list[tuple[str, str]]:
@@ -84,7 +86,7 @@ class Significance(Result):
         notes = [] if self.z_pp_refusal is None else [f"Z_PP has no value: {self.z_pp_refusal}."]
         if self.binding_bounds:
             notes.append(
-                f"The background-only fit leans on a declared bound ({', '.join(self.binding_bounds)}), "
+                f"The background-only fit sits on a declared bound ({', '.join(self.binding_bounds)}), "
                 "which may itself cause an excess. Widen it before you quote these significances."
             )
         return notes

@@ -100,7 +100,7 @@ def _obstacles(needs: Mapping[str, Estimate | None], threshold: float, evidence:
     sentences = [f"A claim needs {threshold:.3g}σ, but {' and '.join(short)}."] * bool(short)
     if evidence.binding_bounds:
         sentences.append(
-            f"The background-only fit leans on a declared bound ({', '.join(evidence.binding_bounds)}), and "
+            f"The background-only fit sits on a declared bound ({', '.join(evidence.binding_bounds)}), and "
             "no discovery may rest on one: widen it, and search again."
         )
     return sentences

@@ -143,7 +143,7 @@ def _integration(figures: Figures) -> str | None:
     if diagnostics is None and kind != "CountingModel":
         return None
     if diagnostics and "r_hat" in diagnostics:
-        return "by Hamiltonian Monte Carlo at a ladder of fixed strengths, joined by bridge sampling"
+        return "by Hamiltonian Monte Carlo at a series of fixed strengths, joined by bridge sampling"
     if diagnostics and "draws" in diagnostics:
         return "by importance sampling"
     if kind == "CountingModel":

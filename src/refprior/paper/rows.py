@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from refprior.display.plots.figures import Destination
+from refprior.display.plots.lines import GREEN_BAND, YELLOW_BAND
 from refprior.display.plots.rows import Series, draw_rows
 from refprior.display.plots.style import BLUE, GREY, PURPLE, RED, SHIFTED, STRENGTH, YELLOW
 from refprior.scans.listing import SIGNIFICANCES, interval_title, limit_title
@@ -27,8 +28,9 @@ def series_of(points: Sequence[Point], side: str = "upper") -> tuple[list[Series
     series = []
     if "expected_limits" in first:
         bands = column("expected_limits")
-        series.append(Series("Expected ±2σ", YELLOW, spans=bands[:, ::4]))
-        series.append(Series("Expected ±1σ", BLUE, bands[:, 2], bands[:, 1:4:2], "|"))
+        series.append(Series("95% expected", YELLOW_BAND, spans=bands[:, ::4]))
+        series.append(Series("68% expected", GREEN_BAND, spans=bands[:, 1:4:2]))
+        series.append(Series("Median expected limit", "black", bands[:, 2], marker="|"))
     if "interval" in first:
         # Without an excess a search's interval lies above zero too, and would look like a signal.
         shown = np.array([1.0 if p.excess > 1 or p.upper_limit is None else np.nan for p in points])

@@ -14,8 +14,9 @@ _DIGITS = 4
 SIGNIFICANCES = {"z_pp": "Z_PP", "z_profile": "Z_profile", "z_brc": "Z_BRC", "z_hpd": "Z_HPD"}
 SHIFT_MARK = "†"
 LEGEND = (
-    "Z_PP is the background-only significance, and Z_profile the asymptotic one. Z_BRC and Z_HPD are "
-    "posterior tails, not calibrated significances: Z_BRC can exceed 1 with no excess."
+    "Z_PP is the significance to quote, from background-only experiments, and Z_profile is the asymptotic "
+    "one. BRC is the Bayesian reference criterion. Z_BRC and Z_HPD are posterior tails, not calibrated "
+    "significances: Z_BRC can exceed 1 with no excess."
 )
 
 

@@ -111,7 +111,9 @@ def draw_stack(stack: Stack, scales: Scales, title: str, path: Destination, look
         entries["Uncertainty"] = _band(axes, bins, total, spread)
         top = np.nanmax([(counts + bars[1]) / bins.units, total + spread, total * 0], initial=0.0) or 1.0
         bottom = np.min(np.fmax(stack.total, 0.05) / bins.units)
-        logarithmic = top > 30 * max(bottom, 0.5 / bins.units.max()) if scales.log is None else scales.log
+        # Among several regions the smallest is usually the signal region, which must stay readable.
+        span = 10 if stack.edges is None else 30
+        logarithmic = top > span * max(bottom, 0.5 / bins.units.max()) if scales.log is None else scales.log
         name_axis(axes.yaxis, "Events per unit" if scales.per_width else "Events", logarithmic)
         least = 0.2 * min(bottom, np.min(low / bins.units, where=low > 0.1, initial=np.inf))
         axes.set(xscale="log" if scales.log_x else "linear", xlim=(bins.edges.min(), bins.edges.max()))

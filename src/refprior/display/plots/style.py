@@ -21,7 +21,7 @@ Entries: TypeAlias = dict[str, Any]
 
 # Petroff's palette, which stays distinct under the common colour-vision deficiencies.
 BLUE, YELLOW, RED, GREY, PURPLE = "#3f90da", "#ffa90e", "#bd1f01", "#717581", "#832db6"
-STRENGTH = "Signal strength σ"
+STRENGTH = "Signal strength"
 SHIFTED = "Shifted prior means"
 """The legend's text for points whose nuisances move the yields' prior means enough to matter."""
 

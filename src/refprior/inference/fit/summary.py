@@ -295,7 +295,7 @@ class FitSummary(Result):
         notes = [tables.parameter_note(self), *self.notes]
         if hidden := len(self.names) - len(shown):
             reason = "impact" if self.posterior else "pull"
-            notes.insert(0, f"{hidden} parameters of smaller {reason} are left out; the JSON has them.")
+            notes.insert(0, f"{hidden} parameters of smaller {reason} are not shown; the JSON has them.")
         return Report(f"Fit ({self.title})", rows, header if rows else (), self.conclusion, notes)
 
     def impacts_report(self, most: int = _SHOWN) -> Report:

@@ -72,7 +72,7 @@ def _remark(summary: FitSummary, shown: int) -> str:
     """What a picture of the parameters must not be read without."""
     count = len(summary.names)
     remarks = ["Pseudo-data, not real data"] * (not summary.engine.model.has_real_data)
-    return "; ".join(remarks + [f"{count - shown} of {count} nuisances are left out"] * (shown < count))
+    return "; ".join(remarks + [f"{count - shown} of {count} nuisances are not shown"] * (shown < count))
 
 
 def correlations(
