@@ -5,11 +5,11 @@ draw's influence on the result and c_k its cost.
 """
 
 import math
+from typing import Protocol
 
 import numpy as np
 
 from refprior.engines.sampled.bridging import Bridges, Noise
-from refprior.engines.sampled.grid_posterior import GridPosterior
 from refprior.engines.sampled.problem import Problem
 from refprior.engines.sampled.rung import CHAINS, Rung
 from refprior.errors import ComputationError
@@ -44,6 +44,24 @@ def tail_error(drops: Floats, tolerance: float) -> Floats:
     return 0.02 * z * np.maximum(z / 8, 1) * math.sqrt(tolerance / 0.005)
 
 
+class Outline(Protocol):
+    """What the allocation asks of the posterior so far.
+
+    Attributes
+    ----------
+    influence
+        The relative change of the limit, or of each limit, with the log density at each node.
+    """
+
+    influence: Floats
+
+    def rung_drops(self) -> Floats:
+        """How far the density near each rung is below the peak."""
+
+    def tail_functionals(self) -> tuple[Floats, Floats]:
+        """For each node that can decide a significance: its normalised log density's weights, and its drop."""
+
+
 class Allocation:
     """The next round of sampling: for rungs that haven't mixed, and wherever it cuts the error most cheaply.
 
@@ -58,7 +76,7 @@ class Allocation:
     """
 
     def __init__(
-        self, problem: Problem, rungs: list[Rung], bridges: Bridges, posterior: GridPosterior, tails: bool
+        self, problem: Problem, rungs: list[Rung], bridges: Bridges, posterior: Outline, tails: bool
     ):
         self._problem, self._rungs, self._bridges, self._posterior = problem, rungs, bridges, posterior
         self._lengths = lengths = np.array([rung.length for rung in rungs], float)
@@ -95,7 +113,7 @@ class Allocation:
         tolerance = self._problem.sampling.tolerance
         # The rest is left to the interpolation, and to the simulation of Method 2's prior.
         share = 0.68 if self._problem.prior.is_of_marginal_model else 0.95
-        variances = self._bridges.variances(self._posterior.influence[None])
+        variances = self._bridges.variances(np.atleast_2d(self._posterior.influence))
         wanted = self._cheapest(variances / (share * tolerance) ** 2)
         if wanted.sum() * self._size <= _MEMORY:
             return wanted
@@ -111,15 +129,10 @@ class Allocation:
 
     def _for_tails(self) -> Floats:
         """For the density at every node that can decide a significance, as far as a fixed effort allows."""
-        bridges, posterior, tolerance = self._bridges, self._posterior, self._problem.sampling.tolerance
-        drops = posterior.drops_per_strength(bridges.nodes)
-        chosen = np.arange(bridges.nodes.size) >= bridges.below
-        chosen[0] = True
-        chosen &= (posterior.drops() < max(21, posterior.null_drop())) | (bridges.nodes < posterior.limit)
-        functionals = np.eye(bridges.nodes.size)[chosen] - posterior.masses @ posterior.weights
-        variances = bridges.variances(functionals / tail_error(drops[chosen], tolerance)[:, None])
+        (functionals, drops), tolerance = self._posterior.tail_functionals(), self._problem.sampling.tolerance
+        variances = self._bridges.variances(functionals / tail_error(drops, tolerance)[:, None])
         self.shortfall = math.sqrt(variances.sum(axis=1).max(initial=0.0))
-        patient = variances[drops[chosen] < _REMOTE_DROP].sum(axis=1).max(initial=0.0) > 4
+        patient = variances[drops < _REMOTE_DROP].sum(axis=1).max(initial=0.0) > 4
         work = _TAIL_WORK * (_PATIENCE if patient else 1)
         evaluations = max(work / (self._work + 300), 1e5) * 0.005 / tolerance
         wanted = self._cheapest(variances)

@@ -55,7 +55,7 @@ class Bridges:
     Attributes
     ----------
     nodes
-        Logarithms of strengths. The first ``below`` are reached by reweighting, and the rest are rungs.
+        Each rung's `Target.node`. The first ``below`` are reached by reweighting, and the rest are rungs.
     steps
         The change from each node to the next, by [curve, step]. The last curve is the log-likelihood.
         Under Method 1 it follows the posterior's curve, which has the conditional prior as well.
@@ -65,7 +65,7 @@ class Bridges:
 
     def __init__(self, rungs: Sequence[Rung], root: Root | None, descend: bool, force: bool = False) -> None:
         self._root = root
-        self.nodes = np.log([rung.strength for rung in rungs])
+        self.nodes = np.array([rung.target.node for rung in rungs])
         influences: list[list[Floats]] = [[] for _ in rungs]
         steps, self.below = [], 0
         if descend and (descent := self._descend(rungs[0], self.nodes[1] - self.nodes[0], force)):

@@ -152,6 +152,14 @@ class GridPosterior:
         heights = np.maximum(self.log_density(points) - points, -1e300)
         return np.asarray(heights[-1] - heights[:-1])
 
+    def tail_functionals(self) -> tuple[Floats, Floats]:
+        """See `Outline`."""
+        chosen = np.arange(self.nodes.size) >= self._below
+        chosen[0] = True
+        chosen &= (self.drops() < max(21, self.null_drop())) | (self.nodes < self.limit)
+        functionals = np.eye(self.nodes.size)[chosen] - self.masses @ self.weights
+        return functionals, self.drops_per_strength(self.nodes)[chosen]
+
     def null_drop(self) -> float:
         """The same at zero strength; zero if the density there is unknown, zero or infinite."""
         drop = float(self.drops_per_strength(self.nodes[:1])[0])

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from refprior.engines.sampled import kernels
 from refprior.engines.sampled.modes import Modes
 from refprior.engines.sampled.shelves import Lines
 from refprior.numerics.arrays import Floats
@@ -106,8 +105,8 @@ class Rung:
         for done in range(self.length, length, self._block):
             run = self.target.sample(self.tuning, self._states, warm_up, min(self._block, length - done), rng)
             shape, count = run.log_densities.shape, run.log_densities.size
-            information = kernels.information(run.yields.reshape(count, -1).copy(), self.strength)
             positions = run.positions.reshape(count, self.points.shape[2])
+            information = self.target.information(positions, run.yields.reshape(count, -1).copy())
             points, labels, log_volumes = self.mixture.whiten(positions, rng.random(count))
             columns = labels, run.log_densities.ravel() + log_volumes, log_volumes, information
             parts.append(
@@ -143,7 +142,7 @@ class Rung:
         for block in self._blocks(parts[0].shape[2]):
             positions, log_volumes = self._carried(other, link, block)
             values, yields = other.target.evaluate(positions)
-            information = np.where(values > -math.inf, kernels.information(yields, other.strength), 0.0)
+            information = np.where(values > -math.inf, other.target.information(positions, yields), 0.0)
             parts.append(np.array([values + log_volumes, information]).reshape(2, CHAINS, -1))
         self._seen[key] = np.concatenate(parts, axis=2)
         return self._seen[key]

@@ -129,6 +129,19 @@ class Target:
         """The same at another strength."""
         return replace(self, strength=strength, profiled=False)
 
+    @property
+    def node(self) -> float:
+        """Its place on the ladder's axis."""
+        return math.log(self.strength)
+
+    def visible(self, position: Floats, signal: Floats) -> Floats:
+        """The rate at which each expected count changes with the strength."""
+        return signal * self.reach
+
+    def information(self, positions: Floats, yields: Floats) -> Floats:
+        """The conditional Fisher information on the strength, for rows of coordinates and their yields."""
+        return kernels.information(yields, self.strength)
+
     def straightened(self, *peaks: Peak) -> "Target":
         """The same, with the free normalisations that any of these modes barely holds moving as their roots.
 
@@ -296,9 +309,8 @@ class Target:
     def score(self, peak: Peak) -> float:
         """The rate at which a mode's log density changes with the strength."""
         means = self.means(peak.signal, peak.background)
-        return float(
-            (peak.signal * self.reach) @ ((self.counts - means) / np.where(means > 0, means, np.inf))
-        )
+        visible = self.visible(peak.frame.centre, peak.signal)
+        return float(visible @ ((self.counts - means) / np.where(means > 0, means, np.inf)))
 
     def summit(self, peak: Peak) -> Summit:
         """One step of Newton's method in the strength, with the nuisances following."""
@@ -363,7 +375,7 @@ class Target:
             along = np.sqrt(weights) * signal * self.reach
             factor -= np.outer(along, along @ factor / (along @ along + 1e-300))
         frame = whiten(centre, diagonal, factor)
-        visible = signal * self.reach
+        visible = self.visible(centre, signal)
         tangent = -frame.solve((weights * visible) @ slopes)
         unexplained = visible + slopes @ tangent
         precision = float(weights @ unexplained**2 + diagonal @ tangent**2)

@@ -25,7 +25,7 @@ from refprior.models.template.compiler import channel_size, compile_spec
 from refprior.models.template.coordinates import coordinate_table, unconstrain
 from refprior.models.template.editable import Editable
 from refprior.models.template.kernels import constrain_rows, yield_rows
-from refprior.models.template.layout import Layout, Size, aligned_zeros
+from refprior.models.template.layout import Column, Layout, Size, aligned_zeros
 from refprior.models.template.masks import maskable_names, masked_bins, with_masked, without_masked
 from refprior.models.template.spec import BinScale, Channel, Ensemble, Morph, PooledError, Scale, Shift, Spec
 from refprior.models.wording import prior_words
@@ -260,6 +260,16 @@ class TemplateModel(Uncached, Editable, Capabilities):
                 layout.priors[j] = coordinate_table({"": priors[j]}, False)[0]
         other.priors, held = tuple(priors), {self.nuisance_names[j] for j in values}
         other.free_names = tuple(name for name in self.free_names if name not in held)
+        return other
+
+    def in_units(self, units: Mapping[int, float]) -> Self:
+        """The same model, with these units for the coordinates of signed free parameters, by position."""
+        other = self.holding({})
+        for j, unit in units.items():
+            row = coordinate_table({"": Free(self._centres[j] / unit, *self.bounds[j] / unit)}, False)[0]
+            row[[Column.ORIGIN, Column.UNIT]] *= unit
+            for layout in other._layouts:
+                layout.priors[j] = row
         return other
 
     def layout(self, flat: bool = False) -> Layout:
