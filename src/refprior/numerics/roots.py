@@ -1,6 +1,20 @@
-"""A bracketing root finder. Importing SciPy's would take longer than most analyses."""
+"""Bracketing root finders. Importing SciPy's would take longer than most analyses."""
 
 from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refprior.numerics.arrays import Floats
+
+
+def bisected(is_beyond: Callable[[Floats], NDArray[np.bool_]], near: Floats, far: Floats) -> Floats:
+    """For each pair of ends, the last point on the way from the near one at which a test still fails."""
+    for _ in range(64):
+        middle = (near + far) / 2
+        beyond = is_beyond(middle)
+        near, far = np.where(beyond, near, middle), np.where(beyond, middle, far)
+    return near
 
 
 def bracketed_root(function: Callable[[float], float], low: float, high: float, tolerance: float) -> float:

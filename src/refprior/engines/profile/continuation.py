@@ -70,26 +70,28 @@ class FitTable:
     """
 
     def __init__(self, fits: AsimovFits, strengths: Floats) -> None:
-        self._fits, self._first_open, self._rng = fits, 0, generator(0)
+        self._fits, self._rng = fits, generator(0)
         self.strengths, self.values, self.points = strengths[:1], np.zeros((1, 1)), fits.centre[None, None]
         self.extend(strengths[1:])
 
     def extend(self, strengths: Floats) -> None:
-        """Add rows and columns, whose fits start from the nearest old ones.
+        """Add rows and columns at either end, whose fits start from the nearest old ones.
 
         Those stay as they are, so that results don't depend on how far the table has grown.
         """
-        old = self._first_open = len(self.strengths)
-        self.strengths, added = np.append(self.strengths, strengths), (0, len(strengths))
+        below = strengths < self.strengths[0]
+        added = int(below.sum()), int((~below).sum())
+        self._is_open = np.pad(np.zeros(len(self.strengths), bool), added, constant_values=True)
+        self.strengths = np.concatenate((strengths[below], self.strengths, strengths[~below]))
         self.values = np.pad(self.values, added, constant_values=np.nan)
         self.points = np.pad(self.points, (added, added, (0, 0)), mode="edge")
-        np.fill_diagonal(self.values[old:, old:], 0.0)
+        np.fill_diagonal(self.values, 0.0)
         rows, columns = np.nonzero(np.isnan(self.values))
         self.offer(rows, columns, self.points[rows, columns])
 
     def offer(self, rows: Integers, columns: Integers, starts: Floats) -> None:
         """Fit from these starts, and pass on each minimum that is the lowest at its pair so far."""
-        while (is_open := (rows != columns) & (np.maximum(rows, columns) >= self._first_open)).any():
+        while (is_open := (rows != columns) & (self._is_open[rows] | self._is_open[columns])).any():
             rows, columns, starts = rows[is_open], columns[is_open], starts[is_open]
             old = self.values[rows, columns]
             values, points = self._fit(rows, columns, starts, np.nan_to_num(old, nan=np.inf, posinf=np.inf))

@@ -1,7 +1,7 @@
 """Maximum-likelihood fits, with the evidence-based priors read as auxiliary measurements."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -50,6 +50,13 @@ class Fit(NamedTuple):
     nuisances: Floats
 
 
+class StandIn(NamedTuple):
+    """A free nuisance of a model without a signal, whose distance from ``origin`` stands as the strength."""
+
+    column: int
+    origin: float
+
+
 class Likelihood:
     """Counts and auxiliary measurements, to be fitted.
 
@@ -59,14 +66,25 @@ class Likelihood:
         The nuisances' values that the auxiliary measurements favour; by default, those of the priors.
     rough
         Let the fits of a large model, or of enormous counts, stop sooner.
+    stand_in
+        It stays among the nuisances of starts and fits, but the strength overrides its value.
     """
 
     def __init__(
-        self, model: TemplateModel, counts: Floats, centres: Floats | None = None, rough: bool = False
+        self,
+        model: TemplateModel,
+        counts: Floats,
+        centres: Floats | None = None,
+        rough: bool = False,
+        stand_in: StandIn | None = None,
     ) -> None:
         self.model, self.counts = model, np.array(counts, float)
         self._layout, self._work = model.layout(), model.workspace()
         self._terms = _terms(model, centres)
+        self._axis, self._origin = stand_in or (-1, 0.0)
+        self._least = -math.inf if stand_in else 0.0
+        if stand_in:
+            self._terms[: Term.HIGH + 1, -1] = 0.0
         self._logarithmic = self._terms[Term.COUNT] > 0
         self._tabulated = _tabulated(model)
         self._start = model.central_nuisances() if centres is None else centres
@@ -88,7 +106,7 @@ class Likelihood:
         points, values = self._point(strengths, starts), np.empty(len(starts))
         objective = self._objective(0.0, 0.0)
         for row, point in enumerate(points):
-            objective.terms[:2, -1] = point[-1] = strengths[row]
+            objective.terms[:2, self._axis] = point[self._axis]
             before = math.inf
             for _ in range(_KEPT_FRAME_RUNS if self._frame else 0):
                 assert self._frame is not None
@@ -111,6 +129,8 @@ class Likelihood:
 
     def best_fit(self) -> Fit:
         """The best strength that is not negative, with the best nuisances."""
+        if not self.model.has_signal:
+            return self.null_fit
         signal, background = self.model.yields(self._start)
         excess = np.sqrt(self.counts + 1) + np.abs(self.counts - background)
         guess = np.min(excess[signal > 0] / signal[signal > 0], initial=math.inf)
@@ -139,13 +159,14 @@ class Likelihood:
         def improve(points: Floats) -> Floats | None:
             nonlocal fit, rivals
             known = len(rivals)
-            points[:, -1], trials = fit.strength, []
+            points[:, self._axis], trials = fit.strength + self._origin, []
             # Draws beyond a bound are reflected, since the likelihood is often zero on it.
             for point in (2 * points.clip(*objective.terms[:2]) - points).clip(*objective.terms[:2]):
                 # Most starts lead back to a known minimum, and need no frame of their own to get there.
                 value = descend(self._layout, objective, self._work, point, *frame[1:], _RANKING)[0]
                 if value < fit.value - _RANKING or min(abs(value - r.value) for r in rivals) > _DISTINCT / 2:
-                    trials.append(self._minimise(point[-1], low, high, self._nuisances(point), _RANKING))
+                    strength = float(self._strength(point))
+                    trials.append(self._minimise(strength, low, high, self._nuisances(point), _RANKING))
             for trial in sorted(trials, key=lambda trial: trial.value):
                 if trial.value < fit.value - fit.error - _RANKING:
                     fit = self._minimise(trial.strength, low, high, trial.nuisances)
@@ -160,31 +181,42 @@ class Likelihood:
             return np.array([self._point(rival.strength, rival.nuisances) for rival in rivals])
 
         here, centre = (self._point(fit.strength, nuisances) for nuisances in (fit.nuisances, self._start))
-        # A free parameter has no prior to be drawn from, so its own size sets the scale.
-        sizes = np.maximum(np.abs(here), np.abs(centre))[:-1] * (not self.model.is_linear_in_free())
+        sizes = self.spreads_of_free(here[:-1])
         sds = np.append(np.where(np.isnan(self.model.prior_sds), sizes, self.model.prior_sds), 0.0)
         sds[self._logarithmic] = np.maximum(self._terms[Term.COUNT, self._logarithmic], 1.0) ** -0.5
         sds[self._tabulated] = 1.0
+        sds[self._axis] = 0.0
         objective = self._objective(low, high)
         frame = self._whitened(objective, here, np.equal(*objective.terms[:2]))
         multistart(improve, here[None], centre, sds, starts, self._rng)
         return fit
 
+    def spreads_of_free(self, nuisances: Floats) -> Floats:
+        """Those of random starts. A free parameter has no prior to draw from, so its size sets the scale."""
+        return np.maximum(np.abs(nuisances), np.abs(self._start)) * (not self.model.is_linear_in_free())
+
     def refit(
-        self, counts: Floats, starts: Floats, strengths: Floats | None, tolerance: float, held: bool = False
+        self,
+        counts: Floats,
+        starts: Floats,
+        strengths: Floats | None,
+        tolerance: float,
+        held: bool = False,
+        held_columns: Sequence[int] = (),
     ) -> tuple[Floats, Floats, Floats, Floats]:
         """Local fits of rows of other counts: their values, strengths, nuisances and expected counts.
 
         They start from rows of nuisances and of strengths, which may be ``held``; without strengths there is
-        no signal. All share the frame of a typical row, and those for which it is too poor go on with frames
-        of their own.
+        no signal. The nuisances in ``held_columns`` keep their starts. All share the frame of a typical row,
+        and those for which it is too poor go on with frames of their own.
         """
-        high, bins = 0.0 if strengths is None else math.inf, self.model.bins
+        ends, bins = (0.0, 0.0) if strengths is None else (self._least, math.inf), self.model.bins
         points = self._point(np.zeros(len(starts)) if strengths is None else strengths, starts)
         counts, points = np.array(counts, float, order="C"), np.ascontiguousarray(points)
-        found, terms = np.empty((len(points), 2 + bins)), self._objective(0.0, high).terms
+        found, terms = np.empty((len(points), 2 + bins)), self._objective(*ends).terms
         fixed = np.equal(*terms[:2])
-        fixed[-1] |= held
+        fixed[self._axis] |= held
+        fixed[list(held_columns)] = True
         pending = [np.arange(len(points))] if len(points) else []
         for _ in range(_MOST_FRAMES):
             for rows in pending:
@@ -196,28 +228,33 @@ class Likelihood:
                 )
                 points[rows], found[rows] = own, results
             pending = list(np.flatnonzero(found[:, 1] > max(10 * tolerance, _RANKING))[:, None])
-        return found[:, 0], points[:, -1], self._nuisances(points), found[:, 2:]
+        return found[:, 0], self._strength(points), self._nuisances(points), found[:, 2:]
 
     def strength_error(self, fit: Fit) -> float:
         """The strength's standard error from the information at a fit."""
         objective, point = self._objective(-math.inf, math.inf), self._point(fit.strength, fit.nuisances)
         frame = self._whitened(objective, point)
-        return math.sqrt(frame.solve(np.eye(1, len(point), len(point) - 1)[0])[-1])
+        return math.sqrt(frame.solve(np.eye(1, len(point), self._axis % len(point))[0])[self._axis])
 
     def _objective(self, low: float, high: float) -> Objective:
         terms = self._terms.copy()
-        terms[[Term.LOW, Term.HIGH], -1] = low, high
+        ends = terms[: Term.HIGH + 1, self._axis]
+        ends[:] = np.clip([self._origin + low, self._origin + high], *ends)
         return Objective(self.counts, terms)
 
     def _point(self, strength: Floats | float, nuisances: Floats) -> Floats:
         """The variables of the descent. Rows of nuisances, each with its strength, give rows."""
         point = np.concatenate((nuisances, np.asarray(strength)[..., None]), axis=-1)
+        point[..., self._axis] = self._origin + strength
         columns, logarithmic = point.reshape(-1, point.shape[-1]).T, self._logarithmic
         centres = self._terms[Term.CENTRE, logarithmic, None]
         columns[logarithmic] = np.log(np.maximum(columns[logarithmic] / centres, 1e-200))
         for j in self._tabulated:
             columns[j] = deviates_of(self._layout.priors, j, columns[j].copy())
         return np.asarray(np.clip(point, self._terms[Term.LOW], self._terms[Term.HIGH]))
+
+    def _strength(self, point: Floats) -> Floats:
+        return np.asarray(point[..., self._axis] - self._origin)
 
     def _nuisances(self, point: Floats) -> Floats:
         values, logarithmic = point.copy(), self._logarithmic
@@ -250,7 +287,8 @@ class Likelihood:
             if gain <= 10 * tolerance * (value + NEGLIGIBLE) and (same_bounds or run > 0):
                 break
             frame = frame if reuse and same_bounds and run == 0 else None
-        return Fit(value, 10 * max(gain, tolerance * value), float(point[-1]), self._nuisances(point))
+        error = 10 * max(gain, tolerance * value)
+        return Fit(value, error, float(self._strength(point)), self._nuisances(point))
 
     def _starts(self, start: Floats | None) -> Iterator[Floats]:
         yield from () if start is None else (start,)

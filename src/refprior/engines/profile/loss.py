@@ -3,13 +3,17 @@
 import itertools
 import math
 import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refprior.engines.profile.continuation import AsimovFits, FitTable, is_lower
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import serial_blas
+from refprior.numerics.roots import bisected
 from refprior.numerics.tables import interpolation_matrix
 
 _SPACING = 0.5
@@ -51,122 +55,176 @@ class PoissonFits(AsimovFits):
     neglected: float = 0.0
 
 
-class ProfileLoss:
+class TabulatedLoss(ABC):
     """Divergences between strengths, each minimised over the nuisances of the second.
 
-    Fits are made on a lattice that is dense near zero and near the best strength, and grows
-    on demand. What is interpolated is the slope √(2 KL) / distance, which is smooth where KL vanishes.
-    Lopsided modifiers give some likelihoods several minima. They are sought between a
-    few pairs of strengths, and a `FitTable` spreads them to the rest.
+    Fits are made on a lattice that grows on demand. What is interpolated is the slope √(2 KL) / distance,
+    which is smooth where KL vanishes. Lopsided modifiers give some likelihoods several minima. They are
+    sought between a few pairs of strengths, and a `FitTable` spreads them to the rest.
+
+    Parameters
+    ----------
+    best, probes
+        A strength in the posterior's bulk, and those between which the accuracy is measured.
+    pairs
+        Where other minima are sought. The first lattice covers these and zero.
+    costly, neglected
+        See `PoissonFits`.
 
     Attributes
     ----------
     accuracy
-        The largest relative difference from direct fits between strengths in the posterior's bulk.
+        The largest relative difference from direct fits between the probes.
     """
 
-    def __init__(self, fits: PoissonFits) -> None:
-        self._fits, self._lock, self._best = fits, threading.Lock(), fits.best
+    _range = (0.0, math.inf)
+
+    def __init__(
+        self,
+        fits: AsimovFits,
+        best: float,
+        probes: Floats,
+        pairs: Sequence[tuple[float, float]],
+        costly: bool,
+        neglected: float = 0.0,
+    ) -> None:
+        self._fits, self._lock = fits, threading.Lock()
         with serial_blas:
-            self._width = self._one_sigma(fits.width)
-            with_signal = fits.signal > 1e-200 * fits.background.clip(0)
-            first_felt = np.min(fits.background[with_signal] / fits.signal[with_signal], initial=math.inf)
-            self._reach = self._best + self._width
-            self._least = min(max(first_felt / 4, 1e-4 * self._width), self._reach)
-            self.accuracy = self._refine() + fits.neglected
+            self.accuracy = self._refine(best, probes, pairs, costly) + neglected
         if not self.accuracy <= _TOLERATED:
             raise ComputationError(
                 f"the profile loss is good to only {self.accuracy:.0%}, since its fits jump between "
                 "minima; the upper limit and the central and HPD intervals don't need it"
             )
 
-    def _refine(self) -> float:
+    @abstractmethod
+    def _place(self, strengths: Floats) -> Floats:
+        """The lattice's coordinate at the current ``_refinement``. It is zero at strength zero."""
+
+    @abstractmethod
+    def _strengths(self, places: Floats) -> Floats:
+        """The inverse of `_place`."""
+
+    @abstractmethod
+    def _scaled(self, squares: Floats) -> Floats:
+        """The form in which squared slopes are interpolated."""
+
+    @abstractmethod
+    def _squares(self, scaled: Floats) -> Floats:
+        """The inverse of `_scaled`."""
+
+    def _refine(
+        self, best: float, probes: Floats, pairs: Sequence[tuple[float, float]], costly: bool
+    ) -> float:
         """Make finer lattices until one agrees with direct fits, and return its accuracy."""
-        around = self._best + self._width * np.array([-2.2, -1.1, -0.3, 0.5, 1.2, 2.0, 3.1])
-        probes = np.append(np.array([0.0, 0.04, 0.14]) * self._reach, around[around > 0.2 * self._reach])
-        probes = probes[(probes == 0) | (probes > self._best - 4 * self._width)][:: 1 + self._fits.costly]
-        far = self._best + self._width * np.array([2.0, 5.0, 15.0])
         checks = _DirectFits(self._fits, probes)
         for self._refinement, enough in _REFINEMENTS.items():
-            places = np.arange(self._place(far)[-1] // _SPACING + 1) * _SPACING
-            table = FitTable(self._fits, self._strengths(places))
+            self._ends = np.array([end if math.isinf(end) else self._node(end) for end in self._range])
+            covered = self._place(np.append(0.0, pairs)) / _SPACING
+            self._nodes = self._nodes_from(math.ceil(covered.min()), math.floor(covered.max()))
+            table = FitTable(self._fits, self._strengths(self._nodes * _SPACING))
             if self._refinement:
                 table.adopt(self._table)
             else:
                 # The evidence for a signal rests on the best strength's divergence from zero.
-                table.explore([(self._best, 0.0)], 4 * _STARTS, thorough=True)
-                pairs = list(itertools.product({0.0, self._best}, far))
-                table.explore(pairs + [pair[::-1] for pair in pairs], _STARTS, thorough=False)
+                table.explore([(best, 0.0)], 4 * _STARTS, thorough=True)
+                table.explore([*pairs, *(pair[::-1] for pair in pairs)], _STARTS, thorough=False)
             direct = checks.compared_with(table)
             self._table: FitTable = table
-            self._beside = np.empty(0)
-            self._slopes = self._tabulate(0)
+            self._beside = dict[float, float]()
+            self._slopes = self._tabulate()
             # A free factor that meets its bound puts a kink in the larger direction, which no result uses.
-            accuracy = _largest_miss(
-                _used(self.divergences(probes, probes)[0], probes), _used(direct, probes)
-            )
-            if accuracy <= max(enough, 3 * _WANTED * self._fits.costly):
+            found = TabulatedLoss.divergences(self, probes, probes)[0]
+            accuracy = _largest_miss(_used(found, probes), _used(direct, probes))
+            if accuracy <= max(enough, 3 * _WANTED * costly):
                 break
         checks.require_convergence()
         return accuracy
 
+    def _node(self, strength: float) -> float:
+        return float(self._place(np.array([strength]))[0]) / _SPACING
+
+    def _nodes_from(self, first: float, last: float) -> Floats:
+        """Whole numbers, except that the nearest one moves onto an end of the range."""
+        low, high = np.rint(self._ends)
+        nodes = np.arange(max(np.rint(first), low), min(np.rint(last), high) + 1)
+        return np.select([nodes == low, nodes == high], list(self._ends), nodes)
+
     def divergences(self, strengths: Floats, estimates: Floats) -> tuple[Floats, Floats]:
         """KL(strength ‖ estimate) and KL(estimate ‖ strength), each indexed by [strength, estimate]."""
-        places = [self._place(np.asarray(values, float)) / _SPACING for values in (strengths, estimates)]
-        size = int(max(np.max(own, initial=0.0) for own in places)) + _STENCIL // 2 + 1
+        places = [self._place(np.clip(own, *self._range)) / _SPACING for own in (strengths, estimates)]
+        both = np.floor(np.concatenate([[0.0], *places]))
+        needed = self._nodes_from(
+            both.min() - _STENCIL // 2 + 1, max(both.max() + _STENCIL // 2, self._ends[0] + _STENCIL - 1)
+        )
         with self._lock, serial_blas:
-            if size > len(self._slopes[0]):
-                self._slopes = self._tabulate(max(size, _STENCIL))
+            known = len(self._nodes)
+            while needed[0] < self._nodes[0] or needed[-1] > self._nodes[-1]:
+                nodes = self._nodes_from(self._nodes[0] - _GROWTH, self._nodes[-1] + _GROWTH)
+                self._table.extend(self._strengths(np.setdiff1d(nodes, self._nodes) * _SPACING))
+                self._nodes = nodes
+            if len(self._nodes) > known:
+                self._slopes = self._tabulate()
             return self._between(*places), self._between(*places[::-1]).T
 
     def _between(self, rows: Floats, columns: Floats) -> Floats:
-        slopes, infinite = self._slopes
-        nodes = np.arange(len(slopes), dtype=float)
-        left, right = (interpolation_matrix(nodes, places, _STENCIL) for places in (rows, columns))
-        roots = _SMALL_SLOPE * np.sinh(left @ slopes @ right.T) * (rows[:, None] - columns) * _SPACING
+        (slopes, infinite), nodes = self._slopes, self._nodes
+        size = min(_STENCIL, len(nodes))
+        left, right = (interpolation_matrix(nodes, places, size) for places in (rows, columns))
+        squares = ((rows[:, None] - columns) * _SPACING) ** 2
+        values = 0.5 * self._squares(left @ slopes @ right.T) * squares
+        if not infinite.any():
+            return values
         # Without background only a strength of exactly zero is infinitely far from the others.
-        nearest = [
-            np.where(places > 0, np.maximum(np.rint(places), 1), 0).astype(int) for places in (rows, columns)
+        around = [
+            (nodes.searchsorted(own, "right") - 1, nodes.searchsorted(own).clip(max=len(nodes) - 1))
+            for own in (rows, columns)
         ]
-        return np.where((infinite[np.ix_(*nearest)] > 0) & (roots != 0), np.inf, 0.5 * roots * roots)
+        corners = [infinite[np.ix_(*corner)] for corner in itertools.product(*around)]
+        return np.where(np.all(corners, axis=0) & (squares != 0), np.inf, values)
 
-    def _tabulate(self, size: int) -> tuple[Floats, Floats]:
-        """The scaled slopes between the first nodes, and which of them are infinite."""
-        table = self._table
-        while (known := len(table.strengths)) < size:
-            table.extend(self._strengths(np.arange(known, known + _GROWTH, dtype=float) * _SPACING))
-        nodes = np.arange(known, dtype=float)
-        strengths, aside = table.strengths, self._strengths((nodes + _ASIDE) * _SPACING)
-        new = slice(len(self._beside), None)
-        self._beside = np.append(self._beside, _from_centre(self._fits, strengths[new], aside[new])[0])
-        divergences = table.values + np.diag(self._beside)
+    def _tabulate(self) -> tuple[Floats, NDArray[np.bool_]]:
+        """The scaled slopes between the nodes, and which of them are infinite."""
+        table, nodes = self._table, self._nodes
+        new = ~np.isin(nodes, list(self._beside))
+        aside = nodes[new] + np.where(nodes[new] == self._ends[1], -_ASIDE, _ASIDE)
+        found = from_centre(self._fits, table.strengths[new], self._strengths(aside * _SPACING))[0]
+        self._beside.update(zip(nodes[new].tolist(), found.tolist(), strict=True))
+        divergences = table.values + np.diag([self._beside[node] for node in nodes.tolist()])
         distances = np.maximum(np.abs(nodes[:, None] - nodes), _ASIDE) * _SPACING
-        slopes = np.arcsinh(np.sqrt(2 * divergences) / distances / _SMALL_SLOPE)
+        slopes = self._scaled(2 * divergences / distances**2)
         infinite = np.isinf(slopes)
         for row in np.flatnonzero(infinite.any(axis=1)).tolist():
             known = ~infinite[row]
             slopes[row] = np.interp(nodes, nodes[known], slopes[row, known]) if known.any() else 0.0
-        return slopes, infinite.astype(float)
+        return slopes, infinite
 
-    def _one_sigma(self, guess: float) -> float:
-        """The step up from the best strength that costs a divergence of about 1/2.
 
-        The information alone misjudges it where bounds or flat priors matter.
-        """
-        best, step = np.array([self._best]), guess
-        low, high = 0.0, math.inf
-        for _ in range(20):
-            value = _from_centre(self._fits, best, best + step)[0][0]
-            if 0.35 < value < 0.7:
-                return step
-            low, high = (low, step) if value > 0.5 else (step, high)
-            step = (
-                math.sqrt(low * high) if low > 0 and high < math.inf else step * (0.25 if value > 0.5 else 2)
-            )
-        return step if high < math.inf else guess
+class ProfileLoss(TabulatedLoss):
+    """The loss of a strength from zero upward, on a lattice that is dense near zero and near the best one."""
+
+    def __init__(self, fits: PoissonFits) -> None:
+        self._best = best = fits.best
+        with serial_blas:
+            self._width = width = one_sigma(fits, best, fits.width)
+        with_signal = fits.signal > 1e-200 * fits.background.clip(0)
+        first_felt = np.min(fits.background[with_signal] / fits.signal[with_signal], initial=math.inf)
+        self._reach = best + width
+        self._least = min(max(first_felt / 4, 1e-4 * width), self._reach)
+        around = best + width * np.array([-2.2, -1.1, -0.3, 0.5, 1.2, 2.0, 3.1])
+        probes = np.append(np.array([0.0, 0.04, 0.14]) * self._reach, around[around > 0.2 * self._reach])
+        probes = probes[(probes == 0) | (probes > best - 4 * width)][:: 1 + fits.costly]
+        pairs = list(itertools.product({0.0, best}, best + width * np.array([2.0, 5.0, 15.0])))
+        super().__init__(fits, best, probes, pairs, fits.costly, fits.neglected)
+
+    def _scaled(self, squares: Floats) -> Floats:
+        return np.arcsinh(np.sqrt(squares) / _SMALL_SLOPE)
+
+    def _squares(self, scaled: Floats) -> Floats:
+        return (_SMALL_SLOPE * np.sinh(scaled)) ** 2
 
     def _place(self, strengths: Floats) -> Floats:
-        """The lattice's coordinate, which is zero at strength zero. Refinement spares the far tail."""
+        """Refinement spares the far tail."""
         coarse, bulk = (
             self._coarse_place(strengths),
             self._coarse_place(np.array(self._best + 5 * self._width)),
@@ -174,19 +232,32 @@ class ProfileLoss:
         return coarse + self._refinement * bulk * np.tanh(coarse / bulk)
 
     def _coarse_place(self, strengths: Floats) -> Floats:
-        near_best = _slow((strengths - self._best) / self._width) + _slow(self._best / self._width)
-        near_zero = (np.arcsinh(strengths / self._least) - np.arcsinh(strengths / self._reach)) / 2
+        near_best = slow((strengths - self._best) / self._width) + slow(self._best / self._width)
+        near_zero = logarithmic(strengths, self._least, self._reach)
         return np.where(
-            strengths > 0, np.maximum(near_best + near_zero + _slow(strengths / self._reach), 0), 0.0
+            strengths > 0, np.maximum(near_best + near_zero + slow(strengths / self._reach), 0), 0.0
         )
 
     def _strengths(self, places: Floats) -> Floats:
         low, high = np.full((2, len(places)), [[-30.0], [600.0]])
-        for _ in range(64):
-            middle = (low + high) / 2
-            beyond = self._place(self._least * np.exp(middle)) > places
-            low, high = np.where(beyond, low, middle), np.where(beyond, middle, high)
-        return np.where(places > 0, self._least * np.exp(low), 0.0)
+        logs = bisected(lambda logs: self._place(self._least * np.exp(logs)) > places, low, high)
+        return np.where(places > 0, self._least * np.exp(logs), 0.0)
+
+
+def one_sigma(fits: AsimovFits, best: float, guess: float, side: float = 1.0) -> float:
+    """The step from the best strength, up or down, that costs a divergence of about 1/2.
+
+    The information alone misjudges it where bounds or flat priors matter.
+    """
+    here, step = np.array([best]), guess
+    low, high = 0.0, math.inf
+    for _ in range(20):
+        value = from_centre(fits, here, here + side * step)[0][0]
+        if 0.35 < value < 0.7:
+            return step
+        low, high = (low, step) if value > 0.5 else (step, high)
+        step = math.sqrt(low * high) if low > 0 and high < math.inf else step * (0.25 if value > 0.5 else 2)
+    return step if high < math.inf else guess
 
 
 class _DirectFits:
@@ -195,7 +266,7 @@ class _DirectFits:
     def __init__(self, fits: AsimovFits, probes: Floats) -> None:
         self._fits, self._size = fits, len(probes)
         self._pairs = strengths, estimates = probes.repeat(len(probes)), np.tile(probes, len(probes))
-        halfway = _from_centre(fits, strengths, (strengths + estimates) / 2)[1]
+        halfway = from_centre(fits, strengths, (strengths + estimates) / 2)[1]
         self._values, self._points = fits.fit(strengths, estimates, halfway, np.full(len(halfway), np.inf))
 
     def compared_with(self, table: FitTable) -> Floats:
@@ -222,7 +293,8 @@ class _DirectFits:
             )
 
 
-def _from_centre(fits: AsimovFits, strengths: Floats, estimates: Floats) -> tuple[Floats, Floats]:
+def from_centre(fits: AsimovFits, strengths: Floats, estimates: Floats) -> tuple[Floats, Floats]:
+    """The values and points of fits that start at the centre."""
     return fits.fit(
         strengths, estimates, np.tile(fits.centre, (len(estimates), 1)), np.full(len(estimates), np.inf)
     )
@@ -239,6 +311,11 @@ def _used(divergences: Floats, strengths: Floats) -> Floats:
     return np.where(null[:, None] | null, divergences, np.minimum(divergences, divergences.T))
 
 
-def _slow(x: Floats | float) -> Floats:
+def slow(x: Floats | float) -> Floats:
     """Linear near zero and doubly logarithmic far out, where algebraic tails reach."""
     return np.asarray(2 * np.arcsinh(np.arcsinh(x) / 2))
+
+
+def logarithmic(x: Floats, least: float, reach: float) -> Floats:
+    """Half the logarithm of x between these two sizes, linear below them and constant above."""
+    return np.asarray((np.arcsinh(x / least) - np.arcsinh(x / reach)) / 2)

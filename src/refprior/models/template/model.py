@@ -174,12 +174,17 @@ class TemplateModel(Uncached, Editable, Capabilities):
         yield_rows(self.layout(), rows, self.workspace(), totals.reshape(len(rows), 2 * self.bins))
         return totals[..., : self.bins], totals[..., self.bins :]
 
-    def is_linear_in_free(self) -> bool:
-        """Whether the yields are linear in the free parameters, which then can't make modes by themselves."""
-        free, rows = np.isnan(self.prior_sds), np.tile(self._centres, (3, 1))
-        if not free.any():
+    def is_linear_in_free(self, steps: Floats | None = None) -> bool:
+        """Whether the yields are linear in the free parameters, which then can't make modes by themselves.
+
+        With ``steps``, by nuisance, it asks of those that have one instead.
+        """
+        rows = np.tile(self._centres, (3, 1))
+        if steps is None:
+            steps = np.isnan(self.prior_sds) * np.maximum(np.abs(self._centres), 1.0)
+        if not (free := steps > 0).any():
             return True
-        (low, high), sizes = self.bounds[free].T, np.maximum(np.abs(rows[0, free]), 1.0)
+        (low, high), sizes = self.bounds[free].T, steps[free]
         ends = np.maximum(low, rows[0, free] - sizes), np.minimum(high, rows[0, free] + sizes)
         # Three points on a line through the ranges, in a direction that no symmetry of a model can share.
         shares = 0.5 + np.outer([-0.4, 0.0, 0.4], np.cos(np.arange(1, sizes.size + 1)))

@@ -1,0 +1,1 @@
+"""The engine for parameters of interest that enter the counts in any way."""

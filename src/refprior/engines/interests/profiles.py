@@ -1,0 +1,200 @@
+"""Maximum-likelihood fits in which a parameter of interest stands as the strength.
+
+Such a parameter often has several minima, as c and −c are for a rate in c². They are sought along each
+parameter's line through the minima that are already known, as in Powell's and other coordinate searches.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from refprior.engines.profile.descent import deviance
+from refprior.engines.profile.ensembles import fittable
+from refprior.engines.profile.fit import Fit, Likelihood, StandIn, converged
+from refprior.errors import InputError
+from refprior.models.interests import InterestModel
+from refprior.models.priors import Free
+from refprior.models.template.model import TemplateModel
+from refprior.numerics.arrays import Floats
+from refprior.numerics.parallel import serial_blas
+from refprior.numerics.whitening import Frame, whiten
+
+# A line's points on each side of the standard value, in units, and their number across a finite range.
+_OFFSETS, _EVEN = np.geomspace(1e-2, 1e5, 113), 97
+# Minima this far above the lowest have no weight in a posterior. At most so many start further searches.
+_DEPTH, _MOST_SEARCHED = 25.0, 8
+# The starts that one line gives, and the random ones.
+_ON_A_LINE, _RANDOM, _STARTS = 4, 8, 48
+# The relative precision that ranks minima, and the least barrier between two of them.
+_RANKING, _BARRIER = 1e-5, 1e-3
+# A free parameter is treated as one whose prior is this many times wider than its measurement.
+_LOOSE = 1e3
+
+
+def fitted_whole(model: InterestModel, names: Sequence[str]) -> TemplateModel:
+    """The model to fit. Any prior of these parameters is dropped, since only data count as evidence."""
+    priors = model.parameters
+    free = {n: Free(priors[n].nominal, *priors[n].support(), 0.0) for n in names if priors[n].is_proper}
+    return fittable(model.whole.with_parameters(free) if free else model.whole)
+
+
+class InterestLikelihood(Likelihood):
+    """The strength is the distance of the model's `parameter` from its standard value.
+
+    Parameters
+    ----------
+    whole
+        The model to fit, if it is not `fitted_whole` for that parameter.
+
+    Attributes
+    ----------
+    columns
+        The place of each parameter of interest among the nuisances of `model`.
+    range
+        Of the strength.
+    """
+
+    def __init__(self, model: InterestModel, counts: Floats, whole: TemplateModel | None = None) -> None:
+        whole = whole or fitted_whole(model, [model.parameter])
+        self.columns = [whole.nuisance_names.index(name) for name in model.parameters_of_interest]
+        self._standard = whole.central_nuisances()
+        self._standard[self.columns] = model.standard_values
+        column = whole.nuisance_names.index(model.parameter)
+        self.stand_in = StandIn(column, float(self._standard[column]))
+        super().__init__(whole, counts, stand_in=self.stand_in)
+        self.range = model.support[0] - self.stand_in.origin, model.support[1] - self.stand_in.origin
+
+    def rates(self, strengths: Floats, nuisances: Floats) -> Floats:
+        """The totals by [strength, bin], which may be negative."""
+        return self._along(self.stand_in.column, self.stand_in.origin + strengths, nuisances)
+
+    def _along(self, column: int, values: Floats, nuisances: Floats) -> Floats:
+        rows = np.tile(nuisances, (len(values), 1))
+        rows[:, column] = values
+        return self.model.yields(rows)[1]
+
+    @cached_property
+    def units(self) -> Floats:
+        """By nuisance, the least step of each parameter of interest that changes the counts by about 1σ."""
+        units, steps = np.zeros(len(self._start)), np.outer(4.0 ** np.arange(-40, 41), [-1, 1]).ravel()
+        for j in self.columns:
+            values = (self._standard[j] + np.append(0.0, steps)).clip(*self.model.bounds[j])
+            # The others are at their starts, since a product of couplings vanishes at the null.
+            with np.errstate(all="ignore"):
+                roots = 2 * np.sqrt(self._along(j, values, self._start).clip(0))
+                felt = np.linalg.norm(roots[1:] - roots[0], axis=1) > 1
+            units[j] = min(abs(steps[felt.argmax()]) if felt.any() else 1.0, np.ptp(self.model.bounds[j]))
+        return units
+
+    def line(self, column: int) -> Floats:
+        """Rising values that cover a parameter of interest's range, in steps that suit any scale."""
+        low, high = self.model.bounds[column]
+        values = self._standard[column] + self.units[column] * np.concatenate((-_OFFSETS, [0.0], _OFFSETS))
+        even = np.linspace(low, high, _EVEN) if math.isfinite(high - low) else np.empty(0)
+        return np.unique(np.append(values, even).clip(low, high))
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether the rates are linear in the parameters of interest, which then have one minimum."""
+        return self.model.is_linear_in_free(10 * self.units)
+
+    def spreads_of_free(self, nuisances: Floats) -> Floats:
+        return np.maximum(super().spreads_of_free(nuisances), 2 * self.units * (not self.is_linear))
+
+    @cached_property
+    def minima(self) -> list[Fit]:
+        """Those that the parameters of interest make, lowest first. Of equal ones the last value leads."""
+        found = self._minima(-math.inf, math.inf)
+        if found[0].value == math.inf:
+            raise InputError(
+                "no value of the parameters of interest expects events in every bin that has some; check "
+                "the yields and the ranges"
+            )
+        tied = [fit for fit in found if fit.value < found[0].value + _BARRIER]
+        return sorted(tied, key=lambda fit: -fit.strength) + found[len(tied) :]
+
+    @cached_property
+    def null_fit(self) -> Fit:
+        """The best nuisances and other parameters of interest at the standard value."""
+        return converged(self.explore(self._minima(0.0, 0.0)[0]))
+
+    def best_fit(self) -> Fit:
+        """The lowest minimum in the whole range."""
+        with serial_blas:
+            return converged(self._search(self.minima[0], -math.inf, math.inf, _STARTS))
+
+    def _minima(self, low: float, high: float) -> list[Fit]:
+        column, origin = self.stand_in
+
+        def fit_from(start: Floats, tolerance: float = 0.0) -> Fit:
+            return self._minimise(min(max(start[column] - origin, low), high), low, high, start, tolerance)
+
+        moving = [j for j in self.columns if j != column or low < high]
+        with serial_blas, np.errstate(all="ignore"):
+            found, searched = [fit_from(self._start)], list[Fit]()
+            while len(searched) < _MOST_SEARCHED * (not self.is_linear or found[0].value == math.inf):
+                if not (pending := [fit for fit in found if not any(fit is own for own in searched)]):
+                    break
+                searched.append(pending[0])
+                for start in self._other_starts(pending[0], moving, len(searched) == 1):
+                    if (trial := fit_from(start, _RANKING)).value < found[0].value + _DEPTH:
+                        found = self._with(trial, found)
+            return [fit_from(fit.nuisances) for fit in found] if searched else found
+
+    def _other_starts(self, fit: Fit, moving: Sequence[int], at_random: bool) -> Iterator[Floats]:
+        """The dips along each line, the mirror image of all the parameters, and some random points."""
+        from scipy.special import kl_div
+
+        here = fit.nuisances.copy()
+        here[self.stand_in.column] = self.stand_in.origin + fit.strength
+        for j in moving:
+            values = np.union1d(self.line(j), here[j])
+            rates = self._along(j, values, here)
+            rates = np.where(self.model.clipped_bins, rates.clip(0), rates)
+            heights = np.nan_to_num(kl_div(self.counts, rates).sum(axis=1), nan=np.inf, posinf=np.inf)
+            walled = np.pad(heights, 1, constant_values=np.inf)
+            dips = np.flatnonzero((heights < walled[:-2]) & (heights <= walled[2:]) & (values != here[j]))
+            for value in values[dips[heights[dips].argsort()][:_ON_A_LINE]]:
+                yield np.where(np.arange(len(here)) == j, value, here)
+        if len(moving) > 1 or (moving and len(self.columns) > 1):
+            starts = np.tile(here, (1 + _RANDOM * at_random, 1))
+            starts[0, moving] *= -1
+            spreads = self.spreads_of_free(here)[moving]
+            starts[1:, moving] = spreads * self._rng.standard_normal((len(starts) - 1, len(moving)))
+            bounds = self.model.bounds.T
+            yield from (2 * starts.clip(*bounds) - starts).clip(*bounds)
+
+    def _with(self, trial: Fit, found: Sequence[Fit]) -> list[Fit]:
+        """Fits with no barrier between them are one minimum."""
+        objective, gradient = self._objective(-math.inf, math.inf), np.empty(len(self._start) + 1)
+        same = []
+        for fit in found:
+            middle = self._point((fit.strength + trial.strength) / 2, (fit.nuisances + trial.nuisances) / 2)
+            height = deviance(self._layout, objective, self._work, middle, gradient)
+            near = (np.abs(fit.nuisances - trial.nuisances) <= self.units / 4)[self.columns].all()
+            if near or height <= max(fit.value, trial.value) + _BARRIER:
+                same.append(fit)
+        if any(fit.value < trial.value + _BARRIER for fit in same):
+            return list(found)
+        kept = sorted(
+            [trial, *(f for f in found if not any(f is own for own in same))], key=lambda f: f.value
+        )
+        return [fit for fit in kept if fit.value < kept[0].value + _DEPTH]
+
+    def blurred(self, nuisances: Floats, held: Sequence[int]) -> Frame:
+        """Its `stretch` takes from changes of 2√rate what the other nuisances absorb, to first order."""
+        model = self.model
+        moving = np.setdiff1d(np.arange(len(nuisances)), held)
+        free = np.isnan(model.prior_sds[moving])
+        steps = np.where(
+            free, 1e-3 * np.maximum(np.abs(nuisances), self.units)[moving], model.prior_sds[moving]
+        )
+        rows = np.tile(nuisances, (2, len(moving), 1))
+        rows[:, np.arange(len(moving)), moving] += np.outer([0.5, -0.5], np.where(steps > 0, steps, 1e-3))
+        above, below = np.nan_to_num(2 * np.sqrt(model.yields(rows.clip(*model.bounds.T))[1].clip(0)))
+        slopes = above - below
+        slopes[free] *= _LOOSE / np.maximum(np.linalg.norm(slopes[free], axis=1, keepdims=True), 1e-300)
+        with serial_blas:
+            return whiten(np.zeros(model.bins), np.ones(model.bins), slopes, weakest=1e-3)

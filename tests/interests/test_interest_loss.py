@@ -1,0 +1,36 @@
+"""The profile loss of one parameter of interest, against direct fits."""
+
+import numpy as np
+import pytest
+from interests.fit_oracles import INTERFERING, KAPPA, SIGNED, SQUARE, TWO_STRENGTHS, rough_bulk
+
+from refprior.engines.interests.loss import interest_loss
+from refprior.engines.profile.asimov import template_loss
+
+
+def smaller(divergences):
+    return np.minimum(*divergences)
+
+
+@pytest.mark.parametrize(
+    ("rates", "counts"),
+    [(SIGNED, [80, 25]), (INTERFERING, [150, 65, 25]), (KAPPA, [45, 15]), (TWO_STRENGTHS, [80, 40, 18])],
+    ids=["deficit", "two peaks", "null at one", "another strength"],
+)
+def test_divergences_agree_with_direct_fits(rates, counts):
+    counts, model = np.array(counts, float), rates.model
+    name, others = model.parameter, rates.profile(counts, {}, starts=[1.0])[1]
+    bulk = rough_bulk(rates, counts, others)
+    values = np.array([bulk[1], bulk[-2], model.null])
+    loss = interest_loss(model, counts, bulk)
+    direct = np.array([[rates.divergence({name: a}, {name: b}, others) for b in values] for a in values])
+    found = smaller(loss.divergences(values, values))
+    assert found == pytest.approx(np.minimum(direct, direct.T), rel=0.01, abs=0.005)
+    assert loss.accuracy < 0.01
+
+
+def test_a_pure_square_has_the_loss_of_a_strength():
+    counts, values = np.array([40.0, 25, 15]), np.array([-2.6, -2.0, 0.0, 1.5, 2.0, 2.9])
+    found = interest_loss(SQUARE.model, counts, rough_bulk(SQUARE, counts)).divergences(values, values)
+    expected = template_loss(SQUARE.with_strength, counts).divergences(values**2, values**2)
+    assert smaller(found) == pytest.approx(smaller(expected), rel=0.01, abs=0.005)
