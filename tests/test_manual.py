@@ -76,6 +76,17 @@ def test_examples(page, stand_ins):
             assert result.stdout.startswith(shown)
 
 
+def test_the_notebook_goes_from_a_workspace_to_a_figure(tmp_path, monkeypatch):
+    """Its cells run in this process, which spares a Jupyter kernel and a second compilation."""
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples", tmp_path / "examples"))
+    names = {}
+    for cell in json.loads(read(Path("workspace_to_figure.ipynb")))["cells"]:
+        if cell["cell_type"] == "code":
+            exec(compile("".join(cell["source"]), cell["id"], "exec"), names)
+    assert Path("limits.pdf").read_bytes().startswith(b"%PDF")
+    assert len(rp.exclusion(names["scan"]).ranges["expected"]) == 1
+
+
 def test_docstring_examples():
     from refprior.scans import running
 

@@ -4,13 +4,13 @@ import numpy as np
 from layout import LINES, PRIORS, limits, one_bin, panels, table
 
 import refprior as rp
-from refprior.display.plots.style import STRENGTH
 from refprior.studies.frequentist import classical_limit, cls_limit
 from refprior.studies.replication import replicate
 from refprior.studies.unified import feldman_cousins
 
 METHODS = ("method1", "method2")
 COUNT = "Observed events"
+STRENGTH = "Signal strength σ"
 
 
 def priors():
