@@ -91,7 +91,48 @@ def test_the_bayes_factor_and_the_significance_weigh_the_alternatives_without_a_
     assert tail.root == pytest.approx(
         math.sqrt(2 * (_greatest(True).max() - _greatest(False).max())), abs=2e-3
     )
-    assert "freeze the index" in tail.refusal
+
+
+def test_an_average_is_as_significant_as_the_least_of_the_alternatives_that_carry_weight(model, post):
+    own = [part.marginal.background_tail().log_p for _, part in post.alternatives().values()]
+    assert own[0] != own[1]
+    assert post.marginal.background_tail().log_p == max(own)
+
+
+@pytest.mark.parametrize(("bump", "discovery"), [(0.0, True), (0.3, False)])
+def test_a_function_that_explains_the_excess_prevents_a_discovery(model, bump, discovery):
+    other = _alternative(lambda x: np.exp(-x / 12) / 7 + bump * stats.norm.pdf(x, 4.5, 0.6))
+    both = rp.AveragedModel({"known": model.alternatives["known"], "other": other})
+    found = rp.search(both, (COUNTS + 120 * SIGNAL).round(), workers=1)
+    assert found.discovery == discovery
+    assert (found.significance.z_pp > 5, found.significance.z_profile > 5) == (discovery, discovery)
+
+
+def test_cls_profiles_the_alternatives_as_combine_does(model):
+    def least(counts, strength):
+        def minus(p, slope=None):
+            shape = np.diff(np.exp((p[1] if slope is None else slope) * EDGES))
+            means = 100 * p[0] * shape / shape.sum() + strength * SIGNAL
+            return special.kl_div(counts, means).sum(), means
+
+        fits = [
+            (optimize.minimize(lambda p, s=slope: minus(p, s)[0], [4, -0.1], tol=1e-9), slope, penalty)
+            for slope, penalty in ((None, 1.0), (-1 / 13, 0.5))
+        ]
+        return min(
+            ((fit.fun + penalty, minus(fit.x, slope)[1]) for fit, slope, penalty in fits), key=lambda f: f[0]
+        )
+
+    def root(counts, strength):
+        best = optimize.minimize_scalar(
+            lambda s: least(counts, s)[0], bounds=(0, 40), options={"xatol": 1e-4}
+        )
+        return math.sqrt(2 * (least(counts, strength)[0] - best.fun))
+
+    limits, asimov = rp.AsymptoticCLs(model, COUNTS).limits(), least(COUNTS, 0.0)[1]
+    assert root(asimov, limits.expected[2]) == pytest.approx(1.95996, abs=2e-3)
+    observed, separation = root(COUNTS, limits.observed), root(asimov, limits.observed)
+    assert stats.norm.sf(observed) / stats.norm.cdf(separation - observed) == pytest.approx(0.05, rel=5e-3)
 
 
 def test_draws_choose_each_alternative_by_its_weight(model, post):

@@ -213,3 +213,18 @@ def test_a_dijet_spectrum_with_its_private_class(public_data, write):
         main, ["limit", card, "--prior=flat", f"--class=RooDijetBinPdf={DIJET}", "--json"]
     )
     assert json.loads(result.stdout)["upper_limit"] == pytest.approx(expected, rel=0.005)
+
+
+@pytest.mark.parametrize(("bins", "sigma", "slope"), [(9, 0.15, -0.05), (8, 0.6, -1.5), (200, 0.15, -0.5)])
+def test_wide_bins_fake_no_signal(bins, sigma, slope):
+    edges = np.linspace(0, 4, bins + 1)
+    counts = np.round(1e6 * np.diff(np.exp(slope * edges)) / np.expm1(4 * slope))
+    nodes = {
+        "peak": Standard("gaussian", "x", {"mean": 2.0, "sigma": sigma}),
+        "shape": Standard("exponential", "x", {"slope": "a"}),
+        "a": Variable(-1, -3, -0.01),
+        "n": Variable(1e6, 0, 2e6),
+    }
+    model, observed = built(nodes, Data({"x": (edges[1:] + edges[:-1]) / 2}, counts, {"x": edges}))
+    assert any("integrated over them" in note for note in model.notes) == (bins < 200)
+    assert rp.posterior(model, observed, workers=1).marginal.background_tail().root < 0.1

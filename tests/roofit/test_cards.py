@@ -196,3 +196,10 @@ def test_a_limit_from_the_command_line_equals_a_sum_over_a_grid(load):
 def test_combines_published_significances(public_data, card, mass, published):
     model, observed = rp.load(public_data / "roofit/combine" / card, mass=mass)
     assert rp.significance(model, observed).z_profile == pytest.approx(published, abs=0.002)
+
+
+def test_combines_published_cls_limits(public_data):
+    model, observed = rp.load(public_data / "roofit/combine/benchmarks/summer11/hgg/hgg_8cats.txt", mass=115)
+    cls = rp.AsymptoticCLs(model, observed)
+    # That is 0.5% in the limit.
+    assert cls.at(3.164).observed == pytest.approx(0.05, rel=0.02)

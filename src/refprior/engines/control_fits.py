@@ -68,7 +68,6 @@ def _fit_counts(model: TemplateModel, counts: Any, names: Mapping[str, str]) -> 
 def _fit_events(parts: Sequence[tuple[UnbinnedModel, Any, Mapping[str, str]]]) -> dict[str, float]:
     from refprior.engines.unbinned.event_fits import best_nuisances
     from refprior.engines.unbinned.free import FreeRanges
-    from refprior.engines.unbinned.likelihood import EventLikelihood
     from refprior.models.unbinned.layout import Layout
 
     channels = [model.channel for model, _, _ in parts]
@@ -76,5 +75,5 @@ def _fit_events(parts: Sequence[tuple[UnbinnedModel, Any, Mapping[str, str]]]) -
     if not layout.names:
         return {}
     data = [model.events(observed)[0] for model, observed, _ in parts]
-    likelihood = EventLikelihood(FreeRanges(layout, flat=True).layout_for(data), data, factored=False)
+    likelihood = FreeRanges(layout, flat=True).likelihood_of(data, factored=False)
     return dict(zip(layout.names, best_nuisances(likelihood, with_signal=False).tolist(), strict=True))

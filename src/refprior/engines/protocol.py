@@ -425,6 +425,46 @@ class Fitting(Protocol):
         """Raises `InputError` if the model has no likelihood to maximise."""
 
 
+class Fit(NamedTuple):
+    """The least value of −ln L, and where it lies. For counts it is measured from a perfect fit.
+
+    Attributes
+    ----------
+    error
+        An estimate of how far ``value`` may be above the minimum.
+    """
+
+    value: float
+    error: float
+    strength: float
+    nuisances: Floats
+
+
+class Profile(Protocol):
+    """One data set's profile likelihood, with the priors read as auxiliary measurements.
+
+    Its values share a constant with those of any other model of the same data.
+    """
+
+    @property
+    def null(self) -> Fit:
+        """Without a signal."""
+
+    @property
+    def best(self) -> Fit:
+        """With the best strength that is not negative."""
+
+    @property
+    def width(self) -> float:
+        """The rough error of the strength, near zero."""
+
+    def at(self, strength: float) -> Fit:
+        """The lowest of the minima that have been met so far, followed to this strength."""
+
+    def explore(self, strength: float) -> bool:
+        """Search for a lower minimum at this strength, and say whether there is one."""
+
+
 class Rough(NamedTuple):
     """For each data set, an approximate figure and an error indicator, which grows as that worsens."""
 
@@ -540,7 +580,11 @@ class Engine(ABC):
 
     def asymptotic_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
         """The profile likelihood's CLs limit, and its expected quantiles from −2σ to +2σ."""
-        raise InputError("the asymptotic formulas need a binned model")
+        raise InputError("the asymptotic formulas need a model of counts or of events")
+
+    def profile(self, observed: Any, centres: Mapping[str, float] | None = None) -> Profile:
+        """The profile likelihood. For Asimov data, the auxiliary measurements favour the ``centres``."""
+        raise InputError("the asymptotic formulas need a model of counts or of events")
 
     def with_loss_near(self, observed: Any) -> "Engine":
         """An engine for toys like these data. If the loss is the same for all data, they share its table."""

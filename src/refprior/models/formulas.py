@@ -9,7 +9,7 @@ import keyword
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -269,6 +269,34 @@ def _value(term: Term, values: Mapping[str, Any]) -> Any:
         lambda leaf: values[leaf] if isinstance(leaf, str) else leaf,
         lambda formula, *arguments: _RULES[formula.operation](*arguments),
     )
+
+
+class Tape:
+    """Formulas as one list of steps, for those that are evaluated often. Equal parts are computed once."""
+
+    def __init__(self, formulas: Sequence[Term], names: Sequence[str]) -> None:
+        self.steps: list[tuple[int, Operation, tuple[int, ...]]] = []
+        places: dict[object, int] = {name: k for k, name in enumerate(names)}
+
+        def step(formula: Formula, *arguments: int) -> int:
+            if (key := (formula.operation, arguments)) not in places:
+                self.steps.append((places.setdefault(key, len(places)), *key))
+            return places[key]
+
+        self._results = [
+            fold(each, lambda leaf: places.setdefault(leaf, len(places)), step) for each in formulas
+        ]
+        self._numbers = [None if isinstance(key, tuple) else key for key in places][len(names) :]
+
+    def __call__(self, values: Iterable[Any]) -> list[Any]:
+        """Each formula's value, from those of the names."""
+        if not self._results:
+            return []
+        slots = [*values, *self._numbers]
+        with np.errstate(all="ignore"):
+            for place, operation, arguments in self.steps:
+                slots[place] = _RULES[operation](*[slots[k] for k in arguments])
+        return [slots[k] for k in self._results]
 
 
 class Scaled(NamedTuple):

@@ -1,21 +1,33 @@
 """The engine of an `AveragedModel`, which runs that of each alternative."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from refprior.display.findings import Finding
 from refprior.engines.averaged.marginal import AveragedMarginal, weight_of
-from refprior.engines.averaged.weights import PenalisedFit, normalised
-from refprior.engines.protocol import Controls, Engine, JointPosterior, Marginal, NullTest, Prior, Sampling
+from refprior.engines.averaged.null_test import AveragedTest
+from refprior.engines.averaged.profile import Envelope, log_weights_of, naming
+from refprior.engines.profile.cls import AsymptoticCLs
+from refprior.engines.profile.profiles import CountsProfile
+from refprior.engines.protocol import (
+    Controls,
+    Engine,
+    JointPosterior,
+    Marginal,
+    NullTest,
+    Prior,
+    Profile,
+    Sampling,
+)
 from refprior.engines.resampling import in_chains
-from refprior.errors import ComputationError, InputError
+from refprior.errors import InputError
 from refprior.models.averaged import AveragedModel
+from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Curve, Floats
+from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
 
 _CHAINS = 4
@@ -29,15 +41,14 @@ class AveragedEngine(Engine):
     def __init__(self, model: AveragedModel, prior: Prior, engines: Sequence[Engine]) -> None:
         self.model, self.prior, self.shared_seeds = model, prior, engines[0].shared_seeds
         self._engines = dict(zip(model.alternatives, engines, strict=True))
-        self._fits = {name: PenalisedFit(own, model.penalty) for name, own in model.alternatives.items()}
 
     def marginal(self, observed: Any, sampling: Sampling) -> AveragedMarginal:
         """The mixture of the alternatives' posteriors."""
-        marginals, fits = [], _Fits(self._fits, observed)
+        marginals, fits = [], self.profile(observed)
         for number, (name, engine) in enumerate(self._engines.items()):
-            with _naming(name):
+            with naming(name):
                 marginals.append(engine.marginal(observed, _own(sampling, number)))
-        log_weights = normalised(fits.best)
+        log_weights = log_weights_of(fits.bests)
         return AveragedMarginal(self._engines, marginals, fits, log_weights, self._note(np.exp(log_weights)))
 
     def _note(self, weights: Floats) -> Finding:
@@ -66,9 +77,9 @@ class AveragedEngine(Engine):
         """The alternatives are weighted by their fits without a signal."""
         draws = []
         for name, engine in self._engines.items():
-            with _naming(name):
+            with naming(name):
                 draws.append(engine.null_nuisances(observed, size, rng))
-        return self._rows(draws, _choices(normalised(_Fits(self._fits, observed).null), size, rng))
+        return self._rows(draws, _choices(log_weights_of(self.profile(observed).nulls), size, rng))
 
     def joint_posterior(
         self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
@@ -76,7 +87,7 @@ class AveragedEngine(Engine):
         own: Any = marginal
         joints = []
         for number, (name, part) in enumerate(marginal.components.items()):
-            with _naming(name):
+            with naming(name):
                 arguments = part.marginal, own.densities[number].ppf, size, _own(sampling, number)
                 joints.append(part.engine.joint_posterior(observed, *arguments))
         numbers = _choices(own.log_weights, size, generator(sampling.seed, 8))
@@ -106,14 +117,27 @@ class AveragedEngine(Engine):
             rows[np.ix_(numbers == k, columns)] = draws[k][numbers == k]
         return rows
 
+    def profile(self, observed: Any, centres: Mapping[str, float] | None = None) -> Envelope:
+        profiles: dict[str, Profile] = {}
+        for name, engine in self._engines.items():
+            model = engine.model
+            own = centres and {n: centres[self.model.name_in_whole(name, n)] for n in model.nuisance_names}
+            with naming(name):
+                if isinstance(model, TemplateModel):
+                    profiles[name] = CountsProfile(model, observed, own)
+                else:
+                    profiles[name] = engine.profile(observed, own)
+        return Envelope(self.model, profiles)
+
     def null_test(self, observed: Any, mesh: Any = None) -> NullTest:
-        raise InputError(
-            f"background-only toys are made for one function, not for an average; freeze "
-            f"{self.model.index} to choose one"
+        engines = list(self._engines.values())
+        return AveragedTest(
+            self.profile(observed), list(self._engines), lambda k: engines[k].null_test(observed)
         )
 
-    def asymptotic_cls(self, observed: Any, confidence: float) -> Any:
-        raise InputError(f"the asymptotic formulas need one function; freeze {self.model.index} to choose it")
+    def asymptotic_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
+        found = AsymptoticCLs(self.model, observed).limits(confidence)
+        return found.observed, found.expected
 
     def controls(self) -> Controls | None:
         if self.model.has_control_channels:
@@ -129,26 +153,6 @@ def make_engine(model: AveragedModel, prior: Prior, *engines: Engine) -> Average
     return AveragedEngine(model, prior, engines)
 
 
-class _Fits:
-    def __init__(self, fits: dict[str, PenalisedFit], observed: Any) -> None:
-        self._fits, self._observed = fits, observed
-
-    @cached_property
-    def best(self) -> Floats:
-        return self._each(with_signal=True)
-
-    @cached_property
-    def null(self) -> Floats:
-        return self._each(with_signal=False)
-
-    def _each(self, with_signal: bool) -> Floats:
-        logs = []
-        for name, fit in self._fits.items():
-            with _naming(name):
-                logs.append(fit.log_likelihood(self._observed, with_signal))
-        return np.array(logs)
-
-
 def _own(sampling: Sampling, number: int) -> Sampling:
     """The first alternative keeps the seed, and so gives just what it would alone."""
     return replace(sampling, seed=sampling.seed + (number << 32))
@@ -160,11 +164,3 @@ def _choices(log_weights: Floats, size: int, rng: np.random.Generator) -> np.nda
     return np.asarray(
         sums[:-1].searchsorted(sums[-1] * (rng.permutation(size) + rng.random()) / size, "right")
     )
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (ComputationError, InputError) as error:
-        raise type(error)(f"with the alternative {name}: {error}") from error

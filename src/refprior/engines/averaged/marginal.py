@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
 from refprior.display.findings import Finding
-from refprior.engines.averaged.weights import FIT_ERROR
+from refprior.engines.averaged.null_test import carrying_weight, least_tail
+from refprior.engines.averaged.profile import FIT_ERROR, Envelope
 from refprior.engines.protocol import BackgroundTail, Component, Engine, Loss, Marginal
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats
@@ -18,15 +18,6 @@ from refprior.numerics.jackknife import bias_shifts
 
 # An alternative with less weight sets no landmark, and its loss is left out where its share is as small.
 _SLIGHT = 1e-6
-
-
-class Fits(Protocol):
-    """The alternatives' penalised log-likelihoods: at the best strength, and without a signal."""
-
-    @property
-    def best(self) -> Floats: ...
-    @property
-    def null(self) -> Floats: ...
 
 
 class AveragedMarginal(Marginal):
@@ -42,7 +33,7 @@ class AveragedMarginal(Marginal):
         self,
         engines: Mapping[str, Engine],
         marginals: Sequence[Marginal],
-        fits: Fits,
+        fits: Envelope,
         log_weights: Floats,
         note: Finding | None,
     ) -> None:
@@ -104,12 +95,12 @@ class AveragedMarginal(Marginal):
     def log_likelihood(self, strengths: Floats) -> Floats:
         """A mixture's Bayes factor is the mean of its members', with their weights at the null."""
         logs = np.array([own.log_likelihood(np.append(0.0, strengths)) for own in self._marginals])
-        possible = np.isfinite(logs[:, 0] + self._fits.null)
-        if not possible.all():
+        nulls = self._fits.best.value - np.array([fit.value for fit in self._fits.nulls])
+        if not np.isfinite(logs[:, 0] + nulls).all():
             raise ComputationError(
                 "with one alternative the data need a signal, so the average has no Bayes factor"
             )
-        return np.asarray(np.logaddexp.reduce(logs[:, 1:] - logs[:, :1] + self._fits.null[:, None]))
+        return np.asarray(np.logaddexp.reduce(logs[:, 1:] - logs[:, :1] + nulls[:, None]))
 
     def divergences(self, strengths: Floats, estimates: Floats, loss: Loss) -> tuple[Floats, Floats]:
         """The mean of the alternatives' own, with their posterior weights at the true strength."""
@@ -124,21 +115,16 @@ class AveragedMarginal(Marginal):
     def loss_accuracy_of(self, loss: Loss) -> float:
         return max(_SLIGHT, *(own.loss_accuracy_of(loss) for own in self._weighty()))
 
-    def background_tail(self) -> BackgroundTail:
-        """The root is that of the discrete profiling method, which takes the best alternative in each fit."""
-        root = math.sqrt(2 * max(self._fits.best.max() - self._fits.null.max(), 0.0))
-        error = math.sqrt(root**2 + 2 * FIT_ERROR) - root
+    def background_tail(self) -> BackgroundTail | None:
+        return self._tail
 
-        def refuse() -> Estimate:
-            raise ComputationError(
-                "its toys are made for one background function, not for an average; freeze the index of the "
-                "alternatives at each value in turn, and quote the least"
-            )
-
-        return BackgroundTail(refuse, "the profile likelihood ratio", Estimate(root, error), root)
+    @cached_property
+    def _tail(self) -> BackgroundTail | None:
+        return least_tail(self._fits, list(self._engines), lambda k: self._marginals[k].background_tail())
 
     def binding_bounds(self) -> Sequence[str]:
-        return self._marginals[int(self._fits.null.argmax())].binding_bounds()
+        bounds = (own for k in carrying_weight(self._fits) for own in self._marginals[k].binding_bounds())
+        return list(dict.fromkeys(bounds))
 
     def with_tails(self) -> Marginal:
         return self._resolved

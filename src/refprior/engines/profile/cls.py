@@ -7,23 +7,20 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
-import numpy as np
-
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.profile.ensembles import fittable
-from refprior.engines.profile.fit import Fit, Likelihood, converged, lowest
+from refprior.engines.profile.profiles import CountsProfile
+from refprior.engines.protocol import Profile
+from refprior.engines.select import engine_for
 from refprior.errors import ComputationError, InputError
 from refprior.models.combination import as_spec
 from refprior.models.counting import CountingModel
 from refprior.models.template.model import TemplateModel
-from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.roots import bracketed_root
 
 _BANDS = (-2, -1, 0, 1, 2)
-# Random starts in a round at each limit. The minima that one limit finds serve the next.
-_STARTS = 12
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,26 +45,33 @@ class CLs(Result):
 class AsymptoticCLs:
     """CLs values and limits for one data set, as pyhf and Combine compute them.
 
-    Expected values use the Asimov data of the background-only fit to the observed counts.
+    Expected values use the Asimov data of the background-only fit to the observed data. Alternative functions
+    are profiled, as in Combine.
     """
 
-    def __init__(self, model: TemplateModel | CountingModel, observed: Any) -> None:
-        counts = model.validate(observed)
-        model = TemplateModel(as_spec(model)) if isinstance(model, CountingModel) else fittable(model)
-        model.require_signal()
-        self._observed = Likelihood(model, counts)
-        self._null = self._observed.null_fit
-        if self._null.value == math.inf:
-            raise InputError("a bin has events but no background, so CLs is undefined; give it a background")
-        background = model.expected_counts(0.0, self._null.nuisances).clip(0)
-        self._asimov = Likelihood(model, background, self._null.nuisances)
+    def __init__(self, model: Any, observed: Any) -> None:
+        data = model.validate(observed)
+        model = TemplateModel(as_spec(model)) if isinstance(model, CountingModel) else model
+        if isinstance(model, TemplateModel):
+            (model := fittable(model)).require_signal()
+        profile = (
+            functools.partial(CountsProfile, model)
+            if isinstance(model, TemplateModel)
+            else engine_for(model, "flat").profile
+        )
+        self._observed = profile(data)
+        if (null := self._observed.null).value == math.inf:
+            raise InputError("there are events where no background is, so CLs is undefined; add one there")
+        centres = dict(zip(model.nuisance_names, null.nuisances.tolist(), strict=True))
+        self._asimov = profile(model.expected_data(0.0, null.nuisances), centres)
 
     def at(self, strength: float) -> CLs:
         """The CLs values of one strength."""
         if not 0 < strength < math.inf:
             raise InputError(f"strength is {strength}; give a positive number")
-        statistics = self._statistic(), _Statistic(self._asimov)
-        q, q_asimov = (statistic(strength, explore=True) for statistic in statistics)
+        for profile in (profiles := (self._observed, self._asimov)):
+            _explore(profile, strength)
+        q, q_asimov = (_statistic(profile, strength) for profile in profiles)
 
         def expected(band: int) -> Estimate:
             return _propagated(lambda q_a: math.exp(_log_cls(-band, math.sqrt(q_a))), q_asimov)
@@ -83,9 +87,7 @@ class AsymptoticCLs:
         def excess(q: float, q_asimov: float) -> float:
             return math.sqrt(max(-_observed_log_cls(q, q_asimov), 0.0)) - wanted
 
-        observed = _limit(
-            excess, [self._statistic(), _Statistic(self._asimov)], expected[2] + self._best.strength
-        )
+        observed = _limit(excess, [self._observed, self._asimov], expected[2] + self._observed.best.strength)
         title = f"Asymptotic CLs upper limits at {format_credibility(credibility)} confidence"
         return CLs(title, observed, expected)
 
@@ -93,56 +95,35 @@ class AsymptoticCLs:
         """The limits expected without signal, from −2σ to +2σ."""
         if not 0 < credibility < 1:
             raise InputError(f"credibility is {credibility}; give a fraction between 0 and 1, such as 0.95")
-        normal, limits = NormalDist(), []
-        width, statistic = self._asimov.strength_error(self._null), _Statistic(self._asimov)
+        normal, limits, width = NormalDist(), [], self._asimov.width
         for band in _BANDS:
             wanted = band - normal.inv_cdf((1 - credibility) * normal.cdf(band))
 
             def excess(q_asimov: float, wanted: float = wanted) -> float:
                 return math.sqrt(q_asimov) - wanted
 
-            limits.append(_limit(excess, [statistic], width * wanted))
+            limits.append(_limit(excess, [self._asimov], width * wanted))
             width = limits[-1] / wanted
         return tuple(limits)
 
-    @functools.cached_property
-    def _best(self) -> Fit:
-        return self._observed.best_fit()
 
-    def _statistic(self) -> "_Statistic":
-        return _Statistic(self._observed, self._best)
-
-
-class _Statistic:
-    """q̃ as a function of the strength, fitted from each minimum met so far. Asimov data need no ``best``."""
-
-    def __init__(self, likelihood: Likelihood, best: Fit | None = None) -> None:
-        self._likelihood, self._best = likelihood, best or Fit(0.0, 0.0, 0.0, np.empty(0))
-        self.starts: list[Floats | None] = [None] if best is None else [None, best.nuisances]
-
-    def __call__(self, strength: float, explore: bool = False) -> Estimate:
-        if strength <= self._best.strength:
-            return Estimate(0.0)
-        # Coming by way of a smaller step keeps to the minimum that the best fit continues into.
-        halfway = self._likelihood.fit((self._best.strength + strength) / 2, self.starts[-1]).nuisances
-        fits = [self._likelihood.fit(strength, start) for start in (halfway, *self.starts)]
-        fit = lowest(fits)
-        if explore and (lower := self._likelihood.explore(fit, _STARTS)) is not fit:
-            self.starts.append(lower.nuisances)
-            fit = lower
-        return Estimate(
-            2 * max(converged(fit).value - self._best.value, 0.0), 2 * (fit.error + self._best.error)
-        )
+def _statistic(profile: Profile, strength: float) -> Estimate:
+    """q̃."""
+    if strength <= (best := profile.best).strength:
+        return Estimate(0.0)
+    fit = profile.at(strength)
+    return Estimate(2 * max(fit.value - best.value, 0.0), 2 * (fit.error + best.error))
 
 
-def _limit(excess: Callable[..., float], statistics: Sequence[_Statistic], guess: float) -> Estimate:
+def _explore(profile: Profile, strength: float) -> bool:
+    return strength > profile.best.strength and profile.explore(strength)
+
+
+def _limit(excess: Callable[..., float], profiles: Sequence[Profile], guess: float) -> Estimate:
     """Where a function of the statistics is zero; sought again if a lower minimum turns up there."""
     for _ in range(5):
-        known = [len(statistic.starts) for statistic in statistics]
-        guess = limit = _crossing(lambda s: _propagated(excess, *(q(s) for q in statistics)), guess)
-        for statistic in statistics:
-            statistic(limit + 2 * limit.error, explore=True)
-        if known == [len(statistic.starts) for statistic in statistics]:
+        guess = limit = _crossing(lambda s: _propagated(excess, *(_statistic(p, s) for p in profiles)), guess)
+        if not sum(_explore(profile, limit + 2 * limit.error) for profile in profiles):
             return limit
     raise ComputationError("the fits for CLs keep finding other minima; freeze the most lopsided nuisances")
 

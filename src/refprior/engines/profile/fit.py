@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from refprior.engines.profile.batches import descend_rows
 from refprior.engines.profile.descent import NEGLIGIBLE, Objective, Term, descend, deviance
+from refprior.engines.protocol import Fit as Fit
 from refprior.errors import ComputationError, InputError
 from refprior.models.priors import GammaPrior, Normal
 from refprior.models.template.kernels import natural_jacobian
@@ -33,21 +34,6 @@ _LARGE = 20_000
 _STARTS, _RANKING = 48, 1e-3
 # Minima within the first of these of the lowest keep the search going, if their values differ by the second.
 _RIVAL, _DISTINCT = 2.0, 0.1
-
-
-class Fit(NamedTuple):
-    """The least value of −ln L, measured from a perfect fit, and where it lies.
-
-    Attributes
-    ----------
-    error
-        An estimate of how far ``value`` may be above the minimum.
-    """
-
-    value: float
-    error: float
-    strength: float
-    nuisances: Floats
 
 
 class StandIn(NamedTuple):

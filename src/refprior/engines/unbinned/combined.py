@@ -1,7 +1,7 @@
 """Unbinned parts together with a workspace or datacard, with which they share only the strength."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from refprior.engines.null_test.point import SortedBins
+from refprior.engines.profile.profiles import CountsProfile, SummedProfile
 from refprior.engines.profile.toys import TemplateFitter
 from refprior.engines.protocol import (
     BackgroundTail,
@@ -17,6 +18,7 @@ from refprior.engines.protocol import (
     Marginal,
     NullTest,
     Prior,
+    Profile,
     Sampling,
 )
 from refprior.engines.resampling import Strata, in_chains
@@ -101,6 +103,10 @@ class CombinedEngine(EventEngine):
         return _Combined(
             binned, unbinned, [change(k) for k in range(max(len(integral.replicas), len(roots) - 1))]
         )
+
+    def profile(self, observed: Any, centres: Mapping[str, float] | None = None) -> Profile:
+        counts = CountsProfile(self._binned.model, self.model.template_counts(observed), centres)
+        return SummedProfile(self._own.profile(observed, centres), counts)
 
     def null_test(self, observed: Any, mesh: Any = None) -> NullTest:
         template = self._binned.model

@@ -1,12 +1,13 @@
 """Where signal and background have the same shape, the number of events says all there is to say."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from refprior.engines.protocol import Engine, Marginal, NullTest, Prior, Sampling
+from refprior.engines.protocol import Engine, Marginal, NullTest, Prior, Profile, Sampling
 from refprior.engines.select import engine_for
 from refprior.engines.unbinned.base import EventEngine
 from refprior.engines.unbinned.engine import UnbinnedEngine
@@ -57,6 +58,9 @@ class _CountedEngine(EventEngine):
         note = "Signal and background have the same shape, so only the number of events matters."
         marginal.notes = (*self.model.notes, note)
         return marginal
+
+    def profile(self, observed: Any, centres: Mapping[str, float] | None = None) -> Profile:
+        return UnbinnedEngine(self.model, self.prior).profile(observed, centres)
 
     def null_test(self, observed: Any, mesh: Any = None) -> NullTest:
         """Other points may have other shapes, so the toys are still events."""

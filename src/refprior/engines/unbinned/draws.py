@@ -37,7 +37,7 @@ def conditional_draws(
     other_information
         For each draw, the Fisher information of further channels, which Method 1 adds under its root.
     """
-    likelihood = EventLikelihood(FreeRanges(layout, prior.is_flat).layout_for(data), data, factored=False)
+    likelihood = FreeRanges(layout, prior.is_flat).likelihood_of(data, factored=False)
     rng = generator(sampling.seed, 3)
     with serial_blas:
         pool = _pool_for(likelihood, strata, sampling)

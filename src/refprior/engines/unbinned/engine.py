@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -13,10 +13,10 @@ from refprior.engines.null_test.joint import Part
 from refprior.engines.null_test.point import Format, PointTest
 from refprior.engines.null_test.protocol import Ensemble
 from refprior.engines.profile.loss import ProfileLoss
-from refprior.engines.protocol import BackgroundTail, Loss, Prior, Sampling
+from refprior.engines.protocol import BackgroundTail, Loss, Prior, Profile, Sampling
 from refprior.engines.tolerance import run_to_tolerance
 from refprior.engines.unbinned.base import EventEngine
-from refprior.engines.unbinned.event_fits import best_nuisances
+from refprior.engines.unbinned.event_fits import EventProfile, best_nuisances
 from refprior.engines.unbinned.free import FreeRanges
 from refprior.engines.unbinned.integral import BATCHES, Integral
 from refprior.engines.unbinned.likelihood import EventLikelihood
@@ -96,6 +96,9 @@ class UnbinnedEngine(EventEngine):
             )
         return self.integrate(self.model.events(observed), sampling, BULK_DEPTH)
 
+    def profile(self, observed: Any, centres: Mapping[str, float] | None = None) -> Profile:
+        return EventProfile(self.likelihood(self.model.events(observed), factored=False), centres or {})
+
     def null_test(
         self, observed: Any, mesh: EventMesh | None = None, beside: Callable[[], Part] | None = None
     ) -> PointTest:
@@ -116,7 +119,7 @@ class UnbinnedEngine(EventEngine):
 
     def likelihood(self, data: Sequence[Events], factored: bool) -> EventLikelihood:
         """The likelihood of some events, with ranges for the free parameters that suit them."""
-        return EventLikelihood(self._ranges.layout_for(data), data, factored)
+        return self._ranges.likelihood_of(data, factored)
 
     def integrate(
         self,

@@ -1,13 +1,16 @@
 """Maximum-likelihood fits to the events themselves, with the steps of `CellFits`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
+from refprior.engines.protocol import Fit
 from refprior.engines.unbinned.fisher import linearised
 from refprior.engines.unbinned.fits import CellFits, for_fits
 from refprior.engines.unbinned.likelihood import EventLikelihood
 from refprior.engines.unbinned.proposal import find_peaks
+from refprior.errors import ComputationError
 from refprior.models.unbinned.channel import Events
 from refprior.models.unbinned.layout import Layout
 from refprior.numerics.arrays import Floats
@@ -16,6 +19,9 @@ from refprior.numerics.arrays import Floats
 _TOLERANCE = 2e-6
 # The posterior's peaks are ranked by their masses, so the highest may not be the first.
 _MOST_PEAKS = 8
+# In −ln L: a gain that ends the repeats of a fit, one that makes another minimum, and what a wall leaves.
+_SETTLED, _DISTINCT, _WALL_ERROR = 1e-3, 2e-3, 2e-4
+_MOST_REPEATS = 10
 
 
 class EventFits(CellFits):
@@ -25,11 +31,6 @@ class EventFits(CellFits):
         super().__init__(layout, moving, unit)
         self._data = data
         self.width += sum(len(events.counts) for events in data) * (2 + len(moving))
-
-    def lowest(self, starts: Floats, free: bool) -> tuple[float, Floats]:
-        """The least of the minima that these starts lead to, and its point."""
-        values, points = self.fit(np.zeros((len(starts), 0)), starts, free, _TOLERANCE, 1e-14)
-        return float(values.min()), points[values.argmin()]
 
     def values(self, counts: Floats, points: Floats) -> Floats:
         layout, natural, strengths = self.layout, self.natural(points), points[:, -1]
@@ -55,22 +56,108 @@ class EventFits(CellFits):
         return np.where(np.isnan(values), np.inf, values), gradients, hessians
 
 
-def peak_starts(likelihood: EventLikelihood, fits: CellFits, free: bool) -> Floats:
-    """The points at the posterior's peaks, with the strength ``free`` or zero."""
-    peaks = find_peaks(likelihood, likelihood.guess()[0] * free, free)[:_MOST_PEAKS]
+def peak_starts(
+    likelihood: EventLikelihood, fits: CellFits, free: bool, strength: float | None = None
+) -> Floats:
+    """The points at the posterior's peaks. The strength is ``free``, or held at zero unless it is given."""
+    peaks = find_peaks(likelihood, likelihood.guess()[0] * free if strength is None else strength, free)
+    peaks = peaks[:_MOST_PEAKS]
     deviates = np.zeros((len(peaks), len(fits.layout.names)))
     deviates[:, likelihood.active] = [peak.centre for peak in peaks]
     return np.column_stack([fits.layout.natural(deviates)[:, fits.moving], [peak.strength for peak in peaks]])
 
 
-def fits_of(likelihood: EventLikelihood) -> EventFits:
-    """Fits in which every nuisance moves."""
-    layout = for_fits(likelihood.layout, {})
-    return EventFits(layout, range(len(layout.names)), likelihood.guess()[1], likelihood.data)
+class EventProfile:
+    """A `Profile`. Each minimum is followed from the nearest strengths at which it is known."""
+
+    def __init__(self, likelihood: EventLikelihood, centres: Mapping[str, float]) -> None:
+        self._likelihood, names = likelihood, likelihood.layout.names
+        layout = for_fits(likelihood.layout, {k: centres[n] for k, n in enumerate(names) if n in centres})
+        self._fits = EventFits(layout, range(len(names)), likelihood.guess()[1], likelihood.data)
+        self._centred = bool(centres)
+        self._branches: list[dict[float, Floats]] = []
+        self._found: dict[float, Fit] = {}
+
+    @cached_property
+    def null(self) -> Fit:
+        return self._branched(self._starts(0.0, free=False), free=False)
+
+    @cached_property
+    def best(self) -> Fit:
+        starts = self._starts(self._likelihood.guess()[0], free=True)
+        return self._branched(starts, free=True)
+
+    @cached_property
+    def width(self) -> float:
+        return float(self._fits.scales[-1])
+
+    def at(self, strength: float) -> Fit:
+        if strength not in self._found:
+            self.best  # noqa: B018 (the first branch)
+            starts = np.array([_predicted(branch, strength) for branch in self._branches])
+            self._found[strength], points = self._lowest(starts, free=False)
+            for branch, point in zip(self._branches, points, strict=True):
+                branch[strength] = point
+        return self._found[strength]
+
+    def explore(self, strength: float) -> bool:
+        known, layout = self.at(strength), self._fits.layout
+        if not layout.shape_columns and not layout.nonlinear_columns:
+            return False
+        found = self._branched(self._starts(strength, free=False), free=False)
+        if not (lower := found.value < known.value - known.error - _DISTINCT):
+            self._branches.pop()
+        else:
+            self._found = {}
+        return lower
+
+    def _starts(self, strength: float, free: bool) -> Floats:
+        """Asimov data are fitted best at the centres, unless another model has made them."""
+        starts = peak_starts(self._likelihood, self._fits, free, strength)
+        centre = np.append(0 * starts[0, :-1], 0.0 if free else strength)
+        return np.vstack([starts, centre]) if self._centred else starts
+
+    def _branched(self, starts: Floats, free: bool) -> Fit:
+        fit, points = self._lowest(starts, free)
+        self._branches.append({fit.strength: points[self._fits.values(points[:, :0], points).argmin()]})
+        return fit
+
+    def _lowest(self, starts: Floats, free: bool) -> tuple[Fit, Floats]:
+        """The best fit and every start's end. A fit is repeated until that gains nothing."""
+        fits, none = self._fits, np.zeros((len(starts), 0))
+        values, points = fits.fit(none, starts, free, _TOLERANCE, 1e-14)
+        row, gain = [int(values.argmin())], 0.0
+        for _ in range(_MOST_REPEATS if values.min() < np.inf else 0):
+            before = values.min()
+            values[row], points[row] = fits.fit(none[:1], points[row], free, _TOLERANCE, 1e-14)
+            if (gain := float(before - values.min())) < _SETTLED:
+                break
+        if gain >= _SETTLED:
+            raise ComputationError(
+                f"the fit at strength {points[row[0], -1]:.4g} did not converge; look for free parameters "
+                "that the data can't tell apart, and freeze one of them"
+            )
+        nuisances = fits.layout.values_at(fits.natural(points[row]))
+        walls = (
+            _WALL_ERROR
+            * sum(len(c.walls) for c in fits.layout.channels)
+            * (fits.layout.clearance(nuisances)[0] < 1e-2)
+        )
+        error = 10 * max(gain, _TOLERANCE) + walls
+        return Fit(float(values.min()), float(error), float(points[row[0], -1]), nuisances[0]), points
+
+
+def _predicted(branch: Mapping[float, Floats], strength: float) -> Floats:
+    """On the line through the two nearest points, unless that goes far beyond them."""
+    near, *others = sorted(branch, key=lambda known: abs(known - strength))
+    point = branch[near].copy()
+    if others and abs(share := (strength - near) / (others[0] - near)) < 1:
+        point += share * (branch[others[0]] - point)
+    point[-1] = strength
+    return point
 
 
 def best_nuisances(likelihood: EventLikelihood, with_signal: bool = True) -> Floats:
     """The nuisances at the best fit of the events."""
-    fits = fits_of(likelihood)
-    point = fits.lowest(peak_starts(likelihood, fits, with_signal), with_signal)[1]
-    return np.asarray(fits.layout.values_at(fits.natural(point[None]))[0])
+    profile = EventProfile(likelihood, {})
+    return (profile.best if with_signal else profile.null).nuisances

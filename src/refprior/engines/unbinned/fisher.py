@@ -1,7 +1,7 @@
 """Fisher information of the expected events, in the strength and the nuisances' natural coordinates."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from refprior.numerics.arrays import Floats, Integers
 
 STEP = 1e-6
 """In natural coordinates, for derivatives."""
+_AT_ONCE = 100_000
 
 
 def linearised(
@@ -30,13 +31,27 @@ def linearised(
         counts = _mixed(yields * scales, densities)
         varied = [k for k, column in enumerate(columns) if column in place]
         slopes = np.empty((len(own), len(varied), counts.shape[1]))
-        for row, k in enumerate(varied):
-            moved = own.copy()
-            moved[:, k] = shifted[:, columns[k]]
-            if any(k in shape for shape in channel.shape_columns):
-                slopes[:, row] = _mixed(channel.yields(moved) * scales, channel.densities(at, moved)) - counts
-            else:
-                slopes[:, row] = _mixed((channel.yields(moved) - yields) * scales, densities)
+        shaping = np.isin(varied, list(chain(*channel.shape_columns)))
+        # Several nuisances move in each call, since for a few problems the calls cost more than the sums.
+        step = max(1, _AT_ONCE // max(counts.size, 1))
+        for shaped, group in ((False, np.flatnonzero(~shaping)), (True, np.flatnonzero(shaping))):
+            for rows in (group[start : start + step] for start in range(0, len(group), step)):
+                moved, ks = np.repeat(own[None], 1 + len(rows), axis=0), np.take(varied, rows)
+                moved[1 + np.arange(len(rows)), :, ks] = shifted[:, columns[ks]].T
+                # A shape is computed once for all the draws that equal the first.
+                moved = moved[int(len(own) > 1) :].reshape(-1, own.shape[1])
+                changed = channel.yields(moved).reshape(-1, *yields.shape)[-len(rows) :] * scales
+                if shaped:
+                    parts = [
+                        d if len(d) == 1 else d[-len(rows) * len(own) :] for d in channel.densities(at, moved)
+                    ]
+                    found = (
+                        _mixed(changed.reshape(-1, yields.shape[1]), parts).reshape(-1, *counts.shape)
+                        - counts
+                    )
+                else:
+                    found = _mixed(changed - yields * scales, densities)
+                slopes[:, rows] = found.swapaxes(0, 1)
         places = np.array([place[columns[k]] for k in varied], np.int64)
         yield counts, yields[:, :1] * densities[0], places, np.nan_to_num(slopes / STEP, copy=False)
 
@@ -44,9 +59,7 @@ def linearised(
 def _mixed(yields: Floats, densities: Sequence[Floats]) -> Floats:
     if all(len(density) == 1 for density in densities):
         return yields @ np.vstack(densities)
-    return np.asarray(
-        sum(amount[:, None] * density for amount, density in zip(yields.T, densities, strict=True))
-    )
+    return np.asarray(sum(yields[..., k, None] * density for k, density in enumerate(densities)))
 
 
 def central_information(layout: Layout, strength: float) -> Floats:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from refprior.engines.unbinned.fisher import STEP, linearised
-from refprior.models.unbinned.coordinates import Unconstrained
+from refprior.models.unbinned.coordinates import Coordinate, Measured, Unconstrained, measured
 from refprior.models.unbinned.layout import Layout
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.batch_newton import minimise
@@ -27,14 +27,16 @@ _DEVIATES = np.array([-6, -4, -2.5, -1.5, -0.8, -0.3, 0.3, 0.8, 1.5, 2.5, 4, 6])
 
 
 def for_fits(layout: Layout, centres: Mapping[int, float]) -> Layout:
-    """The layout with every flat prior's nuisance `Unconstrained`, about its given centre or its own."""
-    changed = {}
+    """The layout with every nuisance `Measured` or `Unconstrained`, about its given centre or its own."""
+    changed: dict[int, Coordinate] = {}
     for k, prior in enumerate(layout.priors):
         if prior.is_flat:
             # A shape was integrated for the range that its coordinate has, and a yield needs no such care.
             ranged = layout.coordinates[k].prior
             ends = (ranged if k in layout.shape_columns else prior).support()
             changed[k] = Unconstrained(ranged, float(centres.get(k, layout.centre[0, k])), *ends)
+        else:
+            changed[k] = measured(prior, centres.get(k))
     return layout.with_coordinates(changed) if changed else layout
 
 
@@ -68,7 +70,7 @@ class CellFits:
         self.bounds = np.tile([[-np.inf], [np.inf]], len(self.scales))
         self.bounds[0, -1] = 0.0
         for place, column in enumerate(moving):
-            if isinstance(coordinate := layout.coordinates[column], Unconstrained):
+            if isinstance(coordinate := layout.coordinates[column], Measured):
                 # Derivatives are taken a step upward, which must stay inside.
                 self.bounds[:, place] = coordinate.ends - [0, STEP]
         self.walls = [place for place, column in enumerate(moving) if column in layout.wall_columns]

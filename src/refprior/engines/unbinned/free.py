@@ -6,7 +6,10 @@ the declared one, so the cut changes nothing but a constant factor of the margin
 """
 
 import copy
+import itertools
 from collections.abc import Sequence
+
+import numpy as np
 
 from refprior.engines.free_parameters import DEPTH, unbounded
 from refprior.engines.unbinned.ascent import Peak, climb
@@ -29,11 +32,24 @@ class FreeRanges:
         self._layout, self._shaping = layout, layout.shape_columns
         self._priors = {k: prior.under(flat) for k, prior in layout.free.items()}
         self._layouts: dict[tuple[Free, ...], Layout] = {}
+        self._last: dict[bool, EventLikelihood] = {}
 
-    def layout_for(self, data: Sequence[Events]) -> Layout:
-        """The layout in which the free parameters have ranges that hold all of these data's posterior."""
+    def likelihood_of(self, data: Sequence[Events], factored: bool) -> EventLikelihood:
+        """With ranges for the free parameters that hold all of these data's posterior.
+
+        That of the last data is kept, with the peaks found in it, for the other results that need them.
+        """
+        last = self._last
+        pairs = zip(itertools.chain(*last[True].data), itertools.chain(*data), strict=True) if last else ()
+        if not last or not all(np.array_equal(*pair) for pair in pairs):
+            self._last = last = {True: self._ranged([Events(*map(np.array, events)) for events in data])}
+        if (factored := factored or not last[True].layout.signal_scales) not in last:
+            last[factored] = EventLikelihood(last[True].layout, last[True].data, factored)
+        return last[factored]
+
+    def _ranged(self, data: Sequence[Events]) -> EventLikelihood:
         if not self._priors:
-            return self._layout
+            return EventLikelihood(self._layout, data, factored=True)
         steps = {k: [0, 0] for k in self._priors}
         likelihood = self._likelihood(steps, data)
         short = self._short_sides(likelihood)
@@ -51,7 +67,7 @@ class FreeRanges:
             except (InputError, ComputationError) as error:
                 name = self._layout.names[short[0][0]]
                 raise unbounded(name, " within the values at which the model is valid") from error
-        return likelihood.layout
+        return likelihood
 
     def _likelihood(self, steps: dict[int, list[int]], data: Sequence[Events]) -> EventLikelihood:
         ranges = {

@@ -7,7 +7,7 @@ many, a Gauss rule for those of each panel takes their place, and the cost hardl
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,8 @@ class EventLikelihood:
         For each channel, its events or the fewer weighted points that stand for them.
     cost
         Of one draw, in that of a single event.
+    searches
+        The peaks that have been found, by the starting strength and whether it was free.
     """
 
     def __init__(self, layout: Layout, data: Sequence[Events], factored: bool) -> None:
@@ -77,6 +79,7 @@ class EventLikelihood:
         self._balance = max(background, 1.0) * self.event
 
     def _place_nodes(self) -> None:
+        self.searches: dict[tuple[float, bool], Any] = {}
         triples = zip(self.layout.channels, self.data, self.fixed, strict=True)
         self.nodes = [own if fixed else _nodes_for(c, own, self._halvings) for c, own, fixed in triples]
         counts = np.concatenate(

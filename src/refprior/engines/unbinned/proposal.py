@@ -36,6 +36,12 @@ def find_peaks(likelihood: EventLikelihood, strength: float, free: bool) -> list
     No climb leads to a narrow signal from afar, so each nuisance is first scanned. Where peaks can lie off
     those lines, `multistart` then finds them.
     """
+    if (strength, free) not in likelihood.searches:
+        likelihood.searches[strength, free] = _search(likelihood, strength, free)
+    return list(likelihood.searches[strength, free])
+
+
+def _search(likelihood: EventLikelihood, strength: float, free: bool) -> list[Peak]:
     origin = np.zeros(len(likelihood.active))
     first = climb(likelihood, origin, strength, free) or Peak(
         origin, np.eye(len(origin)), -math.inf, strength

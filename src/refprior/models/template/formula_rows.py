@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refprior.models.formulas import Formula, Term, evaluate, fold
+from refprior.models.formulas import Formula, Tape
 from refprior.numerics.arrays import Floats
 
 # Up to this many operations, NumPy's cost for each call is less than that of setting up the kernels.
@@ -15,18 +15,17 @@ class FormulaRows:
     """Takes values by [draw, name], and gives each formula's by [formula, draw]."""
 
     def __init__(self, formulas: Sequence[Formula], names: Sequence[str]) -> None:
-        self._formulas, self._names, self._arrays = formulas, names, None
-        if _size(formulas) > _MOST_INTERPRETED:
+        self._tape, self._arrays = Tape(formulas, names), None
+        if len(self._tape.steps) > _MOST_INTERPRETED:
             from refprior.models.template.compiler import compile_spec
             from refprior.models.template.spec import BinScale, Channel, Sample, Spec
 
             sample = Sample("", np.ones(len(formulas)), [BinScale(formulas)], signal=True)
-            self._formulas, self._arrays = (), compile_spec(Spec([Channel("", [sample])]), names)
+            self._tape, self._arrays = Tape((), names), compile_spec(Spec([Channel("", [sample])]), names)
 
     def __call__(self, values: Floats) -> Sequence[Floats] | Floats:
         if self._arrays is None:
-            columns = dict(zip(self._names, values.T, strict=True))
-            return [evaluate(formula, columns) for formula in self._formulas]
+            return self._tape(values.T)
         from refprior.models.template.kernels import yield_rows
         from refprior.models.template.layout import Column, Layout, Size, aligned_zeros
 
@@ -37,9 +36,3 @@ class FormulaRows:
         )
         yield_rows(layout, np.array(values, float, order="C"), aligned_zeros(index[Size.WORK]), found)
         return found.T
-
-
-def _size(formulas: Sequence[Term]) -> int:
-    steps: list[None] = []
-    fold(Formula("+", tuple(formulas)), lambda _: None, lambda *_: steps.append(None))
-    return len(steps)

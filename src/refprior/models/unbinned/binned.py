@@ -96,9 +96,9 @@ class BinnedChannel(Channel):
     def _integrated(self, probes: dict[int, Floats]) -> Integrands:
         """The shapes that need quadrature, at every probe."""
         draws = {
-            k: self._probe_draws(columns, probes)
-            for k, columns in enumerate(self.shape_columns)
-            if self.components[k].shape.masses is None
+            k: self._probe_draws(k, probes)
+            for k, component in enumerate(self.components)
+            if component.shape.masses is None
         }
         return lambda points: np.fmax(
             np.vstack([np.ones(len(points)), *(self._raw(k, points, given) for k, given in draws.items())]), 0

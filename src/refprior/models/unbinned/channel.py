@@ -82,6 +82,7 @@ class Channel(Uncached):
         self.coordinates = tuple(coordinate_of(prior, name in shaping) for name, prior in priors.items())
         self.centre = self.values_at(np.zeros((1, len(priors))))
         self.shape_columns = [self.columns(c.shape.names) for c in components]
+        self._moving_columns = [self.columns(c.shape.moving_names) for c in components]
         own = [c.amount for c in components if isinstance(c.amount, str)]
         self.factor_columns = sorted(
             {k for c in components for f in c.factors for k in self.columns(f.names)}
@@ -159,8 +160,11 @@ class Channel(Uncached):
             if (given == given[0]).all():
                 given = given[:1]
             central = len(given) == 1 and (given == self.centre[:, columns]).all()
-            cells, masses = self._central_cells[k] if central else self._cells(k, given)
-            results.append(cells if points is None else self._raw(k, points, given) / masses)
+            if points is None:
+                results.append((self._central_cells[k] if central else self._cells(k, given))[0])
+            else:
+                masses = self._central_cells[k][1] if central else self._masses(k, given)
+                results.append(self._raw(k, points, given) / masses)
         return results
 
     def rates(self, points: Floats | None, values: Floats) -> tuple[Floats, Floats, Floats]:
@@ -201,7 +205,7 @@ class Channel(Uncached):
 
     def shape_probes(self, k: int) -> Floats:
         """Values of one shape's nuisances, by [draw, nuisance], that span their plausible ranges."""
-        return self._probe_draws(self.shape_columns[k], self.probes)
+        return self._probe_draws(k, self.probes)
 
     def shape_cells(self, k: int, given: Floats) -> Floats:
         """One shape's probabilities by [draw, cell], from the values of its own nuisances."""
@@ -320,6 +324,13 @@ class Channel(Uncached):
     def _central_cells(self) -> list[tuple[Floats, Floats]]:
         return [self._cells(k, self.centre[:, columns]) for k, columns in enumerate(self.shape_columns)]
 
+    def _masses(self, k: int, given: Floats) -> Floats:
+        """A shape's integrals by [draw, 1]. A closed form spares the quadrature."""
+        integral = self.components[k].shape.integral
+        if integral and ((exact := integral(self.window.ranges[0], given)) > 1e-200).all():
+            return exact
+        return self._cells(k, given)[1]
+
     def _cells(self, k: int, given: Floats) -> tuple[Floats, Floats]:
         shape = self.components[k].shape
         cells = self._unnormalised(k, given)
@@ -396,7 +407,7 @@ class Channel(Uncached):
 
     def _integrands(self, rule: Rule | None, probes: dict[int, Floats]) -> Integrands:
         """The shapes at every probe; given a rule to normalise them, also the information."""
-        draws = [self._probe_draws(columns, probes) for columns in self.shape_columns]
+        draws = [self._probe_draws(k, probes) for k in range(len(self.components))]
         central = np.cumsum([0, *map(len, draws[:-1])])
 
         def shapes(points: Floats) -> Floats:
@@ -416,8 +427,9 @@ class Channel(Uncached):
 
         return with_information
 
-    def _probe_draws(self, columns: list[int], probes: dict[int, Floats]) -> Floats:
+    def _probe_draws(self, k: int, probes: dict[int, Floats]) -> Floats:
         """The centre, each nuisance's probes, and the longest list again with each other one displaced."""
+        columns = self._moving_columns[k]
         draws = [self.centre, *(self._varied(column, probes[column]) for column in columns)]
         widest = max(columns, key=lambda column: len(probes[column]), default=None)
         for column in columns:
@@ -426,12 +438,12 @@ class Channel(Uncached):
                     draws.append(self._varied(widest, probes[widest]))
                     draws[-1][:, column] = value
         values = np.vstack(draws)
-        return values[self.allowed(values)][:, columns]
+        return values[self.allowed(values)][:, self.shape_columns[k]]
 
     def _add_probes(self, rule: Rule, probes: dict[int, Floats]) -> bool:
         added = False
         for k, columns in enumerate(self.shape_columns):
-            for column in columns:
+            for column in self._moving_columns[k]:
                 deviates = probes[column]
                 cells = self._raw(k, rule.points, self._varied(column, deviates)[:, columns]) * rule.weights
                 with np.errstate(invalid="ignore"):

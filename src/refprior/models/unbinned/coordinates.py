@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refprior.models.priors import Free, GammaPrior, NuisancePrior
+from refprior.models.priors import Free, GammaPrior, Normal, NuisancePrior
 from refprior.models.priors.base import FARTHEST_DEVIATE
 from refprior.numerics.arrays import Floats
 from refprior.numerics.lagrange import interpolate
@@ -81,9 +81,7 @@ class Logarithmic(Coordinate):
         return np.asarray(natural)
 
     def penalty(self, natural: Floats) -> tuple[Floats, Floats, Floats]:
-        root = math.sqrt(self.prior.shape)
-        excess = np.expm1(np.minimum(natural / root, 300))
-        return self.prior.shape * excess - root * natural, root * excess, excess + 1
+        return _poisson_penalty(natural, math.sqrt(self.prior.shape))
 
 
 @dataclass(frozen=True)
@@ -98,28 +96,113 @@ class Fitted(Coordinate):
 
 
 @dataclass(frozen=True)
-class Unconstrained(Coordinate):
-    """For fits: a flat prior's nuisance, which costs nothing between ``low`` and ``high``.
+class Measured(Coordinate):
+    """For fits: a prior read as an auxiliary measurement that favours ``centre``, the origin.
+
+    Unless the kind of prior says otherwise, it is the deviate that is measured, with unit error.
+    """
+
+    centre: float
+
+    @property
+    def ends(self) -> Floats:
+        """The natural coordinates of the bounds."""
+        return self.of(np.array(self.prior.support()))
+
+    def of(self, values: Floats) -> Floats:
+        """The inverse of `at`."""
+        from scipy.special import ndtri
+
+        return np.asarray(ndtri(self.prior.cdf(values)) - self._offset)
+
+    def at(self, natural: Floats) -> Floats:
+        return self.prior.at_deviates(natural + self._offset)
+
+    def natural(self, deviates: Floats) -> Floats:
+        return deviates - self._offset
+
+    @functools.cached_property
+    def _offset(self) -> float:
+        from scipy.special import ndtri
+
+        return float(np.clip(ndtri(self.prior.cdf(self.centre)), -8, 8))
+
+
+@dataclass(frozen=True)
+class NormalMeasured(Measured):
+    """The range only bounds the nuisance, as in RooFit. The measurement's result may lie outside it."""
+
+    prior: Normal
+
+    def of(self, values: Floats) -> Floats:
+        return (values - self._origin) / self.prior.sd
+
+    def at(self, natural: Floats) -> Floats:
+        return np.clip(self._origin + self.prior.sd * natural, self.prior.low, self.prior.high)
+
+    def natural(self, deviates: Floats) -> Floats:
+        return self.of(self.prior.at_deviates(deviates))
+
+    def penalty(self, natural: Floats) -> tuple[Floats, Floats, Floats]:
+        sd, origin = self.prior.sd, (self._origin - self.centre) / self.prior.sd
+        curvatures = np.where(natural + origin < 0, (sd / (self.prior.sd_below or sd)) ** 2, 1.0)
+        return curvatures * natural * (natural / 2 + origin), curvatures * (natural + origin), curvatures
+
+    @property
+    def _origin(self) -> float:
+        return min(max(self.centre, self.prior.low), self.prior.high)
+
+
+@dataclass(frozen=True)
+class PoissonMeasured(Measured):
+    """A count of rate × centre. The coordinate is √count × ln(value / centre), or rate × value for none."""
+
+    prior: GammaPrior
+
+    def of(self, values: Floats) -> Floats:
+        if not self._root:
+            return self.prior.rate * values
+        return self._root * np.log(np.maximum(values / self.centre, 1e-200))
+
+    def at(self, natural: Floats) -> Floats:
+        if not self._root:
+            return np.clip(natural / self.prior.rate, 1e-100, self.prior.high)
+        return np.clip(self.centre * np.exp(np.minimum(natural / self._root, 300)), *self.prior.support())
+
+    def natural(self, deviates: Floats) -> Floats:
+        return self.of(coordinate_of(self.prior).at_deviates(deviates))
+
+    def penalty(self, natural: Floats) -> tuple[Floats, Floats, Floats]:
+        if not (root := self._root):
+            return natural, np.ones_like(natural), np.zeros_like(natural)
+        return _poisson_penalty(natural, root)
+
+    @property
+    def _root(self) -> float:
+        count = self.prior.rate * self.centre
+        return math.sqrt(count) if count > 1e-9 else 0.0
+
+
+@dataclass(frozen=True)
+class Unconstrained(Measured):
+    """A flat prior's nuisance, which costs nothing between ``low`` and ``high``.
 
     The natural coordinate is linear over the prior's range and logarithmic beyond, where a yield may follow
     a far larger strength.
     """
 
-    centre: float
     low: float
     high: float
 
     @property
     def ends(self) -> Floats:
-        """The natural coordinates of the bounds."""
         return self.of(np.array([self.low, self.high]))
 
-    @property
+    @functools.cached_property
     def _unit(self) -> float:
         return float(np.ptp(self.prior.support())) / math.sqrt(12)
 
     def of(self, values: Floats) -> Floats:
-        """The inverse of `at`."""
         return np.arcsinh((values - self.centre) / self._unit)
 
     def at(self, natural: Floats) -> Floats:
@@ -131,6 +214,19 @@ class Unconstrained(Coordinate):
     def penalty(self, natural: Floats) -> tuple[Floats, Floats, Floats]:
         zeros = np.zeros_like(natural)
         return zeros, zeros, zeros
+
+
+def _poisson_penalty(natural: Floats, root: float) -> tuple[Floats, Floats, Floats]:
+    excess = np.expm1(np.minimum(natural / root, 300))
+    return root * (root * excess - natural), root * excess, excess + 1
+
+
+def measured(prior: NuisancePrior, centre: float | None) -> Measured:
+    """The auxiliary measurement that a prior stands for; without a ``centre``, with its own result."""
+    if isinstance(prior, Normal):
+        return NormalMeasured(prior, prior.mean if centre is None else centre)
+    centre = prior.nominal if centre is None else centre
+    return PoissonMeasured(prior, centre) if isinstance(prior, GammaPrior) else Measured(prior, centre)
 
 
 def coordinate_of(prior: NuisancePrior, in_shape: bool = False) -> Coordinate:

@@ -1,6 +1,7 @@
 """Distributions, functions, histograms and standard shapes, all read as one kind of density."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -111,6 +112,10 @@ class Shape:
     integral
         Like ``masses``, but summed over the ranges, and good only relative to the whole peak. NaN where
         rounding spoils it.
+    normalised
+        ``evaluate`` over the ``integral`` in the window, where one pass gives both.
+    mixing
+        The nuisances that only change the shares of its parts, and too little to need probes of their own.
     """
 
     label: str
@@ -121,6 +126,13 @@ class Shape:
     masses: Callable[[Floats, Floats], Floats] | None = None
     clearance: Callable[[Floats], Floats] | None = None
     integral: Callable[[Floats, Floats], Floats] | None = None
+    normalised: Density | None = None
+    mixing: frozenset[str] = frozenset()
+
+    @property
+    def moving_names(self) -> list[str]:
+        """The nuisances that may move its features."""
+        return [name for name in self.names if name not in self.mixing]
 
 
 def dimensions_of(shape: Any, scope: Scope) -> int | None:
@@ -258,9 +270,15 @@ def _resolved(
     formulas = {key: term for key, term in resolved.items() if isinstance(term, Formula)}
     rows = FormulaRows(list(formulas.values()), names)
 
+    columns = {key: names.index(term) for key, term in resolved.items() if isinstance(term, str)}
+
     def arguments(values: Floats) -> dict[str, Any]:
-        given = {k: values[:, names.index(v), None] if isinstance(v, str) else v for k, v in resolved.items()}
-        return given | {key: row[:, None] for key, row in zip(formulas, rows(values), strict=True)}
+        given: dict[str, Any] = dict(resolved)
+        for key, column in columns.items():
+            given[key] = values[:, column, None]
+        for key, row in zip(formulas, rows(values), strict=True):
+            given[key] = row[:, None]
+        return given
 
     return names, arguments
 
@@ -293,10 +311,18 @@ def _from_standard(shape: StandardShape, label: str, scope: Scope, window: Windo
         with np.errstate(all="ignore"):
             return np.atleast_2d(shape.formula(points[:, 0], low, high, *valid(values)))
 
-    def integral(ranges: Floats, values: Floats) -> Floats:
+    def area(ranges: Floats, given: Iterable[Any]) -> Floats:
         assert shape.integral
+        return np.atleast_2d(sum(shape.integral(*ends, *given) for ends in ranges.tolist()))
+
+    def integral(ranges: Floats, values: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            return np.atleast_2d(sum(shape.integral(*ends, *valid(values)) for ends in ranges))
+            return area(ranges, valid(values))
+
+    def normalised(points: Floats, values: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            given = valid(values)
+            return np.asarray(shape.formula(points[:, 0], low, high, *given) / area(window.ranges[0], given))
 
     centre = {key: np.asarray(value).item() for key, value in arguments(scope.centre(names)[None]).items()}
     for key in shape.positive:
@@ -305,7 +331,8 @@ def _from_standard(shape: StandardShape, label: str, scope: Scope, window: Windo
     if shape.peaked:
         position, width, *_ = centre.values()
         marks = [position + width * _PEAK_MARKS]
-        return Shape(label, density, names, marks, integral=integral if shape.integral else None)
+        plain = Shape(label, density, names, marks)
+        return replace(plain, integral=integral, normalised=normalised) if shape.integral else plain
     return Shape(label, density, names, _no_marks(window))
 
 
@@ -362,7 +389,7 @@ def _normalised(part: Shape, scope: Scope, window: Window) -> Shape:
         with np.errstate(all="ignore"):
             return part.evaluate(points, values) / (integral(values) if part.names else central)
 
-    return replace(part, evaluate=density)
+    return replace(part, evaluate=part.normalised if part.normalised and part.names else density)
 
 
 def _from_mixed(shape: MixedShape, label: str, scope: Scope, window: Window) -> Shape:
@@ -374,17 +401,28 @@ def _from_mixed(shape: MixedShape, label: str, scope: Scope, window: Window) -> 
     names = names_in(*own, *(name for part in parts for name in part.names))
     densities = [_on(names, part) for part in parts]
 
+    def shares(values: Floats) -> Floats:
+        return np.hstack(np.broadcast_arrays(*map(np.atleast_2d, weights(values[:, : len(own)]).values())))
+
     def density(points: Floats, values: Floats) -> Floats:
-        pairs = zip(weights(values[:, : len(own)]).values(), densities, strict=True)
-        return np.asarray(np.maximum(sum(weight * part(points, values) for weight, part in pairs), 0.0))
+        pairs = zip(shares(values).T, densities, strict=True)
+        return np.asarray(
+            np.maximum(sum(share[:, None] * part(points, values) for share, part in pairs), 0.0)
+        )
 
     def integral(ranges: Floats, values: Floats) -> Floats:
-        given = np.hstack(np.broadcast_arrays(*map(np.atleast_2d, weights(values[:, : len(own)]).values())))
+        given = shares(values)
         is_known = np.array_equal(ranges, window.ranges[0]) & (given.min(axis=1, keepdims=True) >= 0)
         return np.where(is_known, given.sum(axis=1, keepdims=True), np.nan)
 
+    # A rule that serves the parts in some shares serves them in any that are alike.
+    probed = shares(scope.probes(own))
+    alike = ((probed > probed[0] / 4) & (probed < 4 * probed[0]))[1:].all(axis=1).reshape(-1, 2).all(axis=1)
+    mixing = set(itertools.compress(own, alike)).union(*(set(part.mixing) - set(own) for part in parts))
     return replace(
-        _joined(label, density, names, parts), integral=integral if window.dimensions == 1 else None
+        _joined(label, density, names, parts),
+        integral=integral if window.dimensions == 1 else None,
+        mixing=frozenset(mixing.difference(*(part.moving_names for part in parts))),
     )
 
 

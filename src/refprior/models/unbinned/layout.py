@@ -70,7 +70,7 @@ class Layout(Uncached):
         """The priors of the free parameters, by position."""
         return {k: prior for k, prior in enumerate(self.priors) if isinstance(prior, Free)}
 
-    @property
+    @functools.cached_property
     def shape_columns(self) -> set[int]:
         """The positions of the nuisances that change a parametric shape."""
         pairs = zip(self.channels, self.columns, strict=True)

@@ -65,13 +65,14 @@ def assemble(
         return {group: [name for name in members if name in names] for group, members in spec.groups.items()}
 
     parts: dict[str, Any] = {}
+    observed = []
     for each in categories:
         priors = {**{name: spec.parameters[name] for name in each.names}, **held}
         try:
-            parts[each.name] = each.model(priors, notes=notes, groups=groups(priors))
+            parts[each.name], own = each.measurement(priors, notes=notes, groups=groups(priors))
         except InputError as error:
             raise InputError(f"channel {each.name!r}: {error}") from None
-    observed = [each.observed for each in categories]
+        observed.append(own)
     if spec.channels:
         used = {n for c in spec.channels for s in c.samples for m in s.modifiers for n in parameters_of(m)}
         priors = {name: prior for name, prior in spec.parameters.items() if name in used}

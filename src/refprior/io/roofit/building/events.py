@@ -1,6 +1,7 @@
 """Pdfs with parametric shapes, as unbinned models.
 
-RooFit and Combine take binned data as weighted events at the bins' centres, and so does this.
+RooFit and Combine take binned data as weighted events at the bins' centres, and so does this, unless the
+bins are so wide that it would fake or hide a signal.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.io.roofit.building.algebra import NotLinearError, common_factor, exponent_of, split
+from refprior.io.roofit.building.binning import Bins, bins_of
 from refprior.io.roofit.building.context import Context
 from refprior.io.roofit.building.counts import Grid, contents_of, grid_of, is_flat_in_bins
 from refprior.io.roofit.building.densities import Curve, Shaped, formula_in
@@ -41,6 +43,7 @@ class Category(NamedTuple):
     signal: Process
     backgrounds: Sequence[Process]
     observed: Any
+    bins: Bins | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -48,6 +51,19 @@ class Category(NamedTuple):
         return names_in(
             *(term for each in (self.signal, *self.backgrounds) for term in (each.rate, *each.names))
         )
+
+    def measurement(self, priors: Mapping[str, NuisancePrior], **more: Any) -> tuple[UnbinnedModel, Any]:
+        """The `model` and its data, in bins if their centres don't stand for them."""
+        model = self.model(priors, **more)
+        if self.bins is not None and self.bins.are_wide(model.channel):
+            note = (
+                f"The bins of {self.name} are wide, so its shapes are integrated over them. RooFit takes the "
+                "bins' centres unless it is given IntegrateBins, which biases its fits."
+            )
+            return self.model(priors, bins=self.bins.edges, **more).with_notes(note), self.bins.counts
+        if isinstance(self.observed, WeightedEvents) and np.diff(self.observed.cells).any():
+            model = model.with_notes("Shapes are evaluated at the centres of the data's bins, as in RooFit.")
+        return model, self.observed
 
     def model(self, priors: Mapping[str, NuisancePrior], **more: Any) -> UnbinnedModel:
         """The model, with the priors of its own parameters and of any that are held."""
@@ -99,13 +115,14 @@ def category(
     for k, each in enumerate(backgrounds):
         backgrounds[k] = each._replace(name=f"{each.name} {k + 1}" if each.name in taken else each.name)
         taken.add(backgrounds[k].name)
-    observed = None if data is None else _events(data, window, name, context)
+    observed = None if data is None else _events(data, window, name)
     return Category(
         name,
         window,
         signal._replace(name="signal"),
         backgrounds or [Process("background", 0.0, flat)],
         observed,
+        None if data is None else bins_of(data, window),
     )
 
 
@@ -249,7 +266,7 @@ def _shape(
     return shapes.of_term(term, axis, signed, list(marks.get(axis, ()))), names
 
 
-def _events(data: Data, window: Mapping[str, Variable], name: str, context: Context) -> Any:
+def _events(data: Data, window: Mapping[str, Variable], name: str) -> Any:
     points = np.column_stack([data.columns[axis] for axis in window])
     if data.weights is None or (data.edges is None and (data.weights == 1).all()):
         return points
@@ -261,6 +278,5 @@ def _events(data: Data, window: Mapping[str, Variable], name: str, context: Cont
         edges = data.edges[first]
         bins = np.searchsorted(edges[1:-1], points[:, 0], side="right")
         cells = np.column_stack([edges[bins], edges[bins + 1]])
-        context.note("Shapes are evaluated at the centres of the data's bins, as in RooFit.")
     kept = data.weights > 0
     return WeightedEvents(points[kept], data.weights[kept], cells[kept])
