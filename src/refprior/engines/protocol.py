@@ -544,6 +544,15 @@ class BlackBox(Protocol):
         """The mutual information of the strength and replicated data, if there are no nuisances."""
 
 
+class PairLoss(Protocol):
+    """The intrinsic loss between pairs of values, with its relative error."""
+
+    accuracy: float
+
+    def intrinsic(self, truths: Floats, estimates: Floats) -> Floats:
+        """By [truth, estimate], for rows of pairs."""
+
+
 class Engine(ABC):
     """A model with a prior. Whatever does not depend on the data is computed once.
 
@@ -585,6 +594,14 @@ class Engine(ABC):
     def profile(self, observed: Any, centres: Mapping[str, float] | None = None) -> Profile:
         """The profile likelihood. For Asimov data, the auxiliary measurements favour the ``centres``."""
         raise InputError("the asymptotic formulas need a model of counts or of events")
+
+    def of(self, name: str) -> "Engine":
+        """The engine of ``model.of(name)``, which shares what this one knows of the joint posterior."""
+        raise NotImplementedError
+
+    def pair_loss(self, observed: Any, names: tuple[str, str], points: Floats) -> PairLoss:
+        """The loss for two parameters of interest, given rows of their posterior draws."""
+        raise InputError("intrinsic regions need a binned model; ask for regions of the kind 'hpd'")
 
     def with_loss_near(self, observed: Any) -> "Engine":
         """An engine for toys like these data. If the loss is the same for all data, they share its table."""

@@ -22,6 +22,7 @@ _ENGINES = {
     "TemplateModel": "refprior.engines.sampled.engine",
     "UnbinnedModel": "refprior.engines.unbinned.choice",
     "JointModel": "refprior.engines.unbinned.choice",
+    "InterestModel": "refprior.engines.interests.engine",
     "CustomModel": "refprior.engines.custom.engine",
     "AveragedModel": "refprior.engines.averaged.engine",
 }

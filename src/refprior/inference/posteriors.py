@@ -225,13 +225,25 @@ class Posterior(Result):
         return Estimate(value, math.hypot(error, reach / _REACH))
 
     def upper_limit(self, credibility: float = 0.95) -> Estimate:
-        """The strength below which the posterior has this probability."""
+        """The strength below which the posterior has this probability.
+
+        For a parameter that may lie on either side of its null, it is the upper end of the central interval.
+        """
         check_credibility(credibility)
+        if self.model.is_two_sided:
+            return self._quantile(0.5 * (1 - credibility), 1)
         return self._quantile(credibility, 0)
+
+    def lower_limit(self, credibility: float = 0.95) -> Estimate:
+        """The value above which the posterior has this probability, or the central interval's lower end."""
+        check_credibility(credibility)
+        if self.model.is_two_sided:
+            return self._quantile(0.5 * (1 - credibility), 0)
+        return self._quantile(credibility, 1)
 
     def median(self) -> Estimate:
         """The strength with half the probability below it."""
-        return self.upper_limit(0.5)
+        return self._quantile(0.5, 0)
 
     def mode(self) -> Estimate:
         """The strength of highest density."""
@@ -344,7 +356,8 @@ class Posterior(Result):
         """What every result of this posterior states beside its figures."""
         diagnostics = dict(self.marginal.diagnostics)
         stated = {"prior": self.engine.prior.name, "notes": list(self.notes), "diagnostics": diagnostics}
-        return stated | details_of(self.notes)
+        named = {"parameter": self.model.parameter} if self.model.parameter else {}
+        return stated | named | details_of(self.notes)
 
     def report_of(
         self,
@@ -355,6 +368,7 @@ class Posterior(Result):
         notes: Sequence[str] = (),
     ) -> Report:
         """A result's report, with this posterior's prior, diagnostics and notes."""
+        title = f"{self.model.parameter}: {title[0].lower()}{title[1:]}" if self.model.parameter else title
         settings = self.engine.prior.title + (f", {loss} loss" if loss else "")
         figures = [
             f"{_DIAGNOSTIC_NAMES.get(name, name.replace('_', ' '))} {value:{'.4g' if value < 100 else '.0f'}}"
@@ -367,7 +381,9 @@ class Posterior(Result):
         rows = [("Mode", format_number(self.mode())), ("Median", format_number(self.median()))]
         rows.append(("68% central interval", self.interval(0.68, "central").text()))
         try:
+            if self.model.is_two_sided:
+                rows.append(("95% lower limit", format_number(self.lower_limit())))
             rows.append(("95% upper limit", format_number(self.upper_limit())))
         except ComputationError as error:
             rows.append(("95% upper limit", str(error)))
-        return self.report_of("Posterior of the strength", rows)
+        return self.report_of("Posterior" if self.model.parameter else "Posterior of the strength", rows)

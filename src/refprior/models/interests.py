@@ -7,6 +7,7 @@ nuisances. One of them at a time stands where the other models have their streng
 import copy
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from refprior.models.adjustable import Adjustable
 from refprior.models.caches import Uncached
 from refprior.models.names import listed, matching
 from refprior.models.priors import Choice, Fixed, Free, NuisancePrior
+from refprior.models.priors.base import range_in_words
 from refprior.models.protocol import Bins, Capabilities
 from refprior.models.yields import ChannelYields
 from refprior.numerics.arrays import Floats
@@ -45,9 +47,7 @@ class InterestModel(Uncached, Adjustable, Capabilities):
         for name, null in nulls.items():
             _check(name, whole.parameters.get(name), null)
         # Method 1 supplies their whole prior, so they take none of a free normalisation's.
-        flat = {
-            n: Free(p.start, *p.support(), 0.0, p.step) for n in nulls if _is_free(p := whole.parameters[n])
-        }
+        flat = {n: replace(p, power=0.0) for n in nulls if isinstance(p := whole.parameters[n], Free)}
         changes = {name: prior for name, prior in flat.items() if prior != whole.parameters[name]}
         self.whole, self.nulls = whole.with_parameters(changes) if changes else whole, dict(nulls)
         if hidden := [name for name in nulls if name not in self.whole.nuisance_names]:
@@ -93,6 +93,16 @@ class InterestModel(Uncached, Adjustable, Capabilities):
     def standard_values(self) -> Floats:
         """Each parameter of interest at its null or, if it has none, at its nominal value."""
         return np.array([self.parameters[n].nominal if x is None else x for n, x in self.nulls.items()])
+
+    def prior_notes(self, title: str) -> list[str]:
+        """Sentences on the priors of the parameters of interest, given the title of the shared one."""
+        priors = {name: self.parameters[name] for name in self.nulls}
+        notes = [f"{n} keeps its own {p.describe()[0]} prior." for n, p in priors.items() if p.is_proper]
+        ranges = [f"{n} {range_in_words(*p.support())}" for n, p in priors.items() if not p.is_proper]
+        if len(ranges) > 1:
+            shared = f"the {title} is for {listed(ranges, 6)}"
+            notes.append(f"Each result has the other parameters integrated out; {shared}.")
+        return notes
 
     def rows(self, values: ArrayLike, nuisances: ArrayLike) -> Floats:
         """The nuisances of ``whole``, along the last axis, from values of `parameter` and the others."""

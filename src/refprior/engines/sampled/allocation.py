@@ -59,7 +59,7 @@ class Outline(Protocol):
         """How far the density near each rung is below the peak."""
 
     def tail_functionals(self) -> tuple[Floats, Floats]:
-        """For each node that can decide a significance: its normalised log density's weights, and its drop."""
+        """For each node that can decide a significance: the weights of its log density, and its drop."""
 
 
 class Allocation:

@@ -135,9 +135,8 @@ class Bridges:
 
     def cross_check(self, functional: Floats) -> None:
         """Scale the errors up if, over all rungs together, the chains differ by more in this functional."""
-        ratio = self.variances(functional[None], True).sum() / max(
-            self.variances(functional[None]).sum(), 1e-300
-        )
+        rows = np.atleast_2d(functional)
+        ratio = self.variances(rows, True).sum() / max(self.variances(rows).sum(), 1e-300)
         if ratio > 1:
             self.noises = [noise._replace(covariance=ratio * noise.covariance) for noise in self.noises]
 

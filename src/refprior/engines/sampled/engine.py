@@ -48,7 +48,7 @@ class SampledEngine(Engine, Uncached):
 
     def __init__(self, model: TemplateModel, prior: Prior) -> None:
         self.model, self.prior = model, prior
-        self._flat, self._sampled = prior.is_flat, _without_idle(model)
+        self._flat, self._sampled = prior.is_flat, without_idle(model)
         self._propriety = Propriety(self._sampled, self._flat)
         self._loss_counts: bytes | None = None
 
@@ -181,9 +181,9 @@ def _draws(target: Target, size: int, rng: np.random.Generator) -> Floats:
     return target.natural(draw_pool(target, size, rng).positions)
 
 
-def _without_idle(model: TemplateModel) -> TemplateModel:
+def without_idle(model: TemplateModel, keep: Sequence[str] = ()) -> TemplateModel:
     """A free parameter that moves no yield can't matter, but its improper prior would stop the sampler."""
-    idle = np.array([isinstance(prior, Free) for prior in model.priors], bool)
+    idle = np.array([isinstance(p, Free) and n not in keep for n, p in model.named_priors().items()], bool)
     slopes, curvatures = np.empty((model.bins, idle.size)), np.empty(idle.size)
     for shift in (0.0, 1.0, -1.0):
         if not idle.any():

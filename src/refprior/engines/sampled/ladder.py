@@ -7,7 +7,6 @@ Stat. Sci. 13, 163). Rungs and draws are added until the posterior is covered, s
 
 import copy
 import math
-from itertools import pairwise
 
 import numpy as np
 
@@ -18,17 +17,12 @@ from refprior.engines.sampled.grid_posterior import Ending, GridPosterior
 from refprior.engines.sampled.placement import DOWN, UP, Placement
 from refprior.engines.sampled.problem import Problem
 from refprior.engines.sampled.rung import Rung
+from refprior.engines.sampled.running import UNCOVERED, apart, convergence, run_rungs
 from refprior.errors import ComputationError, ImproperPosteriorError
-from refprior.numerics import diagnostics
 from refprior.numerics.log_curve import INTERPOLATION_ERROR
-from refprior.numerics.parallel import ordered_map, serial_blas
+from refprior.numerics.parallel import serial_blas
 from refprior.numerics.stencil import WIDTH
 
-# The probability that may lie beyond the rungs, without and with the tails.
-_UNCOVERED = (2e-4, 1e-12)
-_LEAST_OVERLAP = 0.3
-# Two modes reach this when their odds go from 1:3 to 3:1.
-_MOST_TURNOVER = 1.1
 # The first short chains know the height of a far tail only to a factor of about two.
 _ENOUGH_TO_REFUSE = 200
 _MOST_ROUNDS = 80
@@ -56,9 +50,8 @@ class Ladder:
         self.tails = self._probed = False
         self.ending: Ending | None = None
         self.shortfall, self._splits, self._progress = 0.0, 0, 0.0
-        self._work = problem.target.model.workspace().size
         with serial_blas:
-            self._placement = Placement(problem, -math.log(_UNCOVERED[0]) - 1.5)
+            self._placement = Placement(problem, -math.log(UNCOVERED[0]) - 1.5)
             self._settle()
 
     @property
@@ -91,37 +84,15 @@ class Ladder:
 
     def _run(self, lengths: dict[Rung, int], restarts: set[Rung]) -> None:
         ends = (DOWN,) if self.ending else (DOWN, UP)
-        self._placement.search_modes(-math.log(_UNCOVERED[self.tails]), self.tails, ends)
-        rungs = self.rungs
-        wanted = [max(lengths.get(rung, 0), rung.length or self._first_length(rung)) for rung in rungs]
-        for index in range(1, len(rungs) - 1):
-            if not rungs[index].length:
-                # A rung put between long ones would otherwise swamp them with its error.
-                wanted[index] = max(
-                    wanted[index], min(rungs[index - 1].length, rungs[index + 1].length) // 8 * 2
-                )
-
-        def advance(index: int) -> None:
-            rungs[index].run_to(wanted[index], afresh=rungs[index] in restarts)
-            for other in rungs[max(index - 1, 0) : index] + rungs[index + 1 : index + 2]:
-                rungs[index].seen_by(other)
-
-        added = np.subtract(wanted, [rung.length for rung in rungs])
-        before, share = self._progress, added.sum() / sum(wanted) * (0.95 if lengths else 0.2)
-        ordered_map(
-            advance,
-            np.argsort(-added, kind="stable").tolist(),
-            self.problem.sampling.workers if added.sum() * self._work > 3e5 else 1,
-            lambda done: self._report(before + (1 - before) * share * done),
+        self._placement.search_modes(-math.log(UNCOVERED[self.tails]), self.tails, ends)
+        before, weight = self._progress, 0.95 if lengths else 0.2
+        run_rungs(
+            self.rungs,
+            lengths,
+            restarts,
+            self.problem.sampling,
+            lambda share: self._report(before + (1 - before) * weight * share),
         )
-
-    def _first_length(self, rung: Rung) -> int:
-        """Small models afford longer chains for about what Python itself costs."""
-        if not rung.target.model.priors:
-            return 8
-        affordable = min(8000 / self._work * min(0.01 / self.problem.sampling.tolerance, 1.0), 32)
-        # What only slices reach may be rare, and a run that never met it would understate its error.
-        return 2 * max(int(affordable * (1 if rung.tuning.lines is None else 3)), 10)
 
     def _report(self, fraction: float) -> None:
         self._progress = fraction
@@ -162,7 +133,7 @@ class Ladder:
     def _covered(self) -> bool:
         """Extend the ladder where too much lies beyond it."""
         placement, bridges, posterior = self._placement, self.bridges, self.posterior
-        allowed = _UNCOVERED[self.tails]
+        allowed = UNCOVERED[self.tails]
         covered = True
         below = posterior.mass_below(bridges.nodes[0])
         if not bridges.below and (self.tails or below > allowed):
@@ -216,22 +187,13 @@ class Ladder:
             noise = INTERPOLATION_ERROR * np.sqrt(bridges.variances(posterior.errors[suspects]).sum(axis=1))
             suspects = suspects[doubts[suspects] > 3 * noise]
         rough = np.searchsorted(bridges.nodes, posterior.grid[suspects]) - 1 - bridges.below
-        needed = _LEAST_OVERLAP / (1 + np.minimum(drops, 40) / 20)
-        # Where one mode takes over from another the log density has a kink, which interpolation can't see.
-        turnovers = [
-            max(lower.modes.turnover(upper.strength), upper.modes.turnover(lower.strength))
-            for lower, upper in pairwise(self.rungs)
-        ]
-        apart = np.flatnonzero(
-            (~(bridges.overlaps > needed) | (np.array(turnovers) > _MOST_TURNOVER))
-            & (self.tails | (drops < 2 * BULK_DROP))
-        )
+        loose = apart(self.rungs, bridges.overlaps, drops) & (self.tails | (drops < 2 * BULK_DROP))
         # Rungs this close are apart because their shapes differ, which more of them won't mend.
         gaps = np.diff(bridges.nodes[bridges.below :])
         widths = np.array([rung.strength * math.sqrt(rung.peak.precision) + 1 for rung in self.rungs[1:]])
         splits = [
             int(k)
-            for k in np.union1d(rough[(rough >= 0) & (rough < gaps.size)], apart)
+            for k in np.union1d(rough[(rough >= 0) & (rough < gaps.size)], np.flatnonzero(loose))
             if gaps[k] * widths[k] > 0.2
         ]
         if splits and self._splits < _MOST_SPLITS:
@@ -241,26 +203,13 @@ class Ladder:
             return False
         for index in np.flatnonzero(~(bridges.overlaps > 0.01)).tolist():
             node = bridges.nodes[bridges.below + index]
-            if node > posterior.limit and posterior.mass_above(node) < 5 * _UNCOVERED[0]:
+            if node > posterior.limit and posterior.mass_above(node) < 5 * UNCOVERED[0]:
                 self._close(index, "lost")
                 return False
         return True
 
     def diagnostics(self) -> dict[str, float]:
         """Figures for the rungs of the bulk, pooled after each is standardised."""
-        drops = self.posterior.rung_drops()
-        bulk = [
-            noise.series for noise, drop in zip(self.bridges.noises, drops, strict=True) if drop < BULK_DROP
-        ]
         if not self.problem.target.model.priors:
             return {}
-        scores = [(series - series.mean()) / max(series.std(), 1e-12) for series in bulk]
-        halves = [np.split(series, 2, axis=1) for series in scores]
-        pooled = np.concatenate([pair[half] for half in (0, 1) for pair in halves], axis=1)
-        return {
-            "r_hat": diagnostics.r_hat(pooled),
-            "bulk_ess": round(diagnostics.bulk_ess(pooled)),
-            "tail_ess": round(diagnostics.tail_ess(pooled)),
-            "divergences": sum(rung.divergences for rung in self.rungs),
-            "draws": sum(rung.log_densities.size for rung in self.rungs),
-        }
+        return convergence(self.rungs, self.bridges, self.posterior.rung_drops())

@@ -127,6 +127,10 @@ class Modes:
         peaks = [best if best and peak is self.best else target.peak(peak) for peak in self.peaks]
         return Modes(target, peaks, self._any_strength)
 
+    def with_target(self, target: Target) -> "Modes":
+        """The same modes, of a target that has the same density."""
+        return Modes(target, self.peaks, self._any_strength)
+
     def joined(self, peaks: Sequence[Peak]) -> "Modes":
         """With more peaks, of this target."""
         return Modes(self.target, [*self.peaks, *peaks], self._any_strength) if peaks else self
@@ -142,7 +146,7 @@ class Modes:
 
         def fit(rows: Floats) -> Floats | None:
             nonlocal modes
-            old, modes = modes, modes.joined(modes._new_peaks(rows))
+            old, modes = modes, modes.joined(modes.reached_from(rows))
             fresh = set(map(id, modes.beyond(old)))
             mattering = [peak for peak, kept in zip(modes.peaks, modes.matter, strict=True) if kept]
             return _centres(mattering) if any(id(peak) in fresh for peak in mattering) else None
@@ -164,7 +168,7 @@ class Modes:
             sds[free] = 0.0
         return centre * positive, sds
 
-    def _new_peaks(self, starts: Floats) -> list[Peak]:
+    def reached_from(self, starts: Floats) -> list[Peak]:
         """The peaks that fits from these starts lead to, unless a known mode explains where they end."""
         target, known = self.target, list(self.peaks)
         ends, (_, values), yields = target.ascend(self.best.frame, starts, _ITERATIONS, _HOME)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from refprior.engines.sampled.modes import find_modes
-from refprior.engines.sampled.pool import evidence_target
+from refprior.engines.sampled.pool import Pool, evidence_target
 from refprior.engines.sampled.target import Peak, Target
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator
@@ -39,6 +39,15 @@ class Nominal:
         """The posterior for these counts outside the control channels."""
         counts = np.where(self.reach, np.maximum(counts, 0.0), self.evidence.counts)
         return replace(self.evidence, counts=counts, strength=strength, exposure=1.0, reach=self.reach)
+
+    def means(self, pool: Pool, strength: float) -> Floats:
+        """The expected counts for draws from the evidence-based prior."""
+        signal, background = np.split(pool.yields, 2, axis=1)
+        return np.asarray(strength * signal + background)
+
+    def step(self, strength: float, precision: float) -> float:
+        """For the difference that gives the score."""
+        return 1e-5 * float(min(strength, precision**-0.5 if precision else strength))
 
     def at(self, strength: float, peak: Peak | None = None) -> tuple[Target, Peak]:
         """The posterior, with its mode, for the counts that a mode (or the best) expects at a strength."""

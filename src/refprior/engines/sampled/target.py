@@ -164,6 +164,16 @@ class Target:
             positions[..., int(j)] = offset + 2 * np.log(np.logaddexp(0.0, positions[..., int(j)]))
         return self.model.to_natural(positions)
 
+    def coordinates(self, nuisances: Floats) -> Floats:
+        """The inverse of `natural`."""
+        return self._bent(self.model.to_unconstrained(nuisances))
+
+    def _bent(self, positions: Floats) -> Floats:
+        for j, offset in self.bends:
+            roots = np.exp(np.minimum(0.5 * (positions[..., int(j)] - offset), 50.0))
+            positions[..., int(j)] = roots + np.log(-np.expm1(-roots))
+        return positions
+
     def _arguments(self, cliff: float = math.inf) -> tuple[Any, ...]:
         terms = np.empty((4, self.counts.size))
         terms[0], terms[1], terms[2] = self.counts, self.exposure, self.strength * self.reach
@@ -404,10 +414,7 @@ class Target:
 
     def _start(self) -> Frame:
         """A frame at a point where the density is not zero."""
-        start = self.model.start()
-        for j, offset in self.bends:
-            root = math.exp(min(0.5 * (start[int(j)] - offset), 50.0))
-            start[int(j)] = root + math.log(-math.expm1(-root))
+        start = self._bent(self.model.start())
         points = np.zeros((1, start.size))
         values, yields = self.evaluate(start + points)
         if values[0] == -math.inf:

@@ -1,0 +1,91 @@
+"""The density of all parameters together, or of the others while one parameter of interest is held."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from refprior.engines.interests.sensitivity import Sensitivity
+from refprior.engines.sampled.target import Peak, Target
+from refprior.models.template.model import TemplateModel
+from refprior.numerics.arrays import Floats
+from refprior.numerics.whitening import Frame
+
+UNIT = 5.0
+"""Of a signed parameter's coordinate, in its scales. Correlations can make it much wider than one scale."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InterestTarget(Target):
+    """The parameters of interest have flat priors here, unless they have evidence-based ones.
+
+    Attributes
+    ----------
+    unheld
+        The model in which all of them move.
+    held
+        Which of them has the value ``strength``; None if all move.
+    square_prior
+        For rows of nuisances and their expected counts, the square of the prior's factor that weights draws.
+    """
+
+    unheld: TemplateModel
+    sensitivity: Sensitivity = field(repr=False)
+    held: int | None = None
+    square_prior: Callable[[Floats, Floats], Floats] | None = None
+
+    def holding(self, k: int, value: float) -> "InterestTarget":
+        """With the k-th parameter of interest at this value."""
+        column = int(self.sensitivity.columns[k])
+        bends = np.ascontiguousarray(self.bends[self.bends[:, 0] != column])
+        return replace(self, model=self.unheld.holding({column: value}), held=k, strength=value, bends=bends)
+
+    def at(self, strength: float) -> "InterestTarget":
+        assert self.held is not None
+        return self.holding(self.held, strength)
+
+    @property
+    def node(self) -> float:
+        return self.strength
+
+    def visible(self, position: Floats, signal: Floats) -> Floats:
+        if self.held is None:
+            return signal
+        row = self.natural(position[None])
+        return np.nan_to_num(self.sensitivity.slopes(row, self.sensitivity.counts(row), self.held)).ravel()
+
+    def information(self, positions: Floats, yields: Floats) -> Floats:
+        if self.square_prior is None:
+            return np.ones(len(positions))
+        return self.square_prior(self.natural(positions), yields[:, self.counts.size :])
+
+    def peak_from(self, summit: Peak) -> Peak:
+        """The mode that is reached from one of the joint density."""
+        assert self.held is not None
+        centre = summit.frame.centre.copy()
+        centre[self.sensitivity.columns[self.held]] = 0.0
+        (value,), (yields,) = self.evaluate(centre[None])
+        if value == -np.inf:
+            return self.peak()
+        return self.peak(self.describe(centre, value, *yields.reshape(2, -1)))
+
+    def _carried(self, near: Peak) -> Frame:
+        centres = near.frame.centre + np.outer([0, 1, 2], (self.strength - near.strength) * near.tangent)
+        return near.frame._replace(centre=centres[np.argmax(self.evaluate(centres)[0])])
+
+    def _curvature(
+        self, position: Floats, signal: Floats, background: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """At the bottom of a quadratic the counts have no slope, so second differences set the width."""
+        slopes, weights, diagonal = super()._curvature(position, signal, background)
+        columns = self.sensitivity.columns
+        signed = columns[(self.model.bounds[columns, 0] < 0) & np.isnan(self.model.prior_sds[columns])]
+        if signed.size:
+            steps = np.eye(position.size)[signed] / UNIT
+            below, above = np.split(self.evaluate(position + np.vstack((-steps, steps)))[1], 2)
+            bends = np.nan_to_num((below + above)[:, signal.size :] - 2 * background)
+            misfit = np.where(background > 0, 1 - self.counts / np.maximum(background, 1e-300), 0.0)
+            diagonal[signed] += UNIT**2 * (
+                0.5 * np.sqrt(bends**2 @ weights) + np.maximum(bends @ misfit, 0.0)
+            )
+        return slopes, weights, diagonal
