@@ -1,10 +1,11 @@
-"""The profile loss of one parameter of interest, against direct fits."""
+"""The profile loss of one or two parameters of interest, against direct fits."""
 
 import numpy as np
 import pytest
-from interests.fit_oracles import INTERFERING, KAPPA, SIGNED, SQUARE, TWO_STRENGTHS, rough_bulk
+from interests.fit_oracles import INTERFERING, KAPPA, SIGNED, SQUARE, TWO_COUPLINGS, TWO_STRENGTHS, rough_bulk
 
 from refprior.engines.interests.loss import interest_loss
+from refprior.engines.interests.pair_loss import pair_loss
 from refprior.engines.profile.asimov import template_loss
 
 
@@ -34,3 +35,22 @@ def test_a_pure_square_has_the_loss_of_a_strength():
     found = interest_loss(SQUARE.model, counts, rough_bulk(SQUARE, counts)).divergences(values, values)
     expected = template_loss(SQUARE.with_strength, counts).divergences(values**2, values**2)
     assert smaller(found) == pytest.approx(smaller(expected), rel=0.01, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("rates", "counts", "peaks"),
+    [
+        (TWO_STRENGTHS, [80, 40, 18], [[1.5, 1.4]]),
+        (TWO_COUPLINGS, [180, 80, 40, 25], [[1.3, 1.6], [-2.5, -1.8]]),
+    ],
+    ids=["strengths", "couplings"],
+)
+def test_the_loss_of_a_pair_agrees_with_direct_fits_within_its_accuracy(rates, counts, peaks):
+    rng = np.random.default_rng(3)
+    draws = rng.choice(peaks, 500) + rng.uniform(-1, 1, (500, 2))
+    loss = pair_loss(rates.model, np.array(counts, float), ("a", "b"), draws)
+    truths, estimates = draws[:4], np.vstack([[0.0, 0.0], draws[4:7]])
+    ours, theirs = ([dict(zip("ab", row, strict=True)) for row in own] for own in (truths, estimates))
+    direct = np.array([[min(rates.divergence(t, e), rates.divergence(e, t)) for e in theirs] for t in ours])
+    misses = (loss.intrinsic(truths, estimates) - direct) / (direct + 0.5)
+    assert np.sqrt(np.mean(misses**2)) < 2 * loss.accuracy < 0.05

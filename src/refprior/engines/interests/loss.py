@@ -7,7 +7,6 @@ the Asimov data of such a value are made with the nearest nuisances that leave n
 
 import itertools
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from refprior.engines.profile.asimov import TemplateFits
 from refprior.engines.profile.fit import Likelihood
 from refprior.engines.profile.loss import TabulatedLoss, logarithmic, one_sigma, slow
 from refprior.models.interests import InterestModel
-from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import serial_blas
 from refprior.numerics.roots import bisected
@@ -37,16 +35,8 @@ def interest_loss(model: InterestModel, counts: Floats, bulk: Floats) -> "Intere
     The Asimov data have free nuisances and the other parameters of interest at their best fit to ``counts``.
     """
     with serial_blas, np.errstate(all="ignore"):
-        whole = _unclipped(fitted_whole(model, [model.parameter]))
+        whole = fitted_whole(model, [model.parameter], clipped=False)
         return InterestLoss(_InterestFits(InterestLikelihood(model, counts, whole)), bulk)
-
-
-def _unclipped(model: TemplateModel) -> TemplateModel:
-    """Were negative totals to count as zero, the loss could not tell any two large deficits apart."""
-    totals, spec = model.yields(model.central_nuisances())[1], model.spec
-    pairs = zip(spec.channels, model.channel_slices, strict=True)
-    channels = [replace(c, clip=False) if c.clip and totals[own].min() >= 0 else c for c, own in pairs]
-    return model if channels == list(spec.channels) else TemplateModel(replace(spec, channels=channels))
 
 
 class _InterestFits(TemplateFits):
@@ -102,14 +92,7 @@ class _InterestFits(TemplateFits):
         return values, starts
 
     def valleys(self, strength: float, estimate: float, point: Floats, value: float) -> Floats:
-        """The other parameters of interest at each minimum of the observed data, and with other signs."""
-        observed = self.observed
-        if observed.is_linear or len(observed.columns) == 1:
-            return np.empty((0, len(point)))
-        values = np.array([fit.nuisances for fit in observed.minima[:_MOST_PEAKS]])[:, observed.columns]
-        starts = np.tile(point, (2 * len(values), 1))
-        starts[:, observed.columns] = np.vstack([values, -values])
-        return starts
+        return self.observed.elsewhere(point, [self.observed.stand_in.column])
 
 
 class InterestLoss(TabulatedLoss):

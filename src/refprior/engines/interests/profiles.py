@@ -6,6 +6,7 @@ parameter's line through the minima that are already known, as in Powell's and o
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -33,11 +34,20 @@ _RANKING, _BARRIER = 1e-5, 1e-3
 _LOOSE = 1e3
 
 
-def fitted_whole(model: InterestModel, names: Sequence[str]) -> TemplateModel:
-    """The model to fit. Any prior of these parameters is dropped, since only data count as evidence."""
+def fitted_whole(model: InterestModel, names: Sequence[str], clipped: bool = True) -> TemplateModel:
+    """The model to fit. Any prior of these parameters is dropped, since only data count as evidence.
+
+    A loss wants it not ``clipped``: were negative totals to count as zero, all large deficits would be alike.
+    """
     priors = model.parameters
     free = {n: Free(priors[n].nominal, *priors[n].support(), 0.0) for n in names if priors[n].is_proper}
-    return fittable(model.whole.with_parameters(free) if free else model.whole)
+    whole = fittable(model.whole.with_parameters(free) if free else model.whole)
+    if clipped or not whole.clipped_bins.any():
+        return whole
+    totals = whole.yields(whole.central_nuisances())[1]
+    pairs = zip(whole.spec.channels, whole.channel_slices, strict=True)
+    channels = [replace(c, clip=False) if totals[own].min() >= 0 else c for c, own in pairs]
+    return TemplateModel(replace(whole.spec, channels=channels))
 
 
 class InterestLikelihood(Likelihood):
@@ -124,6 +134,15 @@ class InterestLikelihood(Likelihood):
         """The lowest minimum in the whole range."""
         with serial_blas:
             return converged(self._search(self.minima[0], -math.inf, math.inf, _STARTS))
+
+    def elsewhere(self, nuisances: Floats, held: Sequence[int]) -> Floats:
+        """Starts with the other parameters of interest at each of the `minima`, and with the other signs."""
+        if self.is_linear or not (moving := [j for j in self.columns if j not in held]):
+            return np.empty((0, len(nuisances)))
+        values = np.array([fit.nuisances for fit in self.minima[:_ON_A_LINE]])[:, moving]
+        starts = np.tile(nuisances, (2 * len(values), 1))
+        starts[:, moving] = np.vstack([values, -values])
+        return starts
 
     def _minima(self, low: float, high: float) -> list[Fit]:
         column, origin = self.stand_in

@@ -18,15 +18,19 @@ def template_loss(model: TemplateModel, counts: Floats) -> ProfileLoss:
     return ProfileLoss(_StrengthFits(fittable(model), counts))
 
 
+def asimov_centre(model: TemplateModel, fitted: Floats) -> Floats:
+    """The central nuisances, with those that only the data measure at their fitted values."""
+    measured = np.isnan(model.prior_sds) | np.isin(model.nuisance_names, outweighed(model))
+    return np.where(measured, fitted, model.central_nuisances())
+
+
 class TemplateFits(AsimovFits):
     """The points are the nuisances themselves. ``fitted`` are those of the best fit to the observed data."""
 
     def __init__(self, observed: Likelihood, fitted: Floats) -> None:
         self._model = model = observed.model
         free = np.isnan(model.prior_sds)
-        self.centre = np.where(
-            free | np.isin(model.nuisance_names, outweighed(model)), fitted, model.central_nuisances()
-        )
+        self.centre = asimov_centre(model, fitted)
         self.widths = np.where(free, np.inf, model.prior_sds)
         self.spreads = np.where(free, observed.spreads_of_free(self.centre), self.widths)
         self._likelihoods = dict[float, Likelihood]()
