@@ -22,6 +22,7 @@ from .inference.marginal_prior import prior as prior
 from .inference.posteriors import Posterior as Posterior
 from .inference.posteriors import posterior as posterior
 from .io.loading import load as load
+from .io.loading import parametrise as parametrise
 from .io.measurands import Measurand as Measurand
 from .io.priors import load_prior as load_prior
 from .io.priors import save_prior as save_prior

@@ -99,7 +99,6 @@ def test_the_same_model_in_other_forms(read, change):
         ("control.xml", "search.xml", "given twice"),
         ("control.xml", "absent.xml", "files .* are not found"),
         ("control.xml", "top.xml", "starts with <Combination>"),
-        (">mu<", ">mu k_top<", "2 parameters of interest"),
         ('High="4"', 'High="4" Const="True"', 'ROOT ignores or rejects.*<ParamSetting Const="True">k_top<'),
         ('Lumi="1"', 'Lumi="0"', "give a positive one"),
         ("</POI></M", '</POI><ParamSetting Const="True">JES</ParamSetting></M', "none for 'jes'"),

@@ -156,11 +156,10 @@ def test_ranges_are_cut_where_a_yield_would_be_negative():
     assert any("ranges of 'n', 'a' are cut" in note for note in model.notes)
 
 
-def test_several_parameters_of_interest_need_a_choice():
+def test_a_file_keeps_its_parameters_of_interest_unless_others_are_chosen():
     nodes = {"shape": Standard("exponential", "x", {"slope": -1.0})}
-    with pytest.raises(rp.InputError, match="'mu', 'n'; choose one with --poi"):
-        built(nodes, interest=("mu", "n"))
-    assert built(nodes, interest=("mu", "n"), poi="n")[0].nuisance_names == ("mu",)
+    assert built(nodes, interest=("mu", "n"))[0].parameters_of_interest == ("mu", "n")
+    assert built(nodes, interest=("mu", "n"), poi=("n",))[0].nuisance_names == ("mu",)
     assert built(nodes, interest=("mu", "n"), frozen={"n": None})[0].nuisance_names == ("n",)
 
 

@@ -12,6 +12,7 @@ from roofit.recorded import spread
 
 import refprior as rp
 from refprior.cli.application import main
+from refprior.models.any_parameter import AnyParameter
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RECORDS, HS3, COMBINE = (
@@ -95,24 +96,22 @@ def test_a_parameter_that_is_no_strength_keeps_its_range():
     model, observed = rp.load(document, poi="mu", freeze={"width": 1})
     assert model.support == (-8, 8)
     assert rp.posterior(model, observed, prior="flat").upper_limit() == pytest.approx(
-        1.27 + 1.644854, abs=1e-4
+        1.27 + 1.959964, abs=1e-4
     )
-    assert model.information(3.0) == pytest.approx(1, rel=1e-4)
+    assert AnyParameter(model).information(3.0) == pytest.approx(1, rel=1e-4)
     # A narrow peak far from its stored position needs finer cells than the model has.
     axes = [{"name": "mu", "min": -8, "max": 8}, {"name": "width", "min": 0.02, "max": 1}]
     narrow = {"domains": [{"name": "default_domain", "axes": axes}], "parameter_points": []}
-    assert rp.load(document | narrow, poi="mu")[0].information(-6.9, width=0.03) == pytest.approx(
-        0.03**-2, 1e-3
-    )
+    assert AnyParameter(rp.load(document | narrow, poi="mu")[0]).information(
+        -6.9, width=0.03
+    ) == pytest.approx(0.03**-2, 1e-3)
     formula = {"name": "g", "type": "generic_dist", "expression": "exp(-((x - mu) / width)^2 / 2)"}
     thin, events = rp.load(document | narrow | {"distributions": [formula]}, poi="mu")
-    assert thin.logpdf(events, 1.27, width=0.03) == pytest.approx(
+    assert AnyParameter(thin).logpdf(events, 1.27, width=0.03) == pytest.approx(
         -1 - math.log(0.03 * math.tau**0.5), abs=1e-3
     )
     edge = {"name": "g", "type": "generic_dist", "expression": "x < mu ? 2 : 1"}
-    assert rp.load(document | {"distributions": [edge]}, poi="mu")[0].information is None
-    with pytest.raises(rp.InputError, match="can't be combined"):
-        rp.load(document, HS3["on_off"], poi="mu")
+    assert AnyParameter(rp.load(document | {"distributions": [edge]}, poi="mu")[0]).information is None
 
 
 def test_counts_that_are_quadratic_have_their_information():
@@ -121,7 +120,7 @@ def test_counts_that_are_quadratic_have_their_information():
         del entry(document, "functions", "total")["summands"]
 
     model, _ = rp.load(changed("on_off", squared))
-    assert model.information(3.0, b=7.0) == pytest.approx(6**2 / 16)
+    assert AnyParameter(model).information(3.0, b=7.0) == pytest.approx(6**2 / 16)
 
 
 def changed(name, change):

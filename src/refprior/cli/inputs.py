@@ -205,13 +205,39 @@ _WORKSPACES: dict[str, Decorator] = {
         help="The signal of a workspace or card, as a table of yields by channel.",
     ),
     "measurement": click.option("--measurement", metavar="NAME", help="The workspace's measurement."),
-    "poi": click.option("--poi", metavar="NAME", help="The parameter to take as the strength."),
     "workspace": click.option("--workspace", metavar="NAME", help="The RooWorkspace in a ROOT file."),
     "config": click.option("--config", metavar="NAME", help="The ModelConfig, pdf or HS3 analysis."),
     "data": click.option("--data", metavar="NAME", help="The data set of a RooFit model."),
     "classes": _repeated(
         "--class", "classes", metavar="NAME=FORMULA", help="The formula of a private RooFit class."
     ),
+}
+_INTERESTS: dict[str, Decorator] = {
+    "poi": _repeated(
+        "--poi",
+        metavar="NAME",
+        help="A parameter of interest, in place of the strength. Repeat it for several.",
+    ),
+    "scale": _repeated(
+        "--scale",
+        metavar="PROCESS=FORMULA",
+        help="Multiply processes by a formula in place of the strength: ggH=a, or 'SR*/quad=c^2'. New names "
+        "in it are the parameters of interest.",
+    ),
+    "physics_options": click.option(
+        "--PO",
+        "physics_options",
+        multiple=True,
+        metavar="MAP",
+        help="The same as Combine's multiSignalModel writes it: 'map=.*/ggH:r_ggH[1,0,10]'.",
+    ),
+    "coefficients": click.option(
+        "--coefficients",
+        metavar="FILE",
+        help="The same from a table of linear, quadratic and cross coefficients by bin.",
+    ),
+    "range": _repeated("--range", metavar="NAME=LOW,HIGH", help="A parameter's support: r=-inf,inf."),
+    "null": _repeated("--null", metavar="NAME=VALUE", help="The value that is tested, if not 0: kappa=1."),
 }
 _NUISANCES: dict[str, Decorator] = {
     "rename": _repeated(
@@ -268,7 +294,7 @@ _BLINDING: dict[str, Decorator] = {
 }
 
 
-_MODELS = _WORKSPACES | _NUISANCES | _BLINDING
+_MODELS = _WORKSPACES | _INTERESTS | _NUISANCES | _BLINDING
 
 
 def _inputs(**values: Any) -> Inputs:

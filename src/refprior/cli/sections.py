@@ -9,10 +9,10 @@ _SECTIONS = {
     "Counts and yields, in place of FILES": "--observed --background --signal",
     "Tables and typed counts": "--each --estimate --systematic --column --ignore-column --covariance "
     "--component --events-per --keep-row --predictions --signals",
-    "Workspaces": "--patchset --patch --patch-name --accept-digest --member --measurement --poi "
-    "--signal-yields",
+    "Workspaces": "--patchset --patch --patch-name --accept-digest --member --measurement --signal-yields",
     "RooFit models": "--workspace --config --data --class",
     "Datacards": "--mass --keyword",
+    "Parameters of interest": "--poi --scale --PO --coefficients --range --null",
     "Nuisances": "--freeze --nuisance-prior --rename --decorrelate --symmetrise --prune --prune-below",
     "Blinding": "--control-channel --hide --mask --blind-window --asimov --toy --toy-seed",
     "Sampling and toys": "--tolerance --seed --workers --scheduler --ensemble --toys",

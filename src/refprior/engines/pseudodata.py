@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def asimov(
     """
     model = as_model(model)
     whole, values, _, settings = _truth(model, strength, nuisances or {}, observed)
-    note = f"The data are not real: they are Asimov data for the strength {strength:g}. {settings}".strip()
+    note = f"The data are not real: they are Asimov data for {_in_words(model, strength)}. {settings}".strip()
     return _pair(model, whole.expected_data(strength, values), note)
 
 
@@ -75,8 +75,12 @@ def toy(
     model = as_model(model)
     whole, values, held, settings = _truth(model, strength, nuisances or {}, observed)
     data = whole.simulate(strength, _drawn(whole, strength, values, held, int(seed)), generator(seed, 11))
-    note = f"The data are not real: they are a toy for the strength {strength:g}, with the seed {seed}."
+    note = f"The data are not real: they are a toy for {_in_words(model, strength)}, with the seed {seed}."
     return _pair(model, data, f"{note} {settings}".strip())
+
+
+def _in_words(model: Model, strength: float) -> str:
+    return f"{model.parameter} = {strength:g}" if model.parameter else f"the strength {strength:g}"
 
 
 def _pair(model: Model, data: Any, note: str) -> tuple[Model, Any]:
@@ -90,14 +94,16 @@ def _truth(
     """The model of all the data, its nuisances, the names of those that no toy draws, and those in words."""
     low, high = model.support
     if not isinstance(strength, Real) or not (low <= strength <= high and math.isfinite(strength)):
-        raise InputError(f"the strength is {strength!r}; give a finite number from {low:g} to {high:g}")
+        name = model.parameter or "the strength"
+        raise InputError(f"{name} is {strength!r}; give a finite number from {low:g} to {high:g}")
     whole = model.unmasked().unblinded()
     if strength and not whole.has_signal:
         raise InputError(
             f"the model has no signal, so data for the strength {strength:g} would hold none; "
             "use the strength 0, or add a signal, as with --patch"
         )
-    chosen = _chosen(whole, given)
+    standard = _standard_values(model)
+    chosen = {name: x for name, x in standard.items() if name != model.parameter} | _chosen(whole, given)
     priors = whole.named_priors() or getattr(whole, "free", {})
     free = [name for name, prior in priors.items() if not prior.is_proper] + list(outweighed(whole))
     free = [name for name in free if name not in chosen]
@@ -109,7 +115,10 @@ def _truth(
     if free and observed is not None and (model.has_control_channels or model.is_blinded):
         from refprior.engines.control_fits import fitted_to_controls
 
-        fitted = fitted_to_controls(model, observed, free, values)
+        plain = cast(Any, model).whole.freeze(standard) if standard else model
+        fitted = fitted_to_controls(
+            plain, observed, free, {n: x for n, x in values.items() if n not in standard}
+        )
         source = " and ".join(
             ["control channels"] * model.has_control_channels + ["sidebands"] * model.is_blinded
         )
@@ -124,6 +133,12 @@ def _truth(
     ).size:
         raise InputError(f"{binned.bin_name(bad[0])}: the expected count is negative at these values")
     return whole, row, [*chosen, *free], " ".join(sentences)
+
+
+def _standard_values(model: Any) -> dict[str, float]:
+    """The parameters of interest of an `InterestModel`, at their nulls."""
+    names = model.parameters_of_interest
+    return dict(zip(names, model.standard_values.tolist(), strict=True)) if names else {}
 
 
 def _chosen(model: Model, given: Mapping[str, float]) -> dict[str, float]:
@@ -158,5 +173,7 @@ def _drawn(model: Any, strength: float, centre: Floats, held: list[str], seed: i
 def _has_density(model: Any, strength: float, values: Floats) -> bool:
     if binned := model.as_bins():
         return bool((binned.expected_counts(strength, values) >= 0).all())
+    if model.parameters_of_interest:
+        model, strength, values = model.whole, 0.0, model.rows(strength, values)
     signal, background = model.cell_rates(values[None])
     return not np.isnan(strength * signal + background).any()

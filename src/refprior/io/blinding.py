@@ -16,12 +16,13 @@ from refprior.models.parts import template_of
 
 def hidden(model: Any, observed: Any, options: LoadOptions) -> tuple[Any, Any]:
     """The model and its data once these options apply."""
+    name = model.parameter
     if patterns := as_list(options.mask):
         model = _maskable(model, patterns).mask(*patterns)
     if is_set(options.blind_window):
         model = model.blind(*_ends(options.blind_window))
         observed = None if observed is None else model.whole_data(observed)
-    return _replaced(model, observed, options)
+    return _replaced(model if model.parameter == name else model.with_parameter_name(name), observed, options)
 
 
 def with_replaced_counts(table: Table, options: LoadOptions) -> Table:
@@ -68,8 +69,9 @@ def _values(model: Any, given: Any, flag: str) -> tuple[float, dict[str, float]]
     else:
         pairs = [("", given)]
     template, nuisances = template_of(model), model.unmasked().nuisance_names
-    own = template.spec.strength_names if template else ()
-    aliases = ["", *own, *(name for name in ("r", "strength") if name not in nuisances)]
+    own = [model.parameter] if model.parameter else template.spec.strength_names if template else ()
+    usual = () if model.parameters_of_interest else ("r", "strength")
+    aliases = ["", *own, *(name for name in usual if name not in nuisances)]
     values: dict[str, float] = {}
     for name, value in pairs:
         if name not in aliases and name not in nuisances and not fitting(name, nuisances):
@@ -80,4 +82,7 @@ def _values(model: Any, given: Any, flag: str) -> tuple[float, dict[str, float]]
         if (key := "" if name in aliases else name) in values:
             raise InputError(f"{flag}: {key or 'the strength'} is given twice; keep one")
         values[key] = parse_number(value, f"{flag} {name}".strip())
-    return values.pop("", 0.0), values
+    standard = (
+        dict(zip(model.nulls, model.standard_values, strict=True)) if model.parameters_of_interest else {}
+    )
+    return values.pop("", standard.get(model.parameter, 0.0)), values

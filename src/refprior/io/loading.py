@@ -1,16 +1,16 @@
 """One way in for every supported input."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from refprior.errors import InputError
 from refprior.io.files import PathLike
+from refprior.io.options import INTEREST_OPTIONS, is_set
 from refprior.io.options import LoadOptions as LoadOptions
 from refprior.io.options import as_list as as_list
-from refprior.io.options import is_set
 from refprior.io.options import load_options as load_options
 from refprior.io.readers import READERS, Measurement, kept_rows, read_counting, tables_of, with_named_errors
 from refprior.io.sources import Kind, Source, identify
@@ -62,9 +62,8 @@ def load(*sources: Any, **options: Any) -> tuple[Model, Any]:
     patch : path, list or dict
         A JSON patch or a patchset. A list of them applies in order to one workspace, or holds one for
         each of several.
-    patch_name, measurement, poi, member : str
-        The patch of a patchset, the measurement, the normfactor that is the strength, and the
-        workspace inside an archive.
+    patch_name, measurement, member : str
+        The patch of a patchset, the measurement, and the workspace inside an archive.
     workspace, config, data : str
         Of a RooFit model: the workspace in the file, the ModelConfig, pdf or HS3 analysis, and the data set.
     classes : dict
@@ -84,6 +83,18 @@ def load(*sources: Any, **options: Any) -> tuple[Model, Any]:
         Nuisances whose variations are made symmetric. ``"same-side"`` takes all those on one side.
     prune : list of str
         Nuisances to remove. ``prune_below`` removes the variations that are smaller than a fraction.
+    poi : str or list of str
+        The parameters of interest, in place of the strength, which is then free unless it is frozen. By
+        default they are the new names in the next three options.
+    scale : dict
+        Formulas that multiply processes in place of the strength, as in ``{"ggH": "a", "SR*/quad": "c^2"}``.
+        Other signals keep their nominal yields, unless ``poi`` names the strength.
+    physics_options : list of str
+        The same as Combine's maps, as in ``"map=.*/ggH:r_ggH[1,0,10]"``.
+    coefficients : path or dict
+        A table by bin of the terms in 1 + A c + B c² + ..., which multiplies the signals or named processes.
+    range, null : dict
+        A parameter's support, as in ``{"r": (-math.inf, math.inf)}``, and the value that is tested, if not 0.
     freeze : list or dict
         Names, groups or wildcards of parameters to fix; in a dictionary, with their values.
     priors : dict
@@ -127,32 +138,13 @@ def read(given: Sequence[Any], options: LoadOptions) -> Loaded:
     own = options if options.signal_yields is None else replace(options, systematics=None)
     for kind, group in kinds.items():
         parts += [read_counting(tables, own)] if kind == "table" else READERS[kind](group, options)
-    binned = [part for part in parts if hasattr(part[0], "bins")]
-    others = [part for part in parts if not hasattr(part[0], "bins")]
-    if not binned and (unused := [f for name, f in options.given().items() if name in _FOR_BINS]):
+    if not any(_is_binned(model) for model, _ in parts) and (
+        unused := [flag for name, flag in options.given().items() if name in _FOR_BINS]
+    ):
         raise InputError(
             f"{unused[0]} applies to counts in bins, but {sources[0].name} has parametric shapes"
         )
-    binned = [_combined(_reconciled(binned, options))] if binned else []
-    binned = [_with_signal(*part, options) for part in binned]
-    binned = [(_edited(model, options), observed) for model, observed in binned]
-    if others and (options.freeze or options.priors):
-        from refprior.io.adjustments import adjust_unbinned
-
-        models, data = zip(*others, strict=True)
-        adjusted, freeze, priors = adjust_unbinned(
-            models, binned[0][0] if binned else None, options.freeze, options.priors or {}
-        )
-        others, options = (
-            list(zip(adjusted, data, strict=True)),
-            replace(options, freeze=freeze, priors=priors),
-        )
-    binned = [(_adjusted(model, options, _yield_names(tables)), observed) for model, observed in binned]
-    model, observed = _combined(binned + others)
-    if "RooFit model" in kinds:
-        from refprior.models.any_parameter import with_its_interest
-
-        model = with_its_interest(model, alone=len(sources) == 1)
+    model, observed = _as_one(parts, options, _yield_names(tables))
     notes = [note for table in tables for note in (*table.notes, *total_notes(table, kept_rows(options)))]
     # The counting engine says this itself.
     if sum(map(len, tables)) > 1 and options.covariance is None and not isinstance(model, CountingModel):
@@ -187,7 +179,93 @@ def read_tables(given: Sequence[Any], options: LoadOptions, use: str = "--each")
 
 def changed(model: Any, observed: Any, options: LoadOptions) -> Loaded:
     """A binned model and its data, however they were read, with every option among `CHANGES` applied."""
-    return _finished(_adjusted(_edited(model, options), options), observed, options, ())
+    own = replace(options, signal_yields=None)
+    return _finished(*_as_one([(model, observed)], own), options, ())
+
+
+def parametrise(
+    model: Any,
+    poi: str | Sequence[str] | None = None,
+    *,
+    scale: Mapping[str, str | float] | None = None,
+    physics_options: str | Sequence[str] | None = None,
+    coefficients: Any = None,
+    range: Mapping[str, tuple[float, float]] | None = None,
+    null: Mapping[str, float] | None = None,
+) -> Model:
+    """The model with other parameters of interest: couplings, several strengths, or one of its nuisances.
+
+    It takes the same data. The options are those of `load`.
+
+    Examples
+    --------
+    >>> import refprior as rp
+    >>> model = rp.CountingModel(signal=2.0, background=rp.Gamma(3, 0.5))
+    >>> coupling = rp.parametrise(model, scale={"signal": "c^2"})
+    >>> coupling.parameter, coupling.support
+    ('c', (-inf, inf))
+    """
+    options = LoadOptions(
+        poi=poi,
+        scale=scale,
+        physics_options=physics_options,
+        coefficients=coefficients,
+        range=range,
+        null=null,
+    )
+    return cast(Model, _as_one([(model, None)], options)[0])
+
+
+def _as_one(parts: Sequence[Measurement], options: LoadOptions, yields: Collection[str] = ()) -> Measurement:
+    """The inputs as one measurement, with their edits, parameters of interest, priors and frozen values."""
+    stated = [model for model, _ in parts if model.parameters_of_interest or _states_several(model)]
+    parts = [(model.whole if model.parameters_of_interest else model, data) for model, data in parts]
+    binned = [part for part in parts if _is_binned(part[0])]
+    others = [part for part in parts if not _is_binned(part[0])]
+    if len(binned) > 1 and (options.interests or stated):
+        from refprior.io.interests import with_own_strengths
+
+        binned = _with(binned, with_own_strengths(_models(binned), options, stated))
+    binned = [_combined(_reconciled(binned, options))] if binned else []
+    binned = [_with_signal(*part, options) for part in binned]
+    parts = [(_edited(model, options), observed) for model, observed in binned] + others
+    if options.interests is None and not stated:
+        return _combined(_with(parts, _each_adjusted(_models(parts), options, yields)))
+    from refprior.io.interests import Interests
+
+    interests = Interests(_models(parts), options, stated)
+    models = interests.settled(_each_adjusted(interests.prepared(), options, yields))
+    model, observed = _combined(_with(parts, models))
+    return interests.finished(model), observed
+
+
+def _each_adjusted(models: Sequence[Any], options: LoadOptions, yields: Collection[str]) -> list[Any]:
+    """With their priors, frozen values and control channels. Any binned model comes first."""
+    binned, others = [m for m in models if _is_binned(m)], [m for m in models if not _is_binned(m)]
+    if others and (options.freeze or options.priors):
+        from refprior.io.adjustments import adjust_unbinned
+
+        others, freeze, priors = adjust_unbinned(
+            others, binned[0] if binned else None, options.freeze, options.priors or {}
+        )
+        options = replace(options, freeze=freeze, priors=priors)
+    return [_adjusted(model, options, yields) for model in binned] + others
+
+
+def _is_binned(model: Any) -> bool:
+    return hasattr(model.whole if model.parameters_of_interest else model, "bins")
+
+
+def _states_several(model: Any) -> bool:
+    return hasattr(model, "spec") and bool(model.spec.interests)
+
+
+def _models(parts: Sequence[Measurement]) -> list[Any]:
+    return [model for model, _ in parts]
+
+
+def _with(parts: Sequence[Measurement], models: Sequence[Any]) -> list[Measurement]:
+    return [(model, observed) for model, (_, observed) in zip(models, parts, strict=True)]
 
 
 def _with_signal(model: Any, observed: Any, options: LoadOptions) -> Measurement:
@@ -247,7 +325,16 @@ def _ensemble(path: PathLike, given: Sequence[Any], options: LoadOptions) -> Loa
     from refprior.io.ensembles import ensemble_counts, read_ensemble
 
     options.allow(
-        "--predictions", "predictions", "systematics", "freeze", "priors", "mask", "asimov", "toy", "toy_seed"
+        "--predictions",
+        "predictions",
+        "systematics",
+        "freeze",
+        "priors",
+        "mask",
+        "asimov",
+        "toy",
+        "toy_seed",
+        *INTEREST_OPTIONS,
     )
     sources = [identify(item) for item in given]
     if len(sources) > 1 or any(source.kind != "table" for source in sources):

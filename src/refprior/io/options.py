@@ -24,6 +24,7 @@ _ANY = _Form(object, "")
 _NAME = _Form(str, "one name")
 _NAMES = _Form(Iterable, "a name or a list of names")
 _BY_NAME = _Form(Mapping, "a dictionary by name")
+_ASSIGNMENTS = _Form(Iterable, "a dictionary by name")
 _PATH = _Form(str | os.PathLike, "the path of one file")
 _NUMBER = _Form(str | Real, "one number")
 _VALUES = _Form(str | Real | Mapping | list | tuple, "a strength, or a dictionary of values by name")
@@ -59,9 +60,6 @@ class LoadOptions:
     patch_name: str | None = _option("--patch-name", _WORKSPACE, _NAME)
     accept_digest: bool | None = _option("--accept-digest", _WORKSPACE)
     measurement: str | None = _option("--measurement", _WORKSPACE, _NAME)
-    poi: str | None = _option(
-        "--poi", (*_WORKSPACE, *_ROOFIT), _Form(str, "one name, since a model has one parameter of interest")
-    )
     member: str | None = _option("--member", _WORKSPACE, _NAME)
     workspace: str | None = _option("--workspace", _ROOFIT, _NAME)
     config: str | None = _option("--config", _ROOFIT, _NAME)
@@ -75,6 +73,14 @@ class LoadOptions:
     symmetrise: Any = _option("--symmetrise", _BINNED, _NAMES, change=True)
     prune: Sequence[str] | None = _option("--prune", _BINNED, _NAMES, change=True)
     prune_below: float | str | None = _option("--prune-below", _BINNED, _NUMBER, change=True)
+    poi: Any = _option("--poi", _EVERY, _NAMES, change=True)
+    scale: Any = _option("--scale", _EVERY, _ASSIGNMENTS, change=True)
+    physics_options: Any = _option(
+        "--PO", _EVERY, _Form(Iterable, "texts such as 'map=.*/ggH:a[1,0,9]'"), change=True
+    )
+    coefficients: Any = _option("--coefficients", _EVERY, change=True)
+    range: Any = _option("--range", _EVERY, _ASSIGNMENTS, change=True)
+    null: Any = _option("--null", _EVERY, _ASSIGNMENTS, change=True)
     freeze: Any = _option("--freeze", _EVERY, _NAMES, change=True)
     priors: Mapping[str, Any] | None = _option("--nuisance-prior", _EVERY, _BY_NAME, change=True)
     control_channels: Sequence[str] | None = _option("--control-channel", _BINNED, _NAMES, change=True)
@@ -104,6 +110,18 @@ class LoadOptions:
         """The values of the options that change a model or its data once they are read."""
         return {name: getattr(self, name) for name in self.given() if name in CHANGES}
 
+    @property
+    def scales_processes(self) -> bool:
+        """Whether any option gives processes a factor in place of the strength."""
+        return any(map(is_set, (self.scale, self.physics_options, self.coefficients)))
+
+    @property
+    def interests(self) -> tuple[str, ...] | None:
+        """The names in ``poi``; None if no option bears on the parameters of interest."""
+        if not self.scales_processes and not any(map(is_set, (self.poi, self.range, self.null))):
+            return None
+        return tuple(name.strip() for text in as_list(self.poi) for name in str(text).split(","))
+
     def allow(self, reason: str, *names: str) -> None:
         """Refuse every option but these."""
         for name, flag in self.given().items():
@@ -125,6 +143,7 @@ class LoadOptions:
 
 
 _OPTIONS = {option.name: option.metadata for option in fields(LoadOptions)}
+INTEREST_OPTIONS = ("poi", "scale", "physics_options", "coefficients", "range", "null")
 CHANGES = tuple(name for name, own in _OPTIONS.items() if own["change"])
 """The options that apply to a model however it was read."""
 

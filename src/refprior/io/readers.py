@@ -94,19 +94,33 @@ def _workspaces(sources: Sequence[Source], options: LoadOptions) -> list[Measure
                 f"there are {len(sources)} workspaces; give one --patch for each, in their order"
             )
         patches = patch
-    return [
+    found = [
         read_histfactory(
             source.content,
             patch=own,
             patch_name=options.patch_name,
             measurement=options.measurement,
-            poi=options.poi,
+            poi=strength_choice(options),
             accept_digest=bool(options.accept_digest),
             member=options.member,
             name=source.name,
         )
         for source, own in zip(sources, patches, strict=True)
     ]
+    # The workspaces share their strength, which must not stand for different factors.
+    if len(chosen := strength_choice(options) or ()) == 1:
+        has = [chosen[0] in model.spec.strength_names for model, _ in found]
+        if any(has) and not all(has):
+            raise InputError(
+                f"{sources[has.index(False)].name} has no normfactor {chosen[0]!r}, which is the strength of "
+                "another workspace; give it that name in both, or name each one's with --poi"
+            )
+    return found
+
+
+def strength_choice(options: LoadOptions) -> tuple[str, ...] | None:
+    """What may replace a file's own strength. Formulas take that strength's place, so it must stay known."""
+    return () if options.scales_processes else options.interests
 
 
 def _datacards(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
@@ -123,7 +137,8 @@ def _datacards(sources: Sequence[Source], options: LoadOptions) -> list[Measurem
 def _roofit(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:
     from refprior.io.roofit.reader import read_roofit
 
-    names = {name: getattr(options, name) for name in ("workspace", "config", "data", "poi")}
+    names = {name: getattr(options, name) for name in ("workspace", "config", "data")}
+    names["poi"] = strength_choice(options)
     return [read_roofit(source.content, source.name, choices_of(options), **names) for source in sources]
 
 
@@ -131,7 +146,12 @@ def choices_of(options: LoadOptions) -> Choices:
     """The options that bear on how a RooFit model is built."""
     from refprior.io.adjustments import values_by_name
 
-    return Choices(values_by_name(options.freeze), tuple(options.priors or ()), options.classes or {})
+    released = [*(options.priors or ())]
+    if options.interests is not None:
+        from refprior.io.scales import names_mentioned
+
+        released += names_mentioned(options)
+    return Choices(values_by_name(options.freeze), released, options.classes or {}, options.interests or ())
 
 
 def _records(sources: Sequence[Source], options: LoadOptions) -> list[Measurement]:

@@ -24,11 +24,11 @@ from refprior.models.gamma import Gamma
 from refprior.models.names import listed
 
 # In order of preference. A datacard calls its channels bins.
-_CHANNEL = ("channel", "channel_name", "region", "signal_region", "sr", "category", "label", "name", "bin")
-_BIN = ("bin", "bin_number", "bin_no", "bin_index", "ibin")
+CHANNEL = ("channel", "channel_name", "region", "signal_region", "sr", "category", "label", "name", "bin")
+BIN = ("bin", "bin_number", "bin_no", "bin_index", "ibin")
 _POINT = ("point", "signal_point", "patch", "model", "signal", "name")
 _YIELD = ("yield", "yields", "events", "expected", "expected_events", "rate", "value", "values", "s", "n")
-_KEYS = (*_CHANNEL, *_BIN, "signal", "yield", "signal_error", "error")
+_KEYS = (*CHANNEL, *BIN, "signal", "yield", "signal_error", "error")
 
 
 class Row(NamedTuple):
@@ -97,19 +97,25 @@ def read_signals(
     return found
 
 
+def document_of(given: Any, name: str) -> tuple[str, Any]:
+    """What messages call a table, and its content; NotImplemented for a file of delimited text."""
+    if not isinstance(given, str | os.PathLike):
+        return name, given.to_dict("list") if hasattr(given, "columns") and hasattr(
+            given, "to_dict"
+        ) else given
+    name, suffix = str(given), Path(given).suffix.lower()
+    if suffix in (".yaml", ".yml"):
+        documents = files.read_yaml_documents(name)
+        return name, documents[0] if len(documents) == 1 else None
+    if suffix in (".json", ".toml"):
+        return name, files.read_json(name) if suffix == ".json" else files.read_toml(name)
+    return name, NotImplemented
+
+
 def _grid(given: Any) -> Grid:
-    name, document = "signal_yields", given
-    if isinstance(given, str | os.PathLike):
-        name, suffix = str(given), Path(given).suffix.lower()
-        if suffix in (".yaml", ".yml"):
-            documents = files.read_yaml_documents(name)
-            document = documents[0] if len(documents) == 1 else None
-        elif suffix in (".json", ".toml"):
-            document = files.read_json(name) if suffix == ".json" else files.read_toml(name)
-        else:
-            return grid_of_sheet(read_sheet(name, _KEYS))
-    elif hasattr(given, "columns") and hasattr(given, "to_dict"):
-        document = given.to_dict("list")
+    name, document = document_of(given, "signal_yields")
+    if document is NotImplemented:
+        return grid_of_sheet(read_sheet(name, _KEYS))
     first = document[0] if isinstance(document, list) and document else document
     if not isinstance(first, Mapping) or not first:
         raise InputError(f"{name}: give yields by channel, as in {{'SR': [2.1, 0.4]}}, or a table of them")
@@ -126,7 +132,7 @@ def _names_channels(value: Any) -> bool:
         return any(isinstance(row, Mapping) and _names_channels(row) for row in value)
     return isinstance(value, Mapping) and any(
         # SR is the likeliest name of a channel, too.
-        (column_key(str(key)) in _CHANNEL and key != "SR") or _names_channels(inner)
+        (column_key(str(key)) in CHANNEL and key != "SR") or _names_channels(inner)
         for key, inner in value.items()
     )
 
@@ -144,29 +150,31 @@ def _by_channel(document: Mapping[Any, Any], source: str) -> Grid:
     return replace(grid_of_document(rows, source, _KEYS), rows=places)
 
 
-def _column(grid: Grid, keys: Sequence[str], chosen: str | None) -> str | None:
+def column_among(grid: Grid, keys: Sequence[str], chosen: str | None = None) -> str | None:
+    """The column that the user chose, or else the first with one of these keys."""
     names = list(grid.columns)
     if chosen is not None:
         return names[find_column(names, chosen, grid.source)]
     return next((name for key in keys for name in names if column_key(name) == key), None)
 
 
-def _text(cell: Any) -> str:
+def cell_text(cell: Any) -> str:
+    """A cell with plain characters and single spaces."""
     return "" if cell is None else " ".join(plain_text(str(cell)).split())
 
 
 def _without_places(grid: Grid, uses: dict[str, str]) -> tuple[Grid, list[Row]]:
     """Each row's channel and bin, and the other columns. Their entries are taken out of ``uses``."""
-    channel = _column(grid, _CHANNEL, uses.pop("channel", uses.pop("region", None)))
+    channel = column_among(grid, CHANNEL, uses.pop("channel", uses.pop("region", None)))
     if channel is None:
         raise InputError(
             f"{grid.source}: no column is named channel; add one, or choose it with --column channel=NAME. "
             f"The columns are {', '.join(grid.columns):.400}"
         )
-    number = _column(grid.without([channel]), _BIN, uses.pop("bin", None))
+    number = column_among(grid.without([channel]), BIN, uses.pop("bin", None))
     bins = grid.columns[number] if number else [None] * len(grid.rows)
     rows = [
-        Row(_text(name), _text(own), f"{grid.source}, {row}")
+        Row(cell_text(name), cell_text(own), f"{grid.source}, {row}")
         for name, own, row in zip(grid.columns[channel], bins, grid.rows, strict=True)
     ]
     if nameless := [row for row in rows if not row.channel]:
@@ -248,12 +256,12 @@ def _groups(
         for name in spare
         if (column_key(name) in _POINT or name not in texts)
         and not means_no_yield(name)
-        and len(set(cells := list(map(_text, grid.columns[name])))) > 1
+        and len(set(cells := list(map(cell_text, grid.columns[name])))) > 1
         and _is_even(cells, where)
     ]
     for name in (n for n in spare if column_key(n) in _POINT or re.match(r"m(ass|\d|_|$)", column_key(n))):
         # Without a column of bins, the rows of several points could otherwise pass for a channel's bins.
-        if name not in telling and len(set(map(_text, grid.columns[name]))) > 1:
+        if name not in telling and len(set(map(cell_text, grid.columns[name]))) > 1:
             raise InputError(
                 f"{rarest.place}: not every {name} has a row for {rarest.channel!r}"
                 f"{f', bin {rarest.bin}' * bool(rarest.bin)}. All points need the same rows, even with the "
@@ -264,7 +272,9 @@ def _groups(
     groups: dict[_Point, list[int]] = defaultdict(list)
     for row in range(len(rows)):
         values = tuple((label, _plain(column[row])) for label, column in coordinates.items())
-        name = _text(names[row]) if names else ",".join(f"{label}={value:.12g}" for label, value in values)
+        name = (
+            cell_text(names[row]) if names else ",".join(f"{label}={value:.12g}" for label, value in values)
+        )
         groups[name, values].append(row)
     if not _is_even(
         [key for key, own in groups.items() for _ in own], [where[r] for o in groups.values() for r in o]

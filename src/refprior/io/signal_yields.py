@@ -46,7 +46,7 @@ def _positions(model: TemplateModel, rows: Sequence[Row]) -> list[int]:
     for index, row in enumerate(rows):
         if row.channel in channels:
             if row.bin:
-                numbered[index] = _whole_number(row)
+                numbered[index] = bin_number(row)
             else:
                 unnumbered[row.channel].append(index)
         elif row.channel in by_name and not row.bin:
@@ -65,7 +65,7 @@ def _positions(model: TemplateModel, rows: Sequence[Row]) -> list[int]:
                 "them in a column named bin"
             )
         found |= zip(members, bins, strict=True)
-    first = _first_number([(rows[i], number, channels[rows[i].channel]) for i, number in numbered.items()])
+    first = first_number([(rows[i], number, channels[rows[i].channel]) for i, number in numbered.items()])
     found |= {i: channels[rows[i].channel].start + number - first for i, number in numbered.items()}
     seen: dict[int, int] = {}
     for index in range(len(rows)):
@@ -77,7 +77,8 @@ def _positions(model: TemplateModel, rows: Sequence[Row]) -> list[int]:
     return [found[index] for index in range(len(rows))]
 
 
-def _whole_number(row: Row) -> int:
+def bin_number(row: Row) -> int:
+    """The number that a row gives its bin."""
     digits = row.bin.casefold().removeprefix("bin").strip(" _")
     whole, _, decimals = digits.replace(",", ".").partition(".")
     if not (whole.isdecimal() and len(whole) < 10) or decimals.strip("0"):
@@ -85,7 +86,7 @@ def _whole_number(row: Row) -> int:
     return int(whole)
 
 
-def _first_number(numbered: Sequence[tuple[Row, int, slice]]) -> int:
+def first_number(numbered: Sequence[tuple[Row, int, slice]], content: str = "yield") -> int:
     """ROOT numbers bins from 1, and pyhf from 0. A guess would move the whole signal by a bin."""
     first = 0 if any(number == 0 for _, number, _ in numbered) else 1
     for row, number, bins in numbered:
@@ -98,6 +99,6 @@ def _first_number(numbered: Sequence[tuple[Row, int, slice]]) -> int:
         row, _, bins = numbered[0]
         raise InputError(
             f"{row.place}: the bins could be numbered from 0 or from 1; show which by adding a row with the "
-            f"yield 0, for bin 0 of {row.channel} or for its bin {bins.stop - bins.start}"
+            f"{content} 0, for bin 0 of {row.channel} or for its bin {bins.stop - bins.start}"
         )
     return first

@@ -7,8 +7,8 @@ import numpy as np
 from refprior.errors import ComputationError, InputError
 from refprior.models.caches import Uncached
 from refprior.models.custom import CustomModel
+from refprior.models.interests import InterestModel
 from refprior.models.parts import stacked
-from refprior.models.priors import Fixed, Free, Uniform
 from refprior.models.unbinned.channel import Channel
 from refprior.models.unbinned.layout import LaidOutModel, Layout
 from refprior.models.unbinned.model import UnbinnedModel
@@ -21,69 +21,36 @@ _SETTLED = 1e-2
 _AT_ONCE = 500_000
 
 
-class Interest(str):
-    """The note by which a reader says that a nuisance of its model is in truth the parameter of interest.
-
-    Attributes
-    ----------
-    smooth
-        The parameter is known to move no edge or step of a shape.
-    """
-
-    name: str
-    support: tuple[float, float]
-    smooth = False
-
-    @classmethod
-    def of(cls, name: str, low: float, high: float) -> "Interest":
-        """For a parameter with this range."""
-        note = cls(
-            f"The expected events are not signal × {name} + background, so {name} is not treated as a "
-            f"signal strength. It keeps its range in the file, from {low:g} to {high:g}."
-        )
-        note.name, note.support = name, (low, high)
-        return note
-
-
-def with_its_interest(model: Any, alone: bool) -> Any:
-    """The model itself, unless it has an `Interest`. ``alone`` says that it comes from one input."""
-    note = next((note for note in model.notes if isinstance(note, Interest)), None)
-    if note is None:
-        return model
-    if not alone:
-        raise InputError(f"{note.name} is no signal strength, so its model can't be combined; give it alone")
-    if model.as_bins() is None and not isinstance(model, LaidOutModel):
-        raise InputError(
-            f"{note.name} is no signal strength, so functions can't be averaged; freeze their index"
-        )
-    if not isinstance(prior := model.parameters.get(note.name), Free | Uniform | Fixed):
-        problem = "has no effect on the data" if prior is None else "has a constraint or a prior"
-        raise InputError(f"the parameter of interest {note.name} {problem}; choose another with --poi")
-    if isinstance(prior, Fixed):
-        raise InputError(f"the parameter of interest {note.name} is frozen; choose another with --poi")
-    return AnyParameter(model, note.name, note.support, note.smooth)
-
-
 class AnyParameter(Uncached, CustomModel):
-    """A template or unbinned model without a signal, one of whose nuisances takes the strength's place."""
+    """An `InterestModel` with one parameter of interest, as a black box."""
 
-    def __init__(self, model: Any, name: str, support: tuple[float, float], smooth: bool) -> None:
-        self._model, self._name = model, name
+    def __init__(self, interests: InterestModel) -> None:
+        model, name, support = interests.whole, interests.parameter, interests.support
+        if len(interests.nulls) > 1 or not interests.without_prior.all() or model.alternatives:
+            raise InputError(
+                "parametric shapes take one parameter of interest without a constraint, and one function; "
+                "choose it with --poi, and freeze any index"
+            )
+        self._model, self._name, self._is_two_sided = model, name, interests.is_two_sided
         priors = dict(model.named_priors())
         start = priors.pop(name).nominal
         self._centre = model.central_nuisances()
-        known = model.as_bins() is not None or (smooth and isinstance(model, UnbinnedModel))
+        known = model.as_bins() is not None or (interests.is_smooth and isinstance(model, UnbinnedModel))
         super().__init__(
             self._logpdf,
             self._sample,
             support,
-            null=0.0 if support[0] <= 0 <= support[1] else None,
+            null=interests.null,
             nuisances=priors,
             # A moving edge has no Fisher information, and only simulation shows that.
             information=self._information if known else None,
             guess=[start] if support[0] < start < support[1] else (),
         )
-        self.notes = tuple(str(note) if isinstance(note, Interest) else note for note in model.notes)
+        self.notes, self.parameter = interests.notes, name
+
+    @property
+    def is_two_sided(self) -> bool:
+        return self._is_two_sided
 
     def validate(self, observed: Any) -> Any:
         """The data in the underlying model's form."""

@@ -41,7 +41,11 @@ class InterestModel(Uncached, Adjustable, Capabilities):
         The one that stands as the strength. The others are among ``nuisance_names``; `of` picks another.
     columns
         The place of each parameter of interest among the nuisances of ``whole``.
+    is_smooth
+        The reader has found that no parameter of interest moves an edge or a step of a shape.
     """
+
+    is_smooth = False
 
     def __init__(self, whole: Any, nulls: Mapping[str, float | None]) -> None:
         for name, null in nulls.items():
@@ -195,7 +199,8 @@ class InterestModel(Uncached, Adjustable, Capabilities):
 
     def _around(self, whole: Any, nulls: Mapping[str, float | None] | None = None) -> Self:
         other = type(self)(whole, nulls or self.nulls)
-        other.notes = tuple(dict.fromkeys((*self.notes, *whole.notes)))
+        own = (note for note in self.notes if note not in self.whole.notes)
+        other.notes, other.is_smooth = tuple(dict.fromkeys((*whole.notes, *own))), self.is_smooth
         return other.of(self.parameter) if self.parameter in other.nulls else other
 
     @property
@@ -212,6 +217,24 @@ class InterestModel(Uncached, Adjustable, Capabilities):
 
     def unmasked(self) -> Self:
         return self._around(self.whole.unmasked())
+
+    def blind(self, low: float, high: float) -> Self:
+        return self._around(self.whole.blind(low, high))
+
+    def meets(self, low: float, high: float) -> bool:
+        return bool(self.whole.meets(low, high))
+
+    @property
+    def is_blinded(self) -> bool:
+        return bool(self.whole.is_blinded)
+
+    def unblinded(self) -> Self:
+        return self._around(self.whole.unblinded()) if self.is_blinded else self
+
+    def without_tallies(self) -> Self:
+        other = super().without_tallies()
+        other.whole = self.whole.without_tallies()
+        return other
 
     def __repr__(self) -> str:
         return f"{self.whole!r}, in {listed(self.parameters_of_interest)}"

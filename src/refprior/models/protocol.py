@@ -158,6 +158,12 @@ class Capabilities(Maskable, Protocol):
         other.notes = (*self.notes, *notes)
         return other
 
+    def with_parameter_name(self, name: str) -> Self:
+        """The same model, whose results call its strength by this name."""
+        other = copy.copy(self)
+        other.parameter = name
+        return other
+
     def named_priors(self) -> Mapping[str, NuisancePrior] | None:
         """The prior of each nuisance, in their order; None if the model doesn't state them in that form."""
         return None

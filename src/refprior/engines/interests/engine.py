@@ -224,4 +224,9 @@ class _Joint:
 
 def make_engine(model: InterestModel, prior: Prior) -> Engine:
     """The engine for a model of counts, or the general one for parametric shapes."""
-    return InterestEngine(model, prior)
+    if model.as_bins() is not None:
+        return InterestEngine(model, prior)
+    from refprior.engines.custom.engine import make_engine as make_general_engine
+    from refprior.models.any_parameter import AnyParameter
+
+    return make_general_engine(AnyParameter(model), prior)

@@ -1,4 +1,4 @@
-"""The regular expressions of ``nuisance edit`` lines, matched in bounded time."""
+"""The regular expressions of ``nuisance edit`` lines and physics options, matched in bounded time."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from collections.abc import Collection
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
+from refprior.errors import InputError
 from refprior.io.datacard.card import Place
 
 MOST_WAYS = 10**8
@@ -19,16 +20,8 @@ def selected(pattern: str, names: Collection[str], place: Place) -> set[str]:
         return set(names)
     if re.escape(pattern) == pattern:
         return {pattern} if pattern in names else set()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            expression, tree = re.compile(pattern), _parser.parse(pattern)
-        ways = _bound(tree, max(map(len, names), default=0))
-    except (re.error, RecursionError, OverflowError) as error:
-        raise place.error(
-            f"{pattern!r:.80} is not a regular expression ({error}); use .* for any text"
-        ) from None
-    if ways > MOST_WAYS:
-        raise place.error(f"{pattern!r:.80} could take too long to match; use fewer repeats, and nest none")
+    with place.located():
+        expression = compiled(pattern, max(map(len, names), default=0))
     found = set(filter(expression.fullmatch, names))
     # Combine takes the first match that it finds, and only then asks whether that is the whole name.
     for name in sorted(found):
@@ -38,6 +31,21 @@ def selected(pattern: str, names: Collection[str], place: Place) -> set[str]:
                 f"write ({pattern})$ to include it"
             )
     return found
+
+
+def compiled(pattern: str, longest: int) -> re.Pattern[str]:
+    """The expression, if it is quick to match against names of up to this length."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            expression, tree = re.compile(pattern), _parser.parse(pattern)
+        ways = _bound(tree, longest)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise InputError(
+            f"{pattern!r:.80} is not a regular expression ({error}); use .* for any text"
+        ) from None
+    if ways > MOST_WAYS:
+        raise InputError(f"{pattern!r:.80} could take too long to match; use fewer repeats, and nest none")
+    return expression
 
 
 def _bound(tree: Any, length: int) -> float:

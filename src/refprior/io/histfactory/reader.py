@@ -23,7 +23,7 @@ def read_histfactory(
     patch: Any = None,
     patch_name: str | None = None,
     measurement: str | None = None,
-    poi: str | None = None,
+    poi: str | tuple[str, ...] | None = None,
     accept_digest: bool = False,
     member: str | None = None,
     name: str | None = None,
@@ -42,7 +42,7 @@ def read_histfactory(
     measurement
         By default, the first.
     poi
-        The normfactor that is the strength, in place of the measurement's.
+        The normfactor that is the strength, in place of the measurement's; or see `Choices`.
     accept_digest
         Use a patchset that was made for another workspace.
     member
@@ -104,7 +104,7 @@ def read_patchset(
     source: Any,
     patchset: Any = None,
     measurement: str | None = None,
-    poi: str | None = None,
+    poi: str | tuple[str, ...] | None = None,
     accept_digest: bool = False,
     member: str | None = None,
     name: str | None = None,

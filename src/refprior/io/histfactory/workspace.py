@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -44,13 +44,24 @@ _NOTES = {
 
 
 class Choices(NamedTuple):
-    """How to read a document: the user's measurement and strength, the notes so far, and what XML adds."""
+    """How to read a document: the user's measurement and strength, the notes so far, and what XML adds.
+
+    A tuple as ``poi`` holds parameters of any kind. Only a single normfactor then replaces the strength.
+    """
 
     measurement: str | None = None
-    poi: str | None = None
+    poi: str | tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
     rules: Mapping[str, BinRule] = {}
     edges: Mapping[str, Floats | None] = {}
+    stated: tuple[str, ...] = ()
+
+    def with_stated(self, names: Sequence[str], place: str) -> "Choices":
+        """With the parameters of interest of a format that may have any number. The first is the strength."""
+        given = (self.poi,) if isinstance(self.poi, str) else self.poi
+        if not names and given is None:
+            raise InputError(f"{place} has no parameter of interest; choose one with --poi")
+        return self._replace(stated=tuple(names or given or ("",)))
 
 
 def chosen_measurement(names: list[str], wanted: str | None, place: str) -> tuple[str, tuple[str, ...]]:
@@ -77,6 +88,8 @@ def build(document: Any, place: str, choices: Choices, patched: bool) -> tuple[T
     only_keys(config, ("poi", "parameters"), config_place)
     settings = by_name(typed(config.get("parameters", []), list, config_place), "parameter", config_place)
 
+    if isinstance(poi, tuple):
+        poi = poi[0] if len(poi) == 1 and _is_normfactor(poi[0], channels) else None
     reader = _Reader(member(config, "poi", str, config_place) if poi is None else poi)
     # pyhf numbers the bins of a staterror that spans channels in the order of their names.
     read = {
@@ -109,11 +122,25 @@ def build(document: Any, place: str, choices: Choices, patched: bool) -> tuple[T
     groups = {name: each.names for name, each in reader.sets.items() if each.names != [name]}
     try:
         ordered = [_with_edges(read[name], choices.edges.get(name)) for name in channels]
-        model = TemplateModel(Spec(ordered, parameters, groups, notes, strength_names=[reader.strength]))
+        several = choices.stated if poi is None and len(choices.stated) > 1 else ()
+        model = TemplateModel(Spec(ordered, parameters, groups, notes, (), [reader.strength], several))
         # Without a signal yet, a bin may well expect nothing.
         return model, model.validate(counts) if model.has_signal else np.array(counts, float)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+
+
+def _is_normfactor(name: str, channels: Mapping[str, Any]) -> bool:
+    """The channels are yet to be checked."""
+
+    def items(document: Any, key: str) -> list[Any]:
+        found = document.get(key) if isinstance(document, dict) else None
+        return found if isinstance(found, list) else []
+
+    modifiers = (m for c in channels.values() for s in items(c, "samples") for m in items(s, "modifiers"))
+    return any(
+        isinstance(m, dict) and (m.get("name"), m.get("type")) == (name, "normfactor") for m in modifiers
+    )
 
 
 def _with_edges(channel: Channel, edges: Floats | None) -> Channel:

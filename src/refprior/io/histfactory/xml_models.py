@@ -29,7 +29,9 @@ def read_xml(path: Path, choices: Choices) -> tuple[dict[str, Any], Choices]:
         converter = _Converter(folder, files, measurement)
         for each in inputs:
             converter.add_channel(read_element(folder / each, "Channel"))
-    strength = _strength(measurement, choices.poi)
+    names = [name for element in measurement.each("POI") for name in element.text.split()]
+    choices = choices.with_stated(names, measurement.place)
+    strength = choices.poi if isinstance(choices.poi, str) else choices.stated[0]
     config = {"poi": strength, "parameters": converter.settings(strength)}
     document = {
         "channels": converter.channels,
@@ -39,15 +41,6 @@ def read_xml(path: Path, choices: Choices) -> tuple[dict[str, Any], Choices]:
     return document, choices._replace(
         notes=(*notes, *files.notes()), rules=converter.rules, edges=converter.edges
     )
-
-
-def _strength(measurement: Element, poi: str | None) -> str:
-    names = [name for element in measurement.each("POI") for name in element.text.split()]
-    if poi is None and len(names) != 1:
-        raise InputError(
-            f"{measurement.place} has {len(names)} parameters of interest; name the strength with --poi"
-        )
-    return poi or names[0]
 
 
 class _Location(NamedTuple):

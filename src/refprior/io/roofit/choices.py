@@ -19,15 +19,18 @@ class Choices:
         A constant that is named in full stays a parameter, so that it can be changed.
     classes
         For a private class, its formula or a Python function of its members.
+    interests
+        The parameters of interest, which vary even if the file holds them constant.
     """
 
     frozen: Mapping[str, Any] = field(default_factory=dict)
     released: Collection[str] = ()
     classes: Mapping[str, Any] = field(default_factory=dict)
+    interests: Collection[str] = ()
 
     def names(self, name: str) -> bool:
         """Whether the user will change exactly this parameter."""
-        return name in self.frozen or name in self.released
+        return name in self.frozen or name in self.released or name in self.interests
 
     def freezes(self, name: str) -> str | None:
         """The last pattern that freezes this parameter."""

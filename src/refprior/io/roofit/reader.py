@@ -21,8 +21,8 @@ from refprior.io.roofit.graph import (
 )
 from refprior.io.roofit.selection import configuration_of, data_of
 from refprior.io.roofit.workspaces import read_workspace
-from refprior.models.any_parameter import Interest
 from refprior.models.formulas import fold
+from refprior.models.interests import InterestModel
 
 _ABRUPT = {"<", "==", "if", "floor", "min", "max", "abs"}
 
@@ -35,7 +35,7 @@ def read_roofit(
     workspace: str | None,
     config: str | None,
     data: str | None,
-    poi: str | None,
+    poi: tuple[str, ...] | None,
 ) -> tuple[Any, Any]:
     """The model and its data, from a ROOT file's path, a graph or an HS3 document."""
     if isinstance(content, Path):
@@ -59,9 +59,8 @@ def read_roofit(
     rows, second_notes = data_of(graph, configuration, data)
     graph = replace(graph, notes=(*graph.notes, *first_notes, *second_notes))
     model, observed = build(graph, configuration, rows, poi, choices)
-    for note in model.notes:
-        if isinstance(note, Interest):
-            note.smooth = _is_smooth(graph, configuration.pdf, note.name)
+    if isinstance(model, InterestModel):
+        model.is_smooth = all(_is_smooth(graph, configuration.pdf, name) for name in model.nulls)
     return model, observed
 
 

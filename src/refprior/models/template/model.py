@@ -63,7 +63,7 @@ class TemplateModel(Uncached, Editable, Capabilities):
     def __init__(self, spec: Spec) -> None:
         self.whole_spec = spec
         self.spec = spec = without_masked(spec)
-        self.notes = tuple(spec.notes)
+        self.notes, self.parameter = tuple(spec.notes), spec.parameter
         self.channel_names = tuple(channel.name for channel in spec.channels)
         if not spec.channels:
             raise InputError("the model has no channels; give it at least one")
@@ -340,6 +340,9 @@ class TemplateModel(Uncached, Editable, Capabilities):
 
     def with_notes(self, *notes: str) -> Self:
         return self._with(notes=[*self.whole_spec.notes, *notes])
+
+    def with_parameter_name(self, name: str) -> Self:
+        return self if name == self.parameter else self._with(parameter=name, strength_names=[name])
 
     def named_priors(self) -> Mapping[str, NuisancePrior]:
         return dict(zip(self.nuisance_names, self.priors, strict=True))

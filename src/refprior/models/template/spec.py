@@ -162,6 +162,10 @@ class Spec:
         Parameters that belong to this input alone, and are never shared with another by name.
     strength_names
         What the inputs call the strength, if they name it.
+    interests
+        The parameters of interest, if the input names several. The first is the strength here.
+    parameter
+        What results call the strength, if the user has named it.
     """
 
     channels: Sequence[Channel]
@@ -170,3 +174,5 @@ class Spec:
     notes: Sequence[str] = ()
     local: Collection[str] = ()
     strength_names: Sequence[str] = ()
+    interests: Sequence[str] = ()
+    parameter: str = ""

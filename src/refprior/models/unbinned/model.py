@@ -1,14 +1,15 @@
 """Parametric shapes in one window, for events or for their counts in bins."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from refprior.errors import InputError
-from refprior.models.formulas import Formula, fold, names_in
+from refprior.models.formulas import Formula, fold, names_in, product, total
 from refprior.models.gamma import Gamma
 from refprior.models.priors import Fixed, NuisancePrior
 from refprior.models.template.formula_rows import FormulaRows
@@ -20,12 +21,28 @@ from refprior.models.unbinned.coordinates import Logarithmic, coordinate_of
 from refprior.models.unbinned.densities import Scope, as_shape, dimensions_of
 from refprior.models.unbinned.functions import split_arguments
 from refprior.models.unbinned.layout import LaidOutModel, Layout
+from refprior.models.unbinned.shapes import MixedShape, uniform
 from refprior.models.unbinned.sidebands import blind_ends, overlap, sideband_channel
 from refprior.models.unbinned.window import Window
 from refprior.models.unbinned.yields import default_bins, event_yields
 from refprior.models.wording import Change
 from refprior.models.yields import ChannelYields
 from refprior.numerics.arrays import Floats
+
+
+class EventProcess(NamedTuple):
+    """A process in the forms that `UnbinnedModel` takes: its yield, its shape and the yield's factors."""
+
+    name: str
+    amount: Any
+    shape: Any
+    scales: Sequence[Any]
+    signal: bool
+
+    @property
+    def is_formula(self) -> bool:
+        """Whether its yield is a formula of named nuisances."""
+        return all(isinstance(each, Formula | str | float | int) for each in (self.amount, *self.scales))
 
 
 class UnbinnedModel(LaidOutModel):
@@ -70,9 +87,12 @@ class UnbinnedModel(LaidOutModel):
     ----------
     blinded
         The ends of the blind window, if there is one. ``channel`` is then that of the sidebands.
+    processes, label
+        The processes that can be scaled, some of which a reader may have merged; and the channel's name.
     """
 
     blinded: tuple[float, float] | None = None
+    label = ""
 
     def __init__(
         self,
@@ -105,6 +125,7 @@ class UnbinnedModel(LaidOutModel):
         if bins is not None:
             self.window = Binning(self.window, bins)
         self._given, self._scales = _snapshot(given), _snapshot(dict(scales or {}))
+        self.processes = [_process(n, size, shape, self._scales.get(n, ())) for n, size, shape in self._given]
         self._build(scope)
         if unused := [
             n for n, p in scope.declared.items() if n not in scope.used and not isinstance(p, Fixed)
@@ -146,6 +167,45 @@ class UnbinnedModel(LaidOutModel):
         other = copy.copy(self)
         other._build(Scope(self._scope.declared, self._scope.replaced | dict(changes)))
         return other
+
+    def with_processes(
+        self, processes: Sequence[EventProcess], priors: Mapping[str, NuisancePrior], without: str = ""
+    ) -> Self:
+        """The model of these processes, with further nuisances and ``without`` one that is now unused."""
+        signals = [own for own in processes if own.signal]
+        if len(signals) != 1:
+            weights = [product([own.amount, *own.scales]) for own in signals]
+            flat = [uniform()] * self.window.dimensions if self.window.dimensions > 1 else uniform()
+            shape = MixedShape([own.shape for own in signals], weights) if signals else flat
+            signals = [
+                EventProcess("signals" if signals else "no signal", 1.0, shape, [total(weights)], True)
+            ]
+        other = copy.copy(self)
+        other.processes, other._given, other._scales, other.parameter = list(processes), [], {}, without
+        for k, own in enumerate([*signals, *(own for own in processes if not own.signal)]):
+            name = f"{own.name} {k}" if own.name in other._scales else own.name
+            amount = (
+                own.amount * math.prod(s for s in own.scales if isinstance(s, float))
+                if own.is_formula
+                else None
+            )
+            other._given.append((name, own.amount if amount is None else amount, own.shape))
+            other._scales[name] = [s for s in own.scales if amount is None or not isinstance(s, float)]
+        other.component_names = tuple(other._scales)
+        declared, replaced = (
+            {name: prior for name, prior in own.items() if name != without}
+            for own in (self._scope.declared, self._scope.replaced)
+        )
+        other._build(Scope(declared | dict(priors), replaced))
+        return other
+
+    @property
+    def names_outside_terms(self) -> set[str]:
+        """The nuisances of the shapes, of the user's functions, and those that are yields by themselves."""
+        given = (s for own in self.processes for s in own.scales if callable(s) and not hasattr(s, "pdf"))
+        names = {name for scale in given for name in split_arguments(scale, self._scope.declared)[1]}
+        names |= self._scope.used.keys() - self._scope.declared.keys()
+        return names | {name for component in self._whole.components for name in component.shape.names}
 
     def blind(self, low: float, high: float) -> Self:
         if self.blinded:
@@ -311,13 +371,18 @@ def _dimensions(shapes: Sequence[Any], window: Any, scope: Scope) -> int:
     return most if listed and len(window) == most else 1
 
 
-def _yield(name: str, amount: Any, scales: Any, scope: Scope) -> tuple[float | str, list[Factor]]:
+def _process(name: str, amount: Any, shape: Any, scales: Any) -> EventProcess:
     scales = (
         list(scales) if isinstance(scales, list | tuple) and not isinstance(scales, Formula) else [scales]
     )
     if isinstance(amount, str | Formula) or callable(amount) or hasattr(amount, "pdf"):
         amount, scales = 1.0, [amount, *scales]
-    elif name in scope.declared and isinstance(amount, Gamma | NuisancePrior):
+    return EventProcess(name, amount, shape, scales, name == "signal")
+
+
+def _yield(name: str, amount: Any, scales: Any, scope: Scope) -> tuple[float | str, list[Factor]]:
+    _, amount, _, scales, _ = _process(name, amount, None, scales)
+    if name in scope.declared and isinstance(amount, Gamma | NuisancePrior):
         raise InputError(f"a nuisance and a yield are both named {name!r}; rename the nuisance")
     own = scope.resolve(amount, name)
     if not isinstance(own, str) and own < 0:

@@ -56,6 +56,7 @@ class Context:
 
     def parameter(self, name: str, variable: Variable, place: str) -> Term:
         """A variable's name, or its value if it is constant. All workspaces share it by name."""
+        variable = variable._replace(constant=False) if name in self.choices.interests else variable
         first, origin = self.variables.setdefault(name, variable), self._places.setdefault(name, place)
         if name == self.strength or self.choices.names(name):
             return name
@@ -73,7 +74,7 @@ class Context:
         """Whether a term's form and its parameters' ranges show this. ``lows`` are those of observables."""
 
         def lowest(name: str) -> float:
-            if name in lows or name in self.choices.released:
+            if name in lows or name in self.choices.released or name in self.choices.interests:
                 return lows.get(name, -math.inf)
             if self.choices.freezes(name) and name in self.variables:
                 return self.choices.value(name, self.variables[name].value)

@@ -22,7 +22,7 @@ from refprior.models.priors import NuisancePrior
 from refprior.models.unbinned import shapes
 from refprior.models.unbinned.asimov import WeightedEvents
 from refprior.models.unbinned.composite import rule_for
-from refprior.models.unbinned.model import UnbinnedModel
+from refprior.models.unbinned.model import EventProcess, UnbinnedModel
 from refprior.models.unbinned.window import Window
 
 
@@ -44,6 +44,7 @@ class Category(NamedTuple):
     backgrounds: Sequence[Process]
     observed: Any
     bins: Bins | None = None
+    processes: Sequence[tuple[Process, bool]] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -69,7 +70,7 @@ class Category(NamedTuple):
         """The model, with the priors of its own parameters and of any that are held."""
         factors = {each.name: _factors(each.rate) for each in (self.signal, *self.backgrounds)}
         ends = [(variable.low, variable.high) for variable in self.window.values()]
-        return UnbinnedModel(
+        model = UnbinnedModel(
             factors["signal"][0],
             {each.name: factors[each.name][0] for each in self.backgrounds},
             ends if len(ends) > 1 else ends[0],
@@ -80,6 +81,11 @@ class Category(NamedTuple):
             dimensions=len(ends),
             **more,
         )
+        # Those that are merged here can still be scaled one by one.
+        apart = [(each, signal, *_factors(each.rate)) for each, signal in self.processes]
+        model.processes = [EventProcess(p.name, size, p.shape, scales, s) for p, s, size, scales in apart]
+        model.label = self.name
+        return model
 
 
 def _factors(rate: Term) -> tuple[float, list[Term]]:
@@ -123,6 +129,7 @@ def category(
         backgrounds or [Process("background", 0.0, flat)],
         observed,
         None if data is None else bins_of(data, window),
+        processes,
     )
 
 

@@ -2,10 +2,8 @@
 
 import contextlib
 import math
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -34,8 +32,8 @@ from refprior.io.roofit.graph import (
     inputs_of,
 )
 from refprior.models import priors
-from refprior.models.any_parameter import Interest
 from refprior.models.formulas import Term, apply, names_in, operands
+from refprior.models.interests import InterestModel
 from refprior.models.names import alternatives, listed
 from refprior.models.template.spec import Channel, Sample, Spec
 from refprior.numerics.arrays import Floats
@@ -47,60 +45,61 @@ def build(
     graph: Graph,
     configuration: Configuration,
     data: Data | None,
-    poi: str | None = None,
+    poi: tuple[str, ...] | None = None,
     choices: Choices | None = None,
 ) -> Measurement:
-    """The model of a configuration, and its data if there are any."""
+    """The model of a configuration, and its data if there are any.
+
+    ``poi`` replaces the file's parameters of interest, as far as the model has them. It is None unless the
+    user's options bear on those.
+    """
     chosen = choices or Choices()
-    strength, notes = _strength(graph, configuration, poi, chosen)
+    names, notes = _interests(graph, configuration, poi, chosen)
+    strength = names[0] if len(names) == 1 else ""
 
     def with_states(states: Mapping[str, int]) -> Measurement:
         context = Context(chosen, strength, states)
         context.notes |= dict.fromkeys([*graph.notes, *notes])
-        return _Likelihood(graph, configuration, data, context).measurement()
+        measurement = _Likelihood(graph, configuration, data, context).measurement()
+        if strength in context.priors:
+            raise NotLinearError  # It keeps its constraint as its prior.
+        return measurement
 
     try:
-        with contextlib.suppress(NotLinearError):
-            return averaged(with_states)
-        # The parameter of interest is built as a nuisance, and takes the strength's place once it is loaded.
-        variable = cast(Variable, graph.node(strength))._replace(constant=False)
-        graph = replace(graph, nodes=ChainMap({strength: variable}, graph.nodes))  # type: ignore[arg-type]
-        chosen = replace(chosen, released=(*chosen.released, strength))
-        notes, strength = [*notes, Interest.of(strength, variable.low, variable.high)], ""
-        return averaged(with_states)
+        if strength:
+            with contextlib.suppress(NotLinearError):
+                model, observed = averaged(with_states)
+                return model if poi is None else model.with_parameter_name(strength), observed
+        chosen, strength = replace(chosen, interests=(*chosen.interests, *names)), ""
+        whole, observed = averaged(with_states)
+        return InterestModel(whole, dict.fromkeys(names)) if names else whole, observed
     except RecursionError:
         raise InputError(
             f"{graph.place}: the pdfs or functions lie too deep in each other; simplify them"
         ) from None
 
 
-def _strength(
-    graph: Graph, configuration: Configuration, poi: str | None, choices: Choices
-) -> tuple[str, list[str]]:
-    """The parameter of interest, and a note on any others."""
+def _interests(
+    graph: Graph, configuration: Configuration, poi: tuple[str, ...] | None, choices: Choices
+) -> tuple[list[str], list[str]]:
+    """The parameters of interest, and a note on any others that the file names."""
     used = graph.used_by(configuration.pdf)
     variables = {name: node for name in used if isinstance(node := graph.node(name), Variable)}
     stated = configuration.parameters_of_interest
     free = [n for n in stated if n in variables and not variables[n].constant and not choices.freezes(n)]
-    if poi is None:
-        candidates = stated if len(stated) == 1 else free
-        if len(candidates) != 1:
-            names = [n for n, v in variables.items() if not v.constant and n not in configuration.observables]
-            raise InputError(
-                f"{graph.place} has the parameters of interest {listed(stated)}; choose one with --poi, "
-                "which leaves the others free, or freeze the others"
-                if stated
-                else f"{graph.place} names no parameter of interest; give one with --poi: {listed(names)}"
-            )
-        poi = candidates[0]
-    if poi not in variables:
+    names = [name for name in poi or () if name in variables] or (list(stated) if len(stated) == 1 else free)
+    if not names and poi is None:
+        varied = [n for n, v in variables.items() if not v.constant and n not in configuration.observables]
+        problem = "holds every" if stated else "names no"
         raise InputError(
-            f"{graph.place}: the model has no parameter {poi!r}; {alternatives(poi, list(variables))}"
+            f"{graph.place} {problem} parameter of interest; give one with --poi: {listed(stated or varied)}"
         )
-    others = [name for name in free if name != poi]
-    return poi, [
-        f"The strength is {poi}. The other parameters of interest are nuisances: {listed(others)}."
-    ] * bool(others)
+    if names and (name := names[0]) not in variables:
+        raise InputError(
+            f"{graph.place}: the model has no parameter {name!r}; {alternatives(name, list(variables))}"
+        )
+    others = [name for name in free if name not in names]
+    return names, [f"The file's other parameters of interest are nuisances: {listed(others)}."] * bool(others)
 
 
 def window_of(observables: Mapping[str, Variable], axes: Sequence[str], place: str) -> dict[str, Variable]:
@@ -200,7 +199,12 @@ class _Likelihood:
                 f"{self._graph.place}: {self._configuration.pdf!r} depends on none of the data's variables"
             )
         parameters = priors_of(channels, self._categories, context)
-        spec = Spec(channels, parameters, notes=list(context.notes), strength_names=[str(context.strength)])
+        spec = Spec(
+            channels,
+            parameters,
+            notes=list(context.notes),
+            strength_names=[context.strength] if context.strength else [],
+        )
         return assemble(
             spec, joined([counts for _, counts in self._channels.values()]), self._categories, context.indices
         )
@@ -336,7 +340,9 @@ class _Likelihood:
     def _add_prior(self) -> None:
         """The file's prior for the strength gives way to ours. Those of nuisances count."""
         for name in self._factors(self._configuration.prior) if self._configuration.prior else ():
-            if self._context.strength not in self._graph.used_by(name):
+            if {self._context.strength, *self._context.choices.interests}.isdisjoint(
+                self._graph.used_by(name)
+            ):
                 self._constraints[name] = self._functions
                 continue
             if not isinstance(self._graph.node(name), Uniform):

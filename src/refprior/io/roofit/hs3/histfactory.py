@@ -14,7 +14,7 @@ from refprior.io.roofit.hs3.document import Document, binned
 from refprior.io.roofit.hs3.models import binned_data
 from refprior.io.roofit.hs3.types import Entry
 from refprior.models.formulas import Term
-from refprior.models.names import alternatives, listed
+from refprior.models.names import alternatives
 from refprior.numerics.arrays import Floats
 
 _KINDS = "normfactor", "normsys", "histosys", "staterror", "shapesys", "shapefactor"
@@ -31,11 +31,9 @@ def is_histfactory(document: Document) -> bool:
     return any(entry.get("type") == "histfactory_dist" for entry in entries)
 
 
-def workspace_of(document: Document, poi: str | None) -> tuple[dict[str, Any], Choices]:
+def workspace_of(document: Document, poi: tuple[str, ...] | None) -> tuple[dict[str, Any], Choices]:
     """The workspace, and what its format can't say."""
-    if poi is None and len(names := document.parameters_of_interest) != 1:
-        problem = f"the parameters of interest {listed(names)}" if names else "no parameter of interest"
-        raise InputError(f"{document.place} has {problem}; choose one with --poi")
+    choices = Choices(poi=poi).with_stated(document.parameters_of_interest, document.place)
     if "prior" in document.analysis:
         raise InputError(
             f"{document.place}: a HistFactory analysis's prior can't be read; use --nuisance-prior"
@@ -55,10 +53,11 @@ def workspace_of(document: Document, poi: str | None) -> tuple[dict[str, Any], C
         raise InputError(
             f"{document.place}: no modifier has the constraint {unused[0]!r}; give the RooWorkspace"
         )
-    poi = poi or document.parameters_of_interest[0]
-    config = {"poi": poi, "parameters": list(writer.settings.values())}
+    config = {"poi": choices.stated[0], "parameters": list(writer.settings.values())}
     workspace = {"channels": channels, "observations": observations}
-    choices = Choices(None, poi, tuple(dict.fromkeys(document.notes)), writer.rules, writer.edges)
+    choices = choices._replace(
+        notes=tuple(dict.fromkeys(document.notes)), rules=writer.rules, edges=writer.edges
+    )
     return workspace | {"measurements": [{"name": "analysis", "config": config}]}, choices
 
 
