@@ -181,3 +181,5 @@ def test_large_pulls_and_omissions_and_pseudo_data_are_shown(pulled):
         == "Pseudo-data, not real data; 1 of 3 nuisances are not shown"
     )
     assert "Pseudo-data" in rp.plots.correlations(pulled).get_xlabel()
+    tables = pulled.sample_yields(), pulled.sample_yields("prefit"), rp.inspect(pulled.engine.model)
+    assert all("Pseudo-data" in str(table) and "Observed" not in str(table) for table in tables)

@@ -72,7 +72,7 @@ def prior(inputs: Inputs, settings: Settings, strengths: Sequence[str], save: Pa
     "--strength",
     metavar="SIGNAL",
     help="The signal to test: a strength such as 2, a prediction such as 2+-0.5, or a proper prior such as "
-    "uniform:0,5. Without it the Bayes factor is an objective one.",
+    "uniform:0,5. By default the test is of a signal near the experiment's sensitivity.",
 )
 @shared_options(credibility=None, plot=False)
 def bayes_factor(inputs: Inputs, settings: Settings, strength: str | None) -> None:

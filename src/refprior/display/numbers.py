@@ -51,6 +51,18 @@ def format_number(value: float | None, digits: int = _MOST_DIGITS) -> str:
     return f"({value / unit:.{places}f} ± {error / unit:.{places}f})e{size:+03d}"
 
 
+def format_on_scale(value: float | None, scale: float, sign: str = "") -> str:
+    """A table's entry, rounded at the scale's third digit, and with its error if that shows there."""
+    if value is None:
+        return "–"
+    places, error = max(2 - magnitude(scale), 0), getattr(value, "error", 0.0)
+    if places > 8:
+        return format_number(value, 3)
+    return f"{round(value, places) + 0.0:{sign}.{places}f}" + f" ± {error:.{places}f}" * (
+        error >= 10.0**-places
+    )
+
+
 def format_mark(value: float, low: float, high: float) -> str:
     """A legend's number: three digits, or more to place it against an interval, as its error allows."""
     span, error = max(high, value) - min(low, value), getattr(value, "error", 0.0)

@@ -27,7 +27,7 @@ from refprior.numerics.estimate import Estimate, jackknife_error
 
 # The standard deviations over which a sampled quantile's error must hold.
 _REACH = 3.0
-_DIAGNOSTIC_NAMES = {"r_hat": "R-hat", "bulk_ess": "effective draws", "tail_ess": "in the tails"}
+_DIAGNOSTIC_NAMES = {"r_hat": "R-hat", "bulk_ess": "effective draws", "tail_ess": "effective tail draws"}
 
 
 def posterior(

@@ -202,15 +202,16 @@ def _evidence(results: Sequence[Figures]) -> list[str]:
         sentences.append(
             "Where no proper prior defines a background-only p-value, the significance is Z_HPD of Ref. [2], "
             "from the posterior probability outside the widest highest-density region that "
-            "leaves out no signal."
+            "excludes the null."
         )
     if any(figures.get("expected_z") is not None for figures in results):
         sentences.append(
             "The expected significance is its median over experiments with a signal of strength 1."
         )
     criterion = (
-        "The Bayesian reference criterion (BRC) of Ref. [2] is the posterior expected intrinsic loss of no "
-        "signal; the loss is the smaller Kullback–Leibler divergence between two strengths."
+        "The Bayesian reference criterion (BRC) of Ref. [2] is the posterior expected intrinsic loss of the "
+        "null, which is the hypothesis of no signal; the loss is the smaller Kullback–Leibler divergence "
+        "between two strengths."
     )
     judged = [figures for figures in results if "brc" in figures]
     sentences += [criterion] * bool(judged)
@@ -231,7 +232,7 @@ def _rule(figures: Figures) -> str:
     tail = f"{1 - figures['discovery_credibility']:.2g}"
     if figures.get("discovery_rule") == "calibrated":
         return f"A discovery is claimed if the background-only probability of so large a BRC is below {tail}."
-    rule = f"A discovery is claimed if the intrinsic interval of credibility 1 − {tail} leaves out no signal"
+    rule = f"A discovery is claimed if the intrinsic interval of credibility 1 − {tail} excludes the null"
     if figures["prior"] == "user":
         rule += ", and the marginal likelihood ratio agrees"
     if figures.get("discovery_rule") == "confirmed":

@@ -29,7 +29,7 @@ def search(
     Parameters
     ----------
     rule
-        ``"intrinsic"`` is the talk's rule: the intrinsic interval at ``discovery_credibility`` must
+        ``"intrinsic"`` is Demortier's rule: the intrinsic interval at ``discovery_credibility`` must
         leave out the null. ``"confirmed"`` also needs the background-only significance Z_PP to pass
         the same threshold, and so makes no claim where Z_PP has no value. ``"calibrated"`` needs only the
         BRC's background-only p-value to lie below ``1 − discovery_credibility``. No rule claims a

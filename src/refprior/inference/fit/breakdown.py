@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from refprior.display.numbers import format_number
+from refprior.display.numbers import format_on_scale
 from refprior.display.report import Report, Result, with_errors
 from refprior.engines.protocol import Fitting
 from refprior.errors import InputError, RefpriorError
@@ -57,11 +57,12 @@ class Breakdown(Result):
     notes: tuple[str, ...]
 
     def report(self) -> Report:
+        scale = max(value or 0.0 for value in self.total[2:])
         rows = [
             [
                 f"  {part.name}" if k >= len(_SUMS) else part.name.capitalize(),
                 str(len(part.parameters)) if k > 1 else "",
-                *("–" if value is None else format_number(value, 3) for value in part[2:]),
+                *(format_on_scale(value, scale) for value in part[2:]),
             ]
             for k, part in enumerate([self.total, self.statistical, self.systematic, *self.groups.values()])
         ]

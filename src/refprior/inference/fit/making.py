@@ -122,6 +122,7 @@ def _summary(source: Source, posterior: Posterior | None) -> FitSummary:
         correlations = scores.T @ scores / len(scores)
     series = joint.series()[int(not with_signal) :]
     keys = ["strength" + "_" * ("strength" in names)] * with_signal + list(names)
+    channels = summarised(records, spread, with_signal)
     return FitSummary(
         names,
         batches.estimates(means),
@@ -135,7 +136,7 @@ def _summary(source: Source, posterior: Posterior | None) -> FitSummary:
         dict(zip(keys, series, strict=True)),
         MappingProxyType(_figures(series, joint)),
         posterior,
-        table_of("posterior", summarised(records, spread, with_signal), records, spread, with_signal),
+        table_of(source.engine.model, "posterior", channels, records, spread, with_signal),
         source,
     )
 

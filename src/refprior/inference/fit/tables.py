@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from refprior.display.numbers import format_number, magnitude, with_uncertainty
+from refprior.display.numbers import format_on_scale, with_uncertainty
 from refprior.display.report import Report, with_errors
 from refprior.inference.fit.maximum import FittedValue, Impact, MaximumLikelihood
 from refprior.numerics.arrays import Floats
@@ -78,26 +78,22 @@ def impacts(fit: Fit, shown: Sequence[int]) -> Report:
     best = fit.likelihood if fit.has_likelihood else None
     columns = [fit.up_down_impacts, *([best.impacts, best.prefit_impacts] if best else [])]
     scale = max((abs(side or 0.0) for own in columns for pair in own for side in pair or ()), default=0.0)
-    places = max(2 - magnitude(scale), 0)
-
-    def text(value: Estimate | None) -> str:
-        if value is None:
-            return "–"
-        if places > 8:
-            return format_number(value, 3)
-        error = f" ± {value.error:.{places}f}" * (value.error >= 10.0**-places)
-        return f"{round(value, places) + 0.0:+.{places}f}{error}"
 
     rows = [
-        [fit.names[k], *(text(side) for own in columns for side in own[k] or (None, None))] for k in shown
+        [
+            fit.names[k],
+            *(format_on_scale(side, scale, "+") for own in columns for side in own[k] or (None, None)),
+        ]
+        for k in shown
     ]
-    header = ("Parameter", "Posterior, up", "down", "Likelihood, up", "down", "Pre-fit, up", "down")
+    kinds = ("Posterior", "Likelihood", "Pre-fit")[: len(columns)]
+    header = ("Parameter", *(f"{kind}, {side}" for kind in kinds for side in ("up", "down")))
     notes = [
         "An impact is the change of the strength when the nuisance is one width higher (up) or lower (down)."
     ]
     if best:
         notes.append("Pre-fit impacts are those of the likelihood, for a shift by the error before the fit.")
-    return Report("Impacts on the strength", rows, header[: 1 + 2 * len(columns)], notes=notes)
+    return Report("Impacts on the strength", rows, header, notes=notes)
 
 
 def parameters_as_dict(fit: Fit) -> dict[str, Any]:

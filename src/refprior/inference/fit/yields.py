@@ -136,6 +136,7 @@ class Yields(Result):
     title: str
     channels: tuple[ChannelFit, ...]
     notes: tuple[str, ...]
+    has_real_data: bool = True
 
     def __getitem__(self, name: str) -> ChannelFit:
         (found,) = chosen_channels(self.channels, [name])[:1]
@@ -160,7 +161,8 @@ class Yields(Result):
                 if channel.edges is not None and label.endswith(f" bin {k + 1}"):
                     label += ": {:g} to {:g}".format(*channel.edges[k])
                 rows.append([label + " (masked)" * bool(channel.masked[k]), observed, *cells])
-        return Report(self.title, rows, ("Bin", "Observed", *sums, *(n for _, n in names)), notes=self.notes)
+        header = ("Bin", "Observed" if self.has_real_data else "Pseudo-data", *sums, *(n for _, n in names))
+        return Report(self.title, rows, header, notes=self.notes)
 
     def as_dict(self) -> dict[str, Any]:
         """The channels, with a list by bin for each figure."""
@@ -227,10 +229,11 @@ def sample_yields(
     for spread in spreads[1:]:
         others = summarised(records_at(model, data, spread, choice, seed), spread, with_signal)
         channels = tuple(map(_widened, channels, others))
-    return table_of(stage, channels, records, spreads[0], with_signal)
+    return table_of(model, stage, channels, records, spreads[0], with_signal)
 
 
 def table_of(
+    model: Model,
     stage: Stage,
     channels: tuple[ChannelFit, ...],
     records: Sequence[ChannelYields],
@@ -248,7 +251,7 @@ def table_of(
     if any(channel.masked.any() for channel in channels):
         notes.append("Masked bins are predicted from the others, and take no part in the fit.")
     title = f"{STAGE_TITLES[stage]} yields" + ("" if with_signal else ", background only")
-    return Yields(stage, title, channels, tuple(notes))
+    return Yields(stage, title, channels, tuple(notes), model.has_real_data)
 
 
 def _heavy_tails(record: ChannelYields, spread: Spread) -> list[str]:

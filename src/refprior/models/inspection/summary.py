@@ -76,6 +76,7 @@ class ModelSummary(Result):
     parameters: tuple[ParameterSummary, ...]
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
+    has_real_data: bool = True
 
     def report(self) -> Report:
         """What looks wrong."""
@@ -112,7 +113,13 @@ class ModelSummary(Result):
             )
             for c in self.channels
         ]
-        header = ("Channel", "Bins", "Observed", "Background", "Signal")
+        header = (
+            "Channel",
+            "Bins",
+            "Observed" if self.has_real_data else "Pseudo-data",
+            "Background",
+            "Signal",
+        )
         return Report("Nominal events, with the signal at unit strength", _cut(rows, whole), header)
 
     def _samples(self, whole: bool) -> Report:
@@ -123,7 +130,7 @@ class ModelSummary(Result):
         return Report("Samples", _cut(rows, whole), ("Sample", "Part", "Channels", "Events"))
 
     def _parameters(self, whole: bool) -> Report:
-        title = f"Parameters, beside the strength {range_in_words(*self.support)}"
+        title = f"Parameters other than the strength, which runs {range_in_words(*self.support)}"
         if whole or not self.parameters:
             return Report(
                 title,
@@ -177,6 +184,7 @@ def inspect(model: Any, observed: Any = None) -> ModelSummary:
         tuple(parameters),
         tuple(findings_of(model, observed, channels)),
         tuple(notes),
+        model.has_real_data,
     )
 
 
