@@ -29,6 +29,7 @@ class Case:
     counts: list
     systematics: list = field(default_factory=list)
     null: float = 0.0
+    kind: str = ""
 
     def model(self):
         samples = []
@@ -79,9 +80,14 @@ class Case:
         box = np.clip(list(self.ranges.values()), -reach, reach)
         rough, fine = ((1000, 4000), (90, 260), (28, 64))[size - 1]
         for number, step in ((rough, 1.4), (rough, 1.4), (cells or fine, 0.4)):
-            edges = [np.linspace(low, high, number + 1) for low, high in box]
-            centres = np.stack(np.meshgrid(*(0.5 * (e[1:] + e[:-1]) for e in edges), indexing="ij"), axis=-1)
+            # The root of a parameter gives the prior a pole at zero, where the cells then crowd.
+            power = 1 / min(p for powers in self.terms for p in (*powers, 1) if p)
+            edges = [low + (high - low) * np.linspace(0, 1, number + 1) ** power for low, high in box]
+            middles = (np.arange(number) + 0.5) / number
+            axes = [low + (high - low) * middles**power for low, high in box]
+            centres = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
             masses = self.density(centres.reshape(-1, size), prior, step).reshape(centres.shape[:-1])
+            masses *= middles ** (power - 1)
             held = np.nonzero(masses > 1e-8 * masses.max())
             box = [
                 (e[max(i.min() - 1, 0)], e[min(i.max() + 2, number)])
@@ -93,9 +99,9 @@ class Case:
 def quantiles(edges, masses, k, probabilities):
     """Of the k-th parameter."""
     marginal = np.moveaxis(masses, k, 0).reshape(len(edges[k]) - 1, -1).sum(axis=1)
-    fine = np.linspace(edges[k][0], edges[k][-1], 40_001)
-    below = PchipInterpolator(edges[k], np.append(0, np.cumsum(marginal)))(fine)
-    return np.interp(probabilities, below, fine)
+    steps, fine = np.arange(len(edges[k])), np.linspace(0, len(edges[k]) - 1, 40_001)
+    below = PchipInterpolator(steps, np.append(0, np.cumsum(marginal)))(fine)
+    return np.interp(probabilities, below, PchipInterpolator(steps, edges[k])(fine))
 
 
 def random_case(seed):
@@ -120,7 +126,7 @@ def random_case(seed):
     positive = [kind in ("interference", "strengths") or (kind == "three" and k > 0) for k in range(size)]
     ranges = {"abc"[k]: POSITIVE if own else LINE for k, own in enumerate(positive)}
     systematics = [np.exp(0.1 * rng.normal(size=len(terms))) for _ in range(rng.integers(1, 2 + (size == 1)))]
-    case = Case(ranges, terms, [], systematics)
+    case = Case(ranges, terms, [], systematics, kind=kind)
     truth = rng.choice([0.0, 1.0, 2.0]) * rng.uniform(0.5, 1.5, (1, size))
     case.counts = rng.poisson(case.means(truth)[0])
     return case

@@ -73,7 +73,7 @@ class InterestEngine(Engine):
         ladder = Ladder(self.model, problem, summits, self._known, self._information(counts, sampling))
 
         def loss() -> Any:
-            from refprior.engines.interests.loss import interest_loss  # type: ignore[import-not-found]
+            from refprior.engines.interests.loss import interest_loss  # type: ignore[import-not-found, unused-ignore]
 
             bulk = np.array([ladder.curves.quantile(p) for p in (np.arange(16) + 0.5) / 16])
             return interest_loss(self.model, counts, bulk)
@@ -103,9 +103,7 @@ class InterestEngine(Engine):
         sensitivity, whole, rng = self._joint.sensitivity, self.model.whole, generator(sampling.seed, 3)
         work = whole.workspace().size * (1 + sensitivity.columns.size) * max(strengths.size, 1)
         size = int(max(min(0.1 / sampling.tolerance**2, _PRIOR_WORK / work), 40))
-        rows = sensitivity.rows_at(np.tile(sensitivity.standard, (size, 1)))
-        for j, prior in enumerate(whole.priors):
-            rows[:, j] = prior.draw(size, rng) if prior.is_proper else rows[:, j]
+        rows = sensitivity.drawn_rows(size, rng)
         logs, errors = np.empty((2, strengths.size))
         for index, value in enumerate(strengths):
             rows[:, self.model.column] = value
@@ -132,7 +130,7 @@ class InterestEngine(Engine):
         if self.prior.is_of_marginal_model and isinstance(marginal, InterestMarginal):
             curves = marginal.ladder.curves
             known = lambda values: curves.logs(values) - curves.logs(values, with_prior=False)  # noqa: E731
-        target = self._joint.weighted(summits.target, None, known)
+        target = self._joint.weighted(summits.target, None, known).unpadded()
         rows = joint_draws(summits.with_target(target), size, generator(sampling.seed, 6))
         values, others = rows[..., self.model.column], np.delete(rows, self.model.column, axis=2)
         return JointPosterior(values, others, np.zeros(others.shape), values)
@@ -205,7 +203,7 @@ class _Joint:
                 raise
             self.standard.target(counts)
         with serial_blas:
-            return find_summits(self.target(counts), generator(seed, 7, 0))
+            return find_summits(self.target(counts).padded(), generator(seed, 7, 0))
 
     def weighted(self, target: Target, held: int | None, log_density: Curve | None = None) -> InterestTarget:
         """The target with the part of the prior that weights draws, while one parameter is held or none."""

@@ -314,7 +314,10 @@ class Placement:
                 self._shelves = self._shelves or ShelfScan(target, site.modes.best)
                 lines = self._shelves.lines(target, site.modes.best, self._sampling.tolerance)
                 stream = self._sampling.seed, 8, self._held, self._made
-                self._put(index, replace(site, rung=Rung(site.modes, stream, lines)))
+                assert isinstance(target, InterestTarget)
+                lines = lines._replace(shelves=np.vstack((lines.shelves, target.wall_lines(site.modes.best))))
+                rung = Rung(site.modes.with_target(target.unpadded()), stream, lines)
+                self._put(index, replace(site, rung=rung))
         return [site.rung for site in self.sites if site.rung]
 
     def _put(self, index: int, site: Site) -> None:

@@ -5,6 +5,9 @@ all of θ in one group (Berger and Bernardo, Biometrika 79, 25). Derivatives are
 anywhere.
 """
 
+import itertools
+from functools import cached_property
+
 import numpy as np
 
 from refprior.errors import InputError
@@ -17,6 +20,8 @@ _STEP = 1e-6
 # The least eigenvalue of the information, with unit diagonal, that the differences tell from zero.
 _SINGULAR = 1e-9
 _PROBES = 8
+_OUTWARD = np.append(0, 2.0 ** np.arange(-8, 5))
+_WALL_DRAWS = 16
 
 
 class Sensitivity:
@@ -43,6 +48,29 @@ class Sensitivity:
     def counts(self, rows: Floats) -> Floats:
         """The expected counts."""
         return np.asarray(self._whole.yields(rows)[1])
+
+    def drawn_rows(self, size: int, rng: np.random.Generator) -> Floats:
+        """Rows at the standard values, with the nuisances that have proper priors drawn from them."""
+        rows = self.rows_at(np.tile(self.standard, (size, 1)))
+        for j, prior in enumerate(self._whole.priors):
+            rows[:, j] = prior.draw(size, rng) if prior.is_proper else rows[:, j]
+        return rows
+
+    @cached_property
+    def walls(self) -> Floats:
+        """For each bin, the chance that its count is the first to turn negative as some parameter moves."""
+        chances, open_bins = np.zeros(self._whole.bins), ~self._whole.clipped_bins
+        for k, sign in itertools.product(range(self.columns.size), (-1, 1)):
+            values = np.clip(self.standard[k] + sign * self.scales[k] * _OUTWARD, *self.bounds[k])
+            firsts = np.zeros(chances.size)
+            for row in self.drawn_rows(_WALL_DRAWS, np.random.default_rng(0)):
+                rows = np.tile(row, (values.size, 1))
+                rows[:, self.columns[k]] = values
+                counts = np.where(open_bins, self.counts(rows), 0.0)
+                if step := int(np.argmax((counts < 0).any(axis=1))):
+                    firsts[np.argmin(counts[step] / (counts[step - 1] + 1e-300))] += 1 / _WALL_DRAWS
+            chances = np.maximum(chances, firsts)
+        return chances
 
     def _scale(self, k: int) -> float:
         low, high = self.bounds[k]

@@ -11,6 +11,9 @@ from refprior.models.template.model import TemplateModel
 from refprior.numerics.arrays import Floats
 from refprior.numerics.whitening import Frame
 
+_BARRIER = 0.7
+# In standard deviations of an expected count.
+_NEAR = 3.0
 UNIT = 5.0
 """Of a signed parameter's coordinate, in its scales. Correlations can make it much wider than one scale."""
 
@@ -27,12 +30,42 @@ class InterestTarget(Target):
         Which of them has the value ``strength``; None if all move.
     square_prior
         For rows of nuisances and their expected counts, the square of the prior's factor that weights draws.
+    padding
+        What has been added to the observed counts; see `padded`.
     """
 
     unheld: TemplateModel
     sensitivity: Sensitivity = field(repr=False)
     held: int | None = None
     square_prior: Callable[[Floats, Floats], Floats] | None = None
+    padding: Floats | float = 0.0
+
+    def padded(self) -> "InterestTarget":
+        """With a fraction of a count in the empty bins whose expectation can turn negative.
+
+        The density is highest on such a wall, where it has no normal approximation. The count is a
+        logarithmic barrier, which puts the mode as far inside as the density is wide. It only guides chains.
+        """
+        if self.counts.all():
+            return self
+        padding = _BARRIER * np.sqrt(self.sensitivity.walls) * (self.counts == 0)
+        return replace(self, counts=self.counts + padding, padding=padding)
+
+    def unpadded(self) -> "InterestTarget":
+        """The density that is sampled."""
+        return replace(self, counts=self.counts - self.padding, padding=0.0)
+
+    def wall_lines(self, peak: Peak) -> Floats:
+        """Stretches that lead straight at the walls near a mode, where trajectories would stick."""
+        # More counts than this keep the nuisances away from a wall by themselves.
+        few = self.counts < _NEAR**2
+        if not (few.any() and (walls := np.flatnonzero(few * self.sensitivity.walls)).size):
+            return np.empty((0, peak.frame.centre.size))
+        slopes = self._curvature(peak.frame.centre, peak.signal, peak.background)[0][walls]
+        ways = peak.frame.solve(slopes)
+        spreads = np.sqrt(np.sum(ways * slopes, axis=1))
+        near = peak.background[walls] < _NEAR * spreads
+        return np.asarray(2 * _NEAR * ways[near] / spreads[near, None])
 
     def holding(self, k: int, value: float) -> "InterestTarget":
         """With the k-th parameter of interest at this value."""
