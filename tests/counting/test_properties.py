@@ -105,3 +105,11 @@ def test_a_bin_without_signal_changes_nothing(row):
 def test_the_route_for_several_bins_meets_the_route_for_one(row):
     faint = (0, 1e-12, 0, 1, 0)
     assert posterior([row, faint]).upper_limit() == pytest.approx(posterior([row]).upper_limit(), rel=1e-7)
+
+
+def test_an_interval_that_leaves_out_zero_for_a_deficit_says_that_this_is_no_evidence():
+    post = rp.posterior(rp.CountingModel(1, 3), 1)
+    warned = {
+        kind: "no evidence" in str(post.interval(0.68, kind)) for kind in ("intrinsic", "central", "hpd")
+    }
+    assert warned == {"intrinsic": True, "central": True, "hpd": False}

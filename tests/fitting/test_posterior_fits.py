@@ -116,6 +116,14 @@ def test_the_stack_stands_on_the_observables_axis(shapes):
     assert (lower, upper) == pytest.approx((0.1, 0.9))
 
 
+@pytest.mark.parametrize(
+    ("bins", "label"), [([0, 20, 40, 60, 80], "Events / 20 GeV"), ([0, 10, 20, 40, 80], "Events / bin")]
+)
+def test_the_yields_axis_gives_the_bins_width(shapes, bins, label):
+    axes = rp.plots.yields(shapes, stage="prefit", channels="mass", bins=bins, xlabel="$m$ [GeV]")
+    assert axes.get_ylabel() == label
+
+
 def test_long_names_stay_different():
     names = [f"{'x' * 60}_{middle}_{'y' * 60}" for middle in ("ee", "mm", f"ee{'z' * 70}1", f"ee{'z' * 70}2")]
     labels = told_apart([*names, "short"])

@@ -122,7 +122,7 @@ def test_a_scan_marks_its_points_and_gains_cls_when_it_is_resumed(tmp_path):
     report = scan.report()
     assert ["†" in row[1] for row in report.rows] == [False, True, False]
     assert sum("jer" in note for note in report.notes) == 1
-    assert any("decides otherwise" in note and marked.name in note for note in report.notes)
+    assert any("CLs disagrees" in note and marked.name in note for note in report.notes)
     for text in (Path(tmp_path, "scan.csv").read_text(encoding="utf-8"), table_text(scan, "csv")):
         rows = list(csv.DictReader(text.splitlines()))
         assert [bool(row["mean_shift"]) for row in rows] == [False, True, False]

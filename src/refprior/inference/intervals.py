@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 from refprior.display.numbers import format_credibility, format_number
 from refprior.display.report import Report, Result, with_errors
 from refprior.errors import InputError
+from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
 
 IntervalKind: TypeAlias = Literal["intrinsic", "central", "hpd"]
@@ -25,7 +26,17 @@ class Source(Protocol):
     def context(self) -> dict[str, Any]:
         """What the result states beside its figures."""
 
-    def report_of(self, title: str, rows: Sequence[tuple[str, str]], loss: str | None = None) -> Report:
+    @property
+    def model(self) -> Model: ...
+
+    def report_of(
+        self,
+        title: str,
+        rows: Sequence[tuple[str, str]],
+        loss: str | None = None,
+        *,
+        notes: Sequence[str] = (),
+    ) -> Report:
         """The result's report."""
 
 
@@ -84,7 +95,18 @@ class Interval(Result):
         return [(name, self.text()), (_ESTIMATE_NAMES[self.kind], format_number(self.estimate, 5))]
 
     def report(self) -> Report:
-        return self.posterior.report_of("Credible interval", self.rows(), loss=self.loss)
+        null, notes = self.posterior.model.null, []
+        if (
+            self.kind != "hpd"
+            and null is not None
+            and null in self.posterior.model.support
+            and null not in self
+        ):
+            notes.append(
+                f"Such an interval can leave out {null:g} even without a signal, so that is no evidence "
+                "of one. The significance tests for a signal."
+            )
+        return self.posterior.report_of("Credible interval", self.rows(), loss=self.loss, notes=notes)
 
     def figures(self) -> dict[str, Any]:
         """The ends and the estimate by name."""

@@ -194,9 +194,7 @@ def _notes(part: Slice, curves: Mapping[str, tuple[Floats, Floats]]) -> tuple[st
         "Whether these points are excluded is within twice their numerical error": np.abs(logs) < 2 * errors,
     }
     if "cls_observed" in curves:
-        sentences["CLs decides otherwise whether these points are excluded"] = (
-            logs * curves["cls_observed"][0] < 0
-        )
+        sentences["CLs disagrees on whether these points are excluded"] = logs * curves["cls_observed"][0] < 0
     return tuple(f"{text}: {listed(names[k].tolist(), 4)}." for text, k in sentences.items() if k.any())
 
 

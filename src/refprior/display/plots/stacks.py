@@ -1,5 +1,6 @@
 """Counts against stacked yields, with an uncertainty band and a ratio below."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -114,7 +115,7 @@ def draw_stack(stack: Stack, scales: Scales, title: str, path: Destination, look
         # Among several regions the smallest is usually the signal region, which must stay readable.
         span = 10 if stack.edges is None else 30
         logarithmic = top > span * max(bottom, 0.5 / bins.units.max()) if scales.log is None else scales.log
-        name_axis(axes.yaxis, "Events per unit" if scales.per_width else "Events", logarithmic)
+        name_axis(axes.yaxis, _yields_label(stack, scales, look.get("xlabel")), logarithmic)
         least = 0.2 * min(bottom, np.min(low / bins.units, where=low > 0.1, initial=np.inf))
         axes.set(xscale="log" if scales.log_x else "linear", xlim=(bins.edges.min(), bins.edges.max()))
         axes.set_ylim((least, 1.3 * top) if logarithmic else (0, 1.03 * top))
@@ -209,6 +210,18 @@ def _name_bins(panels: Sequence[Axes], stack: Stack, named: bool) -> None:
     size = font_size() * (0.9 if len(names) <= 25 else 0.75)
     lowest.set_xticks(places, names, size=size, parse_math=False, usetex=False, **style)
     lowest.tick_params(axis="x", pad=0.6 * size)
+
+
+def _yields_label(stack: Stack, scales: Scales, xlabel: str | None) -> str:
+    """Events / 2 GeV, if the bins are equally wide and the observable's label ends in its unit."""
+    unit = re.search(r"\[([^][$\\]+)\]$", xlabel or "")
+    if scales.per_width:
+        return f"Events / {unit[1]}" if unit else "Events per unit"
+    if unit is None or stack.edges is None:
+        return "Events"
+    widths = np.diff(stack.edges)
+    even = np.isfinite(widths).all() and np.allclose(widths, widths[0], atol=0)
+    return f"Events / {widths[0, 0]:.3g} {unit[1]}" if even else "Events / bin"
 
 
 def _ratio_panel(axes: Axes, bins: _Bins, stack: Stack, bars: Floats) -> Axes:

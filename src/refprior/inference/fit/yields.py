@@ -151,6 +151,7 @@ class Yields(Result):
             if has_signal and sum(not signal for signal, _ in names) > 1
             else ["Total"]
         )
+        names = names if len(names) > 1 else []  # A single sample is the total.
         rows = []
         for channel in self.channels:
             own = {(sample.signal, sample.name): sample for sample in channel.samples}
