@@ -105,3 +105,23 @@ def rough_bulk(rates, counts, others=None):
     logs = -special.kl_div(counts, rates.means((others or {}) | {name: values})).sum(axis=1)
     sums = np.cumsum(np.exp((logs - logs.max()) / 1.5))
     return np.interp((np.arange(16) + 0.5) / 16, sums / sums[-1], values)
+
+
+def grid_roots(rates, counts, grid, nulls):
+    """√q0 of rows of counts in a model without nuisances, from the best of many values of the parameters."""
+
+    def highest(values):
+        means = rates.means(values).reshape(-1, counts.shape[1])
+        means = means[(means > 0).all(axis=1)]
+        parts = np.array_split(counts, 1 + counts.size * len(means) // 10**7)
+        return np.concatenate([(own @ np.log(means).T - means.sum(axis=1)).max(axis=1) for own in parts])
+
+    return np.sqrt(2 * (highest(grid) - highest(nulls)).clip(0))
+
+
+def bump(bins, level, width):
+    """A peak of rate r and mass m on a known, falling background."""
+    unit = np.eye(bins)
+    terms = {f"r*exp(-0.5*((m-{k})/{width})^2)": unit[k] for k in range(bins)}
+    ranges = {"r": (0.0, math.inf), "m": (0.0, bins - 1.0)}
+    return Rates(level * np.exp(-2 * np.arange(bins) / bins), terms, {"r": 0.0, "m": None}, (1, 1), ranges)

@@ -19,6 +19,7 @@ from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value
 
 Loss: TypeAlias = Literal["marginal", "conditional", "profile"]
+Departure: TypeAlias = Literal["excess", "deficit", "deviation"]
 
 PRIOR_TITLES = {
     "method1": "Method 1 reference prior",
@@ -139,7 +140,17 @@ class BackgroundTail:
         The observed √q0 of the profile likelihood ratio, which is the asymptotic significance.
     observed
         The simulated statistic: the root, or a negative number that orders the data which favour no signal.
+
+    Attributes
+    ----------
+    is_two_sided
+        Whether outcomes on both sides of the null count. A large p-value then means agreement, not a deficit.
+    departure
+        Whether the best fit has more events than the null, fewer, or some of each.
     """
+
+    is_two_sided = False
+    departure: Departure = "excess"
 
     def __init__(
         self,

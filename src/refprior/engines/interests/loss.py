@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from refprior.engines.interests.profiles import InterestLikelihood, fitted_whole
+from refprior.engines.interests.likelihood import InterestLikelihood, fitted_whole
 from refprior.engines.profile.asimov import TemplateFits
 from refprior.engines.profile.fit import Likelihood
 from refprior.engines.profile.loss import TabulatedLoss, logarithmic, one_sigma, slow
@@ -92,7 +92,7 @@ class _InterestFits(TemplateFits):
         return values, starts
 
     def valleys(self, strength: float, estimate: float, point: Floats, value: float) -> Floats:
-        return self.observed.elsewhere(point, [self.observed.stand_in.column])
+        return self.observed.mirrored(point, [self.observed.stand_in.column])
 
 
 class InterestLoss(TabulatedLoss):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refprior.engines.interests.profiles import InterestLikelihood, fitted_whole
+from refprior.engines.interests.likelihood import InterestLikelihood, fitted_whole
 from refprior.engines.profile.asimov import asimov_centre
 from refprior.engines.profile.fit import Likelihood
 from refprior.errors import ComputationError
@@ -51,7 +51,7 @@ class _PairFits:
         self.centre = asimov_centre(whole, observed.minima[0].nuisances)
         self.null = model.standard_values[[model.parameters_of_interest.index(name) for name in names]]
         self._likelihood = Likelihood(whole, counts, self.centre, rough=True)
-        self._starts = observed.elsewhere(self.centre, self.columns)
+        self._starts = observed.mirrored(self.centre, self.columns)
 
     def rows(self, points: Floats, nuisances: Floats) -> Floats:
         rows = np.tile(nuisances, (len(points), 1))

@@ -24,13 +24,13 @@ class TemplateFitter:
 
     one_minimum = False
 
-    def __init__(self, model: TemplateModel, counts: Floats) -> None:
-        self.counts, self._model, self._smooth = counts, model, fittable(model)
+    def __init__(self, model: TemplateModel, counts: Floats, likelihood: Likelihood | None = None) -> None:
+        self._likelihood = likelihood or Likelihood(fittable(model), counts)
+        self.counts, self._model, self._smooth = counts, model, self._likelihood.model
         self._size = len(self._smooth.priors)
         names = [*self._smooth.nuisance_names, *(model.nuisance_names[j] for j in model.discrete)]
         places = {name: j for j, name in enumerate(names)}
         self._columns = [places[name] for name in model.nuisance_names]
-        self._likelihood = Likelihood(self._smooth, counts)
         self.null, self.best = map(self._as_row, (self._likelihood.null_fit, self._likelihood.best_fit()))
         self.quantiles: list[Curve | None] = [None] * len(names)
         held = {*model.free_names, *outweighed(model)}

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -30,18 +31,25 @@ _DEPTH, _MOST_SEARCHED = 25.0, 8
 _ON_A_LINE, _RANDOM, _STARTS = 4, 8, 48
 # The relative precision that ranks minima, and the least barrier between two of them.
 _RANKING, _BARRIER = 1e-5, 1e-3
+# A path halves its coarse steps so many times, and ends so many standard deviations from the null.
+_SPLITS, _REACH = 16, 16.0
 # A free parameter is treated as one whose prior is this many times wider than its measurement.
 _LOOSE = 1e3
 
 
+def with_free(model: InterestModel, names: Sequence[str]) -> TemplateModel:
+    """The whole model without any prior of these parameters, since only data count as evidence."""
+    priors = model.parameters
+    free = {n: Free(priors[n].nominal, *priors[n].support(), 0.0) for n in names if priors[n].is_proper}
+    return cast(TemplateModel, model.whole.with_parameters(free) if free else model.whole)
+
+
 def fitted_whole(model: InterestModel, names: Sequence[str], clipped: bool = True) -> TemplateModel:
-    """The model to fit. Any prior of these parameters is dropped, since only data count as evidence.
+    """The same in a form that can be fitted.
 
     A loss wants it not ``clipped``: were negative totals to count as zero, all large deficits would be alike.
     """
-    priors = model.parameters
-    free = {n: Free(priors[n].nominal, *priors[n].support(), 0.0) for n in names if priors[n].is_proper}
-    whole = fittable(model.whole.with_parameters(free) if free else model.whole)
+    whole = fittable(with_free(model, names))
     if clipped or not whole.clipped_bins.any():
         return whole
     totals = whole.yields(whole.central_nuisances())[1]
@@ -78,9 +86,10 @@ class InterestLikelihood(Likelihood):
 
     def rates(self, strengths: Floats, nuisances: Floats) -> Floats:
         """The totals by [strength, bin], which may be negative."""
-        return self._along(self.stand_in.column, self.stand_in.origin + strengths, nuisances)
+        return self.along(self.stand_in.column, self.stand_in.origin + strengths, nuisances)
 
-    def _along(self, column: int, values: Floats, nuisances: Floats) -> Floats:
+    def along(self, column: int, values: Floats, nuisances: Floats) -> Floats:
+        """The same for values of any one nuisance."""
         rows = np.tile(nuisances, (len(values), 1))
         rows[:, column] = values
         return self.model.yields(rows)[1]
@@ -93,7 +102,7 @@ class InterestLikelihood(Likelihood):
             values = (self._standard[j] + np.append(0.0, steps)).clip(*self.model.bounds[j])
             # The others are at their starts, since a product of couplings vanishes at the null.
             with np.errstate(all="ignore"):
-                roots = 2 * np.sqrt(self._along(j, values, self._start).clip(0))
+                roots = 2 * np.sqrt(self.along(j, values, self._start).clip(0))
                 felt = np.linalg.norm(roots[1:] - roots[0], axis=1) > 1
             units[j] = min(abs(steps[felt.argmax()]) if felt.any() else 1.0, np.ptp(self.model.bounds[j]))
         return units
@@ -104,6 +113,31 @@ class InterestLikelihood(Likelihood):
         values = self._standard[column] + self.units[column] * np.concatenate((-_OFFSETS, [0.0], _OFFSETS))
         even = np.linspace(low, high, _EVEN) if math.isfinite(high - low) else np.empty(0)
         return np.unique(np.append(values, even).clip(low, high))
+
+    def path(self, nuisances: Floats, frame: Frame, side: int, size: int) -> Floats:
+        """So many strengths on one side of zero, in even steps of the rates that `blurred` leaves.
+
+        The steps lengthen with the distance from the null, and shorten again if the rates come back to it.
+        """
+        column, origin = self.stand_in
+        strengths = side * (self.line(column) - origin)
+        strengths = np.union1d(0.0, strengths[strengths > 0])
+        for last in [False] * _SPLITS + [True]:
+            rates = np.nan_to_num(self.rates(side * strengths, nuisances)).clip(0, 1e100)
+            places = frame.stretch(2 * (np.sqrt(rates) - np.sqrt(rates[0])))
+            sizes = np.linalg.norm(places, axis=1)
+            steps = np.linalg.norm(np.diff(places, axis=0), axis=1)
+            nearest = np.maximum((sizes[1:] + sizes[:-1] - steps) / 2, 0.0)
+            # Between two points the rates may swing through those of the null and out again.
+            nearest[1:-1][(sizes[1:-2] <= sizes[:-3]) & (sizes[2:-1] <= sizes[3:])] = 0.0
+            lengths = np.minimum(steps / (2 + nearest), 2.0) * (nearest < _REACH)
+            if last or not (coarse := np.flatnonzero(lengths > 0.3)).size:
+                break
+            strengths = np.union1d(strengths, (strengths[coarse] + strengths[coarse + 1]) / 2)
+        arcs = np.append(0.0, np.cumsum(lengths))
+        # Rates that level off reach their end only at infinity.
+        wanted = np.linspace(0, (1 - 1e-3) * arcs[-1], size + 1)[1:]
+        return np.asarray(side * np.interp(wanted, arcs, strengths))
 
     @cached_property
     def is_linear(self) -> bool:
@@ -135,7 +169,7 @@ class InterestLikelihood(Likelihood):
         with serial_blas:
             return converged(self._search(self.minima[0], -math.inf, math.inf, _STARTS))
 
-    def elsewhere(self, nuisances: Floats, held: Sequence[int]) -> Floats:
+    def mirrored(self, nuisances: Floats, held: Sequence[int]) -> Floats:
         """Starts with the other parameters of interest at each of the `minima`, and with the other signs."""
         if self.is_linear or not (moving := [j for j in self.columns if j not in held]):
             return np.empty((0, len(nuisances)))
@@ -170,7 +204,7 @@ class InterestLikelihood(Likelihood):
         here[self.stand_in.column] = self.stand_in.origin + fit.strength
         for j in moving:
             values = np.union1d(self.line(j), here[j])
-            rates = self._along(j, values, here)
+            rates = self.along(j, values, here)
             rates = np.where(self.model.clipped_bins, rates.clip(0), rates)
             heights = np.nan_to_num(kl_div(self.counts, rates).sum(axis=1), nan=np.inf, posinf=np.inf)
             walled = np.pad(heights, 1, constant_values=np.inf)
