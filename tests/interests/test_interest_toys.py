@@ -63,7 +63,9 @@ def assert_agrees_with_plain_toys(rates, counts, grid, nulls, truth):
 
 def test_a_free_mass_makes_the_significance_global():
     rates = bump(24, 50.0, 1.0)
-    counts = np.round(rates.means({"r": 19.0, "m": 10.0}) - rates.means({"r": 3.0, "m": 10.0}) + rates.background)
+    counts = np.round(
+        rates.means({"r": 19.0, "m": 10.0}) - rates.means({"r": 3.0, "m": 10.0}) + rates.background
+    )
     grid = mesh(r=np.geomspace(2, 50, 40), m=np.linspace(0, 23, 93))
     assert_agrees_with_plain_toys(rates, counts, grid, mesh(r=[0.0], m=[1.0]), {"r": 0.0, "m": 1.0})
 

@@ -91,9 +91,14 @@ class Search(Result):
     rule: Rule
 
     @property
+    def lower_limit(self) -> Estimate | None:
+        """The other end of a two-sided parameter's limits."""
+        return self.limit.lower_limit
+
+    @property
     def limit(self) -> UpperLimit:
-        """The upper limit with its credibility."""
-        return UpperLimit(self.upper_limit, self.limit_credibility, self.posterior)
+        """The limits with their credibility."""
+        return _limits(self.posterior, self.upper_limit, self.limit_credibility)
 
     def rows(self) -> list[tuple[str, str]]:
         """The labelled figures."""
@@ -113,6 +118,7 @@ class Search(Result):
             "discovery": self.discovery,
             "verdict": self.verdict,
             **self.interval.figures(),
+            **({} if self.lower_limit is None else with_errors(lower_limit=self.lower_limit)),
             **with_errors(upper_limit=self.upper_limit),
             "discovery_rule": self.rule,
             "discovery_credibility": self.discovery_credibility,
@@ -120,6 +126,11 @@ class Search(Result):
             "limit_credibility": self.limit_credibility,
             **self.significance.as_dict(),
         }
+
+
+def _limits(post: Posterior, upper: Estimate, credibility: float) -> UpperLimit:
+    lower = post.lower_limit(credibility) if post.model.is_two_sided else None
+    return UpperLimit(upper, credibility, post, lower_limit=lower)
 
 
 def check_rule(rule: str) -> None:
@@ -175,7 +186,7 @@ def search_of(
         needs["Z_PP"] = evidence.z_pp
     discovery = decide(post, rule, z, threshold, lambda _: evidence.z_pp).discovery
     verdict = verdict_of(
-        discovery, needs, threshold, evidence, interval, UpperLimit(limit, limit_credibility, post)
+        discovery, needs, threshold, evidence, interval, _limits(post, limit, limit_credibility)
     )
     return Search(
         discovery, verdict, interval, limit, evidence, discovery_credibility, limit_credibility, post, rule

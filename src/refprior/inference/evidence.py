@@ -1,12 +1,14 @@
 """The Bayesian reference criterion and the other measures of significance of Demortier, O-Bayes09."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from refprior.display.numbers import format_number
 from refprior.display.report import Report, Result, with_errors
-from refprior.engines.protocol import IMITATED, BackgroundTail, Loss
+from refprior.engines.protocol import IMITATED, BackgroundTail, Departure, Loss
 from refprior.engines.select import PriorLike
 from refprior.inference.posteriors import Posterior, posterior, tested_null
 from refprior.inference.summaries import Summaries
@@ -15,6 +17,14 @@ from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value
 
 _SCALE = ((math.log(1000), "decisive"), (math.log(100), "strong"), (math.log(10), "mild"))
+_DEPARTURES = {
+    "excess": "an excess",
+    "deficit": "a deficit",
+    "deviation": "partly an excess, partly a deficit",
+}
+# Z_HPD is withheld once the prior lowers the null's log density by this much, and by this share of what the
+# data do. Below that it raises Z_HPD by an eighth at most.
+_PRIOR_DROP, _PRIOR_SHARE = 0.5, 0.25
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,13 +38,18 @@ class Significance(Result):
     d1, d2
         The same with one direction of the divergence: from the strength, and from the null.
     z_brc, z_hpd
-        From the probability outside the widest intrinsic or HPD region that leaves out the null.
+        From the probability outside the widest intrinsic or HPD region that leaves out the null. Z_HPD
+        has no value if ``prior_shuns_null``, as the reference prior of a rate in c² does, whatever the data.
     z_pp
         From the prior-predictive p-value of ``statistic``. If it has no value, ``z_pp_refusal`` says why.
     z_profile
         The asymptotic significance √q0 of the profile likelihood ratio; zero if the best fit has no signal.
     binding_bounds
         The declared bounds on which the background-only fit sits. No discovery may rest on one.
+    is_two_sided
+        Whether Z_PP counts outcomes on both sides of the null. It is then zero for a p-value above a half.
+    departure
+        Whether the best fit is an "excess" over the null, a "deficit", or a "deviation" with some of each.
     """
 
     brc: Estimate
@@ -49,6 +64,9 @@ class Significance(Result):
     binding_bounds: tuple[str, ...] = ()
     z_profile: Estimate | None = None
     z_pp_refusal: str | None = None
+    is_two_sided: bool = False
+    departure: Departure = "excess"
+    prior_shuns_null: bool = False
 
     @property
     def scale(self) -> str:
@@ -60,9 +78,14 @@ class Significance(Result):
         z_pp = format_number(self.z_pp, 4)
         if self.z_pp == -math.inf:
             z_pp += " (no outcome is less like a signal)"
+        elif self.z_pp is not None and self.is_two_sided:
+            z_pp += f" (the null's tail of {self.statistic}, on both sides)"
         elif self.z_pp is not None:
             z_pp += f" (background-only tail of {self.statistic})"
-        return [("Significance Z_PP", z_pp), ("Asymptotic Z_profile", format_number(self.z_profile, 4))]
+        z_profile = format_number(self.z_profile, 4)
+        if self.z_profile and (self.is_two_sided or self.departure != "excess"):
+            z_profile += f" ({_DEPARTURES[self.departure]})"
+        return [("Significance Z_PP", z_pp), ("Asymptotic Z_profile", z_profile)]
 
     def reference_rows(self) -> list[tuple[str, str]]:
         """The measures that come from the posterior."""
@@ -70,6 +93,7 @@ class Significance(Result):
         uncalibrated = "a posterior tail, not a calibrated significance"
         z_brc = "the null has the least loss" if self.z_brc is None else uncalibrated
         z_hpd = "the posterior peaks at the null" if self.z_hpd is None else uncalibrated
+        z_hpd = "the prior itself is low at the null" if self.prior_shuns_null else z_hpd
         return [
             ("BRC", f"{format_number(self.brc, 4)} ({brc})"),
             ("d1, d2", f"{format_number(self.d1, 4)}, {format_number(self.d2, 4)} (its two directed forms)"),
@@ -99,6 +123,8 @@ class Significance(Result):
         names = ("z_pp", "z_profile", "brc", "d1", "d2", "z_brc", "z_hpd")
         figures = with_errors(**{name: getattr(self, name) for name in names})
         words = {"evidence": self.scale, "statistic": self.statistic, "z_pp_refusal": self.z_pp_refusal}
+        if self.is_two_sided or self.departure != "excess":
+            words["departure"] = self.departure if self.z_profile else None
         return {**figures, **words, "loss": self.loss}
 
     def as_dict(self) -> dict[str, Any]:
@@ -130,14 +156,31 @@ def significance_of(post: Posterior, loss: Loss | None = None) -> Significance:
     z_pp, root = z_pp_of(tail), tail.root if tail else None
     statistic = tail.statistic if tail and z_pp is not None else None
     bounds = tuple(post.marginal.binding_bounds())
-    return Significance(
+    found = Significance(
         brc, d1, d2, z_brc, z_hpd, z_pp, statistic, chosen, post, bounds, root, refusal_of(tail)
     )
+    if z_hpd is not None and _prior_shuns_null(post):
+        found = replace(found, z_hpd=None, prior_shuns_null=True)
+    return replace(found, is_two_sided=tail.is_two_sided, departure=tail.departure) if tail else found
+
+
+def _prior_shuns_null(post: Posterior) -> bool:
+    """Whether the reference prior is what makes the density low at the null. A strength's never does."""
+    if not (post.engine.prior.is_reference and (post.model.parameter or post.model.is_two_sided)):
+        return False
+    points = np.array([post.mode(), tested_null(post.model)])
+    with np.errstate(invalid="ignore"):
+        whole, data = (-np.diff(f(points))[0] for f in (post.logpdf, post.marginal.log_likelihood))
+        return bool(whole - data > max(_PRIOR_DROP, _PRIOR_SHARE * data))
 
 
 def z_pp_of(tail: BackgroundTail | None) -> Estimate | None:
     """The background-only significance, where it has a value."""
-    return None if tail is None or tail.refusal else z_value(tail.log_p)
+    if tail is None or tail.refusal:
+        return None
+    z = z_value(tail.log_p)
+    # A negative number would be read as a deficit, when it means that the data agree with the null.
+    return Estimate(0.0, max(z + z.error, 0.0)) if tail.is_two_sided and z < 0 else z
 
 
 def refusal_of(tail: BackgroundTail | None) -> str | None:

@@ -1,4 +1,4 @@
-"""A search's decision in plain words, which hide no excess, whichever measure shows it."""
+"""A search's decision in plain words, which hide no excess or deficit, whichever measure shows it."""
 
 from collections.abc import Mapping
 
@@ -33,28 +33,39 @@ def verdict_of(
     measures = {name: z for name, z in shown.items() if z is not None}
     excess = any(z > min(_NOTABLE, threshold) for z in measures.values())
 
+    model, kind = evidence.posterior.model, evidence.departure
     if discovery:
-        head = "Discovery" if _passes(evidence.z_pp, threshold) else "Discovery by this rule alone"
+        head = "Discovery" + f" of a {kind}" * (kind != "excess")
+        head += "" if _passes(evidence.z_pp, threshold) else " by this rule alone"
     elif excess:
         # An uncertain background can put Z_BRC far above every other measure.
         large = any(z > threshold for name, z in measures.items() if name != "Z_BRC")
-        head = f"{'Large excess' if large else 'Excess'}, but no discovery claim"
+        head = f"{f'Large {kind}' if large else kind.capitalize()}, but no discovery claim"
     else:
         head = NO_CLAIM
-    sentences = [f"{head}: {_significance(measures, threshold, discovery)}."]
+    name = model.parameter or "the strength"
+    against = f" against {name} = {model.null:g}" * (model.is_two_sided or model.null != 0)
+    sentences = [f"{head}: {_significance(measures, threshold, discovery, against)}."]
     if discovery:
         sentences += _doubts(needs, threshold, evidence)
     elif excess or any(_passes(z, threshold) for z in needs.values()):
         sentences += _obstacles(needs, threshold, evidence)
     if not evidence.binding_bounds:
         sentences += _close_call(needs, threshold)
+    if excess and (tested := sum(model.of(own).null is not None for own in model.parameters_of_interest)) > 1:
+        sentences.append(
+            f"That is for {name} with the others free, and makes no allowance for testing {tested}."
+        )
 
     digits = interval_digits(*interval)
     pieces = " and ".join(f"[{_end(low, digits)}, {_end(high, digits)}]" for low, high in interval.pieces)
     within = f"lies in {pieces} with {format_credibility(interval.credibility)} credibility"
-    below = f"is below {_end(limit.upper_limit, digits)} with {format_credibility(limit.credibility)}"
+    ends = f"is below {_end(limit.upper_limit, digits)}"
+    if limit.lower_limit is not None:
+        ends = f"is between {_end(limit.lower_limit, digits)} and {_end(limit.upper_limit, digits)}"
+    below = f"{ends} with {format_credibility(limit.credibility)}"
     strength = within if discovery else f"{within}, and {below}" if excess else f"{below} credibility"
-    sentences.append(f"The strength {strength}.")
+    sentences.append(f"{f'The parameter {name}' if model.parameter else 'The strength'} {strength}.")
     if interval.kind == "central":
         sentences.append("The nuisances can mimic any signal, so these figures rest on the priors alone.")
     return " ".join(sentences)
@@ -78,12 +89,16 @@ def _sigmas(z: Estimate) -> str:
     return text if text[-1].isalpha() else f"({text})σ" if "±" in text else f"{text}σ"
 
 
-def _significance(measures: Mapping[str, Estimate], threshold: float, discovery: bool) -> str:
+def _significance(measures: Mapping[str, Estimate], threshold: float, discovery: bool, against: str) -> str:
     """The best one that has a value, and any other that puts the excess in a higher class."""
     titles = {"Z_PP": "the significance", "Z_profile": "the asymptotic significance"}
     lead = next((name for name in titles if name in measures), None)
     z = Estimate(0.0) if lead is None else measures[lead]
-    text = "there is no background-only significance" if lead is None else f"{titles[lead]} is {_sigmas(z)}"
+    text = (
+        "there is no background-only significance"
+        if lead is None
+        else f"{titles[lead]}{against} is {_sigmas(z)}"
+    )
     bar = min((level for level in (_NOTABLE, threshold) if level >= z), default=None)
     if discovery or bar is None:
         return text

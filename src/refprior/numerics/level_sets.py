@@ -65,7 +65,7 @@ class LevelSets:
                 return bound, 0.0
         before = math.inf
         for rounds in range(_MOST_ROUNDS):
-            node = int(values.argmin())
+            node = self._lowest_node(grid, values)
             point, other = (minimum_near(grid, values, node, size) for size in (FINE, COARSE))
             step = 0.1 * (grid[min(node + 1, len(grid) - 1)] - grid[max(node - 1, 0)])
             left, least, right = (interpolate(grid, values, point + k * step, FINE) for k in (-1, 0, 1))
@@ -81,6 +81,19 @@ class LevelSets:
             grid, values = self._extended((grid, values), [_midpoints_near(grid, point)])
         position, shift = np.array([point]), 4 * doubt + tilt + self._density.error * axis.unit
         return float(axis.to_x(position)[0]), float(shift * math.exp(axis.log_slope(position)[0]))
+
+    def _lowest_node(self, grid: Floats, values: Floats) -> int:
+        """Of separate minima that are equal within the curve's error, as at c and −c, the last."""
+        node = int(values.argmin())
+        error, inner = self._error_at(values[node]), values[1:-1]
+        dips = np.flatnonzero((inner < values[:-2]) & (inner <= values[2:])) + 1
+        others = [k for k in dips.tolist() if k > node and values[node:k].max() > values[k] + 10 * error]
+        if not others:
+            return node
+        least, *rest = (
+            interpolate(grid, values, minimum_near(grid, values, k, FINE), FINE) for k in (node, *others)
+        )
+        return max((k for k, own in zip(others, rest, strict=True) if own <= least + error), default=node)
 
     def holding(self, credibility: float) -> Region:
         """The region of lowest values that has this probability."""

@@ -115,7 +115,8 @@ def _short_verdict(point: Point) -> str:
     threshold = discovery_threshold(figures["discovery_credibility"])
     confirmed = (figures["z_pp"] or 0) > threshold
     if figures["discovery"]:
-        return "discovery" if confirmed else "discovery by the rule alone"
+        kind = "" if figures.get("departure") in (None, "excess") else f" of a {figures['departure']}"
+        return f"discovery{kind}" if confirmed else f"discovery{kind} by the rule alone"
     if not confirmed and (figures["z_brc"] or 0) > threshold:
         return "not confirmed"
     return str(figures["verdict"]).partition(",")[0].lower() if point.notable else "no claim"

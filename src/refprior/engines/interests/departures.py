@@ -41,12 +41,8 @@ class Departures:
         self._background = np.nan_to_num(likelihood.rates(np.zeros(1), null)[0]).clip(1e-9)
         self._frame = likelihood.blurred(null, [column])
         self.columns, rows = self._positions()
-        sides = [side for side, end in zip((-1, 1), likelihood.range, strict=True) if side * end > 0]
-        offsets = likelihood.units[column] * np.array([[0.01], [0.7], [3.1]])
-        below, above = (likelihood.rates(s * offsets[:, 0], rows[len(rows) // 2]) for s in (-1, 1))
-        self.is_two_sided = len(sides) == 2 and not np.allclose(below, above, rtol=1e-12, atol=0)
-        if not self.is_two_sided and len(sides) == 2:
-            sides = [1 if likelihood.range[1] >= -likelihood.range[0] else -1]
+        sides = [side for side, end in zip((-1, 1), likelihood.distinct_range, strict=True) if end]
+        self.is_two_sided = len(sides) == 2
         size = _ALONE if len(rows) == 1 else _AMONG_MANY
         strengths = np.array(
             [np.sort([likelihood.path(row, self._frame, side, size) for side in sides], None) for row in rows]
@@ -62,7 +58,7 @@ class Departures:
         size, lines = int(np.clip(2 * model.bins, *_POSITIONS)), {}
         for j in np.flatnonzero(np.isnan(model.prior_sds)).tolist():
             if math.isfinite(np.ptp(model.bounds[j])):
-                line = np.linspace(*model.bounds[j], size)
+                line = np.linspace(model.bounds[j, 0], model.bounds[j, 1], size)
             elif j in likelihood.columns:
                 line = np.quantile(likelihood.line(j), np.linspace(0, 1, size))
             else:
@@ -76,13 +72,15 @@ class Departures:
         return [likelihood.stand_in.column, *lines], rows
 
     def _make_filters(self, rates: Floats) -> None:
-        """With residuals r, ln L gains about r·weights less a cost, once the nuisances have had their share."""
+        """With residuals r, ln L gains about r·weights less a cost, after the nuisances' share."""
         background, frame = self._background, self._frame
         possible = (np.where(self._likelihood.model.clipped_bins, rates.clip(0), rates) >= 0).all(axis=2)
         rates = np.maximum(np.nan_to_num(rates), 1e-3 * background)
         logs, changes = np.log(rates / background), 2 * (np.sqrt(rates) - np.sqrt(background))
         shares = np.square(frame.stretch(changes)).sum(axis=2) / (np.square(changes).sum(axis=2) + 1e-300)
-        self._costs = np.where(possible, shares * (rates - background - background * logs).sum(axis=2), np.inf)
+        self._costs = np.where(
+            possible, shares * (rates - background - background * logs).sum(axis=2), np.inf
+        )
         self._weights = frame.stretch(frame.stretch(logs * np.sqrt(background))) / np.sqrt(background)
         self.sizes = np.sqrt(2 * possible * shares * (rates * logs - rates + background).sum(axis=2).clip(0))
 

@@ -73,7 +73,7 @@ class InterestEngine(Engine):
         ladder = Ladder(self.model, problem, summits, self._known, self._information(counts, sampling))
 
         def loss() -> Any:
-            from refprior.engines.interests.loss import interest_loss  # type: ignore[import-not-found, unused-ignore]
+            from refprior.engines.interests.loss import interest_loss
 
             bulk = np.array([ladder.curves.quantile(p) for p in (np.arange(16) + 0.5) / 16])
             return interest_loss(self.model, counts, bulk)
@@ -82,9 +82,9 @@ class InterestEngine(Engine):
             return None if self.model.null is None else self.null_test(counts).tail(sampling)
 
         def bounds() -> Sequence[str]:
-            from refprior.engines.interests.toys import interest_bounds  # type: ignore[import-not-found]
+            from refprior.engines.interests.toys import interest_bounds
 
-            return interest_bounds(self.model, counts)  # type: ignore[no-any-return]
+            return interest_bounds(self.model, counts)
 
         return InterestMarginal(ladder, Shared(loss, tail, bounds), self._joint.notes)
 
@@ -136,19 +136,19 @@ class InterestEngine(Engine):
         return JointPosterior(values, others, np.zeros(others.shape), values)
 
     def pair_loss(self, observed: Floats, names: tuple[str, str], points: Floats) -> Any:
-        from refprior.engines.interests.pair_loss import pair_loss  # type: ignore[import-not-found]
+        from refprior.engines.interests.pair_loss import pair_loss
 
         return pair_loss(self.model, np.ascontiguousarray(observed, float), names, points)
 
     def null_test(self, observed: Floats, mesh: None = None) -> NullTest:
         from refprior.engines.interests.toys import interest_test
 
-        return interest_test(self.model, np.ascontiguousarray(observed, float))  # type: ignore[no-any-return]
+        return interest_test(self.model, np.ascontiguousarray(observed, float))
 
     def asymptotic_cls(self, observed: Floats, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
         from refprior.engines.profile.cls import AsymptoticCLs
 
-        found = AsymptoticCLs(self.model, observed).limits(confidence)  # type: ignore[arg-type]
+        found = AsymptoticCLs(self.model, observed).limits(confidence)
         return found.observed, found.expected
 
 

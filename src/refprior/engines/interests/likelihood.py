@@ -144,6 +144,23 @@ class InterestLikelihood(Likelihood):
         """Whether the rates are linear in the parameters of interest, which then have one minimum."""
         return self.model.is_linear_in_free(10 * self.units)
 
+    @cached_property
+    def is_even(self) -> bool:
+        """Whether the rates depend only on the strength's size, as they do for c², and it has both signs."""
+        steps = np.where(self.units > 0, self.units, np.nan_to_num(self.model.prior_sds))
+        generic = (self._start + 0.5 * steps * np.cos(np.arange(1, len(steps) + 1))).clip(
+            *self.model.bounds.T
+        )
+        sizes = self.units[self.stand_in.column] * np.array([0.01, 0.7, 3.1])
+        below, above = self.rates(-sizes, generic), self.rates(sizes, generic)
+        return self.range[0] < 0 < self.range[1] and np.allclose(below, above, rtol=1e-12, atol=0)
+
+    @property
+    def distinct_range(self) -> tuple[float, float]:
+        """The `range`, or its longer side if that gives all the rates."""
+        low, high = self.range
+        return self.range if not self.is_even else (0.0, high) if high >= -low else (low, 0.0)
+
     def spreads_of_free(self, nuisances: Floats) -> Floats:
         return np.maximum(super().spreads_of_free(nuisances), 2 * self.units * (not self.is_linear))
 

@@ -9,6 +9,7 @@ import itertools
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from refprior.engines.interests.likelihood import InterestLikelihood, fitted_whole
 from refprior.engines.profile.asimov import TemplateFits
@@ -99,13 +100,14 @@ class InterestLoss(TabulatedLoss):
     """The lattice is dense at each peak of the likelihood, at the null, and wherever a rate nears zero."""
 
     def __init__(self, fits: _InterestFits, bulk: Floats) -> None:
-        observed, best = fits.observed, fits.best.strength
-        self._origin, bulk = observed.stand_in.origin, bulk - observed.stand_in.origin
+        self._observed = observed = fits.observed
+        best = float(self._folded(fits.best.strength))
+        bulk = np.sort(self._folded(bulk - observed.stand_in.origin))
         walls, self._range = _walls(fits, bulk)
         middle, spread = float(np.mean(bulk)), float(np.std(bulk))
         others = [f.strength for f in observed.minima[1:] if f.value < fits.best.value + _DEPTH]
         peaks: list[tuple[float, float]] = []
-        for peak in np.clip([best, *others], *self._range).tolist():
+        for peak in np.clip(self._folded([best, *others]), *self._range).tolist():
             if len(peaks) < _MOST_PEAKS and all(abs(peak - known) > width for known, width in peaks):
                 peaks.append((peak, self._width(fits, peak, spread)))
         width = min(width for _, width in peaks)
@@ -132,6 +134,13 @@ class InterestLoss(TabulatedLoss):
             observed.large,
         )
 
+    def _folded(self, strengths: ArrayLike) -> Floats:
+        """Where c and −c have the same rates, one side of the lattice serves both."""
+        observed = self._observed
+        return np.asarray(
+            np.copysign(strengths, sum(observed.distinct_range)) if observed.is_even else strengths
+        )
+
     def _width(self, fits: _InterestFits, peak: float, guess: float) -> float:
         """Towards the side that has the more room, or else away from the null."""
         below, above = (min(abs(end - peak), 1e3 * guess) for end in self._range)
@@ -140,8 +149,9 @@ class InterestLoss(TabulatedLoss):
 
     def divergences(self, strengths: Floats, estimates: Floats) -> tuple[Floats, Floats]:
         """KL(value ‖ estimate) and KL(estimate ‖ value), each indexed by [value, estimate]."""
+        origin = self._observed.stand_in.origin
         with np.errstate(all="ignore"):
-            return super().divergences(*(np.subtract(own, self._origin) for own in (strengths, estimates)))
+            return super().divergences(self._folded(strengths - origin), self._folded(estimates - origin))
 
     def _scaled(self, squares: Floats) -> Floats:
         return np.arcsinh(squares * self._density**2 / _KNEE)
@@ -180,7 +190,9 @@ def _walls(fits: _InterestFits, bulk: Floats) -> tuple[list[float], tuple[float,
     """Where a central rate turns negative, and the range within those that no nuisance can move."""
     observed = fits.observed
     line = np.union1d(observed.line(observed.stand_in.column) - observed.stand_in.origin, bulk)
-    allowed, (low, high) = fits.least_rates(line) >= 0, observed.range
+    low, high = observed.distinct_range
+    line = line[(low <= line) & (line <= high)]
+    allowed = fits.least_rates(line) >= 0
     if not (changes := np.flatnonzero(allowed[1:] != allowed[:-1])).size:
         return [], (low, high)
     inside, outside = line[changes + allowed[changes + 1]], line[changes + allowed[changes]]

@@ -202,7 +202,7 @@ def _squares(first: Floats, second: Floats) -> Floats:
 
 
 def _roots(rates: Floats) -> Floats:
-    return 2 * np.sqrt(np.nan_to_num(rates).clip(0))
+    return np.asarray(2 * np.sqrt(np.nan_to_num(rates).clip(0)))
 
 
 def _formula(truths: _Embedded, estimates: _Embedded) -> Floats:

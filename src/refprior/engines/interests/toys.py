@@ -55,7 +55,7 @@ def interest_bounds(model: InterestModel, counts: Floats) -> Sequence[str]:
 
 
 class _InterestFitter(TemplateFitter):
-    """A `Fitter`. The parameter is among the nuisances, and a fit's strength is its distance from the null."""
+    """A `Fitter`. The parameter is among the nuisances, and a strength is its distance from the null."""
 
     _likelihood: InterestLikelihood
 
@@ -155,6 +155,9 @@ class _InterestEnsemble(PoissonEnsemble):
 
 class _GlobalEnsemble(_InterestEnsemble, ScanEnsemble):
     """Each toy is tilted toward a departure at a random position."""
+
+    def __init__(self, fitter: _InterestFitter) -> None:
+        PoissonEnsemble.__init__(self, fitter)
 
 
 class _LocalEnsemble(_InterestEnsemble):
