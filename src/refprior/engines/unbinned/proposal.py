@@ -1,6 +1,6 @@
 """A mixture of normal distributions that covers the nuisances' posterior at every strength.
 
-Everything is in standard normal deviates, so the prior is the mixture's widest member and no
+Everything is in standard normal deviates. The prior is one of the mixture's members, so no
 weight can exceed the likelihood by more than a constant factor.
 """
 
@@ -28,6 +28,9 @@ _NEGLIGIBLE, _FORGOTTEN = 12.0, 30.0
 # A point belongs to a peak if the log density there is less than this above the peak's approximation.
 _EXPLAINED = 2.0
 _PRIOR_SHARE, _WIDE_SHARE = 0.03, 0.12
+# The likelihood may rise into a prior's tail, so the wide members exceed the prior's variance. Over the root
+# of the dimension, this excess costs about the same share of their draws in any dimension.
+_BEYOND_PRIOR = 2.5
 
 
 def find_peaks(likelihood: EventLikelihood, strength: float, free: bool) -> list[Peak]:
@@ -194,11 +197,11 @@ class Mixture:
         self._ridges: dict[int, BentNormal | BoxedNormal] = {}
         for peak in peaks:
             values, vectors = np.linalg.eigh(peak.precision)
-            for widening in (1.3, 6.0):
+            for widening, least in ((1.3, 1.0), (6.0, 1 / (1 + _BEYOND_PRIOR / math.sqrt(size or 1)))):
                 if peak.ridge:
                     self._ridges[len(centres)] = peak.ridge.tempered(widening)
                 centres.append(peak.centre)
-                roots.append(vectors * np.sqrt(1 + np.maximum(values - 1, 0) / widening))
+                roots.append(vectors * np.sqrt(least + np.maximum(values - 1, 0) / widening))
         self._centres, self._roots = np.array([*centres, np.zeros(size)]), np.array([*roots, np.eye(size)])
         # Where the events say little, draws from the prior are not wasted, and they spare us the rare large
         # weights that make the batches' scatter understate the error.
