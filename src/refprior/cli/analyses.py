@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
@@ -23,7 +24,7 @@ from refprior.cli.options import (
     shared_options,
     warn_unused,
 )
-from refprior.cli.output import emit
+from refprior.cli.parameters import for_each
 from refprior.cli.rules import discovery_credibility_option, interval_credibility_option, rule_option
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from refprior.inference.decision import Search
     from refprior.inference.intervals import Interval, IntervalKind
     from refprior.inference.posteriors import Posterior
+    from refprior.models.protocol import Model
+    from refprior.studies.limits import Limits
 
 Procedure: TypeAlias = Callable[[Settings, "Posterior"], "Search"]
 
@@ -58,7 +61,7 @@ def limit(
     cls: bool,
     quantity: str | None,
 ) -> None:
-    """Set an upper limit on the signal strength.
+    """Set an upper limit on the signal strength, or limits on other parameters.
 
     \b
       refprior limit -n 10 -b 1.0+-0.2 -s 1.0+-0.2
@@ -75,20 +78,30 @@ def limit(
         return each_limit(inputs, settings, expected, cls)
     model, observed = inputs.load(need_observed=not is_blind(expected))
     conversion = inputs.conversion(quantity)
-    limits = settings.limits(model, observed, expected, cls)
-    if conversion:
+
+    def analyse(own: Model) -> Any:
+        # Of several parameters, one without a null still has its observed limits.
+        lacking = own.null is None and len(own.parameters_of_interest) > 1 and not is_blind(expected)
+        limits = settings.limits(own, observed, None if lacking else expected, cls and not lacking)
+        if not conversion:
+            return limits
         from refprior.scans.quantities import QuantityLimits
 
-        emit(QuantityLimits(limits, conversion), settings, inputs.notes(quoted=True))
-    else:
-        emit(limits, settings, inputs.notes())
-    if settings.plot and limits.observed is not None:
-        limits.plot(settings.plot)
-    elif settings.plot:
-        from refprior.paper.rows import draw_points
-        from refprior.scans.points import Point
+        return QuantityLimits(limits, conversion)
 
-        draw_points([Point("Expected", figures=limits.as_dict())], settings.plot)
+    found = for_each(model, analyse, needs_null=is_blind(expected))
+    notes = inputs.notes(quoted=bool(conversion))
+    found.finish(settings, notes, lambda own, path: _draw_limits(own.limits if conversion else own, path))
+
+
+def _draw_limits(limits: Limits, path: Path) -> None:
+    from refprior.paper.rows import draw_points
+    from refprior.scans.points import Point
+
+    if limits.observed is not None:
+        limits.plot(path)
+    else:
+        draw_points([Point("Expected", figures=limits.as_dict())], path)
 
 
 @click.command()
@@ -116,9 +129,16 @@ def interval(inputs: Inputs, settings: Settings, each: bool, kind: IntervalKind,
         from refprior.cli.each import each_result
 
         return each_result(inputs, settings, analyse)
-    post = settings.posterior(*inputs.load())
-    emit(result := analyse(post), settings, inputs.notes())
-    _draw(settings, post, result, keep_interval=True)
+    (model, observed), posteriors = inputs.load(), dict[int, "Posterior"]()
+
+    def of(own: Model) -> Interval:
+        result = analyse(post := settings.posterior(own, observed))
+        posteriors[id(result)] = post
+        return result
+
+    for_each(model, of).finish(
+        settings, inputs.notes(), lambda own, path: _draw(posteriors[id(own)], path, own, keep_interval=True)
+    )
 
 
 @click.command()
@@ -137,10 +157,15 @@ def significance(
         warn_unused(["credibility"], "the interval that --plot draws for one search")
     if each or look_elsewhere:
         return _each_search(inputs, settings, each, look_elsewhere, partial(significance_of, loss=loss))
-    result = significance_of(settings.posterior(*inputs.load()), loss)
-    emit(result, settings, inputs.notes())
-    if settings.plot:
-        _draw(settings, result.posterior, result.posterior.interval(settings.credibility, loss=loss))
+    model, observed = inputs.load()
+
+    def draw(result: Any, path: Path) -> None:
+        _draw(result.posterior, path, result.posterior.interval(settings.credibility, loss=loss))
+
+    found = for_each(
+        model, lambda own: significance_of(settings.posterior(own, observed), loss), needs_null=True
+    )
+    found.finish(settings, inputs.notes(), draw)
 
 
 _SEARCH_OPTIONS: dict[str, Decorator] = {
@@ -208,15 +233,21 @@ def search(
     if each or look_elsewhere:
         refuse_given(["quantity"], ONE_STRENGTH)
         return _each_search(inputs, settings, each, look_elsewhere, partial(procedure, settings))
-    measurement, conversion = inputs.load(), inputs.conversion(quantity)
-    result = procedure(settings, settings.posterior(*measurement))
-    if conversion:
+    (model, observed), conversion = inputs.load(), inputs.conversion(quantity)
+
+    def analyse(own: Model) -> Any:
+        result = procedure(settings, settings.posterior(own, observed))
+        if not conversion:
+            return result
         from refprior.scans.quantities import QuantitySearch
 
-        emit(QuantitySearch(result, conversion), settings, inputs.notes(quoted=True))
-    else:
-        emit(result, settings, inputs.notes())
-    _draw(settings, result.posterior, result.interval, result.limit_credibility)
+        return QuantitySearch(result, conversion)
+
+    def draw(result: Any, path: Path) -> None:
+        own = result.search if conversion else result
+        _draw(own.posterior, path, own.interval, own.limit_credibility)
+
+    for_each(model, analyse, needs_null=True).finish(settings, inputs.notes(quoted=bool(conversion)), draw)
 
 
 def _each_search(
@@ -232,16 +263,15 @@ def _each_search(
 
 
 def _draw(
-    settings: Settings,
     posterior: Posterior,
+    path: Path,
     interval: Interval,
     credibility: float = 0.95,
     keep_interval: bool = False,
 ) -> None:
-    if settings.plot:
-        from refprior.inference.views import plot_posterior
+    from refprior.inference.views import plot_posterior
 
-        plot_posterior(posterior, settings.plot, interval, credibility, keep_interval=keep_interval)
+    plot_posterior(posterior, path, interval, credibility, keep_interval=keep_interval)
 
 
 COMMANDS = (limit, interval, significance, search)

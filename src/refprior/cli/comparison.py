@@ -7,6 +7,7 @@ import click
 from refprior.cli.inputs import Inputs, input_options
 from refprior.cli.options import Settings, shared_options
 from refprior.cli.output import emit
+from refprior.cli.parameters import for_each, require_each
 from refprior.cli.rules import discovery_credibility_option, interval_credibility_option
 
 
@@ -17,12 +18,11 @@ def compare(inputs: Inputs, settings: Settings) -> None:
     """Compare the limits of reference priors, a flat prior and CLs."""
     from refprior.studies import comparison
 
-    result = comparison.compare(
-        *inputs.load(), settings.credibility, executor=settings.executor, **settings.sampling
-    )
-    if settings.plot:
-        result.plot(settings.plot)
-    emit(result, settings, inputs.notes())
+    model, observed = inputs.load()
+    require_each(model, settings.plot)
+    keywords = {"executor": settings.executor, **settings.sampling}
+    found = for_each(model, lambda own: comparison.compare(own, observed, settings.credibility, **keywords))
+    found.finish(settings, inputs.notes(), lambda own, path: own.plot(path))
 
 
 @click.command()
@@ -32,8 +32,9 @@ def losses(inputs: Inputs, settings: Settings) -> None:
     """Compare the three forms of the intrinsic loss."""
     from refprior.studies.comparison import compare_losses
 
-    result = compare_losses(*inputs.load(), settings.credibility, settings.prior, **settings.sampling)
-    emit(result, settings, inputs.notes())
+    (model, observed), choices = inputs.load(), (settings.credibility, settings.prior)
+    found = for_each(model, lambda own: compare_losses(own, observed, *choices, **settings.sampling), True)
+    found.finish(settings, inputs.notes())
 
 
 @click.command()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,11 +12,15 @@ import click
 
 from refprior.cli.inputs import Inputs, input_options
 from refprior.cli.options import PICTURE, OutputFile, Settings, bundled, refuse_given, shared_options
-from refprior.cli.output import show
+from refprior.cli.output import emit, raise_failures
+from refprior.cli.parameters import ByParameter, for_each, paths_for, require_each
 from refprior.cli.plotting import look_options
+from refprior.display.report import Report, titled
+from refprior.display.writing import file_words, write_atomically
 
 if TYPE_CHECKING:
     from refprior.inference.fit import FitSummary
+    from refprior.models.protocol import Model
 
 NEEDS_SIGNAL = "applies to the strength, which a background-only fit lacks"
 
@@ -237,41 +240,79 @@ def fit(
     if null := hypothesis.null_fit(inputs):
         refuse_given(("groups", "lowest_strength", "profile", "plot_profile"), NEEDS_SIGNAL)
         notes += null.notes
-        summary = background_fit(
+        fitted = background_fit(
             model, observed, settings.prior, draws, settings.seed, minos=minos, hide=null.hide
         )
+        found = ByParameter({"": _tables(fitted, views, groups)}, several=False)
     else:
-        summary = fit_summary(
-            settings.posterior(model, observed), draws, minos=minos, lowest_strength=lowest_strength
-        )
-    _print(summary, views, groups, notes, settings)
+        require_each(model, settings.plot, views.plot_profile)
+
+        def tables(own: Model) -> _Tables:
+            post = settings.posterior(own, observed)
+            return _tables(
+                fit_summary(post, draws, minos=minos, lowest_strength=lowest_strength), views, groups
+            )
+
+        found = for_each(model, tables)
+    _print(found, views, notes, settings)
+    summaries = [own.summary for own in found.results.values()]
     if save_draws:
-        _save_arrays(save_draws, summary.draws)
+        _save_arrays(save_draws, summaries[0].draws)
     if drawn:
-        _draw(summary, views, settings.plot, look)
+        pulls, profiles = (
+            paths_for(path, found.results) if path else [None] * len(summaries)
+            for path in (settings.plot, views.plot_profile)
+        )
+        for summary, pull, profile in zip(summaries, pulls, profiles, strict=True):
+            _draw(summary, replace(views, plot_profile=profile), pull, look)
+            views = replace(views, plot_yields=None, plot_correlations=None)
+    raise_failures(found.failures)
 
 
-def _print(summary: FitSummary, views: Views, groups: Any, notes: Sequence[str], settings: Settings) -> None:
+class _Tables(NamedTuple):
+    """A fit, with those of its further tables that are wanted."""
+
+    summary: FitSummary
+    most: int
+    parts: Any
+    profile: Any
+    yields: Sequence[Any]
+
+    def report(self) -> Report:
+        report = self.summary.report(self.most)
+        return replace(report, notes=[*(self.profile.notes if self.profile else ()), *report.notes])
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.summary.as_dict() | {
+            "breakdown": self.parts and self.parts.as_dict(),
+            "profile": self.profile and self.profile.as_dict(),
+            "sample_yields": {own.stage: own.as_dict() for own in self.yields},
+        }
+
+
+def _tables(summary: FitSummary, views: Views, groups: Any) -> _Tables:
     stages: Sequence[Any] = views.stages or (
         ("prefit", "posterior") if summary.yields or views.channels else ()
     )
     yields = [summary.sample_yields(stage, views.channels, views.bins) for stage in dict.fromkeys(stages)]
     parts = summary.breakdown(groups) if summary.posterior and (summary.names or groups) else None
-    profile = summary.profile if views.profile or views.plot_profile else None
-    notes = [*notes, *(profile.notes if profile else ())]
-    report = summary.report(views.most)
-    report = replace(report, notes=list(dict.fromkeys([*notes, *report.notes])))
+    return _Tables(
+        summary, views.most, parts, summary.profile if views.profile or views.plot_profile else None, yields
+    )
+
+
+def _print(found: ByParameter[_Tables], views: Views, notes: Sequence[str], settings: Settings) -> None:
+    """The fit and the yields are the same for all parameters of interest, and the impacts are not."""
     if settings.json:
-        more = {
-            "breakdown": parts and parts.as_dict(),
-            "profile": profile and profile.as_dict(),
-            "sample_yields": {y.stage: y.as_dict() for y in yields},
-        }
-        return show(report, summary.as_dict() | more | {"notes": report.notes}, settings)
-    show(report, None, settings)
-    tables = [summary.impacts_report(views.most), parts.report()] if parts else []
-    tables += [replace(profile.report(), notes=())] if profile and views.profile else []
-    for table in (*tables, *(own.report() for own in yields)):
+        return emit(found, settings, notes)
+    first = next(iter(found.results.values()))
+    emit(first, settings, notes)
+    tables = []
+    for name, own in found.results.items():
+        more = [own.summary.impacts_report(views.most), own.parts.report()] if own.parts else []
+        more += [replace(own.profile.report(), notes=())] if own.profile and views.profile else []
+        tables += [replace(table, title=titled(table.title, name)) for table in more]
+    for table in (*tables, *(own.report() for own in first.yields)):
         click.echo(f"\n{table.text()}")
 
 
@@ -288,20 +329,13 @@ def _draw(summary: FitSummary, views: Views, pulls: Path | None, look: dict[str,
     pictures = {"": views.channels}
     if "{channel}" in path.name:
         names = [channel.name for channel in summary.sample_yields(channels=views.channels).channels]
-        pictures = dict(zip(_file_words(names), ([name] for name in names), strict=True))
+        pictures = dict(zip(file_words(names), ([name] for name in names), strict=True))
     options = {key: getattr(views, key) for key in ("bins", "log", "log_x", "per_width", "xlabel", "ylabel")}
     for stage in views.stages_for(path, ("prefit", "posterior", "likelihood")):
         for word, channels in pictures.items():
             plots.yields(
                 summary, _filled(path, stage, word), stage=stage, channels=channels, **options, **look
             )
-
-
-def _file_words(names: Sequence[str]) -> list[str]:
-    """Channels' names as different parts of a file's name, which can't lead to another folder."""
-    words = [re.sub(r"[^\w+-]", "_", name)[:100] or "data" for name in names]
-    folded = [word.casefold() for word in words]
-    return [f"{word}.{k + 1}" if folded.count(folded[k]) > 1 else word for k, word in enumerate(words)]
 
 
 def _filled(path: Any, stage: str, channel: str = "{channel}") -> Path:
@@ -314,8 +348,6 @@ def _save_arrays(path: Path, arrays: Any) -> None:
     import zipfile
 
     import numpy as np
-
-    from refprior.display.writing import write_atomically
 
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, array in arrays.items():

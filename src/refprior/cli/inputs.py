@@ -51,8 +51,9 @@ class Inputs:
         if not (quantity := self._quantity(text)):
             return None
         from refprior.scans.grids import single_point
-        from refprior.scans.quantities import Conversion
+        from refprior.scans.quantities import Conversion, check_convertible
 
+        check_convertible(self._loaded.model)
         return Conversion(quantity, quantity.at(single_point(self.files, self.options.mass)))
 
     def _quantity(self, text: str | None) -> Measurand | None:

@@ -4,13 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from refprior.cli.fitting import fit
 from refprior.cli.inputs import Inputs, input_options
 from refprior.cli.options import OutputFile, Settings, shared_options, warn_unused
-from refprior.cli.output import emit, show
+from refprior.cli.parameters import for_each, paths_for, require_each
+
+if TYPE_CHECKING:
+    from refprior.display.report import Report
+    from refprior.inference.marginal_prior import MarginalPrior
+    from refprior.models.protocol import Model
+
+
+class _PriorValues(NamedTuple):
+    """A marginal prior, and what is shown of it."""
+
+    prior: MarginalPrior
+    shown: Report
+    figures: dict[str, Any]
+
+    def report(self) -> Report:
+        return self.shown
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.figures
 
 
 @click.command()
@@ -32,38 +52,48 @@ def prior(inputs: Inputs, settings: Settings, strengths: Sequence[str], save: Pa
     """
     import numpy as np
 
+    from refprior.io.cells import parse_number
+
+    model, _ = inputs.load(need_observed=False)
+    require_each(model, settings.plot, save)
+    given = np.array([parse_number(text, "--strength") for texts in strengths for text in texts.split(",")])
+    found = for_each(model, lambda own: _prior_values(own, settings, given))
+    if save:
+        from refprior.io.priors import save_prior
+
+        for values, path in zip(found.results.values(), paths_for(save, found.results), strict=True):
+            save_prior(values.prior, path)
+    points = np.linspace(given.min(), given.max(), 81) if given.size > 1 else None
+    found.finish(settings, inputs.notes(), lambda own, path: own.prior.plot(path, points))
+
+
+def _prior_values(model: Model, settings: Settings, given: Any) -> _PriorValues:
+    import numpy as np
+
     from refprior.display.numbers import format_number
     from refprior.display.report import Report, with_errors
     from refprior.engines.protocol import PRIOR_TITLES
     from refprior.engines.truncation import truncation_notes
     from refprior.inference.marginal_prior import prior as marginal_prior
     from refprior.inference.prior_range import typical_strengths
-    from refprior.io.cells import parse_number
     from refprior.numerics.estimate import Estimate
 
-    model, _ = inputs.load(need_observed=False)
     marginal = marginal_prior(model, settings.prior, **settings.sampling)
-    given = np.array([parse_number(text, "--strength") for texts in strengths for text in texts.split(",")])
     points = given if given.size else typical_strengths(model, marginal.sampling, 11)
     logs, errors = marginal.log_density(points)
-    if save:
-        from refprior.io.priors import save_prior
-
-        save_prior(marginal, save)
     pairs = zip(np.exp(logs), errors, strict=True)
     density = [Estimate(value, value * error if np.isfinite(value) else 0.0) for value, error in pairs]
     name = marginal.engine.prior.name
-    notes = [*inputs.notes(), "The density is not normalised; only its ratios have a meaning."]
+    notes = ["The density is not normalised; only its ratios have a meaning."]
     notes += truncation_notes(marginal.engine.prior, model.support)
     if name == "method1" and model.free_names:
         notes.append("Free parameters that no control channel measures are held at their nominal values.")
+    if len(model.parameters_of_interest) > 1:
+        notes.append("The other parameters of interest are held at their nulls or nominal values.")
     rows = [(f"{point:g}", format_number(value)) for point, value in zip(points, density, strict=True)]
-    report = Report(f"Marginal prior ({PRIOR_TITLES[name]})", rows, ("Strength", "Density"), notes=notes)
-    show(
-        report, {"strength": points, **with_errors(density=density), "prior": name, "notes": notes}, settings
-    )
-    if settings.plot:
-        marginal.plot(settings.plot, np.linspace(given.min(), given.max(), 81) if given.size > 1 else None)
+    header = "Value" if model.parameter else "Strength", "Density"
+    report = Report(f"Marginal prior ({PRIOR_TITLES[name]})", rows, header, notes=notes)
+    return _PriorValues(marginal, report, {"strength": points, **with_errors(density=density), "prior": name})
 
 
 @click.command("bayes-factor")
@@ -83,7 +113,11 @@ def bayes_factor(inputs: Inputs, settings: Settings, strength: str | None) -> No
     signal = None if strength is None else signal_hypothesis(strength, "--strength")
     if signal is not None and not isinstance(settings.prior, str):
         warn_unused(["prior_text"], "the objective factor; give the signal's own prior with --strength")
-    emit(factor_of(*inputs.load(), signal, settings.prior, **settings.sampling), settings, inputs.notes())
+    model, observed = inputs.load()
+    found = for_each(
+        model, lambda own: factor_of(own, observed, signal, settings.prior, **settings.sampling), True
+    )
+    found.finish(settings, inputs.notes())
 
 
 COMMANDS = (prior, fit, bayes_factor)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,7 +19,7 @@ from refprior.cli.options import (
     shared_options,
     warn_unused,
 )
-from refprior.cli.output import emit
+from refprior.cli.parameters import for_each, require_each
 from refprior.cli.rules import discovery_credibility_option, interval_credibility_option, rule_option
 
 if TYPE_CHECKING:
@@ -85,17 +86,20 @@ def _nuisances(ctx: click.Context, param: click.Parameter, texts: Sequence[str])
     return values
 
 
-def _study(inputs: Inputs, settings: Settings, toy_settings: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
-    """The model, and the keywords that every study takes."""
-    model, observed = inputs.load(need_observed=False)
+def _common(inputs: Inputs, settings: Settings, toy_settings: dict[str, Any]) -> dict[str, Any]:
+    """The keywords that every study takes."""
+    observed = inputs.load(need_observed=False)[1]
     keywords = {"observed": observed, "prior": settings.prior, "executor": settings.executor}
-    return model, keywords | toy_settings | settings.sampling
+    return keywords | toy_settings | settings.sampling
 
 
-def _finish(result: Any, inputs: Inputs, settings: Settings) -> None:
-    if settings.plot:
-        result.plot(settings.plot)
-    emit(result, settings, inputs.notes())
+def _finish(
+    study: Callable[[Model], Any], inputs: Inputs, settings: Settings, needs_null: bool = False
+) -> None:
+    """Run a study for each parameter of interest."""
+    model = inputs.load(need_observed=False)[0]
+    require_each(model, settings.plot)
+    for_each(model, study, needs_null).finish(settings, inputs.notes(), lambda own, path: own.plot(path))
 
 
 @click.command()
@@ -129,13 +133,16 @@ def expected(
     from refprior.studies.discovery import discovery_strength, expected_significance
     from refprior.studies.expectations import expected_limits
 
-    model, common = _study(inputs, settings, toy_settings)
-    if strength is not None:
-        _finish(expected_significance(model, strength, **test, **common), inputs, settings)
-    elif discovery is not None:
-        _finish(discovery_strength(model, probability=discovery, **test, **common), inputs, settings)
-    else:
-        _finish(expected_limits(model, credibility=settings.credibility, **common), inputs, settings)
+    common = _common(inputs, settings, toy_settings)
+
+    def study(model: Model) -> Any:
+        if strength is not None:
+            return expected_significance(model, strength, **test, **common)
+        if discovery is not None:
+            return discovery_strength(model, probability=discovery, **test, **common)
+        return expected_limits(model, credibility=settings.credibility, **common)
+
+    _finish(study, inputs, settings, needs_null=True)
 
 
 @click.command()
@@ -172,9 +179,13 @@ def coverage(
         # The prior also sets the default strengths.
         if choices["kind"] not in kinds and (name != "prior_text" or choices["strengths"]):
             warn_unused([name], f"--kind {' or '.join(kinds)}")
-    model, common = _study(inputs, settings, toy_settings)
-    result = coverages.coverage(model, credibility=settings.credibility, **choices, **test, **common)
-    _finish(result, inputs, settings)
+    keywords = {
+        "credibility": settings.credibility,
+        **choices,
+        **test,
+        **_common(inputs, settings, toy_settings),
+    }
+    _finish(partial(coverages.coverage, **keywords), inputs, settings, needs_null=not choices["strengths"])
 
 
 @click.command()
@@ -195,8 +206,8 @@ def replicate(
     """Follow the coverage as the measurement is repeated."""
     from refprior.studies import replication
 
-    model, common = _study(inputs, settings, toy_settings)
-    _finish(replication.replicate(model, strength, repeats, settings.credibility, **common), inputs, settings)
+    common, level = _common(inputs, settings, toy_settings), settings.credibility
+    _finish(lambda model: replication.replicate(model, strength, repeats, level, **common), inputs, settings)
 
 
 @click.command()
@@ -208,11 +219,13 @@ def calibrate(inputs: Inputs, settings: Settings, **choices: Any) -> None:
     """Turn the Bayesian reference criterion into a p-value."""
     from refprior.studies import calibration
 
-    model, observed = inputs.load()
-    result = calibration.calibrate(
-        model, observed, prior=settings.prior, **choices, executor=settings.executor, **settings.sampling
+    inputs.load()
+    _finish(
+        partial(calibration.calibrate, **_common(inputs, settings, choices)),
+        inputs,
+        settings,
+        needs_null=True,
     )
-    _finish(result, inputs, settings)
 
 
 @click.command()
@@ -237,8 +250,8 @@ def bias(inputs: Inputs, settings: Settings, toy_settings: dict[str, Any], **cho
     """Measure the bias from the choice of a background function."""
     from refprior.studies import bias as study
 
-    model, common = _study(inputs, settings, toy_settings)
-    _finish(study.bias(model, credibility=settings.credibility, **choices, **common), inputs, settings)
+    common = _common(inputs, settings, toy_settings)
+    _finish(partial(study.bias, credibility=settings.credibility, **choices, **common), inputs, settings)
 
 
 COMMANDS = (expected, coverage, replicate, calibrate, bias)

@@ -75,6 +75,24 @@ class Result:
         return self.report().html()
 
 
+def titled(title: str, parameter: str) -> str:
+    """A title after the name of its parameter of interest, if that has one."""
+    if not parameter or title.startswith(f"{parameter}: "):
+        return title
+    is_name = title.startswith("Bayes") or title[1:2].isupper()
+    return f"{parameter}: {title if is_name else title[:1].lower() + title[1:]}"
+
+
+def naming(parameter: str) -> dict[str, str]:
+    """The JSON key that names a parameter of interest, if it has a name."""
+    return {"parameter": parameter} if parameter else {}
+
+
+def value_in_words(parameter: str, value: float) -> str:
+    """Such as "c = 2", or "strength 2"."""
+    return f"{parameter} = {value:g}" if parameter else f"strength {value:g}"
+
+
 def with_errors(**values: Any) -> dict[str, Any]:
     """Each value under its name, and its numerical error under ``<name>_error``."""
     fields = {}

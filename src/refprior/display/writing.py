@@ -3,6 +3,7 @@
 import os
 import re
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -25,6 +26,13 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def file_words(names: Sequence[str]) -> list[str]:
+    """Names as different parts of a file's name, which can't lead to another folder."""
+    words = [re.sub(r"[^\w+-]", "_", name)[:100] or "data" for name in names]
+    folded = [word.casefold() for word in words]
+    return [f"{word}.{k + 1}" if folded.count(folded[k]) > 1 else word for k, word in enumerate(words)]
 
 
 def safe_name(text: str) -> str:

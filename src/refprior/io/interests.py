@@ -17,6 +17,7 @@ from refprior.models.interests import InterestModel
 from refprior.models.names import alternatives, fitting, listed
 from refprior.models.parts import template_of
 from refprior.models.priors import Fixed, Free, NuisancePrior, Uniform
+from refprior.models.priors.base import range_in_words
 from refprior.models.wording import Change
 
 _POSITIVE, _WHOLE_LINE = (0.0, math.inf), (-math.inf, math.inf)
@@ -56,6 +57,7 @@ class Interests:
         terms = (term for own in self._factors for by_bin in own.values() for term in by_bin)
         self._new = [name for name in names_in(*self._scaling.names, *terms) if name not in self._known]
         self._names = self._names_of_interest()
+        self._refuse_stray([*self._frozen, *self._ranges, *self._nulls, *(options.priors or ())])
         self._notes = self._scaling.notes([p for own in self._processes for p in own], self._strengths[0])
         self._linear: str | None = None
 
@@ -107,6 +109,20 @@ class Interests:
             problem = f"{listed(defaults)} can't all be frozen" if defaults else "no formula has a new name"
             raise InputError(f"there is no parameter of interest, since {problem}; name one with --poi")
         return names
+
+    def _refuse_stray(self, patterns: Sequence[str]) -> None:
+        """A misspelt name would silently become a free parameter."""
+        for name in self._scaling.used_once():
+            if (
+                name in self._new
+                and name not in self._names
+                and not any(fitting(p, [name]) for p in patterns)
+            ):
+                raise InputError(
+                    f"--scale: {name} is in one formula, and is no parameter of the model or of interest; "
+                    f"check its spelling, or add --poi {name}, --freeze {name}=VALUE or, to leave it free, "
+                    f"--range {name}=LOW,HIGH"
+                )
 
     def _is_frozen(self, name: str) -> bool:
         """A wildcard that fits the input's own nuisances is meant for those."""
@@ -306,8 +322,7 @@ def _notes(names: Sequence[str], others: Sequence[str], priors: Mapping[str, Nui
 def _supports(nulls: Mapping[str, float | None], priors: Mapping[str, NuisancePrior]) -> str:
     groups: dict[str, list[str]] = {}
     for name, null in nulls.items():
-        low, high = priors[name].support()
-        words = f"from {low:g} to {high:g}" if isinstance(priors[name], Free) else "with its own prior"
+        words = range_in_words(*priors[name].support())
         words += " and no null" if null is None else f", with the null {null:g}"
         groups.setdefault(words, []).append(name)
     parts = (", ".join(names) + f" {words}" for words, names in groups.items())

@@ -16,6 +16,7 @@ from refprior.io.readers import READERS, Measurement, kept_rows, read_counting, 
 from refprior.io.sources import Kind, Source, identify
 from refprior.io.tables import Table, total_notes
 from refprior.models.counting import CountingModel
+from refprior.models.names import listed
 from refprior.models.protocol import Model
 
 _EDITS = {"rename", "decorrelate", "symmetrise", "prune", "prune_below"}
@@ -151,7 +152,20 @@ def read(given: Sequence[Any], options: LoadOptions) -> Loaded:
         notes.append(
             "The errors in a table's rows are taken as independent; only named systematics are shared."
         )
+    if "datacard" in kinds and not options.scales_processes:
+        model = model.with_notes(*_on_several_signals(parts))
     return _finished(model, observed, options, notes)
+
+
+def _on_several_signals(parts: Sequence[Measurement]) -> list[str]:
+    from refprior.models.rescaling import processes_of
+
+    each = (sorted({p.name for p in processes_of(model) if p.signal}) for model in _models(parts))
+    names = max(each, key=len)
+    note = (
+        f"One strength scales all the signals: {listed(names)}. --scale gives them parameters of their own."
+    )
+    return [note] * (len(names) > 1)
 
 
 def read_tables(given: Sequence[Any], options: LoadOptions, use: str = "--each") -> list[Table]:

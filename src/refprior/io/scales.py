@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
@@ -9,7 +10,7 @@ from typing import Any
 
 from refprior.errors import InputError
 from refprior.io.options import LoadOptions, as_list, is_set
-from refprior.models.formulas import Term, names_in, parse_formula, product
+from refprior.models.formulas import Term, fold, names_in, parse_formula, product
 from refprior.models.names import alternatives, fitting, listed
 from refprior.models.rescaling import Process
 from refprior.models.wording import Change
@@ -27,6 +28,8 @@ class Scaling:
         By process and bin; None where there is none.
     terms, names
         Every formula, and their parameters in the order given.
+    typed
+        The formulas of ``--scale``.
     starts, ranges
         What the formulas state about their parameters.
     sentences, remarks
@@ -36,6 +39,7 @@ class Scaling:
     factors: dict[Process, list[Term | None]] = field(default_factory=dict)
     terms: list[Term] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
+    typed: list[Term] = field(default_factory=list)
     starts: dict[str, float] = field(default_factory=dict)
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     sentences: list[str] = field(default_factory=list)
@@ -50,6 +54,11 @@ class Scaling:
     def widened(self, name: str) -> tuple[float, float]:
         """A strength's support. A stated range serves a fit, so it counts only where it is wider."""
         return min(self.ranges.get(name, (0.0,))[0], 0.0), math.inf
+
+    def used_once(self) -> list[str]:
+        """The names that the typed formulas have in one place only, and not as a whole factor."""
+        leaves = Counter(leaf for term in self.typed for leaf in fold(term, lambda x: [x], _joined))
+        return [name for name in names_in(*self.typed) if leaves[name] == 1 and name not in self.typed]
 
     def priors_given(self, name: str) -> bool:
         """Whether the user gives this parameter a prior."""
@@ -83,7 +92,7 @@ def scaling_of(options: LoadOptions, processes: Sequence[Process]) -> Scaling:
             scaling.multiply(process, index, term)
         scaling.terms.append(term)
         scaling.sentences.append(f"{names_of(chosen, unique)} by {str(given).strip():.80}")
-    scaling.names += names_in(*scaling.terms)
+    scaling.names, scaling.typed = list(names_in(*scaling.terms)), list(scaling.terms)
     if is_set(options.physics_options):
         _add_maps(scaling, as_list(options.physics_options), unique)
     if is_set(options.coefficients):
@@ -171,6 +180,10 @@ def assignments(given: Any, flag: str, example: str) -> dict[str, Any]:
             raise InputError(f"{flag} {name} is given twice; keep one")
         pairs[name] = value
     return pairs
+
+
+def _joined(_: Term, *parts: list[Term]) -> list[Term]:
+    return [leaf for part in parts for leaf in part]
 
 
 def _term(given: Any) -> Term:

@@ -18,8 +18,8 @@ from refprior.models.adjustable import Adjustable
 from refprior.models.caches import Uncached
 from refprior.models.names import listed, matching
 from refprior.models.priors import Choice, Fixed, Free, NuisancePrior
-from refprior.models.priors.base import range_in_words
 from refprior.models.protocol import Bins, Capabilities
+from refprior.models.scores import Scores
 from refprior.models.yields import ChannelYields
 from refprior.numerics.arrays import Floats
 
@@ -102,10 +102,9 @@ class InterestModel(Uncached, Adjustable, Capabilities):
         """Sentences on the priors of the parameters of interest, given the title of the shared one."""
         priors = {name: self.parameters[name] for name in self.nulls}
         notes = [f"{n} keeps its own {p.describe()[0]} prior." for n, p in priors.items() if p.is_proper]
-        ranges = [f"{n} {range_in_words(*p.support())}" for n, p in priors.items() if not p.is_proper]
-        if len(ranges) > 1:
-            shared = f"the {title} is for {listed(ranges, 6)}"
-            notes.append(f"Each result has the other parameters integrated out; {shared}.")
+        if len(priors) > 1:
+            shared = f", under one {title} for them all" * (len(priors) - len(notes) > 1)
+            notes.append(f"Each result has the other parameters of interest integrated out{shared}.")
         return notes
 
     def rows(self, values: ArrayLike, nuisances: ArrayLike) -> Floats:
@@ -187,6 +186,22 @@ class InterestModel(Uncached, Adjustable, Capabilities):
     def named_priors(self) -> Mapping[str, NuisancePrior]:
         priors = self.parameters
         return {name: priors[name] for name in self.nuisance_names}
+
+    def scores(self, controls_only: bool) -> Scores | None:
+        if (whole := self.whole.scores(controls_only)) is None:
+            return None
+        of_interest = np.isin(np.arange(whole.flat.size), self.columns)
+
+        def at(place: Floats) -> Floats:
+            places = np.full(whole.flat.size, 0.5)
+            places[whole.flat & ~of_interest] = place
+            rows = whole.at(places[whole.flat])[:, :-1]
+            return np.column_stack([self._others(rows), rows[:, self.column]])
+
+        flat, free = (
+            np.delete(mask, self.column) for mask in (whole.flat & ~of_interest, whole.free | of_interest)
+        )
+        return Scores(flat, free, at)
 
     def describe_priors(self, flat: bool) -> list[tuple[str, str]]:
         described = dict(zip(self.whole.nuisance_names, self.whole.describe_priors(flat), strict=True))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from refprior.display.by_parameter import shared_notes
 from refprior.display.numbers import format_credibility, format_number, interval_digits
 from refprior.display.report import Report
 from refprior.inference.decision import discovery_threshold
@@ -71,16 +72,27 @@ def _number(value: float | None, digits: int = _DIGITS) -> str:
     return format_number(value, max(digits, len(f"{abs(value):.0f}")) if abs(value) < 1e7 else digits)
 
 
+def _ends(low: float, high: float) -> str:
+    digits = interval_digits(low, high)
+    return f"[{_number(low, digits)}, {_number(high, digits)}]"
+
+
 def _cells(point: Point) -> dict[str, str]:
     figures, cells = point.figures, {}
     if "discovery" in figures:
         cells["Verdict"] = _short_verdict(point)
         cells |= _significances(figures, "z_pp", "z_profile")
-    if figures.get("upper_limit") is not None:
+    if figures.get("lower_limit") is not None:
+        cells[f"{limit_title(figures)}s"] = _ends(figures["lower_limit"], figures["upper_limit"])
+    elif figures.get("upper_limit") is not None:
         cells[limit_title(figures)] = _number(figures["upper_limit"]) + f" {SHIFT_MARK}" * bool(
             point.mean_shift
         )
-    if "expected_limits" in figures:
+    if "expected_lower_limits" in figures:
+        lows, highs = figures["expected_lower_limits"], figures["expected_limits"]
+        for k, name in enumerate(("Expected range", "+1σ range", "+2σ range")):
+            cells[name] = _ends(lows[2 - k], highs[2 + k])
+    elif "expected_limits" in figures:
         names = ("−2σ", "−1σ", "Expected", "+1σ", "+2σ")
         cells |= dict(zip(names, map(_number, figures["expected_limits"]), strict=True))
     if "cls_limit" in figures:
@@ -122,17 +134,12 @@ def _short_verdict(point: Point) -> str:
     return str(figures["verdict"]).partition(",")[0].lower() if point.notable else "no claim"
 
 
-def _few(names: Sequence[str]) -> str:
-    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
-
-
 def point_notes(points: Sequence[Point], said: Sequence[str] = ()) -> list[str]:
     """Each note once, with the names of the points it concerns unless it concerns all."""
-    concerned: dict[str, list[str]] = {}
-    for point in points:
+
+    def own(point: Point) -> list[str]:
         marked = point.mean_shift and point.mean_shift["summary"]
-        for note in point.figures.get("notes", ()):
-            if note not in said and note != marked and not note.startswith("Convergence:"):
-                concerned.setdefault(note, []).append(point.name)
-    everyone = sum(not point.failure for point in points)
-    return [note if len(names) == everyone else f"{_few(names)}: {note}" for note, names in concerned.items()]
+        notes = (note for note in point.figures.get("notes", ()) if note not in said and note != marked)
+        return [note for note in notes if not note.startswith("Convergence:")]
+
+    return shared_notes([(point.name, own(point)) for point in points if not point.failure])

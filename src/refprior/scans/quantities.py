@@ -10,9 +10,21 @@ from refprior.engines.protocol import PRIOR_TITLES
 from refprior.errors import InputError
 from refprior.inference.decision import Search
 from refprior.io.measurands import Measurand, PowerLaw
+from refprior.models.protocol import Model
 from refprior.scans.quoted import finding_of, quoted
 from refprior.scans.results import Scan
 from refprior.studies.limits import BAND_NAMES, Limits
+
+ONE_LIMIT = (
+    "a quantity converts the upper limit on one parameter that isn't signed; leave it out, or write the "
+    "formulas of --scale in that quantity"
+)
+
+
+def check_convertible(model: Model) -> None:
+    """Refuse a quantity unless the model's one limit converts to it."""
+    if len(model.parameters_of_interest) > 1 or model.is_two_sided:
+        raise InputError(ONE_LIMIT)
 
 
 def laws_of(quantity: Measurand, points: Iterable[Mapping[str, Any]]) -> list[PowerLaw]:
@@ -105,7 +117,9 @@ class QuantityLimits(Result):
         figures, report = self.as_dict(), self.limits.report()
         shown, cells = quoted(figures), self.conversion.rows(figures, figures["credibility"])
         if (limit := figures["upper_limit"]) is not None:
-            cells.append(("Upper limit on the strength r", format_number(limit)))
+            cells.append(
+                (f"Upper limit on {figures.get('parameter', 'the strength r')}", format_number(limit))
+            )
         return replace(
             report,
             title=f"{shown.side.capitalize()} limit on {shown.noun} ({PRIOR_TITLES[self.limits.prior]})",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from refprior.display.numbers import format_number
-from refprior.display.report import Report, Result, with_errors
+from refprior.display.report import Report, Result, naming, titled, with_errors
 from refprior.engines.protocol import Loss
 from refprior.engines.select import PriorLike
 from refprior.inference.decision import (
@@ -48,6 +48,7 @@ class Calibration(Result):
     ensemble: EnsembleName
     weights: WeightDiagnostics | None
     notes: tuple[str, ...]
+    parameter: str = ""
 
     def rows(self) -> list[tuple[str, str]]:
         """The p-value and its Z, as rows of a report."""
@@ -57,11 +58,16 @@ class Calibration(Result):
         ]
 
     def report(self) -> Report:
-        return Report("Calibrated BRC", [("BRC", format_number(self.brc, 4)), *self.rows()], notes=self.notes)
+        return Report(
+            titled("Calibrated BRC", self.parameter),
+            [("BRC", format_number(self.brc, 4)), *self.rows()],
+            notes=self.notes,
+        )
 
     def as_dict(self) -> dict[str, Any]:
         """The result as JSON's keys and values."""
         return {
+            **naming(self.parameter),
             **with_errors(brc=self.brc, p_calibrated=self.p_value, z_calibrated=self.z),
             "ensemble": self.ensemble,
             "weights": self.weights and vars(self.weights),
@@ -142,7 +148,9 @@ def calibration_of(
     log_p, weights = rare_probability(sampler, as_large, both_sides(post, float(post.median())), error)
     # ln p falls about in proportion to the BRC.
     log_p = Estimate(log_p, math.hypot(log_p.error, log_p * brc.error / brc if brc else 0.0))
-    return Calibration(brc, *p_and_z(log_p), population.name, weights, (*notes, weights.note()))
+    return Calibration(
+        brc, *p_and_z(log_p), population.name, weights, (*notes, weights.note()), post.model.parameter
+    )
 
 
 @dataclass(frozen=True, repr=False)

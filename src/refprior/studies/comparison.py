@@ -1,12 +1,12 @@
 """One data set under every prior, loss and frequentist construction, side by side."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from refprior.display.numbers import format_credibility, format_number
-from refprior.display.report import Report, Result, with_errors
+from refprior.display.report import Report, Result, naming, titled, with_errors
 from refprior.engines.protocol import ExactCounts
 from refprior.engines.select import PriorLike, engine_for
 from refprior.errors import InputError, RefpriorError
@@ -47,6 +47,8 @@ class Comparison(Result):
         ``"cls_asymptotic"``, ``"classical"`` and ``"feldman_cousins"``.
     missing
         For each method that gives no limit, the reason.
+    lower_limits
+        For a two-sided parameter, those of the Bayesian methods.
     expected_cls
         The asymptotic CLs limit's expected quantiles, from −2σ to +2σ.
     """
@@ -56,11 +58,14 @@ class Comparison(Result):
     expected_cls: tuple[Estimate, ...] | None
     credibility: float
     notes: tuple[str, ...]
+    lower_limits: dict[str, Estimate] = field(default_factory=dict)
+    parameter: str = ""
 
     @property
     def title(self) -> str:
         """What is compared."""
-        return f"{format_credibility(self.credibility)} upper limits"
+        side = "two-sided" if self.lower_limits else "upper"
+        return titled(f"{format_credibility(self.credibility)} {side} limits", self.parameter)
 
     def report(self) -> Report:
         rows = [
@@ -72,10 +77,16 @@ class Comparison(Result):
         if self.expected_cls:
             bands = (f"{n} {format_number(v, 4)}" for n, v in zip(BAND_NAMES, self.expected_cls, strict=True))
             notes.append(f"Expected asymptotic CLs limits: {', '.join(bands)}.")
-        return Report(self.title, rows, ("method", "limit", "ratio to Method 1"), notes=(*notes, *self.notes))
+        header = ("lower limit", "upper limit") if self.lower_limits else ("limit", "ratio to Method 1")
+        return Report(self.title, rows, ("method", *header), notes=(*notes, *self.notes))
 
     def _cells(self, key: str) -> tuple[str, str]:
         limit, base = self.limits.get(key), self.limits.get("method1")
+        if self.lower_limits:
+            low, high = (
+                "none" if end is None else format_number(end) for end in (self.lower_limits.get(key), limit)
+            )
+            return low, high
         if limit is None or not base or key == "method1":
             return "none" if limit is None else format_number(limit), ""
         ratio = Estimate(limit / base, abs(complex(limit.error / base, limit * base.error / base**2)))
@@ -83,7 +94,10 @@ class Comparison(Result):
 
     def as_dict(self) -> dict[str, Any]:
         """The result as JSON's keys and values."""
+        errors = {key: limit.error for key, limit in self.lower_limits.items()}
         return {
+            **naming(self.parameter),
+            **({"lower_limits": self.lower_limits, "lower_limits_error": errors} if errors else {}),
             "upper_limits": {**self.limits, **dict.fromkeys(self.missing)},
             "upper_limits_error": {key: limit.error for key, limit in self.limits.items()},
             "missing": self.missing,
@@ -96,7 +110,11 @@ class Comparison(Result):
         """Draw the limits as bars; returns the Matplotlib figure."""
         from refprior.display.plots.studies import draw_limits
 
-        return draw_limits(self.title, [_NAMES[key] for key in self.limits], list(self.limits.values()), path)
+        names, starts = (
+            [_NAMES[key] for key in self.limits],
+            [self.lower_limits.get(key, 0.0) for key in self.limits],
+        )
+        return draw_limits(self.title, names, list(self.limits.values()), path, starts, self.parameter)
 
 
 def compare(
@@ -133,7 +151,7 @@ def compare(
     methods: dict[str, Callable[[], Estimate]] = {
         prior: partial(bayesian, prior, prior) for prior in ("method1", "method2", "flat")
     }
-    if model.free_names:
+    if model.free_names and not model.parameters_of_interest:
         for key, power, prior in (
             ("method1_flat_normalisations", 0.0, "method1"),
             ("flat_reference_normalisations", -0.5, "flat"),
@@ -149,6 +167,8 @@ def compare(
                 "CLs and the classical limit average the yields over their priors; "
                 "Feldman–Cousins ignores their errors."
             )
+    elif model.is_two_sided:
+        pass  # CLs is for a signal against none.
     elif model.as_bins():
         methods["cls_asymptotic"] = asymptotic
     else:
@@ -164,7 +184,10 @@ def compare(
         raise failures["method1"]
     notes += next(iter(posteriors.values())).notes
     missing = {key: str(error).rstrip(".") for key, error in failures.items()}
-    return Comparison(limits, missing, tuple(expected) or None, credibility, tuple(notes))
+    lower = {key: posteriors[key].lower_limit(credibility) for key in limits if model.is_two_sided}
+    return Comparison(
+        limits, missing, tuple(expected) or None, credibility, tuple(notes), lower, model.parameter
+    )
 
 
 def _classical(model: Model, observed: Any, confidence: float) -> Estimate:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refprior.display.numbers import format_credibility
-from refprior.display.report import Report, Result, with_errors
+from refprior.display.report import Report, Result, naming, titled, value_in_words, with_errors
 from refprior.engines.protocol import Engine, Loss, Sampling
 from refprior.engines.select import PriorLike
 from refprior.engines.truncation import truncation_notes
@@ -53,12 +53,16 @@ class Coverage(Result):
     discovery: tuple[Estimate, ...] | None
     false_discovery_rate: Estimate | None
     notes: tuple[str, ...]
+    parameter: str = ""
+    is_two_sided: bool = False
 
     @property
     def title(self) -> str:
         """What was studied."""
         level = "" if self.procedure.tests else f"{format_credibility(self.procedure.credibility)} "
-        return f"Coverage of the {level}{NAMES[self.procedure.kind]}"
+        both = self.is_two_sided and self.procedure.kind == "upper"
+        name = "two-sided limits" if both else NAMES[self.procedure.kind]
+        return titled(f"Coverage of the {level}{name}", self.parameter)
 
     def report(self) -> Report:
         columns = {
@@ -74,11 +78,17 @@ class Coverage(Result):
         lowest = int(np.argmin(self.coverage))
         conclusion = (
             f"The lowest coverage among these is {format_probability(self.coverage[lowest])}, "
-            f"at strength {self.strength[lowest]:g}."
+            f"at {value_in_words(self.parameter, self.strength[lowest])}."
         ) * (len(rows) > 1)
         if self.false_discovery_rate is not None:
             conclusion += f" The false-discovery rate is {format_probability(self.false_discovery_rate, 3)}."
-        return Report(self.title, rows, ("strength", *shown), conclusion.strip(), self.notes)
+        return Report(
+            self.title,
+            rows,
+            ("true value" if self.parameter else "strength", *shown),
+            conclusion.strip(),
+            self.notes,
+        )
 
     def as_dict(self) -> dict[str, Any]:
         """The result as JSON's keys and values."""
@@ -89,14 +99,22 @@ class Coverage(Result):
             false_discovery_rate=self.false_discovery_rate,
         )
         procedure = {"kind": self.procedure.kind, "credibility": self.procedure.credibility}
-        return {"strength": self.strength, **values, **procedure, "notes": self.notes}
+        return {
+            **naming(self.parameter),
+            "strength": self.strength,
+            **values,
+            **procedure,
+            "notes": self.notes,
+        }
 
     def plot(self, path: Any = None) -> Any:
         """Draw the coverage against the true strength; returns the Matplotlib figure."""
         from refprior.display.plots.studies import draw_coverage
 
         nominal = [self.procedure.credibility, *[self.procedure.interval_credibility] * self.procedure.tests]
-        return draw_coverage(self.title, "True strength", self.strength, self.coverage, nominal, path)
+        return draw_coverage(
+            self.title, f"True {self.parameter or 'strength'}", self.strength, self.coverage, nominal, path
+        )
 
 
 def coverage(
@@ -179,9 +197,10 @@ def coverage(
     if test:
         notes.append(test.note())
     if procedure.tests:
+        side = "two-sided" if engine.model.is_two_sided else "upper"
         notes.append(
             f"A discovery is quoted with a {format_credibility(interval_credibility)} interval, and "
-            f"anything else with a {format_credibility(credibility)} upper limit."
+            f"anything else with a {format_credibility(credibility)} {side} limit."
         )
     if kind == "feldman-cousins":
         notes.append("The Feldman–Cousins construction takes the yields as known.")
@@ -193,6 +212,8 @@ def coverage(
         tuple(map(claimed, results)) if procedure.tests else None,
         rate,
         (*notes, *truncation_notes(engine.prior, model.support)),
+        engine.model.parameter,
+        engine.model.is_two_sided,
     )
 
 
@@ -208,4 +229,5 @@ def _default_strengths(
     reach = max(float(np.median(limits)) - model.null, toys.width(model.null)) * (12 if to_discovery else 4)
     step = float(f"{min(reach, model.support[1] - model.null) / (points + 1):.1g}")
     strengths = model.null + step * (np.arange(points) + (points < 10))
-    return np.asarray(strengths[strengths <= model.support[1]])
+    strengths = np.union1d(2 * model.null - strengths[::2], strengths) if model.is_two_sided else strengths
+    return np.asarray(strengths[(strengths >= model.support[0]) & (strengths <= model.support[1])])

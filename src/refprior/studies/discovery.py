@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri
 
 from refprior.display.numbers import format_credibility, format_number
-from refprior.display.report import Report, Result, with_errors
+from refprior.display.report import Report, Result, naming, titled, with_errors
 from refprior.engines.protocol import Loss, Sampling
 from refprior.engines.select import PriorLike
 from refprior.engines.truncation import truncation_notes
@@ -60,6 +60,7 @@ class ExpectedSignificance(Result):
     z_pp: tuple[Estimate, ...] | None
     discovery_probability: Estimate | None
     notes: tuple[str, ...]
+    parameter: str = ""
 
     def report(self) -> Report:
         columns = [self.brc, self.z_brc, self.z_pp or [None] * len(BAND_NAMES)]
@@ -68,8 +69,9 @@ class ExpectedSignificance(Result):
             conclusion = (
                 f"The probability of a discovery is {format_probability(self.discovery_probability)}."
             )
+        subject = "true value of" if self.parameter else "signal of strength"
         return Report(
-            f"Expected significance of a signal of strength {self.strength:g}",
+            titled(f"Expected significance of a {subject} {self.strength:g}", self.parameter),
             [(name, *(format_number(c[i], 4) for c in columns)) for i, name in enumerate(BAND_NAMES)],
             header=("", "BRC", "Z_BRC", "Z_PP"),
             conclusion=conclusion,
@@ -84,7 +86,7 @@ class ExpectedSignificance(Result):
             expected_z_pp=self.z_pp,
             discovery_probability=self.discovery_probability,
         )
-        return {"strength": self.strength, **values, "notes": self.notes}
+        return {**naming(self.parameter), "strength": self.strength, **values, "notes": self.notes}
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,16 +96,19 @@ class DiscoveryStrength(Result):
     strength: Estimate
     probability: float
     notes: tuple[str, ...]
+    parameter: str = ""
 
     def report(self) -> Report:
         label = f"discovered in {format_credibility(self.probability)} of experiments"
+        subject = f"{self.parameter}: value above the null" if self.parameter else "Strength"
         return Report(
-            "Strength needed for a discovery", [(label, format_number(self.strength))], notes=self.notes
+            f"{subject} needed for a discovery", [(label, format_number(self.strength))], notes=self.notes
         )
 
     def as_dict(self) -> dict[str, Any]:
         """The result as JSON's keys and values."""
         return {
+            **naming(self.parameter),
             **with_errors(discovery_strength=self.strength),
             "probability": self.probability,
             "notes": self.notes,
@@ -161,7 +166,9 @@ def expected_significance(
         probability, reasons = None, [f"There is no probability of a discovery: {obstacle}."]
     else:
         probability, reasons = test.with_error(chance(outcomes)), bounds_notes(outcomes.values[:, 4])
-    return ExpectedSignificance(float(strengths[0]), brc, z_brc, defined, probability, (*reasons, *notes))
+    return ExpectedSignificance(
+        float(strengths[0]), brc, z_brc, defined, probability, (*reasons, *notes), engine.model.parameter
+    )
 
 
 def discovery_strength(
@@ -203,7 +210,9 @@ def discovery_strength(
     else:
         strength, notes = _summed_strength(test, data, probability), ["Summed exactly over all counts."]
     notes += truncation_notes(test.engine.prior, model.support)
-    return DiscoveryStrength(strength, probability, (test.note(), population.description, *notes))
+    return DiscoveryStrength(
+        strength, probability, (test.note(), population.description, *notes), engine.model.parameter
+    )
 
 
 def _summed_strength(test: DiscoveryTest, counts: CountSum, probability: float) -> Estimate:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refprior.display.numbers import format_credibility, format_number
-from refprior.display.report import Report, Result, with_errors
+from refprior.display.report import Report, Result, naming, titled, with_errors
 from refprior.engines.protocol import Sampling
 from refprior.engines.select import PriorLike, as_model
 from refprior.engines.truncation import truncation_notes
@@ -16,9 +16,9 @@ from refprior.inference.intervals import check_credibility
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
 from refprior.studies.ensembles import Toys, ensemble_for, method_note
-from refprior.studies.outcomes import Goal, Measure, Quantiles, ToyPosterior
+from refprior.studies.outcomes import Goal, Measure, Outcomes, Quantiles, ToyPosterior
 from refprior.studies.populations import EnsembleName, experiments_for, null_of
-from refprior.studies.quantiles import limit_surrogate, quantile_measure
+from refprior.studies.quantiles import limit_levels, limit_surrogate, quantile_measure
 
 BAND_NAMES = ("−2σ", "−1σ", "median", "+1σ", "+2σ")
 BAND_LEVELS = tuple(NormalDist().cdf(z) for z in range(-2, 3))
@@ -34,6 +34,8 @@ class ExpectedLimits(Result):
         Its quantiles at −2σ, −1σ, the median, +1σ and +2σ.
     toys
         How many toys were analysed in full; None for an exact sum.
+    lower_limits
+        For a two-sided parameter, the same quantiles of the lower limit, also in rising order.
     """
 
     limits: tuple[Estimate, ...]
@@ -41,23 +43,34 @@ class ExpectedLimits(Result):
     ensemble: EnsembleName
     toys: int | None
     notes: tuple[str, ...]
+    lower_limits: tuple[Estimate, ...] = ()
+    parameter: str = ""
 
     @property
     def median(self) -> Estimate:
         """The median expected limit."""
         return self.limits[2]
 
+    def rows(self) -> list[tuple[str, str]]:
+        """The labelled figures."""
+        sides = {"lower, ": self.lower_limits, "upper, " * bool(self.lower_limits): self.limits}
+        return [
+            (side + name, format_number(limit))
+            for side, limits in sides.items()
+            for name, limit in zip(BAND_NAMES, limits, strict=False)
+        ]
+
     def report(self) -> Report:
-        return Report(
-            f"Expected {format_credibility(self.credibility)} upper limits without a signal",
-            [(name, format_number(limit)) for name, limit in zip(BAND_NAMES, self.limits, strict=True)],
-            notes=self.notes,
-        )
+        kind = "two-sided limits at the null" if self.lower_limits else "upper limits without a signal"
+        title = titled(f"Expected {format_credibility(self.credibility)} {kind}", self.parameter)
+        return Report(title, self.rows(), notes=self.notes)
 
     def as_dict(self) -> dict[str, Any]:
         """The result as JSON's keys and values."""
         return {
+            **naming(self.parameter),
             **with_errors(expected_limits=self.limits),
+            **(with_errors(expected_lower_limits=self.lower_limits) if self.lower_limits else {}),
             "credibility": self.credibility,
             "ensemble": self.ensemble,
             "toys": self.toys,
@@ -104,21 +117,29 @@ def expected_limits(
     check_credibility(credibility)
     sampling, null = Sampling(tolerance, seed, workers, progress), null_of(as_model(model))
     engine, population = experiments_for(model, prior, observed, ensemble, blind=blind, seed=seed)
+    # The upper limit comes first, and only a two-sided parameter has a second figure.
+    levels = [level for level in limit_levels(engine.model, credibility)[::-1] if level]
     data, measure = (
         ensemble_for(engine, population, toys, sampling, executor),
-        quantile_measure(engine, [credibility]),
+        quantile_measure(engine, levels),
     )
+    few = isinstance(data, Toys) and toys is None and len(levels) == 1 and not null
+    lower: tuple[Estimate, ...] = ()
     used: int | None
-    if isinstance(data, Toys) and toys is None and (found := _from_few_analyses(data, measure, credibility)):
+    if few and isinstance(data, Toys) and (found := _from_few_analyses(data, measure, credibility)):
         limits, used, method = found.values, found.analysed, found.method
     else:
-        goal = Goal(lambda _, outcomes: outcomes.relative_error(0.5, null), levels=BAND_LEVELS)
-        (outcomes,) = data.outcomes(measure, np.array([null]), goal)
+
+        def error(_: float, outcomes: Outcomes) -> float:
+            return max(outcomes.relative_error(0.5, null, column) for column in range(len(levels)))
+
+        (outcomes,) = data.outcomes(measure, np.array([null]), Goal(error, levels=BAND_LEVELS))
         limits, used, method = (
             tuple(map(outcomes.quantile, BAND_LEVELS)),
             outcomes.toys,
             method_note([outcomes]),
         )
+        lower = tuple(outcomes.quantile(level, 1) for level in BAND_LEVELS if len(levels) > 1)
     notes: tuple[str, ...] = (
         *engine.model.changes,
         population.description,
@@ -127,7 +148,7 @@ def expected_limits(
     )
     if used and not toys and limits[2].error > tolerance * abs(limits[2] - null):
         notes += ("The median lies at a gap between possible limits, so its error exceeds the tolerance.",)
-    return ExpectedLimits(limits, credibility, population.name, used, notes)
+    return ExpectedLimits(limits, credibility, population.name, used, notes, lower, engine.model.parameter)
 
 
 def _from_few_analyses(toys: Toys, measure: Measure, credibility: float) -> Quantiles | None:

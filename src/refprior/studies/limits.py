@@ -74,7 +74,9 @@ class Limits:
         if self.expected is None:
             return reports[0]
         first, second = reports
-        bands = [(f"Expected, {name}", value) for name, value in second.rows]
+        bands = [
+            (f"Expected{',' * (not self.expected.lower_limits)} {name}", value) for name, value in second.rows
+        ]
         return replace(first, rows=[*first.rows, *bands], notes=[*second.notes, *first.notes])
 
     def plot(self, path: Destination = None) -> Figure:

@@ -154,12 +154,12 @@ class Outcomes:
         shift = math.hypot(alike.mean(), noise / math.sqrt(alike.size)) if alike.size else 0.0
         return Estimate(value, math.hypot(scatter, max(abs(widening * z), shift)) or noise)
 
-    def relative_error(self, level: float, origin: float = 0.0) -> float:
+    def relative_error(self, level: float, origin: float = 0.0, column: int = 0) -> float:
         """Of a quantile of toys. One at a step of the distribution is never resolved, so its level may do."""
-        value = self.quantile(level, farthest=2)
+        value = self.quantile(level, column, farthest=2)
         relative = value.error / abs(value - origin) if value != origin else math.inf
         slope = 2 / NormalDist().pdf(NormalDist().inv_cdf(level))
-        return min(relative, slope * self.probability(self.values[:, 0] <= value).error)
+        return min(relative, slope * self.probability(self.values[:, column] <= value).error)
 
     def _standard_error(self, event: NDArray[np.bool_]) -> float:
         """Of the event's frequency. One extra toy of each kind keeps it above zero."""

@@ -93,8 +93,8 @@ class Population:
         if self.held is None:
             return data
         bins, counts = self.held
-        if strength:
-            background = self.means(0.0, nuisances)
+        if strength != (null := self.model.null or 0.0):
+            background = self.means(null, nuisances)
             change = (self.means(strength, nuisances) - background) * bins
             # A signal that lowers a bin's mean takes each of the background's events with the same chance.
             loss = np.maximum(-change, 0.0) / np.maximum(background, 1e-300)
@@ -197,7 +197,8 @@ def _fitted_centres(
     wide = [name for name in outweighed(engine.model) if name not in given and centres[names.index(name)]]
     if not wide:
         return {}
-    draws = population_for(engine, observed, blind=blind).nuisances(0.0, _CENTRAL_DRAWS, generator(seed, 0))
+    population = population_for(engine, observed, blind=blind)
+    draws = population.nuisances(_some_strength(engine.model), _CENTRAL_DRAWS, generator(seed, 0))
     return {name: float(np.median(draws[:, names.index(name)])) for name in wide}
 
 

@@ -19,7 +19,7 @@ from refprior.inference.posteriors import Posterior
 from refprior.numerics.arrays import Floats
 from refprior.studies import frequentist
 from refprior.studies.outcomes import Measure, ToyPosterior
-from refprior.studies.quantiles import quantile_measure
+from refprior.studies.quantiles import limit_levels, quantile_measure
 from refprior.studies.rules import DiscoveryTest, withheld
 from refprior.studies.unified import feldman_cousins
 
@@ -74,7 +74,9 @@ class Procedure:
         """The procedure, applied with this engine's model and prior, and a reference search with its test."""
         if self.kind in ("upper", "central"):
             tail = (1 - self.credibility) / 2
-            levels = [0.0, self.credibility] if self.kind == "upper" else [tail, 1 - tail]
+            levels = (
+                limit_levels(engine.model, self.credibility) if self.kind == "upper" else [tail, 1 - tail]
+            )
             return _untested(quantile_measure(engine, levels))
         if self.kind in ("hpd", "intrinsic"):
             return _untested(
@@ -93,7 +95,8 @@ class Procedure:
     def _search(self, test: DiscoveryTest, post: Posterior) -> list[float]:
         if (decision := test.decision(post)).discovery:
             return [1.0, *self._interval(post)]
-        return [-withheld(decision), post.model.support[0], post.upper_limit(self.credibility)]
+        low = post.lower_limit(self.credibility) if post.model.is_two_sided else post.model.support[0]
+        return [-withheld(decision), low, post.upper_limit(self.credibility)]
 
     def _frequentist(self, model: Any, data: Floats) -> list[float]:
         if self.kind == "frequentist-search":

@@ -8,6 +8,7 @@ import numpy as np
 
 from refprior.engines.protocol import Engine, ExactCounts, Rough, Sampling
 from refprior.inference.posteriors import Posterior
+from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.grid_quantiles import grid_quantiles
@@ -24,7 +25,7 @@ def quantile_measure(engine: Engine, levels: Sequence[float]) -> Measure:
 
     def each(data: Any, sampling: Sampling) -> list[float]:
         post = Posterior(engine, data, sampling)
-        return [post.upper_limit(level) if level else Estimate(engine.model.support[0]) for level in levels]
+        return [post.ppf(level) if level else Estimate(engine.model.support[0]) for level in levels]
 
     exact = engine.exact_counts()
     if exact is None or exact.bins == 1 or not engine.prior.is_smooth_factor:
@@ -37,6 +38,12 @@ def quantile_measure(engine: Engine, levels: Sequence[float]) -> Measure:
         return values, errors
 
     return Measure(each, together)
+
+
+def limit_levels(model: Model, credibility: float) -> list[float]:
+    """The levels of the lower and the upper limit. Only a two-sided parameter's first is not 0."""
+    tail = (1 - credibility) / 2
+    return [tail, 1 - tail] if model.is_two_sided else [0.0, credibility]
 
 
 def limit_surrogate(engine: Engine, credibility: float) -> Surrogate | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from refprior.display.numbers import format_credibility, format_number
-from refprior.display.report import Report, Result, with_errors
+from refprior.display.report import Report, Result, naming, value_in_words, with_errors
 from refprior.engines.protocol import Sampling
 from refprior.engines.select import PriorLike
 from refprior.engines.truncation import truncation_notes
@@ -18,7 +18,7 @@ from refprior.numerics.estimate import Estimate
 from refprior.studies.ensembles import ensemble_for, method_note
 from refprior.studies.outcomes import Goal, Outcomes
 from refprior.studies.populations import EnsembleName, experiments_for, for_coverage, true_strengths
-from refprior.studies.quantiles import quantile_measure
+from refprior.studies.quantiles import limit_levels, quantile_measure
 from refprior.studies.repeated import repeated
 
 _MOST_REPLICATIONS = 1000
@@ -45,12 +45,13 @@ class Replication(Result):
     median: tuple[Estimate, ...]
     high: tuple[Estimate, ...]
     notes: tuple[str, ...]
+    parameter: str = ""
 
     def report(self) -> Report:
         columns = self.coverage, self.central_coverage, self.low, self.median, self.high
         limit = f"{format_credibility(self.credibility)} limit covers"
         return Report(
-            f"Replication of the measurement at strength {self.strength:g}",
+            f"Replication of the measurement at {value_in_words(self.parameter, self.strength)}",
             [(str(k), *(format_number(c[i], 4) for c in columns)) for i, k in enumerate(self.replications)],
             ("repeats", limit, "68% central covers", "16% point", "50% point", "84% point"),
             notes=self.notes,
@@ -60,6 +61,7 @@ class Replication(Result):
         """The result as JSON's keys and values."""
         names = "coverage", "central_coverage", "low", "median", "high"
         return {
+            **naming(self.parameter),
             "strength": self.strength,
             "credibility": self.credibility,
             "replications": self.replications,
@@ -71,7 +73,8 @@ class Replication(Result):
         """Draw the limit's coverage against the number of repetitions; returns the Matplotlib figure."""
         from refprior.display.plots.studies import draw_coverage
 
-        title = f"Coverage of the {format_credibility(self.credibility)} limit at strength {self.strength:g}"
+        truth = value_in_words(self.parameter, self.strength)
+        title = f"Coverage of the {format_credibility(self.credibility)} limit at {truth}"
         return draw_coverage(title, "Repetitions", self.replications, self.coverage, [self.credibility], path)
 
 
@@ -106,12 +109,12 @@ def replicate(
     once = for_coverage(once, seed)
 
     def covered(outcomes: Outcomes) -> Estimate:
-        return outcomes.probability(outcomes.values[:, 3] >= strength)
+        return outcomes.probability((outcomes.values[:, 3] <= strength) & (strength <= outcomes.values[:, 4]))
 
     results = []
     for k in times:
         engine, population = repeated(single, once, k)
-        measure = quantile_measure(engine, [0.16, 0.5, 0.84, credibility])
+        measure = quantile_measure(engine, [0.16, 0.5, 0.84, *limit_levels(single.model, credibility)])
         goal = Goal(lambda _, outcomes: covered(outcomes).error, truth, [0.5])
         results += ensemble_for(engine, population, toys, sampling, executor).outcomes(measure, truth, goal)
     central = (
@@ -134,4 +137,5 @@ def replicate(
         median,
         high,
         notes,
+        single.model.parameter,
     )

@@ -35,13 +35,21 @@ def draw_coverage(
     return figure
 
 
-def draw_limits(title: str, names: Sequence[str], limits: Sequence[Estimate], path: Destination) -> Figure:
-    """One bar for each limit, Bayesian ones in blue."""
+def draw_limits(
+    title: str,
+    names: Sequence[str],
+    limits: Sequence[Estimate],
+    path: Destination,
+    starts: Sequence[float],
+    parameter: str,
+) -> Figure:
+    """One bar from each start to its limit, Bayesian ones in blue."""
     with own_figure(path, height=1.4 + 0.4 * len(names)) as figure:
         axes = figure.add_subplot()
         colours = [YELLOW if name.startswith(("CLs", "Classical", "Feldman")) else BLUE for name in names]
-        axes.barh(names, limits, xerr=[limit.error for limit in limits], color=colours)
+        widths = [limit - start for limit, start in zip(limits, starts, strict=True)]
+        axes.barh(names, widths, left=starts, xerr=[limit.error for limit in limits], color=colours)
         axes.invert_yaxis()
         axes.tick_params(axis="y", which="minor", length=0)
-        axes.set(title=title, xlabel=STRENGTH)
+        axes.set(title=title, xlabel=parameter or STRENGTH)
     return figure

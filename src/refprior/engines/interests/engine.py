@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from refprior.engines.free_parameters import priors_note
+from refprior.engines.interests.controls import InterestControls
 from refprior.engines.interests.draws import joint_draws
 from refprior.engines.interests.ladder import Ladder
 from refprior.engines.interests.marginal import InterestMarginal, Shared
@@ -18,6 +19,7 @@ from refprior.engines.interests.summits import find_summits
 from refprior.engines.interests.target import UNIT, InterestTarget
 from refprior.engines.protocol import (
     BackgroundTail,
+    Controls,
     Engine,
     JointPosterior,
     Marginal,
@@ -116,10 +118,16 @@ class InterestEngine(Engine):
 
     def null_nuisances(self, observed: Any, size: int, rng: np.random.Generator) -> Floats:
         """With every parameter of interest at its standard value."""
+        return self._with_standard_values(self._joint.standard.null_nuisances(observed, size, rng))
+
+    def controls(self) -> Controls | None:
+        standard = self._joint.standard.controls()
+        return standard and InterestControls(self.model, standard, self._with_standard_values)
+
+    def _with_standard_values(self, draws: Floats) -> Floats:
         model = self.model
-        rows = self._joint.sensitivity.rows_at(np.tile(model.standard_values, (size, 1)))
-        drawn = np.isin(np.arange(rows.shape[1]), model.columns, invert=True)
-        rows[:, drawn] = self._joint.standard.null_nuisances(observed, size, rng)
+        rows = self._joint.sensitivity.rows_at(np.tile(model.standard_values, (len(draws), 1)))
+        rows[:, np.isin(np.arange(rows.shape[1]), model.columns, invert=True)] = draws
         return np.delete(rows, model.column, axis=1)
 
     def joint_posterior(

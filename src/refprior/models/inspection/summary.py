@@ -1,8 +1,8 @@
 """A model's channels, samples and parameters, and what looks wrong in it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +68,8 @@ class ModelSummary(Result):
         What looks wrong. Each is a sentence that also has a ``kind`` and ``details``.
     notes
         What was assumed in building the model.
+    values
+        For a model with parameters of interest, the values of those at which the events are given.
     """
 
     support: tuple[float, float]
@@ -77,6 +79,7 @@ class ModelSummary(Result):
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
     has_real_data: bool = True
+    values: Mapping[str, float] = field(default_factory=dict)
 
     def report(self) -> Report:
         """What looks wrong."""
@@ -91,11 +94,12 @@ class ModelSummary(Result):
 
     def as_dict(self) -> dict[str, Any]:
         """Everything, as JSON's keys and values."""
-        lists = {
+        lists: dict[str, Any] = {
             key: [row._asdict() for row in getattr(self, key)]
             for key in ("channels", "samples", "parameters")
         }
         findings = [{"kind": finding.kind, **finding.as_dict()} for finding in self.findings]
+        lists |= {"values": dict(self.values)} if self.values else {}
         return {"support": list(self.support), **lists, "findings": findings, "notes": list(self.notes)}
 
     def __repr__(self) -> str:
@@ -120,6 +124,11 @@ class ModelSummary(Result):
             "Background",
             "Signal",
         )
+        if self.values:
+            at = ", ".join(f"{name} = {value:g}" for name, value in self.values.items())
+            return Report(
+                f"Nominal events at {at}", _cut([row[:4] for row in rows], whole), (*header[:3], "Expected")
+            )
         return Report("Nominal events, with the signal at unit strength", _cut(rows, whole), header)
 
     def _samples(self, whole: bool) -> Report:
@@ -127,10 +136,15 @@ class ModelSummary(Result):
             (s.name, "signal" if s.signal else "background", str(s.channels), _events(s.events))
             for s in self.samples
         ]
+        if self.values:
+            return Report(
+                "Samples", _cut([(r[0], *r[2:]) for r in rows], whole), ("Sample", "Channels", "Events")
+            )
         return Report("Samples", _cut(rows, whole), ("Sample", "Part", "Channels", "Events"))
 
     def _parameters(self, whole: bool) -> Report:
         title = f"Parameters other than the strength, which runs {range_in_words(*self.support)}"
+        title = "Parameters" if self.values else title
         if whole or not self.parameters:
             return Report(
                 title,
@@ -163,6 +177,8 @@ def inspect(model: Any, observed: Any = None) -> ModelSummary:
         from refprior.models.black_box import as_black_box
 
         model = as_black_box(model)
+    if model.parameters_of_interest:
+        return _of_interests(model, observed)
     channels = model.sample_yields(observed, model.central_nuisances())
     parameters = [
         ParameterSummary(name, *words)
@@ -186,6 +202,16 @@ def inspect(model: Any, observed: Any = None) -> ModelSummary:
         tuple(notes),
         model.has_real_data,
     )
+
+
+def _of_interests(model: Any, observed: Any) -> ModelSummary:
+    """With the parameters of interest at 1 where they can be, since a process may vanish at their nulls."""
+    priors = {name: model.parameters[name] for name in model.parameters_of_interest}
+    values = {n: 1.0 if p.support()[0] <= 1 <= p.support()[1] else p.nominal for n, p in priors.items()}
+    frozen = inspect(model.whole.freeze(values), observed)
+    own = [ParameterSummary(name, "of interest", range_in_words(*p.support())) for name, p in priors.items()]
+    parameters = (*own, *(row for row in frozen.parameters if row.name not in values))
+    return replace(frozen, support=model.support, parameters=parameters, notes=model.notes, values=values)
 
 
 def _channel_rows(model: Any, channels: Sequence[ChannelYields]) -> Iterator[ChannelSummary]:

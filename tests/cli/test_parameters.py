@@ -1,0 +1,53 @@
+"""Every command gives its result for each parameter of interest."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+APART = "-n 30,4 -b 20,3 -s 5,2 --scale *1/signal=a --scale *2/signal=b"
+SIGNED = "-n 80 -b 100 -s 10 --range r=-inf,inf"
+
+
+def test_strengths_on_separate_bins_have_their_separate_limits(value, run, write):
+    found = value(f"limit {APART}")["pois"]
+    for name, alone in (("a", "-n 30 -b 20 -s 5"), ("b", "-n 4 -b 3 -s 2")):
+        assert found[name]["parameter"] == name
+        assert "lower_limit" not in found[name]
+        assert found[name]["upper_limit"] == pytest.approx(
+            value(f"limit {alone}")["upper_limit"], abs=4 * found[name]["upper_limit_error"]
+        )
+    assert run(f"interval {APART} --kind central --plot all.png").stdout.splitlines()[1].split() == ["a", "b"]
+    assert Path("all.png").exists()
+    assert "name it p_{parameter}.png" in run(f"prior {APART} --plot p.png", code=2).stderr
+
+
+def test_a_signed_strength_has_two_limits_and_two_bands(value):
+    """The expected count has the posterior Gamma(n + ½)."""
+
+    def limit(count, level):
+        return (stats.gamma(count + 0.5).ppf(level) - 100) / 10
+
+    found = value(f"limit {SIGNED} --expected --toys 40 --workers 1")
+    assert found["parameter"] == "r"
+    assert [found["lower_limit"], found["upper_limit"]] == pytest.approx(limit(80, [0.025, 0.975]), rel=1e-3)
+    counts = stats.poisson(100).ppf(stats.norm.cdf([-1, 0, 1]))
+    for key, level in (("expected_lower_limits", 0.025), ("expected_limits", 0.975)):
+        misses = np.array(found[key][1:4]) - limit(counts, level)
+        assert (np.abs(misses) < 4 * np.array(found[f"{key}_error"][1:4])).all()
+
+
+def test_two_sided_limits_miss_on_both_sides(value):
+    found = value(f"coverage {SIGNED} --strength -2 --credibility 0.2 --toys 40 --workers 1")
+    counts = np.arange(200)
+    exact = stats.poisson(80).pmf(counts) @ (np.abs(stats.gamma(counts + 0.5).cdf(80) - 0.5) < 0.1)
+    assert found["coverage"][0] == pytest.approx(exact, abs=3 * found["coverage_error"][0])
+    assert found["coverage_error"][0] < 0.06
+
+
+def test_a_coupling_is_never_called_a_strength(run):
+    for command in ("inspect", "limit", "prior"):
+        text = run(f"{command} -n 5 -b 3+-1 -s 2 --scale signal=c^2").stdout
+        assert "strength" not in text.lower()
+        assert "c = 1" in text or text.startswith("c: ")
