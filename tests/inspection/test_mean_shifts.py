@@ -153,8 +153,8 @@ def test_a_blind_window_leaves_only_the_expected_limits(monkeypatch):
     model, events = rp.load(Path(__file__).parents[2] / "examples" / "peak.toml", blind_window=(120, 130))
     limits = limits_of(model, events, "flat", 0.95, {"blind": False}, tolerance=0.05)
     assert (limits.observed, limits.expected) == (None, bands)
-    with pytest.raises(rp.InputError, match="binned"):
-        limits_of(model.unblinded(), events, "flat", 0.95, None, cls=True)
+    with pytest.raises(rp.InputError, match="blind"):
+        limits_of(model, events, "flat", 0.95, None, cls=True)
 
 
 @pytest.mark.parametrize(("error", "observed", "noted"), [(1.2, 0, False), (1.2, 40, False), (4.0, 0, True)])

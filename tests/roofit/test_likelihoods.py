@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from roofit.recorded import spread
+from scipy import stats
 
 import refprior as rp
 from refprior.cli.application import main
@@ -148,6 +149,22 @@ def test_single_values_are_counts_and_global_observables():
     assert spread(*rp.load(changed("constraints", inline)), RECORDS["constraints"]) < 1e-7
 
 
+def test_bin_counts_are_integrals_over_the_bins():
+    def integrated(document, bins=10):
+        axes = [{"name": "x", "min": 1, "max": 9, "nbins": bins}]
+        document["distributions"] += [
+            {"name": "counts", "type": "bincounts_extended_dist", "rate": "mu", "dist": "shape", "axes": axes}
+        ]
+        document["likelihoods"][0]["distributions"] = ["counts"]
+
+    model, observed = rp.load(changed("binned", integrated))
+    shares = -np.diff(np.exp(-0.4 * np.linspace(1, 9, 11)))
+    expected = stats.poisson.logpmf(HS3["binned"]["data"][0]["contents"], 35 * shares / shares.sum()).sum()
+    assert model.log_likelihood(observed, 35.0, np.array([-0.4])) == pytest.approx(expected, abs=1e-7)
+    with pytest.raises(rp.InputError, match="not those of the data"):
+        rp.load(changed("binned", lambda document: integrated(document, 5)))
+
+
 def test_a_document_without_a_likelihood_gets_one():
     document = {key: part for key, part in HS3["gaussian"].items() if key not in ("likelihoods", "analyses")}
     model, observed = rp.load(document, poi="mu")
@@ -186,6 +203,13 @@ def test_config_chooses_an_analysis():
             "histfactory",
             lambda d: modifier(d, "histosys").update(interpolation=0),
             "other than ROOT's default",
+        ),
+        (
+            "histfactory",
+            lambda d: modifier(d, "histosys").update(
+                data={"hi": {"contents": [-2, 1, 1]}, "lo": {"contents": [1, 0, -0.5]}}
+            ),
+            "seems to hold shifts",
         ),
         ("histfactory", lambda d: modifier(d, "shapesys").update(parameters=["a"] * 3), "shares 'a'"),
         (

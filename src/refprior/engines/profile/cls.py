@@ -50,6 +50,8 @@ class AsymptoticCLs:
     """
 
     def __init__(self, model: Any, observed: Any) -> None:
+        if getattr(model, "is_blinded", False):
+            raise InputError("CLs would see only the sidebands of a blind window; use the expected limits")
         data = model.validate(observed)
         model = TemplateModel(as_spec(model)) if isinstance(model, CountingModel) else model
         if isinstance(model, TemplateModel):

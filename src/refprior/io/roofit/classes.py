@@ -293,6 +293,7 @@ CLASSES: Mapping[str, Converter] = {
     # Pdfs of pdfs
     "RooAddPdf": _sum,
     "RooProdPdf": _product,
+    "RooBinSamplingPdf": lambda m: Product((m.target("_pdf").name,), integrated=True),
     "RooExtendPdf": _extended,
     "RooSimultaneous": simultaneous,
     "RooFFTConvPdf": _fourier_convolution,

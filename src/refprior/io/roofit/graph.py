@@ -213,10 +213,13 @@ class Product(NamedTuple):
     conditional
         For a factor that is conditional: whether the variables listed are the only ones that it is
         normalised over (True) or those that it is not normalised over (False), and their names.
+    integrated
+        Whether it is to be integrated over the data's bins, however narrow they are.
     """
 
     pdfs: tuple[str, ...]
     conditional: Mapping[str, tuple[bool, tuple[str, ...]]] = {}
+    integrated: bool = False
 
 
 class Extended(NamedTuple):

@@ -20,10 +20,11 @@ _HARMLESS_BIAS = 0.1
 
 
 class Bins(NamedTuple):
-    """Counts in one dimension."""
+    """Counts in one dimension, and whether the file asks for its pdfs to be ``integrated`` over them."""
 
     edges: Floats
     counts: Floats
+    integrated: bool = False
 
     def are_wide(self, channel: Channel) -> bool:
         """Whether taking the centres would bias a fit of this channel."""
@@ -56,13 +57,15 @@ class Bins(NamedTuple):
         return max(float(squares.sum()) - noise, 0.0) / 12 / math.sqrt(max(self.counts.sum(), 1))
 
 
-def bins_of(data: Data, window: Mapping[str, Variable]) -> Bins | None:
+def bins_of(data: Data, window: Mapping[str, Variable], integrated: bool) -> Bins | None:
     """Those of a histogram, or of weighted rows at their variable's centres.
 
     Counts that aren't whole are Asimov data, which RooFit itself makes at the centres.
     """
     (axis, variable), *others = window.items()
-    if others or data.weights is None or (data.weights % 1).any() or not (data.edges or variable.bins):
+    if others or data.weights is None or not (data.edges or variable.bins):
+        return None
+    if (data.weights % 1).any() and not integrated:
         return None
     edges = data.edges[axis] if data.edges and axis in data.edges else variable.bin_edges()
     values, centres = data.columns[axis], (edges[1:] + edges[:-1]) / 2
@@ -70,4 +73,4 @@ def bins_of(data: Data, window: Mapping[str, Variable]) -> Bins | None:
     offsets = [*(values - centres[bins]), edges[0] - variable.low, edges[-1] - variable.high]
     if np.abs(offsets).max() > slack:
         return None
-    return Bins(edges, np.bincount(bins, data.weights, len(centres)).astype(float))
+    return Bins(edges, np.bincount(bins, data.weights, len(centres)).astype(float), integrated)

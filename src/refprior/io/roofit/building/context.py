@@ -31,6 +31,8 @@ class Context:
         The parameters that are a pdf's share of a sum.
     rates, shapes
         Every term that sets a yield, and every one that sets a parametric shape.
+    integrates_bins
+        Whether a pdf of the channel being built has asked to be integrated over the data's bins.
     log_normals
         The factors that template models have a modifier for, by their identity.
     """
@@ -43,6 +45,7 @@ class Context:
         self.variables: dict[str, Variable] = {}
         self.indices: dict[str, NuisancePrior] = {}
         self.fractions: set[Term] = set()
+        self.integrates_bins = False
         self.rates: list[Term] = []
         self.shapes: list[Term] = []
         self.log_normals: dict[int, tuple[Term, LogNormal]] = {}

@@ -21,7 +21,9 @@ from refprior.models.formulas import Formula, Term, apply, evaluate, names_in, o
 from refprior.models.priors import NuisancePrior
 from refprior.models.unbinned import shapes
 from refprior.models.unbinned.asimov import WeightedEvents
+from refprior.models.unbinned.channel import PLAUSIBLE
 from refprior.models.unbinned.composite import rule_for
+from refprior.models.unbinned.coordinates import coordinate_of
 from refprior.models.unbinned.model import EventProcess, UnbinnedModel
 from refprior.models.unbinned.window import Window
 
@@ -55,6 +57,8 @@ class Category(NamedTuple):
 
     def measurement(self, priors: Mapping[str, NuisancePrior], **more: Any) -> tuple[UnbinnedModel, Any]:
         """The `model` and its data, in bins if their centres don't stand for them."""
+        if self.bins is not None and self.bins.integrated:
+            return self.model(priors, bins=self.bins.edges, **more), self.bins.counts
         model = self.model(priors, **more)
         if self.bins is not None and self.bins.are_wide(model.channel):
             note = (
@@ -68,24 +72,37 @@ class Category(NamedTuple):
 
     def model(self, priors: Mapping[str, NuisancePrior], **more: Any) -> UnbinnedModel:
         """The model, with the priors of its own parameters and of any that are held."""
-        factors = {each.name: _factors(each.rate) for each in (self.signal, *self.backgrounds)}
+        backgrounds, processes = self.backgrounds, self.processes
+        # RooFit lets a yield be negative, as that of a spurious signal is, if the sum is not.
+        if len(backgrounds) > 1 and any(_can_be_negative(each.rate, priors) for each in backgrounds):
+            backgrounds = [_mixed(backgrounds)._replace(name="background")]
+            processes = [*(own for own in processes if own[1]), (backgrounds[0], False)]
+        factors = {each.name: _factors(each.rate) for each in (self.signal, *backgrounds)}
         ends = [(variable.low, variable.high) for variable in self.window.values()]
         model = UnbinnedModel(
             factors["signal"][0],
-            {each.name: factors[each.name][0] for each in self.backgrounds},
+            {each.name: factors[each.name][0] for each in backgrounds},
             ends if len(ends) > 1 else ends[0],
             self.signal.shape,
-            {each.name: each.shape for each in self.backgrounds},
+            {each.name: each.shape for each in backgrounds},
             nuisances=priors,
             scales={name: scales for name, (_, scales) in factors.items()},
             dimensions=len(ends),
             **more,
         )
         # Those that are merged here can still be scaled one by one.
-        apart = [(each, signal, *_factors(each.rate)) for each, signal in self.processes]
+        apart = [(each, signal, *_factors(each.rate)) for each, signal in processes]
         model.processes = [EventProcess(p.name, size, p.shape, scales, s) for p, s, size, scales in apart]
         model.label = self.name
         return model
+
+
+def _can_be_negative(rate: Term, priors: Mapping[str, NuisancePrior]) -> bool:
+    """Whether any plausible value of one parameter makes it so, with the others at their centres."""
+    coordinates = {name: coordinate_of(priors[name]) for name in names_in(rate)}
+    moves = np.multiply.outer(np.eye(len(coordinates)), np.linspace(-PLAUSIBLE, PLAUSIBLE, 11))
+    values = {n: c.at_deviates(row.ravel()) for (n, c), row in zip(coordinates.items(), moves, strict=True)}
+    return bool(np.any(evaluate(rate, values) < 0))
 
 
 def _factors(rate: Term) -> tuple[float, list[Term]]:
@@ -122,13 +139,19 @@ def category(
         backgrounds[k] = each._replace(name=f"{each.name} {k + 1}" if each.name in taken else each.name)
         taken.add(backgrounds[k].name)
     observed = None if data is None else _events(data, window, name)
+    bins = None if data is None else bins_of(data, window, context.integrates_bins)
+    if context.integrates_bins and bins is None:
+        raise InputError(
+            f"a pdf of {name} is integrated over bins, so give its data as a histogram of one variable"
+        )
+    context.integrates_bins = False
     return Category(
         name,
         window,
         signal._replace(name="signal"),
         backgrounds or [Process("background", 0.0, flat)],
         observed,
-        None if data is None else bins_of(data, window),
+        bins,
         processes,
     )
 

@@ -102,7 +102,9 @@ class Pdfs:
         """An extended pdf, with weights that are numbers of events."""
         match node := self._graph.node(name):
             case Extended(pdf, events):
-                return scaled(self.shape(pdf), self._number(name, events))
+                # RooFit multiplies the events of a pdf that is extended already.
+                pieces = self.rates(pdf) if self.is_extended(pdf) else self.shape(pdf)
+                return scaled(pieces, self._number(name, events))
             case Sum(pdfs, ()) if all(map(self.is_extended, pdfs)):
                 return self._counted(name, [piece for pdf in pdfs for piece in self.rates(pdf)])
             case Sum(pdfs, coefficients) if coefficients:
@@ -199,6 +201,7 @@ class Pdfs:
 
     def factors(self, name: str, node: Product) -> Sequence[str]:
         """A product's pdfs, of which none may be conditional on an observable."""
+        self._context.integrates_bins |= node.integrated
         for pdf, (is_normalised, names) in node.conditional.items():
             axes = [each for each in self._graph.used_by(pdf) if each in self._functions.observables]
             if given := [axis for axis in axes if (axis in names) != is_normalised]:

@@ -61,6 +61,16 @@ def workspace_of(document: Document, poi: tuple[str, ...] | None) -> tuple[dict[
     return workspace | {"measurements": [{"name": "analysis", "config": config}]}, choices
 
 
+def _require_contents(sides: dict[str, Any], nominal: list[float], place: str) -> None:
+    """The standard's text makes a histosys of shifts, but every program writes the varied contents."""
+    varied = np.array([numbers(own, len(nominal), place) for own in sides.values()], float)
+    if np.abs(varied).sum() < np.abs(varied - nominal).sum():
+        raise InputError(
+            f"{place} is nearer to zero than to the sample, so it seems to hold shifts; give the varied "
+            "contents, as ROOT does"
+        )
+
+
 class _Writer:
     """Rewrites channels, and gathers the settings of their parameters."""
 
@@ -119,6 +129,7 @@ class _Writer:
         if kind == "histosys":
             sides = {side: member(data, side, dict, place) for side in ("hi", "lo")}
             data = {f"{side}_data": member(own, "contents", list, place) for side, own in sides.items()}
+            _require_contents(data, sample["contents"], place)
         return {"name": name, "type": kind, "data": data}
 
     def _set(self, name: str, settings: dict[str, Any], place: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.io.histfactory.fields import member, number, numbers, typed
+from refprior.io.histfactory.fields import by_name, member, number, numbers, typed
 from refprior.io.roofit import closed_forms as forms
 from refprior.io.roofit.graph import (
     Convolution,
@@ -23,8 +23,9 @@ from refprior.io.roofit.graph import (
     Standard,
     Sum,
     Uniform,
+    Variable,
 )
-from refprior.io.roofit.hs3.document import Document, binned
+from refprior.io.roofit.hs3.document import Document, binned, variable_of
 from refprior.models.formulas import Formula, Term, apply, parse_formula, product, substitute, total
 
 _CONSTANTS = {"PI": math.pi, "EULER": math.e, "TRUE": 1.0, "FALSE": 0.0}
@@ -62,6 +63,10 @@ class Entry:
         """A list of numbers, which may be empty."""
         given = self.get(key, list)
         return list(map(float, numbers(given, None, f"{self.place}, {key}"))) if given else []
+
+    def variable(self, name: str) -> Variable | None:
+        """A variable, with the data's bins if it is an observable."""
+        return node if isinstance(node := self._parts.get(name), Variable) else None
 
     def part(self, node: Node) -> str:
         """Add a node that this one needs, and return its name."""
@@ -190,6 +195,23 @@ def _rate_density(e: Entry) -> Node:
     return Density(e["density"], extended=True)
 
 
+def _bin_counts(e: Entry, rates: Node) -> Node:
+    """The data's own bins are used, so any that it states must be those."""
+    if "axes" in e:
+        stated = {
+            n: variable_of(a, e.place) for n, a in by_name(e.get("axes", list), "axis", e.place).items()
+        }
+        for name, axis in stated.items():
+            known = e.variable(name)
+            if (
+                known is None
+                or known.bins != axis.bins
+                or not np.allclose(known.bin_edges(), axis.bin_edges())
+            ):
+                raise InputError(f"its bins of {name} are not those of the data; make them the same")
+    return Product((e.part(rates),), integrated=True)
+
+
 def _interpolation(e: Entry, default: int, floor: bool) -> Node:
     sides = e.terms("vars"), e.terms("low"), e.terms("high")
     codes = e.numbers("interpolationCodes") if "interpolationCodes" in e else [0] * len(sides[0])
@@ -275,6 +297,8 @@ TYPES: Mapping[str, Callable[[Entry], Node]] = {
     "product_dist": _product,
     "rate_extended_dist": lambda e: Extended(e.get("dist", str), e["rate"]),
     "rate_density_dist": _rate_density,
+    "bincounts_extended_dist": lambda e: _bin_counts(e, Extended(e.get("dist", str), e["rate"])),
+    "bincounts_density_dist": lambda e: _bin_counts(e, _rate_density(e)),
     "extend_pdf": lambda e: Extended(e.get("pdf", str), e["norm"]),
     "fft_conv_pdf": _convolution,
 }
