@@ -12,6 +12,7 @@ from refprior.errors import InputError
 from refprior.models.adjustable import Adjustable
 from refprior.models.combination import as_spec
 from refprior.models.counting import CountingModel
+from refprior.models.interests import InterestModel
 from refprior.models.priors import Choice, Fixed, GammaPrior, Normal, NuisancePrior
 from refprior.models.protocol import Model
 from refprior.models.template.model import TemplateModel
@@ -35,15 +36,25 @@ class ModelFitting:
         known = self._model.parameters if adjustable else self._model.priors
         self.priors = [p if isinstance(p, NuisancePrior) else None for p in map(known.get, self.names)]
         self.groups = self._model.groups if adjustable else {}
+        self._interests = model if isinstance(model, InterestModel) else None
+        self._is_template = isinstance(
+            self._interests.whole if self._interests else self._model, TemplateModel
+        )
+        self.nominal_strength = (
+            self._interests.parameters[model.parameter].nominal if self._interests else 1.0
+        )
 
     def prior_moments(self) -> Floats:
         # Outside templates a flat prior is a range to search, and no prediction.
-        ranges = not isinstance(self._model, TemplateModel)
+        ranges = not self._is_template
         pairs = [(math.nan,) * 2 if not p or (ranges and p.is_flat) else p.moments() for p in self.priors]
         return np.array(pairs, float).reshape(-1, 2).T
 
     def constraints(self) -> Floats:
-        return np.array([self._model.central_nuisances(), [_measured_width(p) for p in self.priors]])
+        centres = self._model.central_nuisances()
+        if self._interests:
+            centres = np.delete(self._interests.whole.central_nuisances(), self._interests.column)
+        return np.array([centres, [_measured_width(p) for p in self.priors]])
 
     def masked_widths(self) -> Floats:
         return np.array([_measured_width(prior) for prior in self._masked.values()])
@@ -77,16 +88,28 @@ class ModelFitting:
                 raise InputError(f"the prior of {name!r} depends on the strength, as no measurement's can")
             if isinstance(prior, Choice):
                 raise InputError(f"{name!r} picks a member of an ensemble, so the likelihood has no slope")
-        is_template = isinstance(self._model, TemplateModel)
-        if len(self.names) > (most := _MOST_WITH_GRADIENTS if is_template else _MOST_BY_DIFFERENCES):
+        if self._interests:
+            return _interest_minimiser(self._interests, observed)
+        if len(self.names) > (most := _MOST_WITH_GRADIENTS if self._is_template else _MOST_BY_DIFFERENCES):
             raise InputError(f"it takes at most {most:,} nuisances in a model of this kind; freeze some")
-        if is_template:
+        if self._is_template:
             from refprior.engines.profile.holding import TemplateMinimiser
 
             return TemplateMinimiser(self._model, observed)
         from refprior.engines.newton_fits import NewtonMinimiser
 
         return NewtonMinimiser(self._model, observed, [prior for prior in self.priors if prior])
+
+
+def _interest_minimiser(model: InterestModel, observed: Any) -> Minimiser:
+    from refprior.engines.interest_fits import InterestMinimiser
+    from refprior.engines.profile.interests import InterestLikelihood
+
+    def peaks() -> Floats:
+        return np.array([fit.nuisances for fit in InterestLikelihood(model, observed, model.whole).minima])
+
+    whole, is_template = ModelFitting(model.whole).minimiser(observed), isinstance(model.whole, TemplateModel)
+    return InterestMinimiser(whole, model.column, peaks if is_template else None)
 
 
 def _as_fitted(model: Model) -> Any:

@@ -385,7 +385,10 @@ class Minimiser(Protocol):
     bounds: Floats
 
     def best(self, starts: Floats, held: NDArray[np.bool_], covariance: Floats) -> LocalMinima:
-        """The lowest minimum, given rows of starts and a rough covariance. Held parameters don't move."""
+        """The lowest minimum, given rows of starts and a rough covariance. Held parameters don't move.
+
+        Minima at other strengths may follow it.
+        """
 
     def nearest(self, starts: Floats, held: NDArray[np.bool_], covariance: Floats) -> LocalMinima:
         """The minimum next to each start, which is near the best fit and has its own row of ``held``."""
@@ -408,12 +411,15 @@ class Fitting(Protocol):
         The model's own nuisances are the fits' times these.
     groups
         The model's named sets of parameters.
+    nominal_strength
+        Its value before the fit.
     """
 
     priors: Sequence[NuisancePrior | None]
     names: tuple[str, ...]
     units: Floats
     groups: Mapping[str, Sequence[str]]
+    nominal_strength: float
 
     def prior_moments(self) -> Floats:
         """What the posterior's pulls refer to, by [mean or width, nuisance]; NaN for a free parameter."""

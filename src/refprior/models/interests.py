@@ -170,6 +170,17 @@ class InterestModel(Uncached, Adjustable, Capabilities):
     def expected_counts(self, strength: float, nuisances: Floats) -> Floats:
         return np.asarray(self.whole.expected_counts(0.0, self.rows(strength, nuisances)))
 
+    def at_standard_values(self) -> Any:
+        values = dict(zip(self.nulls, self.standard_values.tolist(), strict=True))
+        return self.whole.freeze(values).with_notes(*(n for n in self.notes if n not in self.whole.notes))
+
+    def for_yields(self, points: Floats) -> tuple[Any, Floats, Floats]:
+        probes = np.tile(self.whole.central_nuisances(), (4, 1))
+        for k, (name, column) in enumerate(zip(self.nulls, self.columns, strict=True)):
+            moves = np.cos(k + np.arange(1, 5)) * max(abs(probes[0, column]), 1.0)
+            probes[:, column] = np.clip(probes[0, column] + moves, *self.parameters[name].support())
+        return self.whole, self.rows(points[:, 0], points[:, 1:]), probes
+
     def channel_yields(self, observed: Any, values: Floats, bins: Any) -> list[ChannelYields]:
         """At the `standard_values` of `parameter`."""
         standard = self.standard_values[self.parameters_of_interest.index(self.parameter)]

@@ -87,6 +87,17 @@ class Capabilities(Maskable, Protocol):
         """The same model with another of `parameters_of_interest` as its strength."""
         raise InputError(f"{name} is no parameter of interest; make it one with --poi")
 
+    def at_standard_values(self) -> Any:
+        """The model for a background-only fit, in which any `parameters_of_interest` are held."""
+        return self
+
+    def for_yields(self, points: Floats) -> tuple[Any, Floats, Floats | None]:
+        """For rows of the strength and the nuisances: the model that has the samples, and its nuisances.
+
+        If that has no signals, then also rows that differ only in the `parameters_of_interest`.
+        """
+        return self, points[:, 1:], None
+
     @property
     def alternatives(self) -> Mapping[str, Any]:
         """For an average of several models, those by name."""

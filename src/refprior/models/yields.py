@@ -36,6 +36,8 @@ class ChannelYields(NamedTuple):
         Whether a negative total counts as zero.
     notes
         Why any yields are NaN.
+    is_scaled
+        The signals' yields are already those at each draw's parameters of interest.
     """
 
     name: str
@@ -46,6 +48,11 @@ class ChannelYields(NamedTuple):
     samples: Sequence[SampleYields]
     clipped: bool = False
     notes: Sequence[str] = ()
+    is_scaled: bool = False
+
+    def factors(self, strengths: Floats) -> Floats:
+        """What multiplies the signals, for draws with these strengths."""
+        return np.ones(strengths.shape) if self.is_scaled else strengths
 
     @property
     def signal(self) -> Floats:

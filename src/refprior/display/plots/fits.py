@@ -173,6 +173,7 @@ def draw_profile(
     remark: str,
     path: Destination,
     look: Look,
+    parameter: str = "",
 ) -> Axes:
     """A profile likelihood, as far up as three standard deviations."""
     with canvas(path, look) as axes:
@@ -181,7 +182,7 @@ def draw_profile(
         for level in (1, 4):
             axes.axhline(level, color=GREY, lw=0.5 * width, ls="--")
         axes.set(xlim=(strengths[0], strengths[-1]), ylim=(0, min(max(*values, 4.5), 10)))
-        name_axis(axes.xaxis, STRENGTH)
+        name_axis(axes.xaxis, parameter or STRENGTH)
         name_axis(axes.yaxis, "−2 Δ ln L")
         add_legend(axes, {label: line}, remark)
     return axes

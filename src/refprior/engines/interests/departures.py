@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from refprior.engines.interests.likelihood import InterestLikelihood
+from refprior.engines.profile.interests import InterestLikelihood
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.parallel import generator
 

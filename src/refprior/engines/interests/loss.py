@@ -11,9 +11,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from refprior.engines.interests.likelihood import InterestLikelihood, fitted_whole
 from refprior.engines.profile.asimov import TemplateFits
 from refprior.engines.profile.fit import Likelihood
+from refprior.engines.profile.interests import InterestLikelihood, fitted_whole
 from refprior.engines.profile.loss import TabulatedLoss, logarithmic, one_sigma, slow
 from refprior.models.interests import InterestModel
 from refprior.numerics.arrays import Floats

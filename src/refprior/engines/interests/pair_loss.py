@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refprior.engines.interests.likelihood import InterestLikelihood, fitted_whole
 from refprior.engines.profile.asimov import asimov_centre
 from refprior.engines.profile.fit import Likelihood
+from refprior.engines.profile.interests import InterestLikelihood, fitted_whole
 from refprior.errors import ComputationError
 from refprior.models.interests import InterestModel
 from refprior.numerics.arrays import Floats

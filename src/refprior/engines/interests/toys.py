@@ -9,13 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from refprior.engines.interests.departures import Departures
-from refprior.engines.interests.likelihood import InterestLikelihood, with_free
 from refprior.engines.null_test.fitter import FINE, ROUGH, Fits, roots
 from refprior.engines.null_test.point import PointTest, SortedBins
 from refprior.engines.null_test.poisson import LEAST_ROOT, PoissonEnsemble
 from refprior.engines.null_test.protocol import Tangents
 from refprior.engines.null_test.sampler import simulated_tail
 from refprior.engines.null_test.scan import ScanEnsemble
+from refprior.engines.profile.interests import InterestLikelihood, with_free
 from refprior.engines.profile.toys import TemplateFitter
 from refprior.engines.protocol import BackgroundTail, Departure, Sampling
 from refprior.engines.sampled.cautions import binding_bounds

@@ -28,6 +28,9 @@ from refprior.numerics.arrays import Floats
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator, serial_blas
 
+# The draws from which a fit sets out, where the parameters of interest can give the likelihood several peaks.
+_STARTS_FOR_PEAKS = 24
+
 
 def fit_summary(
     posterior: Posterior, draws: int = 4000, *, minos: bool = False, lowest_strength: float = -math.inf
@@ -52,6 +55,8 @@ def fit_summary(
     engine, sampling, size = posterior.engine, posterior.sampling, _size(draws)
     joint = engine.joint_posterior(posterior.observed, posterior.marginal, posterior.ppf, size, sampling)
     given, settings = posterior.given, Settings(minos, lowest_strength)
+    if engine.model.parameters_of_interest:
+        settings = settings._replace(starts=_STARTS_FOR_PEAKS)
     return _summary(Source(engine, given, sampling, fitting_for(engine.model), joint, settings), posterior)
 
 
@@ -75,7 +80,7 @@ def background_fit(
         Channels to mask whose counts are shown nowhere, as for signal regions that are still blind.
     """
     patterns = [hide] if isinstance(hide, str) else hide
-    model = as_model(model).mask(*patterns) if patterns else model
+    model = (as_model(model).mask(*patterns) if patterns else as_model(model)).at_standard_values()
     size, sampling = _size(draws), Sampling(seed=seed)
     engine = engine_for(model, "flat" if as_prior(prior).is_flat else "method1")
     tested_null(engine.model)
@@ -121,7 +126,9 @@ def _summary(source: Source, posterior: Posterior | None) -> FitSummary:
     with serial_blas:
         correlations = scores.T @ scores / len(scores)
     series = joint.series()[int(not with_signal) :]
-    keys = ["strength" + "_" * ("strength" in names)] * with_signal + list(names)
+    model = source.engine.model
+    key = model.parameter if model.parameters_of_interest else "strength" + "_" * ("strength" in names)
+    keys = [key] * with_signal + list(names)
     channels = summarised(records, spread, with_signal)
     return FitSummary(
         names,
@@ -173,7 +180,7 @@ def _p_value(records: Sequence[ChannelYields], strengths: Floats, seed: int) -> 
         return None
     fitted = np.concatenate([~record.masked for record in records])
     counts = np.concatenate([record.counts for record in records])[fitted]
-    totals = np.hstack([strengths * r.signal + r.background for r in records])[:, fitted].clip(0.0)
+    totals = np.hstack([r.factors(strengths) * r.signal + r.background for r in records])[:, fitted].clip(0.0)
     toys = generator(seed, 7).poisson(totals)
     worse = kl_div(toys, totals).sum(axis=1) >= kl_div(counts, totals).sum(axis=1)
     ((p_value,), (error,)) = batches.mean(worse[:, None].astype(float))

@@ -27,6 +27,8 @@ _AGREEMENT = 0.02
 _CLOSE = 3e-4
 _MOST_ROUNDS, _MOST_RESTARTS = 40, 12
 _LOWER = 1e-3
+# Another minimum is shown if −2 ln L is at most this much higher there, which is three standard deviations.
+_RIVAL = 9.0
 
 
 class Impact(NamedTuple):
@@ -61,11 +63,16 @@ class Minimum:
         The inverse Hessian. It is zero for parameters that are held, or that rest on a bound.
     irregular
         The parameters for which the Hessian gives no error: those on a bound or on a corner.
+    rivals
+        The strengths of other minima, each with its −2 Δ ln L.
     """
 
     def __init__(self, minimiser: Minimiser, starts: Floats, held: NDArray[np.bool_], rough: Floats) -> None:
         self.minimiser, self.held = minimiser, held
-        (self.value,), (self.error,), (self.point,) = minimiser.best(starts, held, rough)
+        found = minimiser.best(starts, held, rough)
+        self.value, self.error, self.point = (column[0] for column in found)
+        rises = 2 * (found.values[1:] - self.value).clip(0)
+        self.rivals = [(x, y) for x, y in zip(found.points[1:, 0], rises, strict=True) if y < _RIVAL]
         if self.value == math.inf:
             raise ComputationError("the likelihood is zero wherever it was tried")
         low, high = minimiser.bounds
@@ -217,10 +224,14 @@ class MaximumLikelihood:
 
 
 class Settings(NamedTuple):
-    """The choices of a maximum-likelihood fit: profile errors for all, and a bound on the strength."""
+    """The choices of a maximum-likelihood fit: profile errors for all, and a bound on the strength.
+
+    ``starts`` is the number of posterior draws from which it sets out.
+    """
 
     minos: bool = False
     lowest_strength: float = -math.inf
+    starts: int = 4
 
 
 def maximum_likelihood(
@@ -231,7 +242,7 @@ def maximum_likelihood(
     widths = np.maximum(draws.std(axis=0), 1e-12 * np.abs(draws).max(axis=0)) + held
     scores = (draws - draws.mean(axis=0)) / widths
     rough = (scores.T @ scores / len(draws) * (1 - 1e-4) + np.diag(1e-4 + held)) * np.outer(widths, widths)
-    starts = np.vstack([np.median(draws, axis=0), draws[:: len(draws) // 4]])
+    starts = np.vstack([np.median(draws, axis=0), draws[:: len(draws) // settings.starts]])
 
     def above(least: float, notes: tuple[str, ...] = ()) -> MaximumLikelihood:
         minimiser.bounds[0, 0] = least
@@ -278,6 +289,11 @@ def _described(
         before = minimum.impacts(np.column_stack([constraints[1]] * 2))
     if has_strength and minimum.on_bound[0]:
         notes += (f"The best strength rests on its bound at {strength.value:g}, which hides its impacts.",)
+    if rivals := [f"{x:.4g} (−2 Δ ln L = {rise:.2f})" for x, rise in minimum.rivals]:
+        notes += (
+            f"The likelihood also peaks at {' and at '.join(rivals)}. The errors and impacts are measured "
+            f"from the peak at {strength.value:.4g}, and the profile shows every peak.",
+        )
     if bounded := [name for name, rests in zip(names, minimum.on_bound[1:], strict=True) if rests]:
         notes += (f"At the maximum of the likelihood, these rest on a bound: {listed(bounded)}.",)
     if not minos and (rough := [names[k - 1] for k in profiled if k]):

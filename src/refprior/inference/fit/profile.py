@@ -24,10 +24,13 @@ class LikelihoodProfile(Result):
     strengths: tuple[float, ...]
     values: tuple[Estimate, ...]
     notes: tuple[str, ...]
+    parameter: str = ""
 
     def report(self) -> Report:
         rows = [(f"{x:.5g}", format_number(y, 4)) for x, y in zip(self.strengths, self.values, strict=True)]
-        return Report("Profile likelihood", rows, ("Strength", "−2 Δ ln L"), notes=self.notes)
+        return Report(
+            "Profile likelihood", rows, (self.parameter or "Strength", "−2 Δ ln L"), notes=self.notes
+        )
 
     def as_dict(self) -> dict[str, Any]:
         """The curve as JSON's keys and values."""
@@ -35,14 +38,21 @@ class LikelihoodProfile(Result):
         return {"strengths": list(self.strengths), **figures, "notes": list(self.notes)}
 
 
-def likelihood_profile(fit: MaximumLikelihood) -> LikelihoodProfile:
-    """Out to three errors on each side, or to a bound. Each point is searched for its highest maximum."""
+def likelihood_profile(fit: MaximumLikelihood, parameter: str = "") -> LikelihoodProfile:
+    """Out to three errors from each peak, or to a bound. Each point is searched for its highest maximum."""
     if fit.strength is None:
         raise InputError("a background-only fit has no strength, so it has no profile likelihood")
     minimum, (best, above, below) = fit.minimum, fit.strength
     steps = np.arange(1, _REACH * _STEPS + 1) / _STEPS
-    wanted = (best + np.append(-below * steps, above * steps)).clip(*minimum.minimiser.bounds[:, 0])
-    strengths = np.setdiff1d(wanted, [best])
+    wanted = best + np.append(-below * steps, above * steps)
+    for peak, _ in minimum.rivals:
+        around = peak + max(above, below) * np.concatenate((-steps, [0.0], steps))
+        for more in (around, np.linspace(peak, best, 2 * _STEPS)):
+            apart = np.abs(more[:, None] - np.append(wanted, best)).min(axis=1) > (above + below) / (
+                3 * _STEPS
+            )
+            wanted = np.append(wanted, more[apart | (more == peak)])
+    strengths = np.setdiff1d(wanted.clip(*minimum.minimiser.bounds[:, 0]), [best])
     found, elsewhere = {float(best): Estimate(0.0, 2 * minimum.error)}, False
     with serial_blas:
         near = minimum.moved(np.zeros(len(strengths), np.int64), strengths - best)
@@ -61,4 +71,5 @@ def likelihood_profile(fit: MaximumLikelihood) -> LikelihoodProfile:
     ] * bool(elsewhere)
     if missing := len(strengths) + 1 - len(found):
         notes.append(f"At {missing} further strengths no fit was found; the likelihood may be zero there.")
-    return LikelihoodProfile(tuple(sorted(found)), tuple(found[x] for x in sorted(found)), tuple(notes))
+    values = tuple(found[x] for x in sorted(found))
+    return LikelihoodProfile(tuple(sorted(found)), values, tuple(notes), parameter)

@@ -100,6 +100,11 @@ class FitSummary(Result):
         """The seed and the tolerance."""
         return self._source.sampling
 
+    @property
+    def parameter(self) -> str:
+        """The name of the parameter that stands as the strength, if it has one."""
+        return self.engine.model.parameter
+
     @cached_property
     def strength(self) -> FittedValue | None:
         """The posterior's median, and the distances from it to the ends of the central 68.27% interval."""
@@ -124,7 +129,7 @@ class FitSummary(Result):
     @cached_property
     def profile(self) -> LikelihoodProfile:
         """−2 Δ ln L against the strength, made on first use: its ``strengths`` and ``values``."""
-        return likelihood_profile(self.likelihood)
+        return likelihood_profile(self.likelihood, self.engine.model.parameter)
 
     @cached_property
     def yields(self) -> tuple[BinYield, ...]:
@@ -159,7 +164,7 @@ class FitSummary(Result):
         if stage == "posterior" and not channels and bins is None and self._yields.channels:
             return self._yields
         if stage == "prefit":
-            spread = source.prefit_spread(float(with_signal))
+            spread = source.prefit_spread(source.fitting.nominal_strength * with_signal)
         else:
             spread = (
                 source.posterior_spread()

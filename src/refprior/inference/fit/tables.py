@@ -32,6 +32,8 @@ class Fit(Protocol):
     @property
     def draws(self) -> Mapping[str, Floats]: ...
     @property
+    def parameter(self) -> str: ...
+    @property
     def strength(self) -> FittedValue | None: ...
     @property
     def has_likelihood(self) -> bool: ...
@@ -48,7 +50,7 @@ def parameter_rows(fit: Fit, shown: Sequence[int]) -> tuple[list[list[str]], tup
 
     rows = []
     if fit.strength:
-        rows.append(["Signal strength", with_uncertainty(*fit.strength), "", ""])
+        rows.append([fit.parameter or "Signal strength", with_uncertainty(*fit.strength), "", ""])
         rows[0] += [with_uncertainty(*best.strength), "", ""] if best and best.strength else []
     for k in shown:
         rows.append(
@@ -66,7 +68,7 @@ def parameter_rows(fit: Fit, shown: Sequence[int]) -> tuple[list[list[str]], tup
 
 def parameter_note(fit: Fit) -> str:
     """What the posterior's column holds, and how well."""
-    parts = ["the strength's median and central 68% interval"] * bool(fit.strength)
+    parts = [f"the median and central 68% interval of {fit.parameter or 'the strength'}"] * bool(fit.strength)
     if fit.names:
         worst = max(mean.error / max(sd, 1e-300) for mean, sd in zip(fit.means, fit.sds, strict=True))
         parts.append(f"each nuisance's mean and width, with a numerical error of at most {worst:.1g} widths")
@@ -88,12 +90,11 @@ def impacts(fit: Fit, shown: Sequence[int]) -> Report:
     ]
     kinds = ("Posterior", "Likelihood", "Pre-fit")[: len(columns)]
     header = ("Parameter", *(f"{kind}, {side}" for kind in kinds for side in ("up", "down")))
-    notes = [
-        "An impact is the change of the strength when the nuisance is one width higher (up) or lower (down)."
-    ]
+    name = fit.parameter or "the strength"
+    notes = [f"An impact is the change of {name} when the nuisance is one width higher (up) or lower (down)."]
     if best:
         notes.append("Pre-fit impacts are those of the likelihood, for a shift by the error before the fit.")
-    return Report("Impacts on the strength", rows, header, notes=notes)
+    return Report(f"Impacts on {name}", rows, header, notes=notes)
 
 
 def parameters_as_dict(fit: Fit) -> dict[str, Any]:

@@ -189,13 +189,25 @@ def check_stage(stage: str, stages: Sequence[str] = tuple(STAGE_TITLES)) -> None
 
 def records_at(model: Model, data: Any, spread: Spread, choice: Choice, seed: int) -> list[ChannelYields]:
     """The model's yields at the points of a spread."""
-    return choice.records(model, data, spread.points[:, 1:], generator(seed, 8) if spread.is_random else None)
+    whole, rows, probes = model.for_yields(spread.points)
+    records = choice.records(whole, data, rows, generator(seed, 8) if spread.is_random else None)
+    if probes is None:
+        return records
+    return list(map(_with_signals, records, choice.records(whole, data, probes, None)))
+
+
+def _with_signals(record: ChannelYields, probed: ChannelYields) -> ChannelYields:
+    """The signals are the samples that the parameters of interest move."""
+    moved = (bool(np.ptp(np.nan_to_num(sample.yields), axis=0).any()) for sample in probed.samples)
+    samples = [sample._replace(signal=own) for sample, own in zip(record.samples, moved, strict=True)]
+    return record._replace(samples=samples, is_scaled=True)
 
 
 def summarised(records: Sequence[ChannelYields], spread: Spread, with_signal: bool) -> tuple[ChannelFit, ...]:
     """The predictions from records at the points of a spread."""
-    strengths, channels = spread.points[:, :1], []
+    channels = []
     for record in records:
+        strengths = record.factors(spread.points[:, :1])
         samples = [
             (s.name, s.signal, s.yields * strengths if s.signal else s.yields)
             for s in record.samples
@@ -243,6 +255,8 @@ def table_of(
 ) -> Yields:
     """The channels with their title and notes."""
     notes = [_STAGE_NOTES[stage], *(note for record in records for note in record.notes)]
+    if stage == "prefit" and model.parameters_of_interest:
+        notes[0] = "Before the fit every parameter has its nominal value, and free ones add no uncertainty."
     if spread.is_random and (heavy := [own for record in records for own in _heavy_tails(record, spread)]):
         some = "; ".join(heavy[:_MOST_HEAVY] + ["…"] * (len(heavy) > _MOST_HEAVY))
         notes.append(
@@ -257,7 +271,7 @@ def table_of(
 
 def _heavy_tails(record: ChannelYields, spread: Spread) -> list[str]:
     """The quantiles of each total whose standard deviation is over twice what they suggest."""
-    totals = spread.points[:, :1] * record.signal + record.background
+    totals = record.factors(spread.points[:, :1]) * record.signal + record.background
     low, middle, high = np.quantile(totals, [0.158655, 0.5, 0.841345], axis=0)
     heavy = np.flatnonzero(
         totals.std(axis=0) > high - low + 0.1

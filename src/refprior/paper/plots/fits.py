@@ -63,7 +63,8 @@ def pulls(
     labels = (
         ("Posterior impact", "Likelihood impact") if stage == "posterior" else ("Impact", "Pre-fit impact")
     )
-    title = "Impact on the strength" if stage == "posterior" else "Maximum-likelihood impact on the strength"
+    kind = "Impact" if stage == "posterior" else "Maximum-likelihood impact"
+    title = f"{kind} on {summary.parameter or 'the strength'}"
     bars = None if impacts is None else Bars(title, impacts, others, labels)
     return draw_pulls(names, fits, bars, texts, _remark(summary, len(order)), path, look)
 
@@ -93,7 +94,7 @@ def correlations(
     if most < 1:
         raise InputError(f"most is {most}; give at least 1")
     matrix = summary.correlations if stage == "posterior" else summary.likelihood.correlations
-    names = ["Signal strength"] * (summary.posterior is not None) + list(summary.names)
+    names = [summary.parameter or "Signal strength"] * (summary.posterior is not None) + list(summary.names)
     largest, first = np.abs(matrix - np.diag(matrix.diagonal())).max(axis=1), len(names) - len(summary.names)
     shown = [*range(first), *(first + np.argsort(-largest[first:], kind="stable")[:most])]
     title = f"{STAGE_TITLES[stage]} correlation"
@@ -106,7 +107,7 @@ def profile(summary: FitSummary, path: Destination = None, **look: Unpack[Look])
     curve, best = summary.profile, summary.likelihood.strength
     assert best is not None
     label, remark = f"Best fit: {with_uncertainty(*best)}", _remark(summary, len(summary.names))
-    return draw_profile(curve.strengths, curve.values, label, remark, path, look)
+    return draw_profile(curve.strengths, curve.values, label, remark, path, look, summary.parameter)
 
 
 def yields(
@@ -149,7 +150,7 @@ def yields(
 
 def _outline(summary: FitSummary, stage: Stage) -> str:
     """A posterior's mean is positive even for a deficit, which must not look like a signal."""
-    if stage == "prefit" or summary.strength is None:
+    if stage == "prefit" or summary.strength is None or summary.engine.model.parameters_of_interest:
         return ""
     best = summary.likelihood.strength if summary.has_likelihood else None
     if best.value > best.below if best else summary.strength.value > 2 * summary.strength.below:
