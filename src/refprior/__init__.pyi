@@ -17,10 +17,13 @@ from .inference.fit import fit_summary as fit_summary
 from .inference.fit.making import background_fit as background_fit
 from .inference.information import expected_information as expected_information
 from .inference.intervals import Interval as Interval
+from .inference.joint import JointPosterior as JointPosterior
+from .inference.joint import joint_posterior as joint_posterior
 from .inference.marginal_prior import MarginalPrior as MarginalPrior
 from .inference.marginal_prior import prior as prior
 from .inference.posteriors import Posterior as Posterior
 from .inference.posteriors import posterior as posterior
+from .inference.regions import Region as Region
 from .io.loading import load as load
 from .io.loading import parametrise as parametrise
 from .io.measurands import Measurand as Measurand

@@ -69,6 +69,11 @@ class Interval(Result):
         """The upper end."""
         return self.pieces[-1][1]
 
+    @property
+    def kind_name(self) -> str:
+        """The kind, as people are shown it."""
+        return "HPD" if self.kind == "hpd" else self.kind
+
     def __iter__(self) -> Iterator[Estimate]:
         return iter((self.low, self.high))
 
@@ -91,7 +96,7 @@ class Interval(Result):
 
     def rows(self) -> list[tuple[str, str]]:
         """The labelled figures."""
-        name = f"{format_credibility(self.credibility)} {'HPD' if self.kind == 'hpd' else self.kind} interval"
+        name = f"{format_credibility(self.credibility)} {self.kind_name} interval"
         return [(name, self.text()), (_ESTIMATE_NAMES[self.kind], format_number(self.estimate, 5))]
 
     def report(self) -> Report:

@@ -23,6 +23,7 @@ from refprior.inference.intervals import Interval, IntervalKind, check_credibili
 from refprior.inference.summaries import Summaries
 from refprior.models.protocol import Model
 from refprior.numerics.arrays import Floats
+from refprior.numerics.density import Density
 from refprior.numerics.estimate import Estimate, jackknife_error
 
 # The standard deviations over which a sampled quantile's error must hold.
@@ -117,6 +118,11 @@ class Posterior(Result):
             name: (weight, type(self)(engine, self.given, self.sampling, marginal))
             for name, (weight, engine, marginal) in self.marginal.components.items()
         }
+
+    @property
+    def density(self) -> Density:
+        """The fitted density as it stands, without errors and without resolving its far tails."""
+        return self._summaries.density
 
     @cached_property
     def _replicas(self) -> list[Summaries]:

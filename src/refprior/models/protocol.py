@@ -83,6 +83,11 @@ class Capabilities(Maskable, Protocol):
         """Whether the limits are the two ends of the central interval, as for a signed parameter."""
         return False
 
+    @property
+    def standard_values(self) -> Floats:
+        """Each of `parameters_of_interest` at its null or, if it has none, at its nominal value."""
+        return np.empty(0)
+
     def of(self, name: str) -> Self:
         """The same model with another of `parameters_of_interest` as its strength."""
         raise InputError(f"{name} is no parameter of interest; make it one with --poi")

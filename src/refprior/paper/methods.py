@@ -89,6 +89,24 @@ def methods_paragraph(
     return " ".join(filter(None, sentences))
 
 
+def joint_paragraph(names: str, figures: Figures, kind: str, versions: Mapping[str, str]) -> str:
+    """Describe the joint posterior of these parameters, whose regions are of this kind."""
+    prior = figures["prior"]
+    sentences = [
+        f"The results are Bayesian, and were computed with refprior {versions['refprior']}.",
+        _sentence("The likelihood is {}.", [_likelihood(figures["model"])]),
+        f"The parameters of interest, {names}, have {_PRIORS[prior]}.",
+        "It is the square root of the determinant of their Fisher information." * (prior == "method1"),
+        "Each interval and region has the nuisances and all other parameters integrated out.",
+        _sentence("The posterior was computed {}.", [_integration(figures)]),
+        "The regions hold the points of highest posterior density."
+        if kind == "hpd"
+        else "The regions hold the points of least posterior expected intrinsic loss, as in Ref. [2]. The "
+        f"loss is the smaller Kullback–Leibler divergence between two points, taken {_LOSSES['profile']}.",
+    ]
+    return " ".join(filter(None, sentences))
+
+
 def cited(paragraph: str) -> list[str]:
     """The references that a paragraph cites, with their numbers."""
     numbered = [(f"[{number}]", reference) for number, reference in enumerate(REFERENCES, start=1)]

@@ -5,9 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+import numpy as np
+
 from refprior.display.numbers import format_credibility
+from refprior.inference.joint import JointPosterior
 from refprior.paper import scan_sheets
 from refprior.paper.cells import Column, Sheet
+from refprior.paper.joint import correlations_sheet, intervals_sheet, pairs_of, regions_of
 from refprior.paper.regions import ModelIndependentTable
 from refprior.scans.exclusion import CURVE_TITLES
 from refprior.scans.listing import shift_legend
@@ -63,6 +67,32 @@ def region_tables(table: ModelIndependentTable) -> list[RecordTable]:
     return [
         RecordTable("Model-independent limits", sheet, 1, "SIG" if table.luminosity else "N", ["regions"])
     ]
+
+
+def joint_tables(joint: JointPosterior) -> Iterator[RecordTable]:
+    """The intervals, the correlations, and each closed edge of the first pairs' regions."""
+    yield RecordTable(
+        "Credible intervals", intervals_sheet(joint), 1, pictures=["intervals"], of_limits=False
+    )
+    yield RecordTable("Correlations", correlations_sheet(joint), 2, pictures=["corner"], of_limits=False)
+    for number, pair in enumerate(pairs_of(joint), start=1):
+        for region in regions_of(joint, pair):
+            errors = " and ".join(
+                f"{error:.1g} in {name}" for name, error in zip(pair, region.edge_error, strict=True)
+            )
+            notes = [
+                "An anticlockwise edge encloses a piece, and a clockwise one a hole.",
+                f"Its numerical error is about {errors}.",
+            ]
+            for index, edge in enumerate(region.edges, start=1):
+                columns = [
+                    Column(name, name, np.round(values, 1 - math.floor(math.log10(error))).tolist())
+                    for name, values, error in zip(pair, edge.T, region.edge_error, strict=True)
+                ]
+                part = f", edge {index} of {len(region.edges)}" * (len(region.edges) > 1)
+                sheet = Sheet(f"{region.title} of {pair[0]} and {pair[1]}{part}", columns, notes=notes)
+                name = f"Pair {number}, {region.title.replace('%', ' percent')}{part}"
+                yield RecordTable(name, sheet, 1, pictures=[f"regions_{number}"], of_limits=False)
 
 
 def scan_tables(scan: Scan) -> list[RecordTable]:

@@ -6,18 +6,20 @@ import re
 import tarfile
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from refprior.display.numbers import format_credibility
 from refprior.display.writing import write_atomically
 from refprior.engines.protocol import PRIOR_TITLES
 from refprior.errors import InputError, RefpriorWarning
+from refprior.inference.joint import JointPosterior
 from refprior.io.files import PathLike
 from refprior.io.generated import HEPDATA_RECORD, replace_files, with_record
-from refprior.paper.hepdata.contents import region_tables, scan_tables
+from refprior.paper.hepdata.contents import RecordTable, joint_tables, region_tables, scan_tables
 from refprior.paper.hepdata.documents import data_document, description, inert, yaml_bytes
+from refprior.paper.joint import joint_methods, joint_pictures
 from refprior.paper.methods import cited, methods_of
 from refprior.paper.pictures import Picture, pictures_of
 from refprior.paper.regions import ModelIndependentTable
@@ -28,7 +30,7 @@ _LONGEST_KEYWORD = 128
 
 
 def write_hepdata(
-    result: Scan | ModelIndependentTable,
+    result: Scan | ModelIndependentTable | JointPosterior,
     path: PathLike,
     *,
     energy: float | None = None,
@@ -44,9 +46,18 @@ def write_hepdata(
     **look
         ``style``, ``experiment`` and ``caption`` of the figures.
     """
-    if not isinstance(result, Scan | ModelIndependentTable):
-        raise InputError(f"a {type(result).__name__} has no record; give a scan or a model-independent table")
-    write_submission(submission_files(result, pictures_of(result, **look), energy, reaction), Path(path))
+    if isinstance(result, JointPosterior):
+        methods, tables, pictures = joint_methods(result), joint_tables(result), joint_pictures(result, look)
+        about = _About(result.engine.prior.name, methods, "pseudo-data" * (not result.model.has_real_data))
+        files = _files(about, tables, pictures, search_keywords(energy, reaction) | {"phrases": ["Bayesian"]})
+    elif isinstance(result, Scan | ModelIndependentTable):
+        files = submission_files(result, pictures_of(result, **look), energy, reaction)
+    else:
+        raise InputError(
+            f"a {type(result).__name__} has no record; give a scan, a model-independent table or a "
+            "joint posterior"
+        )
+    write_submission(files, Path(path))
 
 
 def submission_files(
@@ -58,27 +69,49 @@ def submission_files(
     """The content of each file, by its name; the index comes last."""
     if len(result.failures) == len(result.points):
         raise InputError("every point failed, so there is nothing to submit to HEPData")
-    keywords = search_keywords(energy, reaction)
+    stand_in, tables = (
+        (result.stand_in, scan_tables(result)) if isinstance(result, Scan) else ("", region_tables(result))
+    )
+    about = _About(result.settings["prior"], methods_of(result), stand_in, result.settings["credibility"])
+    return _files(about, tables, pictures, search_keywords(energy, reaction))
+
+
+class _About(NamedTuple):
+    """What all the tables of a record share."""
+
+    prior: str
+    methods: str
+    stand_in: str | None
+    credibility: float = 0.95
+
+
+def _files(
+    about: _About,
+    tables: Iterable[RecordTable],
+    pictures: Mapping[str, Picture],
+    keywords: Mapping[str, list[Any]],
+) -> dict[str, bytes]:
     qualifiers: list[dict[str, Any]] = [
-        {"name": "Credibility", "value": format_credibility(result.settings["credibility"])},
-        {"name": "Prior", "value": PRIOR_TITLES[result.settings["prior"]]},
+        {"name": "Credibility", "value": format_credibility(about.credibility)},
+        {"name": "Prior", "value": PRIOR_TITLES[about.prior]},
     ]
-    qualifiers += [{"name": "SQRT(S)", "units": "GeV", "value": keywords["cmenergies"][0]}] if energy else []
+    qualifiers += [
+        {"name": "SQRT(S)", "units": "GeV", "value": own} for own in keywords.get("cmenergies", ())
+    ]
     inputs: list[str] = []
-    if isinstance(result, Scan) and result.stand_in:
-        qualifiers.append({"name": "Data", "value": f"{result.stand_in}, not real"})
-        inputs = [f"These results are for {result.stand_in}, not for real data."]
-    methods = methods_of(result)
-    index: list[dict[str, Any]] = [{"comment": description([*inputs, methods, *cited(methods)])}]
+    if about.stand_in:
+        qualifiers.append({"name": "Data", "value": f"{about.stand_in}, not real"})
+        inputs = [f"These results are for {about.stand_in}, not for real data."]
+    index: list[dict[str, Any]] = [{"comment": description([*inputs, about.methods, *cited(about.methods)])}]
     files: dict[str, bytes] = {}
-    for table in scan_tables(result) if isinstance(result, Scan) else region_tables(result):
+    for table in tables:
         sheet, name = table.sheet, re.sub(r"\W+", "_", table.name.lower()) + ".yaml"
         relevant = qualifiers if table.of_limits else qualifiers[1:]
         if table.of_cls:
             level = {"name": "CL", "value": qualifiers[0]["value"]}
             relevant = [level, {"name": "Method", "value": "asymptotic CLs"}, *qualifiers[2:]]
         files[name] = yaml_bytes([data_document(sheet.columns, table.independent, relevant)])
-        own = keywords | ({"observables": [table.observable]} if table.observable else {})
+        own = dict(keywords) | ({"observables": [table.observable]} if table.observable else {})
         entry = {
             "name": table.name,
             "description": description([f"{sheet.title}.", *inputs, sheet.conclusion, *sheet.notes]),

@@ -8,8 +8,10 @@ from refprior.display.writing import write_atomically
 from refprior.errors import InputError
 from refprior.inference.decision import Search
 from refprior.inference.fit import FitSummary
+from refprior.inference.joint import JointPosterior
 from refprior.io.files import PathLike
 from refprior.io.measurands import Measurand, chosen_quantity
+from refprior.paper.page.joint import joint_page
 from refprior.paper.page.layout import Page
 from refprior.paper.page.scans import scan_page
 from refprior.paper.page.searches import Origin, fit_page, point_of, regions_page, sampling_of, search_page
@@ -21,7 +23,7 @@ from refprior.scans.results import Scan
 
 
 def write_report(
-    result: Search | Mapping[str, Search] | Scan | FitSummary,
+    result: Search | Mapping[str, Search] | Scan | FitSummary | JointPosterior,
     path: PathLike,
     *,
     title: str | None = None,
@@ -36,7 +38,7 @@ def write_report(
     Parameters
     ----------
     result
-        A search, a dictionary of searches by region, a scan, or a fit.
+        A search, a dictionary of searches by region, a scan, a fit, or a joint posterior.
     inputs
         The files of a search, whose digests the page then records. A scan has its own.
     cls, groups, quantity
@@ -52,6 +54,8 @@ def write_report(
         page = scan_page(result, pictures_of(result, **look))
     elif isinstance(result, FitSummary):
         page = fit_page(result, origin, look)
+    elif isinstance(result, JointPosterior):
+        page = joint_page(result, origin, look)
     elif isinstance(result, Search):
         chosen = chosen_quantity(quantity, ())
         conversion = Conversion(chosen, chosen.at({})) if chosen else None
@@ -60,7 +64,8 @@ def write_report(
         page = _several(result, origin, look)
     else:
         raise InputError(
-            f"there is no report on a {type(result).__name__}; give a search, several, a scan or a fit"
+            f"there is no report on a {type(result).__name__}; give a search, several, a scan or a fit, "
+            "or a joint posterior"
         )
     write_page(page, path, title)
 
