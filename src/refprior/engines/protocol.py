@@ -612,6 +612,10 @@ class Engine(ABC):
         """The profile likelihood. For Asimov data, the auxiliary measurements favour the ``centres``."""
         raise InputError("the asymptotic formulas need a model of counts or of events")
 
+    def asymptotic_lower_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
+        """The same below the null of a two-sided parameter."""
+        raise InputError("the asymptotic formulas need a model of counts or of events")
+
     def of(self, name: str) -> "Engine":
         """The engine of ``model.of(name)``, which shares what this one knows of the joint posterior."""
         raise NotImplementedError

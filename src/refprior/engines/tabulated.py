@@ -199,6 +199,9 @@ class _TabulatedEngine(Engine):
     def asymptotic_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
         return self._engine.asymptotic_cls(observed, confidence)
 
+    def asymptotic_lower_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
+        return self._engine.asymptotic_lower_cls(observed, confidence)
+
     def with_loss_near(self, observed: Any) -> Engine:
         return _TabulatedEngine(self._engine.with_loss_near(observed), self._table)
 

@@ -29,26 +29,39 @@ BAND_NAMES = ("−2σ", "−1σ", "median", "+1σ", "+2σ")
 
 @dataclass(frozen=True)
 class ClsLimits:
-    """The asymptotic CLs limit, and those expected of the background-only fit from −2σ to +2σ."""
+    """The asymptotic CLs limit, and those expected of the background-only fit from −2σ to +2σ.
+
+    A two-sided parameter has the same below its null, as ``lower``.
+    """
 
     observed: Estimate
     expected: Sequence[Estimate]
     confidence: float
+    lower: ClsLimits | None = None
 
     def rows(self) -> list[tuple[str, str]]:
         """The labelled figures."""
-        labels = [
-            f"{format_credibility(self.confidence)} CLs limit",
-            *(f"CLs expected, {b}" for b in BAND_NAMES),
-        ]
-        return [
-            (k, format_number(v, 4)) for k, v in zip(labels, (self.observed, *self.expected), strict=True)
-        ]
+        rows = []
+        for side, own in {"lower ": self.lower, "upper " * bool(self.lower): self}.items():
+            labels = [f"{format_credibility(self.confidence)} CLs {side}limit"]
+            labels += [f"CLs {side}expected, {band}" for band in BAND_NAMES]
+            values = (own.observed, *own.expected) if own else ()
+            rows += [(label, _limit_text(value)) for label, value in zip(labels, values, strict=False)]
+        return rows
 
     def as_dict(self) -> dict[str, Any]:
         """The figures by name."""
         figures = with_errors(cls_limit=self.observed, cls_expected_limits=list(self.expected))
+        if lower := self.lower:
+            figures |= with_errors(
+                cls_lower_limit=lower.observed, cls_expected_lower_limits=list(lower.expected)
+            )
         return {**figures, "notes": [CLS_CAVEAT]}
+
+
+def _limit_text(limit: Estimate) -> str:
+    """Only the end of a range has no error."""
+    return format_number(limit, 4) + " (the end of the range, so nothing is excluded)" * (not limit.error)
 
 
 @dataclass(frozen=True)
@@ -118,7 +131,11 @@ def check_cls(cls: bool, expected: dict[str, Any] | None) -> None:
 def cls_limits_of(model: Model, observed: Any, confidence: float) -> ClsLimits:
     """The limits that pyhf and Combine's AsymptoticLimits give."""
     engine = engine_for(model, "flat")
-    return ClsLimits(*engine.asymptotic_cls(engine.model.validate(observed), confidence), confidence)
+    data, lower = engine.model.validate(observed), None
+    upper = engine.asymptotic_cls(data, confidence)
+    if engine.model.is_two_sided:
+        lower = ClsLimits(*engine.asymptotic_lower_cls(data, confidence), confidence)
+    return ClsLimits(*upper, confidence, lower)
 
 
 def limits_of(

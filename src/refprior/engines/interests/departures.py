@@ -45,7 +45,7 @@ class Departures:
         self.is_two_sided = len(sides) == 2
         size = _ALONE if len(rows) == 1 else _AMONG_MANY
         strengths = np.array(
-            [np.sort([likelihood.path(row, self._frame, side, size) for side in sides], None) for row in rows]
+            [np.sort([likelihood.path(row, side, size, self._frame) for side in sides], None) for row in rows]
         )
         rates = np.array([likelihood.rates(own, row) for own, row in zip(strengths, rows, strict=True)])
         self.points = rows[:, None, self.columns].repeat(strengths.shape[1], axis=1)

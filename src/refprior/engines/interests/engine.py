@@ -159,6 +159,12 @@ class InterestEngine(Engine):
         found = AsymptoticCLs(self.model, observed).limits(confidence)
         return found.observed, found.expected
 
+    def asymptotic_lower_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
+        from refprior.engines.profile.cls import AsymptoticCLs
+
+        found = AsymptoticCLs(self.model, observed).lower_limits(confidence)
+        return found.observed, found.expected
+
 
 class _Joint:
     """What the engines of all the parameters of interest share."""

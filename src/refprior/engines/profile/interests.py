@@ -14,7 +14,8 @@ import numpy as np
 
 from refprior.engines.profile.descent import deviance
 from refprior.engines.profile.ensembles import fittable
-from refprior.engines.profile.fit import Fit, Likelihood, StandIn, converged
+from refprior.engines.profile.fit import Fit, Likelihood, converged
+from refprior.engines.profile.lines import Lines
 from refprior.errors import InputError
 from refprior.models.interests import InterestModel
 from refprior.models.priors import Free
@@ -23,16 +24,12 @@ from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import serial_blas
 from refprior.numerics.whitening import Frame, whiten
 
-# A line's points on each side of the standard value, in units, and their number across a finite range.
-_OFFSETS, _EVEN = np.geomspace(1e-2, 1e5, 113), 97
 # Minima this far above the lowest have no weight in a posterior. At most so many start further searches.
 _DEPTH, _MOST_SEARCHED = 25.0, 8
 # The starts that one line gives, and the random ones.
 _ON_A_LINE, _RANDOM, _STARTS = 4, 8, 48
 # The relative precision that ranks minima, and the least barrier between two of them.
 _RANKING, _BARRIER = 1e-5, 1e-3
-# A path halves its coarse steps so many times, and ends so many standard deviations from the null.
-_SPLITS, _REACH = 16, 16.0
 # A free parameter is treated as one whose prior is this many times wider than its measurement.
 _LOOSE = 1e3
 
@@ -58,108 +55,24 @@ def fitted_whole(model: InterestModel, names: Sequence[str], clipped: bool = Tru
     return TemplateModel(replace(whole.spec, channels=channels))
 
 
-class InterestLikelihood(Likelihood):
-    """The strength is the distance of the model's `parameter` from its standard value.
+class InterestLikelihood(Likelihood, Lines):
+    """Of ``whole``, which is by default `fitted_whole` for the model's `parameter`."""
 
-    Parameters
-    ----------
-    whole
-        The model to fit, if it is not `fitted_whole` for that parameter.
-
-    Attributes
-    ----------
-    columns
-        The place of each parameter of interest among the nuisances of `model`.
-    range
-        Of the strength.
-    """
-
-    def __init__(self, model: InterestModel, counts: Floats, whole: TemplateModel | None = None) -> None:
+    def __init__(
+        self,
+        model: InterestModel,
+        counts: Floats,
+        whole: TemplateModel | None = None,
+        centres: Floats | None = None,
+    ) -> None:
         whole = whole or fitted_whole(model, [model.parameter])
-        self.columns = [whole.nuisance_names.index(name) for name in model.parameters_of_interest]
-        self._standard = whole.central_nuisances()
-        self._standard[self.columns] = model.standard_values
-        column = whole.nuisance_names.index(model.parameter)
-        self.stand_in = StandIn(column, float(self._standard[column]))
-        super().__init__(whole, counts, stand_in=self.stand_in)
-        self.range = model.support[0] - self.stand_in.origin, model.support[1] - self.stand_in.origin
-
-    def rates(self, strengths: Floats, nuisances: Floats) -> Floats:
-        """The totals by [strength, bin], which may be negative."""
-        return self.along(self.stand_in.column, self.stand_in.origin + strengths, nuisances)
-
-    def along(self, column: int, values: Floats, nuisances: Floats) -> Floats:
-        """The same for values of any one nuisance."""
-        rows = np.tile(nuisances, (len(values), 1))
-        rows[:, column] = values
-        return self.model.yields(rows)[1]
-
-    @cached_property
-    def units(self) -> Floats:
-        """By nuisance, the least step of each parameter of interest that changes the counts by about 1σ."""
-        units, steps = np.zeros(len(self._start)), np.outer(4.0 ** np.arange(-40, 41), [-1, 1]).ravel()
-        for j in self.columns:
-            values = (self._standard[j] + np.append(0.0, steps)).clip(*self.model.bounds[j])
-            # The others are at their starts, since a product of couplings vanishes at the null.
-            with np.errstate(all="ignore"):
-                roots = 2 * np.sqrt(self.along(j, values, self._start).clip(0))
-                felt = np.linalg.norm(roots[1:] - roots[0], axis=1) > 1
-            units[j] = min(abs(steps[felt.argmax()]) if felt.any() else 1.0, np.ptp(self.model.bounds[j]))
-        return units
-
-    def line(self, column: int) -> Floats:
-        """Rising values that cover a parameter of interest's range, in steps that suit any scale."""
-        low, high = self.model.bounds[column]
-        values = self._standard[column] + self.units[column] * np.concatenate((-_OFFSETS, [0.0], _OFFSETS))
-        even = np.linspace(low, high, _EVEN) if math.isfinite(high - low) else np.empty(0)
-        return np.unique(np.append(values, even).clip(low, high))
-
-    def path(self, nuisances: Floats, frame: Frame, side: int, size: int) -> Floats:
-        """So many strengths on one side of zero, in even steps of the rates that `blurred` leaves.
-
-        The steps lengthen with the distance from the null, and shorten again if the rates come back to it.
-        """
-        column, origin = self.stand_in
-        strengths = side * (self.line(column) - origin)
-        strengths = np.union1d(0.0, strengths[strengths > 0])
-        for last in [False] * _SPLITS + [True]:
-            rates = np.nan_to_num(self.rates(side * strengths, nuisances)).clip(0, 1e100)
-            places = frame.stretch(2 * (np.sqrt(rates) - np.sqrt(rates[0])))
-            sizes = np.linalg.norm(places, axis=1)
-            steps = np.linalg.norm(np.diff(places, axis=0), axis=1)
-            nearest = np.maximum((sizes[1:] + sizes[:-1] - steps) / 2, 0.0)
-            # Between two points the rates may swing through those of the null and out again.
-            nearest[1:-1][(sizes[1:-2] <= sizes[:-3]) & (sizes[2:-1] <= sizes[3:])] = 0.0
-            lengths = np.minimum(steps / (2 + nearest), 2.0) * (nearest < _REACH)
-            if last or not (coarse := np.flatnonzero(lengths > 0.3)).size:
-                break
-            strengths = np.union1d(strengths, (strengths[coarse] + strengths[coarse + 1]) / 2)
-        arcs = np.append(0.0, np.cumsum(lengths))
-        # Rates that level off reach their end only at infinity.
-        wanted = np.linspace(0, (1 - 1e-3) * arcs[-1], size + 1)[1:]
-        return np.asarray(side * np.interp(wanted, arcs, strengths))
+        Lines.__init__(self, model, whole)
+        Likelihood.__init__(self, whole, counts, centres, stand_in=self.stand_in)
 
     @cached_property
     def is_linear(self) -> bool:
         """Whether the rates are linear in the parameters of interest, which then have one minimum."""
         return self.model.is_linear_in_free(10 * self.units)
-
-    @cached_property
-    def is_even(self) -> bool:
-        """Whether the rates depend only on the strength's size, as they do for c², and it has both signs."""
-        steps = np.where(self.units > 0, self.units, np.nan_to_num(self.model.prior_sds))
-        generic = (self._start + 0.5 * steps * np.cos(np.arange(1, len(steps) + 1))).clip(
-            *self.model.bounds.T
-        )
-        sizes = self.units[self.stand_in.column] * np.array([0.01, 0.7, 3.1])
-        below, above = self.rates(-sizes, generic), self.rates(sizes, generic)
-        return self.range[0] < 0 < self.range[1] and np.allclose(below, above, rtol=1e-12, atol=0)
-
-    @property
-    def distinct_range(self) -> tuple[float, float]:
-        """The `range`, or its longer side if that gives all the rates."""
-        low, high = self.range
-        return self.range if not self.is_even else (0.0, high) if high >= -low else (low, 0.0)
 
     def spreads_of_free(self, nuisances: Floats) -> Floats:
         return np.maximum(super().spreads_of_free(nuisances), 2 * self.units * (not self.is_linear))
@@ -179,7 +92,11 @@ class InterestLikelihood(Likelihood):
     @cached_property
     def null_fit(self) -> Fit:
         """The best nuisances and other parameters of interest at the standard value."""
-        return converged(self.explore(self._minima(0.0, 0.0)[0]))
+        return converged(self.lowest_at(0.0))
+
+    def lowest_at(self, strength: float) -> Fit:
+        """From a search of the other parameters of interest, and then of all the nuisances."""
+        return self.explore(self._minima(strength, strength)[0])
 
     def best_fit(self) -> Fit:
         """The lowest minimum in the whole range."""

@@ -1,0 +1,62 @@
+"""Asymptotic CLs for parameters of interest, against a strength's and against direct fits."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from interests.fit_oracles import SIGNED, SQUARE, TWO_STRENGTHS, Rates
+from scipy import stats
+
+import refprior as rp
+from refprior.models.priors import Free
+from refprior.models.template.model import TemplateModel
+from refprior.models.template.spec import Scale
+from refprior.studies.limits import cls_limits_of
+
+
+def six(limits):
+    return np.array([limits.observed, *limits.expected])
+
+
+@pytest.mark.parametrize("counts", [[26, 6, 1], [38, 14, 6]])
+def test_limits_on_a_pure_square_are_the_roots_of_a_strengths(counts):
+    found, roots = (
+        rp.AsymptoticCLs(SQUARE.model, counts),
+        six(rp.AsymptoticCLs(SQUARE.with_strength, counts).limits()) ** 0.5,
+    )
+    assert six(found.limits()) == pytest.approx(roots, rel=1e-3)
+    assert six(found.lower_limits()) == pytest.approx(-roots[[0, 5, 4, 3, 2, 1]], rel=1e-3)
+
+
+def test_a_signed_strength_has_a_strengths_upper_limit_and_a_lower_one():
+    found, expected = (
+        cls_limits_of(model, [112, 47], 0.95) for model in (SIGNED.model, SIGNED.with_strength)
+    )
+    assert six(found) == pytest.approx(six(expected), rel=1e-3)
+    assert -found.expected[2] < found.as_dict()["cls_expected_lower_limits"][2] < found.lower.observed < 0
+
+
+def test_another_strength_is_profiled_like_a_free_normalisation():
+    spec, counts = TWO_STRENGTHS.with_strength.spec, [80, 40, 18]
+    background, first, second = (channel := spec.channels[0]).samples
+    second = replace(second, signal=False, modifiers=[*second.modifiers, Scale("b")])
+    channels = [replace(channel, samples=[background, first, second])]
+    linear = TemplateModel(replace(spec, channels=channels, parameters={**spec.parameters, "b": Free()}))
+    found, expected = (rp.AsymptoticCLs(model, counts).limits() for model in (TWO_STRENGTHS.model, linear))
+    assert six(found) == pytest.approx(six(expected), rel=1e-3)
+
+
+def test_the_lower_limit_lies_beyond_a_second_solution():
+    rates = Rates([400, 100], {"c": [80, 30], "c^2": [10, 4]}, {"c": 0.0}, (1, 1.1))
+    counts = np.array([405.0, 97.0])
+
+    def cls(value):
+        q = 2 * (rates.profile(counts, {"c": value})[0] - rates.profile(counts, {"c": 0.0})[0])
+        q_asimov = 2 * rates.divergence({"c": 0.0}, {"c": value})
+        return np.divide(*stats.norm.sf(q, [-q_asimov, q_asimov], 2 * np.sqrt(q_asimov)))
+
+    found = rp.AsymptoticCLs(rates.model, counts)
+    lower, upper = found.lower_limits().observed, found.limits().observed
+    assert lower < -8 and cls(-4.0) < 1e-3
+    assert [cls(lower), cls(upper)] == pytest.approx([0.05, 0.05], rel=2e-3)
+    assert found.at(-7.7).observed == pytest.approx(cls(-7.7), rel=2e-3)
