@@ -135,6 +135,20 @@ def test_cls_profiles_the_alternatives_as_combine_does(model):
     assert stats.norm.sf(observed) / stats.norm.cdf(separation - observed) == pytest.approx(0.05, rel=5e-3)
 
 
+def test_the_likelihoods_errors_follow_the_best_alternative_at_each_strength(post):
+    def profile(strength):
+        fits = [
+            optimize.minimize(lambda p: -_log_likelihood(strength, 100 * p[0], p[1]), [4, -0.1], tol=1e-9),
+            optimize.minimize(lambda p: -_log_likelihood(strength, 100 * p[0], -1 / 13), [4], tol=1e-9),
+        ]
+        return np.array([fits[0].fun + 1.0, fits[1].fun + 0.5])
+
+    best, above, below = rp.fit_summary(post, 400).likelihood.strength
+    least = -_greatest(True).max()
+    rises = [profile(strength).min() - least for strength in (best, best + above, best - below)]
+    assert rises == pytest.approx([0, 0.5, 0.5], abs=1e-3)
+
+
 def test_draws_choose_each_alternative_by_its_weight(model, post):
     joint = post.engine.joint_posterior(post.observed, post.marginal, post.ppf, 800, post.sampling)
     values = joint.nuisances.reshape(800, -1)

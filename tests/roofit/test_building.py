@@ -227,3 +227,5 @@ def test_wide_bins_fake_no_signal(bins, sigma, slope):
     model, observed = built(nodes, Data({"x": (edges[1:] + edges[:-1]) / 2}, counts, {"x": edges}))
     assert any("integrated over them" in note for note in model.notes) == (bins < 200)
     assert rp.posterior(model, observed, workers=1).marginal.background_tail().root < 0.1
+    shown = model.channel_yields(observed, model.central_nuisances()[None], None)[0].counts
+    assert shown == pytest.approx(shown.round(), abs=1e-6)

@@ -10,6 +10,7 @@ from refprior.engines.protocol import Engine, JointPosterior, Minimiser, Samplin
 from refprior.engines.resampling import Strata, resampled_posterior
 from refprior.errors import InputError
 from refprior.models.adjustable import Adjustable
+from refprior.models.averaged import AveragedModel
 from refprior.models.combination import as_spec
 from refprior.models.counting import CountingModel
 from refprior.models.interests import InterestModel
@@ -83,6 +84,11 @@ class ModelFitting:
         return resampled_posterior(Strata(null, null[:1], np.zeros(size, np.int64)), values, sources)
 
     def minimiser(self, observed: Any) -> Minimiser:
+        if isinstance(self._model, AveragedModel):
+            from refprior.engines.averaged.minimiser import EnvelopeMinimiser
+
+            members = [ModelFitting(own).minimiser(observed) for own in self._model.alternatives.values()]
+            return EnvelopeMinimiser(self._model, members)
         for name, prior in zip(self.names, self.priors, strict=True):
             if prior is None:
                 raise InputError(f"the prior of {name!r} depends on the strength, as no measurement's can")

@@ -103,7 +103,7 @@ def _penalty(prior: NuisancePrior, values: Floats) -> Floats:
     if prior.is_flat:
         return np.zeros(len(values))
     if isinstance(prior, Normal):
-        return -prior.logpdf(values)
+        return prior.logpdf(np.clip(prior.mean, *prior.support())) - prior.logpdf(values)
     if isinstance(prior, GammaPrior):
         return np.asarray(kl_div(prior.rate * prior.nominal, prior.rate * values))
     return np.asarray(ndtri(prior.cdf(values)) ** 2 / 2)

@@ -379,7 +379,8 @@ class Minimiser(Protocol):
     Attributes
     ----------
     bounds
-        By [low or high, parameter]. The caller may raise the strength's lower bound.
+        By [low or high, parameter]. The caller may raise the strength's lower bound. `best` makes the two
+        equal for a parameter that has no part in the best fit.
     """
 
     bounds: Floats

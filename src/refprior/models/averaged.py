@@ -80,6 +80,11 @@ class AveragedModel(Adjustable, Capabilities):
         self.has_control_channels = self._first.has_control_channels
         self.notes = tuple(dict.fromkeys([*notes, *(note for own in self._members for note in own.notes)]))
 
+    @property
+    def penalties(self) -> list[float]:
+        """What each alternative's free parameters add to its −ln L."""
+        return [self.penalty * sum(p.is_flat for p in own.named_priors().values()) for own in self._members]
+
     def _numbered(self) -> list[tuple[int, Any]]:
         return list(enumerate(self._members))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from refprior.display.findings import Finding
-from refprior.engines.averaged.marginal import AveragedMarginal, weight_of
+from refprior.engines.averaged.marginal import SHOWN_WEIGHT, AveragedMarginal, weight_of
 from refprior.engines.averaged.null_test import AveragedTest
 from refprior.engines.averaged.profile import Envelope, log_weights_of, naming
 from refprior.engines.profile.cls import AsymptoticCLs
@@ -53,11 +53,11 @@ class AveragedEngine(Engine):
 
     def _note(self, weights: Floats) -> Finding:
         named = dict(zip(self._engines, weights.tolist(), strict=True))
-        shown = ", ".join(f"{name} {weight:.3f}" for name, weight in named.items() if weight >= 5e-4)
+        shown = ", ".join(f"{name} {weight:.3f}" for name, weight in named.items() if weight >= SHOWN_WEIGHT)
         sentence = (
             f"This is an average over {len(named)} alternatives, each weighted by its greatest likelihood "
             f"with a penalty of {self.model.penalty:g} in ln L for each free parameter: {shown}"
-            f"{'; the rest are below 0.001' * bool((weights < 5e-4).any())}."
+            f"{'; the rest are below 0.001' * bool((weights < SHOWN_WEIGHT).any())}."
         )
         errors = {name: weight_of(weight).error for name, weight in named.items()}
         return Finding(sentence, "averaging", penalty=self.model.penalty, weights=named, weight_errors=errors)

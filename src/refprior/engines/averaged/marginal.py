@@ -18,6 +18,8 @@ from refprior.numerics.jackknife import bias_shifts
 
 # An alternative with less weight sets no landmark, and its loss is left out where its share is as small.
 _SLIGHT = 1e-6
+SHOWN_WEIGHT = 5e-4
+"""Notes leave out the alternatives with less."""
 
 
 class AveragedMarginal(Marginal):
@@ -51,7 +53,8 @@ class AveragedMarginal(Marginal):
         parts = zip(engines.items(), marginals, np.exp(log_weights).tolist(), strict=True)
         self.components = {name: Component(weight_of(w), engine, own) for (name, engine), own, w in parts}
         if note is not None:
-            self.notes = (note, *_merged_notes(dict(zip(engines, marginals, strict=True))))
+            noted = zip(engines, marginals, log_weights > math.log(SHOWN_WEIGHT), strict=True)
+            self.notes = (note, *_merged_notes({name: own for name, own, shown in noted if shown}))
             self.replicas = self._replicas()
 
     def _weighty(self) -> list[Marginal]:

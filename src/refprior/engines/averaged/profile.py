@@ -20,8 +20,6 @@ class Envelope:
 
     def __init__(self, model: AveragedModel, profiles: Mapping[str, Profile]) -> None:
         self._model, self._profiles = model, list(profiles.items())
-        priors = (own.named_priors().values() for own in model.alternatives.values())
-        self._penalties = [model.penalty * sum(prior.is_flat for prior in own) for own in priors]
 
     @cached_property
     def nulls(self) -> list[Fit]:
@@ -67,7 +65,7 @@ class Envelope:
             fit = choose(profile)
         nuisances = np.array([prior.nominal for prior in self._model.named_priors().values()])
         nuisances[0], nuisances[self._model.columns[number]] = number, fit.nuisances
-        return fit._replace(value=fit.value + self._penalties[number], nuisances=nuisances)
+        return fit._replace(value=fit.value + self._model.penalties[number], nuisances=nuisances)
 
 
 def log_weights_of(fits: list[Fit]) -> Floats:

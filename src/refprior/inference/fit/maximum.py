@@ -68,8 +68,9 @@ class Minimum:
     """
 
     def __init__(self, minimiser: Minimiser, starts: Floats, held: NDArray[np.bool_], rough: Floats) -> None:
-        self.minimiser, self.held = minimiser, held
         found = minimiser.best(starts, held, rough)
+        held = held | np.equal(*minimiser.bounds)
+        self.minimiser, self.held = minimiser, held
         self.value, self.error, self.point = (column[0] for column in found)
         rises = 2 * (found.values[1:] - self.value).clip(0)
         self.rivals = [(x, y) for x, y in zip(found.points[1:, 0], rises, strict=True) if y < _RIVAL]
@@ -168,7 +169,7 @@ class Minimum:
 
     def impacts(self, offsets: Floats, offset_errors: Any = 0.0) -> tuple[Impact | None, ...]:
         """For offsets by [nuisance, up or down]. A nuisance whose offsets are NaN has none."""
-        nuisances = np.flatnonzero(np.isfinite(offsets).all(axis=1))
+        nuisances = np.flatnonzero(np.isfinite(offsets).all(axis=1) & ~self.held[1:])
         impacts: list[Impact | None] = [None] * len(offsets)
         if nuisances.size:
             fits = self.moved(np.repeat(nuisances + 1, 2), (offsets[nuisances] * [1, -1]).ravel())
@@ -239,7 +240,7 @@ def maximum_likelihood(
 ) -> MaximumLikelihood:
     """Start from rows of posterior draws, whose strength is constant in a background-only fit."""
     held = np.append(np.ptp(draws[:, 0]) == 0, np.zeros(len(names), bool))
-    widths = np.maximum(draws.std(axis=0), 1e-12 * np.abs(draws).max(axis=0)) + held
+    widths = np.maximum(draws.std(axis=0), 1e-12 * np.abs(draws).max(axis=0)) + (np.ptp(draws, axis=0) == 0)
     scores = (draws - draws.mean(axis=0)) / widths
     rough = (scores.T @ scores / len(draws) * (1 - 1e-4) + np.diag(1e-4 + held)) * np.outer(widths, widths)
     starts = np.vstack([np.median(draws, axis=0), draws[:: len(draws) // settings.starts]])
@@ -277,7 +278,8 @@ def _described(
     values = map(Estimate, minimum.point, minimum.offset(minimum.error))
     strength, *parameters = (FittedValue(value, *pair) for value, pair in zip(values, errors, strict=True))
     pulls, ratios = [], []
-    for (value, above, below), centre, width in zip(parameters, *constraints, strict=True):
+    widths = np.where(minimum.held[1:], math.nan, constraints[1])
+    for (value, above, below), centre, width in zip(parameters, constraints[0], widths, strict=True):
         pulls.append(Estimate((value - centre) / width, value.error / width) if width > 0 else None)
         mean = Estimate((above + below) / (2 * width), (above.error + below.error) / (2 * width))
         ratios.append(mean if width > 0 else None)
@@ -294,6 +296,8 @@ def _described(
             f"The likelihood also peaks at {' and at '.join(rivals)}. The errors and impacts are measured "
             f"from the peak at {strength.value:.4g}, and the profile shows every peak.",
         )
+    if idle := [name for name, held in zip(names, minimum.held[1:], strict=True) if held]:
+        notes += (f"Each fit takes its best alternative, as in Combine. These get no error: {listed(idle)}.",)
     if bounded := [name for name, rests in zip(names, minimum.on_bound[1:], strict=True) if rests]:
         notes += (f"At the maximum of the likelihood, these rest on a bound: {listed(bounded)}.",)
     if not minos and (rough := [names[k - 1] for k in profiled if k]):

@@ -60,7 +60,9 @@ def parameter_rows(fit: Fit, shown: Sequence[int]) -> tuple[list[list[str]], tup
                 *ratios(fit.pulls[k], fit.constraints[k]),
             ]
         )
-        if best:
+        if best and best.minimum.held[k + 1]:
+            rows[-1] += ["–"] * 3
+        elif best:
             rows[-1] += [with_uncertainty(*best.parameters[k]), *ratios(best.pulls[k], best.constraints[k])]
     header = ("Parameter", "Posterior", "Pull", "Constraint", "Maximum likelihood", "Pull", "Constraint")
     return rows, header if best else header[:4]

@@ -25,6 +25,11 @@ class WeightedEvents:
     weights: Floats
     cells: Floats
 
+    @property
+    def are_counts(self) -> bool:
+        """Whether they are the bins of observed data, and no expectation."""
+        return bool(self.weights.size and not (self.weights % 1).any())
+
     def in_bins(self, edges: Floats) -> Floats:
         """The weight in each of some bins, given by [bin, low or high]. A cell's is spread evenly over it."""
         cells, members = np.unique(self.cells, axis=0, return_inverse=True)

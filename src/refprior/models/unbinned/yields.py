@@ -39,6 +39,8 @@ def event_yields(
         ranges = window.ranges[0]
         pieces = np.vstack([ranges.clip(max=low), ranges.clip(low, high), ranges.clip(min=high)])
         edges = _bins(pieces[pieces[:, 0] < pieces[:, 1]], bins)
+        if isinstance(bins, int) and isinstance(events, WeightedEvents) and events.are_counts:
+            edges = _between_cells(edges, events.cells, pieces)
         channel = channel.cut(edges.ravel())
         members = _members(edges, channel.rule.points[:, 0])
     masked = (low < edges.mean(axis=1)) & (edges.mean(axis=1) < high)
@@ -51,6 +53,13 @@ def event_yields(
     digits = 3 + int(np.log10(np.abs(edges).max() / np.diff(edges).min()))
     labels = [f"{start:.{digits}g} to {end:.{digits}g}" for start, end in edges]
     return ChannelYields("", labels, edges, counts, masked, samples, clipped=True)
+
+
+def _between_cells(edges: Floats, cells: Floats, ends: Floats) -> Floats:
+    """The bins with each edge moved out of any bin of the data, whose count it would otherwise divide."""
+    around = (cells[:, 0] < edges[..., None]) & (edges[..., None] < cells[:, 1])
+    moved = np.where(around.any(axis=2) & ~np.isin(edges, ends), cells[around.argmax(axis=2), 0], edges)
+    return moved if (np.diff(moved) > 0).all() else edges
 
 
 def _counts(edges: Floats, events: Events | WeightedEvents) -> Floats:
