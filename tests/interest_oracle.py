@@ -74,9 +74,12 @@ class Case:
             total[inside] += weights
         return total
 
-    def grid(self, prior="method1", cells=None, reach=40.0):
+    def grid(self, prior="method1", cells=None):
         """The edges of cells that hold the posterior, for each parameter, and the cells' probabilities."""
-        size = len(self.ranges)
+        size, reach, top = len(self.ranges), 40.0, max(self.terms)
+        # A weak coupling has its second solution far out, but within where its square swamps the counts.
+        while size == 1 and sum(self.terms[top]) * reach ** top[0] < 10 * (sum(self.counts) + 10):
+            reach *= 2
         box = np.clip(list(self.ranges.values()), -reach, reach)
         rough, fine = ((1000, 4000), (90, 260), (28, 64))[size - 1]
         for number, step in ((rough, 1.4), (rough, 1.4), (cells or fine, 0.4)):

@@ -13,10 +13,11 @@ def interpolate(nodes: Floats, values: Floats, points: Floats, size: int = 6) ->
     """
     inside = np.clip(points, nodes[0], nodes[-1])
     indices, weights = stencils(np.array(nodes, float), np.array(inside, float), min(size, len(nodes)))
+    between, beyond = (values[..., indices] * weights).sum(axis=-1), points - inside
+    if not beyond.any():
+        return np.asarray(between)
     slopes = end_slopes(nodes, values)
-    beyond = points - inside
-    continued = np.where(beyond < 0, slopes[..., :1], slopes[..., 1:]) * beyond
-    return np.asarray((values[..., indices] * weights).sum(axis=-1) + continued)
+    return np.asarray(between + np.where(beyond < 0, slopes[..., :1], slopes[..., 1:]) * beyond)
 
 
 def interpolation_error(nodes: Floats, values: Floats, points: Floats) -> Floats:

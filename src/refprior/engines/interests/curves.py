@@ -7,9 +7,11 @@ interpolated on an axis that is linear in the bulk, and logarithmic far out and 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refprior.engines.interests.placement import Piece
 from refprior.engines.interests.target import InterestTarget
@@ -30,7 +32,7 @@ _DIVISIONS = np.arange(8) / 8
 _MOST_SOURCES = (6, 14)
 # A factor this far below its neighbours' is the error of a difference quotient, and in truth zero.
 _VANISHED = 1e-4
-# The density at a limit, times the limit's distance, for the tolerance. A normal's is 0.11 on each side.
+# The density at a limit, times the limit's distance, for the tolerance. A normal's is 0.23.
 _LEAST_SLOPE = 0.1
 
 
@@ -95,15 +97,14 @@ class PieceCurve:
     likelihood: NoisyCurve
     factor: NoisyCurve | None
 
-    def __post_init__(self) -> None:
-        squared = np.zeros(self.values.size - 1, bool)
-        if self.factor is not None:
-            # Method 1's prior has a kink where a quadratic turns, but its square is smooth there.
-            nodes = self.factor.nodes
-            middles = 0.5 * (nodes[1:] + nodes[:-1])
-            errors = np.abs(interpolation_error(nodes, self.factor.values[0], middles))
-            squared = np.abs(self._from_squares(middles, slice(1))[1]) < errors
-        vars(self)["_squared"] = squared
+    @cached_property
+    def _squared(self) -> NDArray[np.bool_]:
+        """For each cell, whether the factor's square is smoother than its logarithm, as where it vanishes."""
+        assert self.factor is not None
+        nodes = self.factor.nodes
+        middles = 0.5 * (nodes[1:] + nodes[:-1])
+        errors = np.abs(interpolation_error(nodes, self.factor.values[0], middles))
+        return np.asarray(np.abs(self._from_squares(middles, slice(1))[1]) < errors)
 
     def _from_squares(self, places: Floats, rows: slice) -> tuple[Floats, Floats]:
         assert self.factor is not None
@@ -118,23 +119,32 @@ class PieceCurve:
         values = np.hypot(values, floor) + 1e-300
         return 0.5 * np.log(values) + logs[0].max(), 0.5 * errors / (values[0] + np.abs(errors))
 
-    def log_factor(self, places: Floats, rows: slice) -> tuple[Floats, Floats]:
-        """By [replica, place], and the error of its interpolation."""
+    def log_factor(self, places: Floats, rows: slice) -> Floats:
+        """By [replica, place]."""
         if self.factor is None:
-            return np.zeros((1, places.size)), np.zeros(places.size)
-        nodes, logs = self.factor.nodes, self.factor(places, rows)
-        cells = np.searchsorted(nodes, places) - 1
-        inside = (cells >= 0) & (cells < nodes.size - 1)
-        errors = (
-            interpolation_error(nodes, self.factor.values[0], places) * inside
-            if rows.start is None
-            else 0 * places
-        )
-        if (own := inside & vars(self)["_squared"][cells * inside]).any():
-            logs[:, own], errors[own] = self._from_squares(places[own], rows)
-        return logs, errors
+            return np.zeros((1, places.size))
+        own, logs = self._in_squares(places), np.empty((len(self.factor.values[rows]), places.size))
+        if own.any():
+            logs[:, own] = self._from_squares(places[own], rows)[0]
+        if not own.all():
+            logs[:, ~own] = self.factor(places[~own], rows)
+        return logs
 
-    @property
+    def errors(self, places: Floats) -> Floats:
+        """Of the interpolation of the log density, between the nodes."""
+        errors = np.abs(interpolation_error(self.likelihood.nodes, self.likelihood.values[0], places))
+        if self.factor is None:
+            return errors
+        plain = interpolation_error(self.factor.nodes, self.factor.values[0], places)
+        squared = self._from_squares(places, slice(1))[1]
+        return np.asarray(errors + np.abs(np.where(self._in_squares(places), squared, plain)))
+
+    def _in_squares(self, places: Floats) -> NDArray[np.bool_]:
+        cells = np.searchsorted(self.likelihood.nodes, places) - 1
+        inside = (cells >= 0) & (cells < self._squared.size)
+        return np.asarray(inside & self._squared[cells * inside])
+
+    @cached_property
     def zeros(self) -> Floats:
         """The nodes at which the prior vanishes."""
         if self.factor is None:
@@ -225,9 +235,9 @@ class Curves:
                 places = part.axis(values[own])
                 logs[own] = part.likelihood(places, rows)[0]
                 if with_prior:
-                    logs[own] += part.log_factor(places, rows)[0][0] + self._known(values[own])
+                    logs[own] += part.log_factor(places, rows)[0] + self._known(values[own])
                     if (zeros := part.zeros).size:
-                        logs[np.isin(values, zeros)] = -math.inf
+                        logs[(values[:, None] == zeros).any(axis=1)] = -math.inf
         return logs
 
     def _lay_out(self) -> None:
@@ -266,27 +276,26 @@ class Curves:
         return float(np.interp(probability, np.cumsum(self.masses) - 0.5 * self.masses, self.grid))
 
     def _influence(self, two_sided: bool) -> Floats:
-        """On each limit, in units of half their distance, or of the one limit's from the range's end."""
+        """On each limit, in units of the span of the limits and the null. A strength's is its limit."""
         limits = np.array([self.quantile(p) for p in ((0.025, 0.975) if two_sided else (0.95,))])
-        size = np.ptp(limits) / 2 if two_sided else limits[0] - self.parts[0].axis.ends[0]
+        size = np.ptp(limits if self._null is None else np.append(limits, self._null))
         slopes = np.maximum(size * np.interp(limits, self.grid, self.masses / self._widths), _LEAST_SLOPE)
         below = np.clip((limits[:, None] - self.grid) / self._widths + 0.5, 0, 1)
         return np.asarray(
             self.masses * ((below @ self.masses)[:, None] - below) / slopes[:, None] @ self._weights
         )
 
-    def in_doubt(self, allowed: Floats, bridges: Bridges) -> Integers:
-        """The points of the grid where the interpolation's error exceeds both this and its noise."""
+    def in_doubt(self, allowed: Floats, bridges: Bridges, pulls: Floats) -> Integers:
+        """The points of the grid where the interpolation's error exceeds this, and these multiples of noise."""
         errors, coarse = np.zeros(self.grid.size), np.zeros(self._weights.shape)
         for first, part in zip(self._firsts, self.parts, strict=False):
             own, size = (self.cells >= first) & (self.cells < first + part.values.size), part.values.size
             curve, places = part.likelihood, self.places[own]
-            errors[own] = np.abs(interpolation_error(curve.nodes, curve.values[0], places))
-            errors[own] += np.abs(part.log_factor(places, slice(1))[1])
+            errors[own] = part.errors(places)
             coarse[own, first : first + size] = interpolate(curve.nodes, np.eye(size), places, 4).T
         suspects = np.flatnonzero(errors > allowed)
         noise = np.sqrt(bridges.variances((self._weights - coarse)[suspects]).sum(axis=1))
-        return np.asarray(suspects[errors[suspects] > 3 * noise])
+        return np.asarray(suspects[errors[suspects] > pulls[suspects] * noise])
 
     def middle(self, cell: int) -> float:
         """Half-way along the axis from a rung to the next."""
@@ -297,7 +306,7 @@ class Curves:
         """The peaks and the pieces' ends, which a deep valley may hide from the integration."""
         heights = np.concatenate(([-math.inf], self.heights, [-math.inf]))
         tops = self.grid[(self.heights > heights[:-2]) & (self.heights >= heights[2:])]
-        marks = [part.span[1] for part in self.parts[:-1]] + [x for part in self.parts for x in part.zeros]
+        marks = [part.span[1] for part in self.parts[:-1]]
         return [*tops.tolist(), *marks] if tops.size > 1 else []
 
     def beyond(self, index: int, side: int) -> float:

@@ -160,15 +160,21 @@ class Ladder:
         allowed = (
             2 * min(max(reached, 0.2 * tolerance), tolerance) * np.exp(np.minimum(-0.5 * curves.heights, 50))
         )
+        # An error matters in proportion to the probability that its density would put between two rungs.
+        shares = curves.masses * np.bincount(curves.cells)[curves.cells]
+        allowed = np.maximum(allowed, 0.1 * tolerance / np.maximum(shares, 0.2 * tolerance))
         if self.tails:
             allowed = np.minimum(allowed, tail_error(-curves.heights, tolerance))
-        rough = curves.cells[curves.in_doubt(allowed, bridges)]
+        widths = np.sqrt([max(a.peak.precision, b.peak.precision) for a, b in pairwise(self.rungs)])
+        gaps = np.diff(curves.nodes) * np.maximum(widths, 1 / placement.pieces[0].width)
+        # Between close rungs a bend is more likely noise, and splitting them would only breed more of it.
+        pulls = 3 / np.append(gaps, 1).clip(0.2, 1)[curves.cells]
+        rough = curves.cells[curves.in_doubt(allowed, bridges, pulls)]
         drops = curves.rung_drops()
         drops = np.maximum(drops[1:], drops[:-1])
         loose = apart(self.rungs, bridges.overlaps, drops) & (self.tails | (drops < 2 * BULK_DROP))
         # Rungs this close are apart because their shapes differ, which more of them won't mend.
-        widths = np.sqrt([max(a.peak.precision, b.peak.precision) for a, b in pairwise(self.rungs)])
-        loose &= np.diff(curves.nodes) * np.maximum(widths, 1 / placement.pieces[0].width) > 0.2
+        loose &= gaps > 0.2
         splits = np.union1d(rough, np.flatnonzero(loose))[::-1]
         changed = False
         for cell in splits[: max(_MOST_SPLITS - self._splits, 0)].tolist():

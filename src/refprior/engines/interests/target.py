@@ -64,8 +64,9 @@ class InterestTarget(Target):
         slopes = self._curvature(peak.frame.centre, peak.signal, peak.background)[0][walls]
         ways = peak.frame.solve(slopes)
         spreads = np.sqrt(np.sum(ways * slopes, axis=1))
-        near = peak.background[walls] < _NEAR * spreads
-        return np.asarray(2 * _NEAR * ways[near] / spreads[near, None])
+        lines = _NEAR * ways / np.maximum(spreads, 1e-300)[:, None]
+        beyond = self.sensitivity.counts(self.natural(peak.frame.centre - lines))
+        return np.asarray(2 * lines[beyond[np.arange(walls.size), walls] < 0])
 
     def holding(self, k: int, value: float) -> "InterestTarget":
         """With the k-th parameter of interest at this value."""
