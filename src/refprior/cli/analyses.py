@@ -80,9 +80,7 @@ def limit(
     conversion = inputs.conversion(quantity)
 
     def analyse(own: Model) -> Any:
-        # Of several parameters, one without a null still has its observed limits.
-        lacking = own.null is None and len(own.parameters_of_interest) > 1 and not is_blind(expected)
-        limits = settings.limits(own, observed, None if lacking else expected, cls and not lacking)
+        limits = settings.limits(own, observed, expected, cls)
         if not conversion:
             return limits
         from refprior.scans.quantities import QuantityLimits
@@ -168,7 +166,7 @@ def significance(
     found.finish(settings, inputs.notes(), draw)
 
 
-_SEARCH_OPTIONS: dict[str, Decorator] = {
+SEARCH_OPTIONS: dict[str, Decorator] = {
     "discovery_credibility": discovery_credibility_option,
     "interval_credibility": interval_credibility_option,
     "limit_credibility": click.option(
@@ -205,7 +203,7 @@ def _procedure(limit_credibility: float | None, **choices: Any) -> Procedure:
     return decide
 
 
-search_options = bundled("procedure", _procedure, _SEARCH_OPTIONS)
+search_options = bundled("procedure", _procedure, SEARCH_OPTIONS)
 """Gives a command ``procedure``: the function of its settings and a posterior that makes the search."""
 
 

@@ -12,13 +12,13 @@ from typing import Any
 
 import click
 
-from refprior.cli import analyses, comparison, inspection, plotting, publishing, scan, studies, summary
+from refprior.cli import analyses, comparison, inspection, joint, plotting, publishing, scan, studies, summary
 from refprior.cli.output import Failure, warn
 from refprior.cli.sections import SectionedCommand
 from refprior.errors import InputError, as_own
 
 _JOBS = {
-    "Get a result": "limit interval significance search bayes-factor expected scan",
+    "Get a result": "limit interval significance search bayes-factor expected joint scan",
     "Check a model and a result": "inspect fit compare bias",
     "Publish": "plot table report hepdata paper",
     "Study the method": "prior coverage replicate calibrate losses frequentist",
@@ -94,6 +94,7 @@ def main() -> None:
 
 for _command in (
     *analyses.COMMANDS,
+    joint.joint,
     scan.scan,
     *plotting.COMMANDS,
     *publishing.COMMANDS,

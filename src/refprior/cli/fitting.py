@@ -257,7 +257,7 @@ def fit(
     _print(found, views, notes, settings)
     summaries = [own.summary for own in found.results.values()]
     if save_draws:
-        _save_arrays(save_draws, summaries[0].draws)
+        save_arrays(save_draws, summaries[0].draws)
     if drawn:
         pulls, profiles = (
             paths_for(path, found.results) if path else [None] * len(summaries)
@@ -308,10 +308,15 @@ def _print(found: ByParameter[_Tables], views: Views, notes: Sequence[str], sett
     first = next(iter(found.results.values()))
     emit(first, settings, notes)
     tables = []
+    if found.several:
+        reports = [own.report() for own in found.results.values()]
+        tables.append(Report("Parameters of interest", [own.rows[0] for own in reports], reports[0].header))
     for name, own in found.results.items():
         more = [own.summary.impacts_report(views.most), own.parts.report()] if own.parts else []
         more += [replace(own.profile.report(), notes=())] if own.profile and views.profile else []
-        tables += [replace(table, title=titled(table.title, name)) for table in more]
+        tables += [
+            t if t.title.endswith(f" {name}") else replace(t, title=titled(t.title, name)) for t in more
+        ]
     for table in (*tables, *(own.report() for own in first.yields)):
         click.echo(f"\n{table.text()}")
 
@@ -342,7 +347,7 @@ def _filled(path: Any, stage: str, channel: str = "{channel}") -> Path:
     return Path(path).with_name(path.name.replace("{stage}", stage).replace("{channel}", channel))
 
 
-def _save_arrays(path: Path, arrays: Any) -> None:
+def save_arrays(path: Path, arrays: Any) -> None:
     """As `numpy.savez`, whose own keywords a parameter's name could collide with."""
     import io
     import zipfile

@@ -126,22 +126,23 @@ def _assignments(ctx: click.Context, param: click.Parameter, texts: Sequence[str
     return pairs
 
 
-def _repeated(*names: str, metavar: str, help: str) -> Decorator:
+def repeated(*names: str, metavar: str, help: str) -> Decorator:
+    """An option that may be repeated. It gives a dictionary if its values are written NAME=VALUE."""
     callback = _assignments if "=" in metavar else None
     return click.option(*names, multiple=True, metavar=metavar, callback=callback, help=help)
 
 
 _MEASUREMENT: dict[str, Decorator] = {
     "files": click.argument("files", nargs=-1),
-    "observed": _repeated("-n", "--observed", metavar="COUNTS", help="The count: 10, or 10,3 for two bins."),
-    "background": _repeated(
+    "observed": repeated("-n", "--observed", metavar="COUNTS", help="The count: 10, or 10,3 for two bins."),
+    "background": repeated(
         "-b",
         "--background",
         metavar="YIELDS",
         help="The background: 3, 3+-1, 3+-20%, 3+1.5-1 or count:17x0.25, with commas between bins. "
         "Repeat it for components, named as in -b top=3+-1.",
     ),
-    "signal": _repeated(
+    "signal": repeated(
         "-s", "--signal", metavar="YIELDS", help="The signal for unit strength; 1 by default."
     ),
 }
@@ -151,22 +152,22 @@ _TABLES: dict[str, Decorator] = {
         type=click.Choice(["mean", "mode"]),
         help="What the quoted yields are. Needed where a background's error exceeds its value.",
     ),
-    "systematics": _repeated(
+    "systematics": repeated(
         "--systematic",
         "systematics",
         metavar="NAME=SIZE",
         help="An error common to all bins of a table: lumi=1.7%, or jes=signal:3%,background:5%.",
     ),
-    "columns": _repeated(
+    "columns": repeated(
         "--column",
         "columns",
         metavar="USE=NAME",
         help="Take a table's column under another name: signal=m500.",
     ),
-    "ignore_columns": _repeated(
+    "ignore_columns": repeated(
         "--ignore-column", "ignore_columns", metavar="NAME", help="Leave a column out."
     ),
-    "components": _repeated(
+    "components": repeated(
         "--component", "components", metavar="NAME", help="A column to add to the background; no others are."
     ),
     "events_per": click.option(
@@ -175,7 +176,7 @@ _TABLES: dict[str, Decorator] = {
         metavar="[PART=]WIDTH",
         help="The width that densities are per, or 'bin' if the values are counts.",
     ),
-    "keep_rows": _repeated(
+    "keep_rows": repeated(
         "--keep-row", "keep_rows", metavar="NAME", help="A row that looks like a total, but is a bin."
     ),
     "covariance": click.option(
@@ -186,12 +187,12 @@ _TABLES: dict[str, Decorator] = {
     ),
 }
 _PATCHES: dict[str, Decorator] = {
-    "patch": _repeated("--patch", metavar="FILE", help="A workspace's JSON patch or patchset."),
+    "patch": repeated("--patch", metavar="FILE", help="A workspace's JSON patch or patchset."),
     "patch_name": click.option("--patch-name", metavar="NAME", help="The patch to take from a patchset."),
     "mass": click.option(
         "--mass", metavar="MASS", help="The value of a datacard's $MASS, or a TOML model's mass."
     ),
-    "keywords": _repeated(
+    "keywords": repeated(
         "--keyword", "keywords", metavar="NAME=VALUE", help="The value of a datacard's $NAME."
     ),
 }
@@ -209,17 +210,17 @@ _WORKSPACES: dict[str, Decorator] = {
     "workspace": click.option("--workspace", metavar="NAME", help="The RooWorkspace in a ROOT file."),
     "config": click.option("--config", metavar="NAME", help="The ModelConfig, pdf or HS3 analysis."),
     "data": click.option("--data", metavar="NAME", help="The data set of a RooFit model."),
-    "classes": _repeated(
+    "classes": repeated(
         "--class", "classes", metavar="NAME=FORMULA", help="The formula of a private RooFit class."
     ),
 }
 _INTERESTS: dict[str, Decorator] = {
-    "poi": _repeated(
+    "poi": repeated(
         "--poi",
         metavar="NAME",
         help="A parameter of interest, in place of the strength. Repeat it for several.",
     ),
-    "scale": _repeated(
+    "scale": repeated(
         "--scale",
         metavar="PROCESS=FORMULA",
         help="Multiply processes by a formula in place of the strength: ggH=a, or 'SR*/quad=c^2'. New names "
@@ -237,39 +238,39 @@ _INTERESTS: dict[str, Decorator] = {
         metavar="FILE",
         help="The same from a table of linear, quadratic and cross coefficients by bin.",
     ),
-    "range": _repeated("--range", metavar="NAME=LOW,HIGH", help="A parameter's support: r=-inf,inf."),
-    "null": _repeated("--null", metavar="NAME=VALUE", help="The value that is tested, if not 0: kappa=1."),
+    "range": repeated("--range", metavar="NAME=LOW,HIGH", help="A parameter's support: r=-inf,inf."),
+    "null": repeated("--null", metavar="NAME=VALUE", help="The value that is tested, if not 0: kappa=1."),
 }
 _NUISANCES: dict[str, Decorator] = {
-    "rename": _repeated(
+    "rename": repeated(
         "--rename", metavar="OLD=NEW", help="Rename a nuisance. Two of the same name are one parameter."
     ),
-    "decorrelate": _repeated(
+    "decorrelate": repeated(
         "--decorrelate", metavar="NAME[=sample]", help="Split a nuisance by channel, or by sample."
     ),
-    "symmetrise": _repeated(
+    "symmetrise": repeated(
         "--symmetrise",
         metavar="NAME",
         help="Make a nuisance's variations symmetric; 'same-side' takes all that lie on one side.",
     ),
-    "prune": _repeated("--prune", metavar="NAME", help="Remove a nuisance."),
+    "prune": repeated("--prune", metavar="NAME", help="Remove a nuisance."),
     "prune_below": click.option(
         "--prune-below", metavar="SIZE", help="Remove the variations that are smaller: 0.5%."
     ),
-    "freeze": _repeated(
+    "freeze": repeated(
         "--freeze", metavar="NAME[=VALUE]", help="Fix a nuisance parameter; * matches any text."
     ),
-    "priors": _repeated(
+    "priors": repeated(
         "--nuisance-prior", "priors", metavar="NAME=PRIOR", help="Replace a nuisance's prior: k=gamma:1+-0.3."
     ),
 }
 _BLINDING: dict[str, Decorator] = {
-    "mask": _repeated(
+    "mask": repeated(
         "--mask",
         metavar="NAME",
         help="A channel or row to leave out of the likelihood. A fit shows its counts; see --hide.",
     ),
-    "hide": _repeated(
+    "hide": repeated(
         "--hide",
         metavar="NAME",
         help="Mask a channel, and show its counts nowhere. A fit then has no signal.",
@@ -286,7 +287,7 @@ _BLINDING: dict[str, Decorator] = {
     "toy_seed": click.option(
         "--toy-seed", type=click.IntRange(0), metavar="N", help="The seed of that toy; by default, --seed."
     ),
-    "control_channels": _repeated(
+    "control_channels": repeated(
         "--control-channel",
         "control_channels",
         metavar="NAME",

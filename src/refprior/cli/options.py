@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import click
 
@@ -15,6 +15,7 @@ from refprior.cli.output import Progress, warn
 
 if TYPE_CHECKING:
     from refprior.engines.select import PriorLike
+    from refprior.inference.joint import JointPosterior
     from refprior.inference.posteriors import Posterior
     from refprior.models.protocol import Model
     from refprior.studies.limits import Limits
@@ -76,6 +77,7 @@ class Settings:
     plot: Path | None = None
     json: bool = False
     progress: Progress = field(default_factory=Progress)
+    _joints: dict[tuple[int, int], JointPosterior] = field(default_factory=dict, init=False)
 
     @functools.cached_property
     def prior(self) -> PriorLike:
@@ -107,7 +109,14 @@ class Settings:
         """The posterior under these options."""
         from refprior.inference.posteriors import posterior
 
-        return posterior(model, observed, prior=self.prior, **self.sampling)
+        if len(model.parameters_of_interest) < 2:
+            return posterior(model, observed, prior=self.prior, **self.sampling)
+        from refprior.inference.joint import joint_posterior
+
+        # The parameters of one model share the search for its modes.
+        if (key := (id(cast(Any, model).whole), id(observed))) not in self._joints:
+            self._joints[key] = joint_posterior(model, observed, self.prior, **self.sampling)
+        return self._joints[key][model.parameter]
 
     def limits(
         self, model: Model, observed: Any, expected: dict[str, Any] | None, cls: bool = False
@@ -116,7 +125,15 @@ class Settings:
         from refprior.studies.limits import limits_of
 
         return limits_of(
-            model, observed, self.prior, self.credibility, expected, self.executor, cls, **self.sampling
+            model,
+            observed,
+            self.prior,
+            self.credibility,
+            expected,
+            self.executor,
+            cls,
+            self.posterior,
+            **self.sampling,
         )
 
 

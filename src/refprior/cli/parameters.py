@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -104,17 +104,15 @@ def require_each(model: Model, *paths: Path | None) -> None:
     """Refuse a file that several parameters would share."""
     for path in paths:
         if path and len(model.parameters_of_interest) > 1 and not is_for_each(path):
-            raise click.UsageError(shared_file(path))
+            raise click.UsageError(f"each parameter of interest gets a file; name it {for_each_of(path)}")
 
 
-def shared_file(path: Path) -> str:
-    """The remedy for a file that several parameters would share."""
-    return (
-        f"each parameter of interest gets a file of its own; name it {path.stem}_{_PLACEHOLDER}{path.suffix}"
-    )
+def for_each_of(path: Path) -> Path:
+    """A file's name with a place for the parameter's."""
+    return path.with_stem(f"{path.stem}_{_PLACEHOLDER}")
 
 
-def paths_for(path: Path, names: Any) -> list[Path]:
+def paths_for(path: Path, names: Iterable[str]) -> list[Path]:
     """The file of each parameter."""
     from refprior.display.writing import file_words
 

@@ -12,6 +12,7 @@ from refprior.cli.options import PICTURE, Settings, bundled, quantity_option, re
 from refprior.cli.output import emit, show
 
 if TYPE_CHECKING:
+    from refprior.scans.results import Scan
     from refprior.scans.theory import Theory
 
 TWO_MEANINGS = "and --theory both say what the strength stands for; give one"
@@ -75,6 +76,17 @@ look_options = bundled(
 """Gives a command ``look``: keywords for any function of `refprior.plots`."""
 
 
+def chosen_scan(scan: Scan, names: Sequence[str]) -> Scan:
+    """A stored scan, or that of the one parameter of interest that ``--poi`` names."""
+    if len(names) > 1:
+        raise click.UsageError(
+            "a stored scan is shown for one parameter of interest at a time; give one --poi"
+        )
+    scan = scan.of(names[0]) if names else scan
+    scan.require_one()
+    return scan
+
+
 def _where(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
     pairs = [text.partition("=") for text in texts]
     where = {label.strip(): value.strip() for label, _, value in pairs if value}
@@ -101,6 +113,9 @@ def _where(context: click.Context, parameter: click.Parameter, texts: Sequence[s
 )
 @click.option("--ylabel", metavar="TEXT", help="The vertical axis's label.")
 @click.option("--no-grid", is_flag=True, help="Don't mark the signal points among the contours.")
+@click.option(
+    "--poi", multiple=True, metavar="NAME", help="The parameter of interest, if the scan has several."
+)
 @theory_options
 @quantity_option
 @look_options
@@ -109,6 +124,7 @@ def plot(
     folder: str,
     output: Path | None,
     kind: str | None,
+    poi: Sequence[str],
     theory: Theory | None,
     quantity: str | None,
     look: dict[str, Any],
@@ -132,7 +148,7 @@ def plot(
     from refprior.scans.quantities import with_quantity
     from refprior.scans.theory import with_theory
 
-    scan = load_scan(folder)
+    scan = chosen_scan(load_scan(folder), poi)
     if theory is not None:
         refuse_given(["quantity"], TWO_MEANINGS)
         scan = with_theory(scan, theory)
@@ -150,7 +166,7 @@ def plot(
         caption = plots.available(scan, **part).get(kind, "The limits at each point.")
         notes = [] if part["where"] else scan.findings.get("exclusion", {}).get("notes", [])
         return show(Report(caption, notes=notes), {"caption": caption, "notes": notes}, Settings(json=json))
-    if "quantity" in scan.findings:
+    if "quantity" in scan.findings or any(point.is_two_sided for point in scan.points):
         return show(scan.report(), scan.as_dict(), Settings(json=json))
     emit(exclusion(scan, **part), Settings(json=json), scan.findings.get("theory", {}).get("notes", ()))
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refprior.cli.analyses import ONE_STRENGTH, Procedure, elsewhere_option, search_options
+from refprior.cli.analyses import ONE_STRENGTH, SEARCH_OPTIONS, Procedure, elsewhere_option, search_options
 from refprior.cli.fitting import NEEDS_SIGNAL, Hypothesis, group_option, hypothesis_options
 from refprior.cli.inputs import Inputs, input_options, table_options
 from refprior.cli.options import (
@@ -24,7 +24,7 @@ from refprior.cli.options import (
     shared_options,
 )
 from refprior.cli.output import Failure, raise_failures, show
-from refprior.cli.plotting import look_options
+from refprior.cli.plotting import chosen_scan, look_options
 
 if TYPE_CHECKING:
     from refprior.paper.page.searches import Origin
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 _SCAN_HEAD = 4096
 _LOOK = ("style", "experiment", "caption")
-_FILE_OPTIONS = ("patch", "covariance", "predictions")
+_FILE_OPTIONS = ("patch", "covariance", "predictions", "coefficients")
 
 
 def _keywords(**given: Any) -> dict[str, Any]:
@@ -103,7 +103,7 @@ def table(
 
     if settings.json and format and not output:
         raise click.UsageError("--json and --format both choose what is printed; give one")
-    _spare_inputs(output, inputs)
+    spare_inputs(output, inputs)
     result = _stored_scan(inputs, "format", "output", "json") or _regions(inputs, settings, choices)
     settings.progress.clear()
     if output:
@@ -147,7 +147,7 @@ def hepdata(
     """
     from refprior.paper.hepdata.submission import write_hepdata
 
-    _spare_inputs(output, inputs)
+    spare_inputs(output, inputs)
     result = _stored_scan(inputs, "output", "json", *keywords, *_LOOK) or _regions(inputs, settings, choices)
     write_hepdata(result, output, **keywords, **look)
     _announce([output], settings)
@@ -210,16 +210,27 @@ def report(
         if all(point.failure for point in points):
             raise_failures(points)
         models = [table.row(row).separate() for table in inputs.tables() for row in range(len(table))]
-        page = regions_page(outcome.report, points, models, _origin(inputs, settings), look, overall)
+        page = regions_page(outcome.report, points, models, origin_of(inputs, settings), look, overall)
         write_page(page, output, title)
     elif null := hypothesis.null_fit(inputs):
         refuse_given(["cls", "groups", "quantity"], NEEDS_SIGNAL)
         fit = background_fit(*inputs.load(), settings.prior, seed=settings.seed, hide=null.hide)
         write_page(
-            fit_page(fit, _origin(inputs, settings, [*inputs.notes(), *null.notes]), look), output, title
+            fit_page(fit, origin_of(inputs, settings, [*inputs.notes(), *null.notes]), look), output, title
         )
+    elif len(inputs.load()[0].parameters_of_interest) > 1:
+        from refprior.inference.joint import joint_posterior
+        from refprior.paper.page.joint import joint_page
+
+        single = ["cls", "groups", "quantity", "credibility", *SEARCH_OPTIONS]
+        refuse_given(single, "applies to the report on one parameter of interest; give one --poi")
+        joint = joint_posterior(*inputs.load(), settings.prior, **settings.sampling)
+        write_page(joint_page(joint, origin_of(inputs, settings, inputs.notes()), look), output, title)
     else:
-        conversion, origin = inputs.conversion(quantity), _origin(inputs, settings, inputs.notes(quoted=True))
+        conversion, origin = (
+            inputs.conversion(quantity),
+            origin_of(inputs, settings, inputs.notes(quoted=True)),
+        )
         search = procedure(settings, settings.posterior(*inputs.load()))
         write_page(search_page(search, origin, look, cls, groups, conversion), output, title)
     _announce([output], settings)
@@ -261,10 +272,10 @@ def _stored_scan(inputs: Inputs, *allowed: str) -> Scan | None:
     if len(inputs.files) > 1:
         raise click.UsageError("give one stored scan, with no other input")
     refuse_given(
-        click.get_current_context().params.keys() - {"files", *allowed},
+        click.get_current_context().params.keys() - {"files", "poi", *allowed},
         "does not apply to a stored scan, which keeps its own settings; leave it out",
     )
-    return load_scan(inputs.files[0])
+    return chosen_scan(load_scan(inputs.files[0]), inputs.reading["poi"])
 
 
 def raise_faults(result: Scan | ModelIndependentTable) -> None:
@@ -303,7 +314,7 @@ def _regions(inputs: Inputs, settings: Settings, choices: dict[str, Any]) -> Mod
     return replace(result, settings={**result.settings, "prior_text": prior_name(settings)})
 
 
-def _origin(inputs: Inputs, settings: Settings, notes: Sequence[str] = ()) -> Origin:
+def origin_of(inputs: Inputs, settings: Settings, notes: Sequence[str] = ()) -> Origin:
     """Files are named without their folders, since the page gets published."""
     from refprior.paper.page.searches import Origin
     from refprior.scans.provenance import file_digests
@@ -325,9 +336,10 @@ def prior_name(settings: Settings) -> str:
     return Path(settings.prior_text).name
 
 
-def _spare_inputs(output: Path | None, inputs: Inputs) -> None:
+def spare_inputs(output: Path | None, inputs: Inputs) -> None:
+    """Refuse an output that would replace an input."""
     if output and any(Path(name).resolve() == output.resolve() for name in inputs.files):
-        raise click.UsageError(f"{output} is the input; give --output another name")
+        raise click.UsageError(f"{output} is the input; give the output another name")
 
 
 def _announce(paths: list[Path], settings: Settings) -> None:

@@ -22,7 +22,8 @@ from refprior.cli.options import (
     refuse_given,
     shared_options,
 )
-from refprior.cli.output import show
+from refprior.cli.output import show, warn
+from refprior.cli.parameters import for_each_of, is_for_each, paths_for
 from refprior.cli.plotting import TWO_MEANINGS, look_options, theory_options
 from refprior.cli.publishing import prior_name, raise_faults, record_options
 from refprior.errors import InputError
@@ -51,6 +52,15 @@ def _picture(ctx: click.Context, param: click.Parameter, name: str | None) -> Pa
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
     return PICTURE.convert(name, param, ctx)
+
+
+def _pictures(result: Scan, path: Path) -> dict[str, Path]:
+    """Only the finished scan shows that several parameters of interest each need a file."""
+    names = result.parameters or ("",)
+    if result.parameters and not is_for_each(path):
+        path = for_each_of(path)
+        warn(f"each parameter of interest has a picture of its own, {path.name}")
+    return dict(zip(names, paths_for(path, names), strict=True))
 
 
 _points_options = bundled(
@@ -167,7 +177,8 @@ def scan(
             if plot and plot not in written:
                 from refprior.paper import plots
 
-                plots.draw(result, plot, **look)
+                for name, path in _pictures(result, plot).items():
+                    plots.draw(result.of(name) if name else result, path, **look)
 
     points = grid_of(inputs.files, **grid, **inputs.reading)
     prior_file = file_digests(filter(os.path.isfile, [settings.prior_text]))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from refprior.display.report import Report
 
-_MOST_COLUMNS = 4
+_WIDEST = 110
 
 
 def side_by_side(reports: Mapping[str, Report]) -> Report:
@@ -37,13 +37,15 @@ def _about(names: Sequence[str], text: str) -> str:
 
 
 def _columns(reports: Mapping[str, Report]) -> tuple[list[str], list[list[str]]]:
-    """A column for each of a few parameters, and a row for each of many."""
+    """A column for each parameter, or a row, whichever is narrow enough; or else a block for each."""
     figures = [{label: " ".join(cells) for label, *cells in report.rows} for report in reports.values()]
     labels = _merged([list(own) for own in figures])
-    table = [["", *reports], *([label, *(own.get(label, "") for own in figures)] for label in labels)]
-    if len(reports) > max(_MOST_COLUMNS, len(labels)):
-        table = [list(row) for row in zip(*table, strict=True)]
-    return table[0], table[1:]
+    columns = [["", *reports], *([label, *(own.get(label, "") for own in figures)] for label in labels)]
+    for table in (columns, [list(row) for row in zip(*columns, strict=True)]):
+        if sum(2 + max(map(len, column)) for column in zip(*table, strict=True)) <= _WIDEST:
+            return table[0], table[1:]
+    pairs = zip(reports, figures, strict=True)
+    return [], [[name * (k == 0), *row] for name, own in pairs for k, row in enumerate(own.items())]
 
 
 def _stacked(reports: Mapping[str, Report]) -> tuple[list[str], list[list[str]]]:

@@ -36,6 +36,7 @@ class Drawable(Protocol):
     def pdf(self, x: ArrayLike) -> Any: ...
     def ppf(self, probability: ArrayLike) -> Any: ...
     def upper_limit(self, credibility: float) -> Estimate: ...
+    def lower_limit(self, credibility: float) -> Estimate: ...
     def interval(self, credibility: float = ..., kind: IntervalKind = ...) -> Interval: ...
     def tells_apart(self, loss: Loss | None) -> bool: ...
     def expected_loss(self, x: ArrayLike, loss: Loss | None) -> Any: ...
@@ -102,10 +103,13 @@ def _limit_view(
     bands: Sequence[plots.Band] = (),
 ) -> plots.PosteriorView:
     """The posterior and its limit, over strengths that also hold an interval and any bands."""
-    limit = posterior.upper_limit(credibility)
+    model, limit = posterior.engine.model, posterior.upper_limit(credibility)
+    lower = posterior.lower_limit(credibility) if model.is_two_sided else None
     marks = [limit, *(x for band in bands for x in (band.observed, *band.expected) if math.isfinite(x))]
     marks += [] if interval is None else [*np.ravel(interval.pieces), interval.estimate]
+    marks += [] if lower is None else [lower]
     strengths, logarithmic = _strengths(posterior, marks)
+    start, null = strengths[0] if lower is None else lower, model.null if lower is not None else None
     density, prior = posterior.pdf(strengths), _prior_shape(posterior, strengths)
     without_excess = _has_no_excess(posterior, strengths, logarithmic, prior)
     shown = density * strengths if logarithmic and not without_excess else density
@@ -114,7 +118,7 @@ def _limit_view(
     height = min(
         shown.max(), 2 * shown[(strengths >= strengths[0] + edge) & (strengths <= strengths[-1] - edge)].max()
     )
-    level, ends = format_credibility(credibility), (strengths[0], limit) if interval is None else interval
+    level, ends = format_credibility(credibility), (start, limit) if interval is None else interval
     remarks = {
         "Not real data": not posterior.engine.model.has_real_data,
         "No excess above 1σ": without_excess,
@@ -124,13 +128,20 @@ def _limit_view(
         density,
         height,
         logarithmic,
-        plots.Region(f"{level} of the probability", [(strengths[0], limit)]),
+        plots.Region(f"{level} of the probability", [(start, limit)]),
         plots.Mark(f"{level} upper limit {format_mark(limit, *ends)}", limit),
         prior=prior,
         prior_label=posterior.engine.prior.title.capitalize(),
         bands=bands,
         without_excess=without_excess,
         remark="\n".join(text for text, applies in remarks.items() if applies),
+        parameter=model.parameter,
+        lower_limit=None
+        if lower is None
+        else plots.Mark(f"{level} lower limit {format_mark(lower, *ends)}", lower),
+        null=plots.Mark(f"Null {null:g}", null)
+        if null is not None and strengths[0] < null < strengths[-1]
+        else None,
     )
 
 
@@ -162,7 +173,14 @@ def plot_prior(
     density[np.isinf(density)] = math.nan
     logarithmic = bool(points[0] > 0 and points[-1] > 10 * np.median(points))
     return plots.draw_prior(
-        points, density, density * errors, engine.prior.title.capitalize(), logarithmic, path, ax
+        points,
+        density,
+        density * errors,
+        engine.prior.title.capitalize(),
+        logarithmic,
+        path,
+        ax,
+        engine.model.parameter,
     )
 
 

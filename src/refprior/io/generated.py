@@ -9,6 +9,8 @@ from refprior.display.writing import write_atomically
 from refprior.errors import InputError
 
 PAPER_RECORD, HEPDATA_RECORD = Path(".refprior-paper"), Path("hepdata/submission.yaml")
+PARAMETER_FOLDER = "poi_"
+"""With a name after it, the folder of one among several parameters of interest."""
 """Where `write_paper` lists its files, within its folder."""
 
 _ENTRY = re.compile(r"^# ([0-9a-f]{16}) (\.?[\w+-][\w.+-]*)\r?\n", re.MULTILINE)

@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from refprior.display.writing import file_words
 from refprior.io.files import PathLike
 from refprior.io.generated import (
     HEPDATA_RECORD,
     PAPER_RECORD,
+    PARAMETER_FOLDER,
     check_replaceable,
     remove_files,
     replace_files,
@@ -31,6 +33,7 @@ def write_paper(
     """Write the figures (PDF and PNG), the table in four formats, report.html, hepdata/ and hepdata.tar.gz.
 
     Returns their paths. They replace the files of an earlier call; if one was edited, nothing is written.
+    Each of several parameters of interest gets a folder of its own, ``poi_NAME``.
 
     Parameters
     ----------
@@ -39,6 +42,11 @@ def write_paper(
     energy, reaction
         As in `write_hepdata`.
     """
+    if names := scan.parameters:
+        folders = (Path(folder, PARAMETER_FOLDER + word) for word in file_words(names))
+        keywords = {"energy": energy, "reaction": reaction, **look}
+        pairs = zip(names, folders, strict=True)
+        return [path for name, own in pairs for path in write_paper(scan.of(name), own, style, **keywords)]
     folder, pictures = Path(folder), pictures_of(scan, style=style, **look)
     files = {
         f"{kind}.{end}": picture.saved(end) for kind, picture in pictures.items() for end in ("pdf", "png")

@@ -6,7 +6,7 @@ from typing import Any
 
 from refprior.display.numbers import format_credibility
 from refprior.paper.regions import ModelIndependentTable
-from refprior.scans.points import Point
+from refprior.scans.points import Point, parameter_of
 from refprior.scans.results import Scan
 from refprior.scans.theory import unit_strength
 
@@ -75,11 +75,17 @@ def methods_paragraph(
         Those of the scan.
     """
     models = [figures["model"] for figures in results if "model" in figures]
+    parameter = parameter_of([Point("", figures=figures) for figures in results])
+    quantity = subject_of(parameter) if parameter else quantity
+    others = dict.fromkeys(
+        name for model in models for name in model.get("interests", ()) if name != parameter
+    )
     sentences = [
         f"The results are Bayesian, and were computed with refprior {versions.get('refprior', '')}".strip()
         + ".",
         _sentence("The likelihood is {}.", map(_likelihood, models)),
         strength_prior(settings, quantity),
+        f"The other parameters of interest, {', '.join(others)}, are integrated out." * bool(others),
         *_nuisances(models, settings["prior"]),
         _sentence("The posterior was computed {}.", map(_integration, results)),
         *_limits(results, settings, quantity),
@@ -105,6 +111,11 @@ def joint_paragraph(names: str, figures: Figures, kind: str, versions: Mapping[s
         f"loss is the smaller Kullback–Leibler divergence between two points, taken {_LOSSES['profile']}.",
     ]
     return " ".join(filter(None, sentences))
+
+
+def subject_of(parameter: str) -> str:
+    """What a sentence calls the parameter of interest."""
+    return f"the parameter {parameter}" if parameter else _STRENGTH
 
 
 def cited(paragraph: str) -> list[str]:
@@ -161,7 +172,8 @@ def _integration(figures: Figures) -> str | None:
     if diagnostics is None and kind != "CountingModel":
         return None
     if diagnostics and "r_hat" in diagnostics:
-        return "by Hamiltonian Monte Carlo at a series of fixed strengths, joined by bridge sampling"
+        held = "values of a parameter" if "parameter" in figures else "strengths"
+        return f"by Hamiltonian Monte Carlo at a series of fixed {held}, joined by bridge sampling"
     if diagnostics and "draws" in diagnostics:
         return "by importance sampling"
     if kind == "CountingModel":
@@ -172,14 +184,21 @@ def _integration(figures: Figures) -> str | None:
 def _limits(results: Sequence[Figures], settings: Mapping[str, Any], quantity: str) -> list[str]:
     level = format_credibility(settings["credibility"])
     sentences = [f"An upper limit is the {level} quantile of the posterior of {quantity}."]
-    limits = [limit for figures in results if (limit := figures.get("upper_limit"))]
+    if two_sided := any(Point("", figures=figures).is_two_sided for figures in results):
+        sentences = [
+            f"The limits are the ends of the central {level} interval of the posterior of {quantity}."
+        ]
+    limits = [
+        limit for figures in results for key in ("lower_limit", "upper_limit") if (limit := figures.get(key))
+    ]
     if (worst := max((limit.error / abs(limit) for limit in limits), default=0.0)) > 1e-4:
         where = "at most " * (len(limits) > 1)
-        sentences.append(f"Its numerical error is {where}{100 * worst:.2g}%.")
+        sentences.append(f"{'Their' if two_sided else 'Its'} numerical error is {where}{100 * worst:.2g}%.")
     expected = [figures for figures in results if figures.get("expected_limits")]
-    form = (
-        "Expected limits are the median and the ±1σ and ±2σ quantiles of the limit over background-only "
-        "experiments"
+    form = "Expected limits are the median and the ±1σ and ±2σ quantiles of " + (
+        "each limit over experiments at the null"
+        if two_sided
+        else "the limit over background-only experiments"
     )
     if any(figures.get("model", {}).get("nuisances", True) for figures in expected):
         sentences.append(_sentence(form + ", whose nuisance parameters are {}.", map(_ensemble, expected)))
@@ -226,10 +245,11 @@ def _evidence(results: Sequence[Figures]) -> list[str]:
         sentences.append(
             "The expected significance is its median over experiments with a signal of strength 1."
         )
+    named = any("parameter" in figures for figures in results)
     criterion = (
         "The Bayesian reference criterion (BRC) of Ref. [2] is the posterior expected intrinsic loss of the "
-        "null, which is the hypothesis of no signal; the loss is the smaller Kullback–Leibler divergence "
-        "between two strengths."
+        f"null{', which is the hypothesis of no signal' * (not named)}; the loss is the smaller "
+        f"Kullback–Leibler divergence between two {'values' if named else 'strengths'}."
     )
     judged = [figures for figures in results if "brc" in figures]
     sentences += [criterion] * bool(judged)
@@ -243,7 +263,8 @@ def _interval(figures: Figures) -> str:
     level = format_credibility(figures["interval_credibility"])
     if figures.get("interval_kind") == "central":
         return f"The {level} interval leaves equal posterior tails."
-    return f"The {level} interval is intrinsic: it holds the strengths of least expected loss."
+    values = "values" if "parameter" in figures else "strengths"
+    return f"The {level} interval is intrinsic: it holds the {values} of least expected loss."
 
 
 def _rule(figures: Figures) -> str:

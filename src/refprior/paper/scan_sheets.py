@@ -12,13 +12,13 @@ from refprior.numerics.estimate import Estimate
 from refprior.paper.cells import Cell, Column, Sheet
 from refprior.scans.exclusion import CURVE_TITLES
 from refprior.scans.listing import SHIFT_MARK, shift_legend
-from refprior.scans.quoted import quoted
+from refprior.scans.quoted import quoted, unconverted
 from refprior.scans.results import Scan
 
 _BANDS = {"minus2": "−2σ", "minus1": "−1σ", "median": "Expected", "plus1": "+1σ", "plus2": "+2σ"}
 _ENDS = {"crossing": "limit", "edge": "edge of the grid", "gap": "missing point"}
-CLS_MEANING = (
-    "The CLs limits are frequentist limits on the signal strength from the asymptotic formulas, with the "
+_CLS_MEANING = (
+    "The CLs limits are frequentist limits on {} from the asymptotic formulas, with the "
     "nuisances profiled. The expected ones assume the background-only fit to the data."
 )
 _ON_Z = re.compile(r"(^|: )Z_(BRC|HPD) |^Z_PP is the ")
@@ -35,12 +35,14 @@ _MEANINGS = {
 
 def scan_sheet(scan: Scan, whole: bool = False, named: bool = True) -> Sheet:
     """One row for each point. People are spared some columns of the ``whole`` table."""
+    scan.require_one()
     main = ("cross_section_limit", "expected_cross_section_limit_median", "theory_cross_section")
     sections = [column for column in cross_section_columns(scan) if whole or column.key in main]
     limits = strength_columns(scan) + shift_columns(scan)
+    shown = unconverted(scan.findings)
     beside, title = (
         cls_columns(scan, whole),
-        title_of(scan, "the signal strength" + " and the cross section σ" * bool(sections)),
+        title_of(scan, shown.noun + " and the cross section σ" * bool(sections), shown.side),
     )
     if "quantity" in scan.findings:
         own, title = quantity_columns(scan, whole), quoted_title(scan)
@@ -109,7 +111,12 @@ def place_columns(scan: Scan) -> list[Column]:
 def strength_columns(scan: Scan) -> list[Column]:
     """The observed and expected limits on the strength."""
     observed = Column("upper_limit", observed_word(scan, capital=True), _figure(scan, "upper_limit"))
-    return _filled([observed, *_bands(scan, "expected_limit", _BANDS)])
+    upper = _filled([observed, *_bands(scan, "expected_limit", _BANDS)])
+    observed = replace(observed, key="lower_limit", cells=_figure(scan, "lower_limit"))
+    if not (lower := _filled([observed, *_bands(scan, "expected_lower_limit", _BANDS)])):
+        return upper
+    sides = {"lower": lower, "upper": upper}
+    return [replace(c, title=f"{c.title} ({side})") for side, columns in sides.items() for c in columns]
 
 
 def shift_columns(scan: Scan) -> list[Column]:
@@ -130,9 +137,14 @@ def cls_columns(scan: Scan, whole: bool) -> list[Column]:
     )
 
 
+def cls_meaning(scan: Scan) -> str:
+    """What the CLs limits are."""
+    return _CLS_MEANING.format(unconverted(scan.findings).noun)
+
+
 def limit_meanings(scan: Scan) -> list[str]:
     """The sentences that `shift_columns` and `cls_columns` need."""
-    return [*shift_legend(scan.points), *[CLS_MEANING] * bool(cls_columns(scan, whole=False))]
+    return [*shift_legend(scan.points), *[cls_meaning(scan)] * bool(cls_columns(scan, whole=False))]
 
 
 def quantity_columns(scan: Scan, whole: bool, cls: bool = True) -> list[Column]:

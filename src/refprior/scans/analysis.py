@@ -52,7 +52,19 @@ class Analysis:
         }
 
     def figures(self, model: Model, observed: Any, cores: Cores) -> dict[str, Any]:
-        """The JSON keys of one point."""
+        """The JSON keys of one point: those of its parameter of interest, or of each under ``pois``."""
+        if len(model.parameters_of_interest) < 2:
+            return self._figures(model, observed, cores)
+        names = [
+            n
+            for n in model.parameters_of_interest
+            if model.of(n).null is not None or not is_blind(self.expected)
+        ]
+        found = {name: self._figures(model.of(name), observed, cores) for name in names or [model.parameter]}
+        missing = [f"{name}: {reason}" for name, own in found.items() for reason in own.get("missing", ())]
+        return {"pois": found} | ({"missing": missing} if missing else {})
+
+    def _figures(self, model: Model, observed: Any, cores: Cores) -> dict[str, Any]:
         sampling: dict[str, Any] = {"tolerance": self.tolerance, "seed": self.seed, "workers": cores.chains}
         toys = None if self.expected is None else {**self.expected, "workers": cores.toys}
         limits = limits_of(model, observed, self.prior, self.credibility, toys, **sampling)
@@ -60,13 +72,15 @@ class Analysis:
         if limits.observed is None:
             # They otherwise come with the posterior.
             figures["notes"] = [*figures["notes"], *model.notes]
+        if model.null is None and len(model.parameters_of_interest) > 1:
+            return figures
         if self.cls:
             figures = _added(
                 figures, "CLs limit", lambda: cls_limits_of(model, observed, self.credibility).as_dict()
             )
         if self.significance and (limit := limits.observed) is not None:
             figures = _added(figures, "significance", lambda: significance_of(limit.posterior).as_dict())
-        if self.significance and toys is not None:
+        if self.significance and toys is not None and not model.is_two_sided:
             from refprior.studies.excess import expected_excess
 
             seeded = {**toys, "seed": self.seed}

@@ -1,7 +1,7 @@
 """What a model is made of, in words and in a form that a scan can store."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from refprior.models.protocol import Model
 
@@ -16,10 +16,16 @@ class NuisanceDescription(NamedTuple):
 
 def model_summary(model: Model) -> dict[str, Any]:
     """The model's class, its bins and any control bins, and how many nuisances have each prior."""
+    names = model.parameters_of_interest
     families = Counter(prior.family for prior in nuisance_priors(model))
     binned = model.as_bins()
-    summary = {"kind": _kind(model), "bins": binned.bins if binned else None, "nuisances": dict(families)}
+    summary: dict[str, Any] = {
+        "kind": _kind(cast(Any, model).whole if names else model),
+        "bins": binned.bins if binned else None,
+        "nuisances": dict(families),
+    }
     summary |= {"binned_shapes": True} if model.has_binned_shapes else {}
+    summary |= {"interests": list(names)} if names else {}
     controls = int(binned.control_bins.sum()) if binned else 0
     return summary | ({"control_bins": controls} if controls else {})
 
@@ -27,7 +33,9 @@ def model_summary(model: Model) -> dict[str, Any]:
 def nuisance_priors(model: Model, flat: bool = False) -> list[NuisanceDescription]:
     """The prior of each nuisance. Those of free normalisations depend on whether the strength's is flat."""
     pairs = zip(model.nuisance_names, model.describe_priors(flat), strict=True)
-    return [NuisanceDescription(name, *words) for name, words in pairs]
+    return [
+        NuisanceDescription(name, *words) for name, words in pairs if name not in model.parameters_of_interest
+    ]
 
 
 def _kind(model: Model) -> str:

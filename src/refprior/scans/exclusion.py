@@ -129,6 +129,8 @@ def exclusion(
     if "quantity" in scan.findings:
         raise InputError("the scan has no theory to exclude: its limits are on a quantity; give it a theory")
     part = slice_of(scan, x, y, where)
+    if any(point.is_two_sided for point in part.points):
+        raise InputError("two-sided limits have no nominal signal to exclude; draw the limits or the points")
     curves = log_ratios(part.points)
     if not curves:
         raise InputError("no point of the scan has a limit")
@@ -165,6 +167,8 @@ def log_ratios(points: Sequence[Point]) -> dict[str, tuple[Floats, Floats]]:
     table = {curve: np.full((2, len(points)), math.nan) for curve in CURVE_TITLES}
     banded = any(point.figures.get("theory_band") for point in points)
     for index, point in enumerate(points):
+        if point.is_two_sided:
+            continue
         strength = point.figures.get("theory_strength", Estimate(1.0))
         limits = {
             curve: (limit, 1.0) for curve, limit in zip(_BANDS, point.expected_limits or (), strict=False)

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from refprior.display.formats import csv_text, json_text
-from refprior.display.report import with_errors
+from refprior.display.report import naming, with_errors
 from refprior.display.writing import safe_name, write_atomically
 from refprior.engines.protocol import PRIOR_TITLES
 from refprior.errors import InputError, RefpriorError, RefpriorWarning
 from refprior.io.files import PathLike, read_json
-from refprior.io.generated import HEPDATA_RECORD, PAPER_RECORD, remove_files
+from refprior.io.generated import HEPDATA_RECORD, PAPER_RECORD, PARAMETER_FOLDER, remove_files
 from refprior.io.histfactory.fields import member, typed
 from refprior.numerics.estimate import Estimate
 from refprior.scans.exclusion import with_exclusion
@@ -32,6 +32,7 @@ _FURTHER_COLUMNS = (
     "z_profile",
     "cls_limit",
     "quantity_limit",
+    "lower_limit",
 )
 _UNFINISHED = "points/.unfinished"
 _NOT_FIGURES = ("name", "values", "error", "digest", "format_version", "settings", "versions")
@@ -86,11 +87,13 @@ class ScanFolder:
         folder, content = self._folder, (json_text(scan.as_dict()) + "\n").encode()
         if not ((whole := folder / "scan.json").exists() and whole.read_bytes() == content):
             (folder / "scan.csv").unlink(missing_ok=True)
-            if remove_files(folder / PAPER_RECORD):
-                remove_files(folder / HEPDATA_RECORD)
+            for own in (folder, *folder.glob(f"{PARAMETER_FOLDER}*/")):
+                if not remove_files(own / PAPER_RECORD):
+                    continue
+                remove_files(own / HEPDATA_RECORD)
                 if not redrawn:
                     warnings.warn(
-                        f"the figures, tables, report and HEPData record in {folder} were an earlier scan's, "
+                        f"the figures, tables, report and HEPData record in {own} were an earlier scan's, "
                         "and are removed unless edited; `refprior paper` (write_paper) makes them anew",
                         RefpriorWarning,
                         stacklevel=4,
@@ -170,9 +173,16 @@ def _point(entry: Any, place: str) -> Point:
         return Point(name, values, failure=RefpriorError(member(entry, "error", str, place)))
     figures = _restored({key: value for key, value in entry.items() if key not in _NOT_FIGURES}, place)
     point = Point(name, values, figures, digest=entry.get("digest"))
+    for own in member(figures, "pois", dict, place).values() if "pois" in figures else [figures]:
+        _check_figures(typed(own, dict, place), place)
+    return point
+
+
+def _check_figures(figures: dict[str, Any], place: str) -> None:
+    point = Point("", figures=figures)
     limit, bands = point.upper_limit, point.expected_limits
-    given = [limit] * (limit is not None) + ([] if bands is None else typed(bands, list, place))
-    if len(given) not in (1, 5, 6) or not all(isinstance(value, Estimate) for value in given):
+    limits = [limit] * (limit is not None) + ([] if bands is None else typed(bands, list, place))
+    if len(limits) not in (1, 5, 6) or not all(isinstance(value, Estimate) for value in limits):
         raise InputError(f"{place}: its limits or their errors are missing; run the scan again")
     if "cls_limit" in figures:
         given = [figures["cls_limit"], *member(figures, "cls_expected_limits", list, place)]
@@ -182,7 +192,10 @@ def _point(entry: Any, place: str) -> Point:
         member(point.mean_shift, "summary", str, place)
         for parameter in member(point.mean_shift, "parameters", list, place):
             typed(parameter, str, place)
-    return point
+    lower = [figures["lower_limit"]] if "lower_limit" in figures else []
+    lower += typed(figures.get("expected_lower_limits", []), list, place)
+    if len(lower) not in (0, len(limits)) or not all(isinstance(value, Estimate) for value in lower):
+        raise InputError(f"{place}: its lower limits or their errors are missing; run the scan again")
 
 
 def _restored(value: Any, place: str) -> Any:
@@ -214,13 +227,15 @@ def _estimates(value: Any, error: Any) -> tuple[Any, Any]:
 def _rows(scan: Scan) -> list[list[Any]]:
     """The failure ends the columns that every scan has; those that depend on its options come after it."""
 
-    marked = any(point.mean_shift for point in scan.points)
+    points = [point.of(name) for point in scan.points for name in scan.parameters] or scan.points
+    marked = any(point.mean_shift for point in points)
 
     def cells(point: Point) -> dict[str, Any]:
         figures = {key: point.figures.get(key) for key in ("upper_limit", "upper_limit_error")}
         bands = dict(zip(_BANDS, point.expected_limits or (), strict=False))
         cls_bands = dict(zip(_BANDS, point.figures.get("cls_expected_limits", ()), strict=False))
         quantity_bands = dict(zip(_BANDS, point.figures.get("expected_quantity_limits", ()), strict=False))
+        lower_bands = dict(zip(_BANDS, point.figures.get("expected_lower_limits", ()), strict=False))
         shifting = "; ".join(point.mean_shift["parameters"]) if point.mean_shift else ""
         further = [name for key in _FURTHER_COLUMNS for name in (key, f"{key}_error")]
         return (
@@ -231,15 +246,17 @@ def _rows(scan: Scan) -> list[list[Any]]:
             | {name: point.figures[name] for name in further if name in point.figures}
             | with_errors(**{f"cls_expected_{band}": limit for band, limit in cls_bands.items()})
             | with_errors(**{f"expected_quantity_{band}": limit for band, limit in quantity_bands.items()})
+            | with_errors(**{f"expected_lower_{band}": limit for band, limit in lower_bands.items()})
+            | naming(point.figures.get("parameter", ""))
             | ({"mean_shift": shifting} if marked else {})
         )
 
-    rows = [cells(point) for point in scan.points]
+    rows = [cells(point) for point in points]
     names = list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
     return [
         ["name", *scan.labels, *names],
         *(
             [point.name, *map(point.values.get, scan.labels), *map(row.get, names)]
-            for point, row in zip(scan.points, rows, strict=True)
+            for point, row in zip(points, rows, strict=True)
         ),
     ]

@@ -19,6 +19,7 @@ from refprior.io.loading import Loaded, LoadOptions, as_list, changed, flattened
 from refprior.io.mass_points import MassScan, variable_name
 from refprior.io.measurands import Measurand, chosen_quantity, is_toml
 from refprior.io.options import CHANGES
+from refprior.io.readers import strength_choice
 from refprior.io.signal_names import coordinates
 from refprior.io.signals import signal_columns
 from refprior.io.sources import Source, identify
@@ -32,7 +33,7 @@ Entry: TypeAlias = tuple[str, Mapping[str, Any], Loader]
 
 MOST_POINTS = 1_000_000
 _MASSES = ("m", "mh", "mass")
-_WORKSPACE_OPTIONS = ("measurement", "poi", "accept_digest", "member")
+_WORKSPACE_OPTIONS = ("measurement", "accept_digest", "member")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,17 @@ class Grid(Mapping[str, Measurement]):
     def __len__(self) -> int:
         return len(self.loaders)
 
+    def of(self, parameter: str) -> "Grid":
+        """The models with one of their parameters of interest as the strength."""
+        return replace(
+            self, loaders={name: _FromFiles(_of, load, parameter) for name, load in self.loaders.items()}
+        )
+
+
+def _of(load: Loader, parameter: str) -> Loaded:
+    model, observed, notes = load()
+    return Loaded(model.of(parameter), observed, notes)
+
 
 class _FromFiles(partial[Loaded]):
     """A loader that reads its files before it is sent away, so that a cluster needs no copy of them."""
@@ -99,7 +111,7 @@ def grid_of(
         raise InputError(f"{given[0]} and {given[1]} each make a grid; leave one of them out")
     if not sources:
         raise InputError("there is nothing to scan; give a workspace with its patchset, datacards or a table")
-    files = [*sources, patchset, options.covariance, *_patches(options)]
+    files = [*sources, patchset, options.covariance, options.coefficients, *_patches(options)]
     if callable(sources[0]):
         if given or len(sources) > 1 or options.given():
             raise InputError("a function makes its own models; give it alone, with values=")
@@ -375,7 +387,9 @@ def _of_patchset(source: Source, patchset: Any, options: LoadOptions) -> list[En
     from refprior.io.histfactory.reader import read_patchset
 
     options.allow("a patchset", *_WORKSPACE_OPTIONS, *CHANGES)
-    choices = {name: getattr(options, name) for name in _WORKSPACE_OPTIONS}
+    choices: dict[str, Any] = {name: getattr(options, name) for name in _WORKSPACE_OPTIONS} | {
+        "poi": strength_choice(options)
+    }
     patches = read_patchset(source.content, patchset, name=source.name, **choices)
 
     def load(name: str) -> Loaded:

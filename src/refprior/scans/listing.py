@@ -90,7 +90,7 @@ def _cells(point: Point) -> dict[str, str]:
         )
     if "expected_lower_limits" in figures:
         lows, highs = figures["expected_lower_limits"], figures["expected_limits"]
-        for k, name in enumerate(("Expected range", "+1σ range", "+2σ range")):
+        for k, name in enumerate(("Expected", "Wider by 1σ", "Wider by 2σ")):
             cells[name] = _ends(lows[2 - k], highs[2 + k])
     elif "expected_limits" in figures:
         names = ("−2σ", "−1σ", "Expected", "+1σ", "+2σ")

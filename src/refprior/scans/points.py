@@ -1,11 +1,11 @@
 """One analysis among many: a point of a scan, or a row of a table."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from refprior.errors import RefpriorError, as_own
+from refprior.errors import InputError, RefpriorError, as_own
 from refprior.inference.verdict import NO_CLAIM
 from refprior.numerics.estimate import Estimate
 
@@ -35,6 +35,23 @@ class Point:
     def upper_limit(self) -> Estimate | None:
         """The observed limit on the strength; None if the point failed or is blind."""
         return self.figures.get("upper_limit")
+
+    @property
+    def lower_limit(self) -> Estimate | None:
+        """The other observed limit of a two-sided parameter."""
+        return self.figures.get("lower_limit")
+
+    @property
+    def is_two_sided(self) -> bool:
+        """Whether its limits, observed or expected, are the two ends of an interval."""
+        return "lower_limit" in self.figures or "expected_lower_limits" in self.figures
+
+    def of(self, name: str) -> "Point":
+        """The results for one of several parameters of interest."""
+        figures = self.figures.get("pois", {self.figures.get("parameter"): self.figures}).get(name)
+        if self.failure or figures is not None:
+            return replace(self, figures=figures or {})
+        return replace(self, figures={}, failure=InputError(f"there is no result for {name}"))
 
     @property
     def expected_limits(self) -> list[Estimate] | None:
@@ -69,6 +86,11 @@ class Point:
     def as_dict(self) -> dict[str, Any]:
         """The point as JSON's keys and values."""
         return {"name": self.name, "values": dict(self.values), **self.outcome(), "digest": self.digest}
+
+
+def parameter_of(points: Sequence[Point]) -> str:
+    """The name of the points' one parameter of interest; empty for a plain strength."""
+    return str(next((point.figures["parameter"] for point in points if "parameter" in point.figures), ""))
 
 
 def attempt(name: str, values: Mapping[str, Any], analyse: Callable[[], Mapping[str, Any]]) -> Point:

@@ -41,6 +41,8 @@ def with_quantity(scan: Scan, quantity: Measurand | str) -> Scan:
     A strength of 1 is then only a unit, so nothing is excluded. Any theory that the scan had is dropped.
     """
     quantity = quantity if isinstance(quantity, Measurand) else Measurand(quantity)
+    if scan.parameters or any(point.is_two_sided for point in scan.points):
+        raise InputError(ONE_LIMIT)
     scan, laws = on_strength(scan), laws_of(quantity, (point.values for point in scan.points))
     findings = {**scan.findings, "quantity": finding_of(quantity, laws[0])}
     convert = quoted(findings).converted

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from refprior.display.report import with_errors
 from refprior.io.measurands import Measurand, PowerLaw
-from refprior.scans.points import Point
+from refprior.scans.points import Point, parameter_of
 
 _ON_STRENGTH = ("upper_limit", "expected_limits", "cls_limit", "cls_expected_limits")
 
@@ -21,7 +21,7 @@ class Quoted(NamedTuple):
     noun, symbol
         What a sentence calls it, and what a column or an axis does.
     side
-        ``upper``, or ``lower`` if it falls as the strength rises.
+        ``upper``; ``lower`` if it falls as the strength rises; or ``two-sided``.
     """
 
     key: str
@@ -74,7 +74,20 @@ def quoted(findings: Mapping[str, Mapping[str, Any]]) -> Quoted:
         return Quoted("quantity", name, name, unit, side)
     if "theory" in findings:
         return CROSS_SECTION._replace(unit=findings["theory"].get("unit") or "")
-    return STRENGTH
+    return unconverted(findings)
+
+
+def unconverted(findings: Mapping[str, Mapping[str, Any]]) -> Quoted:
+    """The scan's own parameter of interest, whatever its limits are quoted as."""
+    if not (name := str((own := findings.get("interest", {})).get("name", ""))):
+        return STRENGTH
+    return Quoted("", name, name, side="two-sided" if own.get("two_sided") else "upper")
+
+
+def interest_of(points: Sequence[Point]) -> dict[str, dict[str, Any]]:
+    """The finding ``interest``, if the points name their parameter."""
+    finding = {"name": parameter_of(points), "two_sided": any(point.is_two_sided for point in points)}
+    return {"interest": finding} if finding["name"] else {}
 
 
 def finding_of(quantity: Measurand, law: PowerLaw) -> dict[str, Any]:

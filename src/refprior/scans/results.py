@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from refprior.display.by_parameter import side_by_side
 from refprior.display.report import Report, Result
 from refprior.engines.protocol import PRIOR_TITLES
 from refprior.errors import InputError
-from refprior.models.names import alternatives
+from refprior.models.names import alternatives, listed
 from refprior.numerics.arrays import Floats
 from refprior.scans.listing import report_of
-from refprior.scans.points import Point
-from refprior.scans.quoted import STRENGTH, quoted
+from refprior.scans.points import Point, parameter_of
+from refprior.scans.quoted import quoted, unconverted
 
 FORMAT_VERSION = 1
 
@@ -35,8 +36,9 @@ class Scan(Result):
     inputs
         The SHA-256 digest of each input file, by its name.
     findings
-        Results of the grid as a whole, by their JSON key: ``input``, ``theory``, ``quantity``, ``exclusion``
-        and ``look_elsewhere``. Each may have a sentence under ``summary``, and ``notes``.
+        Results of the grid as a whole, by their JSON key: ``input``, ``interest``, ``theory``, ``quantity``,
+        ``exclusion`` and ``look_elsewhere``. Each may have a sentence under ``summary``, and ``notes``. With
+        several parameters of interest, ``pois`` holds those of each.
     """
 
     labels: tuple[str, ...]
@@ -51,6 +53,29 @@ class Scan(Result):
             if point.name == name:
                 return point
         raise InputError(f"no point is named {name!r}; {alternatives(name, [p.name for p in self.points])}")
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The parameters of interest, if there are several. `of` then gives the scan of each."""
+        return tuple(dict.fromkeys(name for point in self.points for name in point.figures.get("pois", ())))
+
+    def of(self, name: str) -> "Scan":
+        """The scan of one parameter of interest."""
+        if name not in (
+            names := self.parameters or [parameter_of(self.points)] * ("interest" in self.findings)
+        ):
+            raise InputError(f"the scan has no parameter of interest {name!r}; {alternatives(name, names)}")
+        findings = {key: finding for key, finding in self.findings.items() if key != "pois"}
+        findings |= self.findings.get("pois", {}).get(name, {})
+        return replace(self, points=tuple(point.of(name) for point in self.points), findings=findings)
+
+    def require_one(self) -> None:
+        """Refuse a scan of several parameters of interest."""
+        if names := self.parameters:
+            raise InputError(
+                f"the scan has the parameters of interest {listed(names)}; choose one with --poi, or in "
+                f"Python with scan.of({names[0]!r})"
+            )
 
     @property
     def failures(self) -> list[Point]:
@@ -69,17 +94,22 @@ class Scan(Result):
 
     def faults(self) -> list[str]:
         """What failed and why: points, their significances, and results of the whole grid."""
-        whole = [f"{key}: {finding['error']}" for key, finding in self.findings.items() if "error" in finding]
+        findings = list(self.findings.get("pois", {}).values())
+        pairs = (pair for own in findings or [self.findings] for pair in own.items())
+        whole = [f"{key}: {finding['error']}" for key, finding in pairs if "error" in finding]
         parts = [f"{p.name}: {reason}" for p in self.points for reason in p.figures.get("missing", ())]
         return [*(f"{point.name}: {point.failure}" for point in self.failures), *parts, *whole]
 
     def column(self, key: str) -> Floats:
         """One figure of every point, such as ``"upper_limit"``, as an array; NaN where it is missing."""
+        self.require_one()
         return column_of(self.points, key)
 
     def report(self) -> Report:
+        if names := self.parameters:
+            return side_by_side({name: self.of(name).report() for name in names})
         # A theory's conclusion is about strengths, so its scan lists those.
-        shown = quoted(self.findings) if "quantity" in self.findings else STRENGTH
+        shown = quoted(self.findings) if "quantity" in self.findings else unconverted(self.findings)
         subject = shown.heading if shown.key else shown.noun
         title = f"{shown.side.capitalize()} limits on {subject} ({self.basis})"
         sentences = [self._count(), *(finding.get("summary", "") for finding in self.findings.values())]
@@ -89,8 +119,8 @@ class Scan(Result):
             notes.append(
                 "Every point has the same model and data; check that the input depends on the point."
             )
-        names = {"Point": [point.name for point in self.points]}
-        return report_of(title, shown.view(self.points), names, " ".join(filter(None, sentences)), notes)
+        leading = {"Point": [point.name for point in self.points]}
+        return report_of(title, shown.view(self.points), leading, " ".join(filter(None, sentences)), notes)
 
     def as_dict(self) -> dict[str, Any]:
         """The scan as JSON's keys and values, which is also how it is stored."""
@@ -106,7 +136,7 @@ class Scan(Result):
 
     def _count(self) -> str:
         limits = [point.upper_limit for point in self.points if point.upper_limit is not None]
-        if not limits or quoted(self.findings).key:
+        if not limits or quoted(self.findings).key or any(point.is_two_sided for point in self.points):
             return ""
         close = sum(abs(limit - 1) < 2 * limit.error for limit in limits)
         excluded = sum(limit < 1 for limit in limits)

@@ -12,6 +12,8 @@ from refprior.engines.select import PriorLike
 from refprior.errors import InputError, RefpriorError, RefpriorWarning, as_own
 from refprior.inference.intervals import check_credibility
 from refprior.io.files import PathLike
+from refprior.io.options import INTEREST_OPTIONS
+from refprior.models.protocol import Model
 from refprior.numerics.parallel import available_cores
 from refprior.numerics.spreading import spread
 from refprior.scans.analysis import Analysis, Cores, analyse_point
@@ -22,9 +24,10 @@ from refprior.scans.grids import Grid, grid_of
 from refprior.scans.locking import claimed, taking_turns
 from refprior.scans.points import Point
 from refprior.scans.provenance import package_versions
-from refprior.scans.quantities import laws_of, with_quantity
+from refprior.scans.quantities import check_convertible, laws_of, with_quantity
+from refprior.scans.quoted import interest_of
 from refprior.scans.results import Scan
-from refprior.scans.theory import TheoryLike, check_theory, with_theory
+from refprior.scans.theory import NOT_PROPORTIONAL, TheoryLike, check_theory, with_theory
 from refprior.studies.limits import check_cls, is_blind
 from refprior.studies.populations import EnsembleName
 
@@ -136,6 +139,8 @@ def run_scan(
     check_cls(analysis.cls, analysis.expected)
     if is_blind(analysis.expected) and elsewhere is not None:
         raise InputError("a blind scan has no observed excess; leave the look-elsewhere effect out")
+    if (theory is not None or grid.quantity) and not grid.changes.keys().isdisjoint(INTEREST_OPTIONS):
+        _check_convertible(next(iter(grid.values()))[0], theory)
     if theory is not None:
         check_theory(theory, grid.labels, grid.coordinates)
     elif grid.quantity:
@@ -152,21 +157,43 @@ def run_scan(
         result = Scan(
             grid.labels, points, settings, versions, grid.inputs, {"input": {"notes": notes}} if notes else {}
         )
-        if theory is not None:
-            result = with_theory(result, theory)
-        else:
-            result = with_quantity(result, grid.quantity) if grid.quantity else with_exclusion(result)
-        if elsewhere is not None:
+
+        def concluded(own: Scan, earlier: Mapping[str, Any], name: str = "") -> Scan:
+            own = replace(own, findings={**own.findings, **interest_of(own.points)})
+            if theory is not None:
+                own = with_theory(own, theory)
+            else:
+                own = with_quantity(own, grid.quantity) if grid.quantity else with_exclusion(own)
+            if elsewhere is None:
+                return own
             spreading = {"workers": workers, "executor": executor, "progress": progress}
             options = {"prior": analysis.prior, "seed": analysis.seed, **elsewhere}
-            finding = _elsewhere(grid, points, options, spreading, folder.earlier if folder else {})
-            result = replace(result, findings={**result.findings, "look_elsewhere": finding})
+            finding = _elsewhere(grid.of(name) if name else grid, own.points, options, spreading, earlier)
+            # A paper asks for everything that the model allows.
+            if redrawn and any(point.figures.get("model", {}).get("interests") for point in own.points):
+                finding = {key: value for key, value in finding.items() if key != "error"}
+            return replace(own, findings={**own.findings, "look_elsewhere": finding})
+
+        earlier = folder.earlier if folder else {}
+        if names := result.parameters:
+            bare, before = replace(result, findings={}), earlier.get("pois", {})
+            each = {name: concluded(bare.of(name), before.get(name, {}), name).findings for name in names}
+            result = replace(result, findings={**result.findings, "pois": each})
+        else:
+            result = concluded(result, earlier)
         if folder and output is not None:
             with taking_turns(output):
                 folder.write_scan(result, redrawn)
         if finish:
             finish(result)
     return result
+
+
+def _check_convertible(model: Model, theory: TheoryLike | None) -> None:
+    if theory is None:
+        check_convertible(model)
+    elif model.parameters_of_interest:
+        raise InputError(NOT_PROPORTIONAL)
 
 
 def _points(

@@ -116,6 +116,7 @@ def terms_of(axis: str, labels: Sequence[str]) -> list[str]:
 
 def select(scan: Scan, where: Mapping[str, Any]) -> list[Point]:
     """The points at these values of some labels."""
+    scan.require_one()
     points = list(scan.points)
     for label, value in where.items():
         if label not in scan.labels:

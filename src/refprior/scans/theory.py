@@ -43,6 +43,10 @@ Grid: TypeAlias = Mapping[str, Mapping[str, Any]]
 """Each point's coordinates by label, under its name."""
 
 _NOTABLE_ERROR = 0.01
+NOT_PROPORTIONAL = (
+    "a theory's cross sections need one plain strength, to which the signal is proportional; leave the "
+    "theory out, or convert one upper limit with --quantity"
+)
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,8 @@ def with_theory(scan: Scan, theory: TheoryLike) -> Scan:
     A table is interpolated in the logarithm of the cross section along one coordinate, and never
     extrapolated. Any theory or quantity that the scan had is replaced.
     """
+    if scan.parameters or any(p.figures.get("model", {}).get("interests") for p in scan.points):
+        raise InputError(NOT_PROPORTIONAL)
     scan = on_strength(scan)
     grid = {point.name: point.values for point in scan.points if not point.failure}
     predictions, finding = _apply(theory, scan.labels, grid)

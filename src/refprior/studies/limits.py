@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from refprior.engines.protocol import PRIOR_TITLES
 from refprior.engines.select import PriorLike, as_model, as_prior, engine_for
 from refprior.errors import InputError
 from refprior.inference.limits import UpperLimit, limit_of
-from refprior.inference.posteriors import posterior
+from refprior.inference.posteriors import Posterior, posterior
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
 
@@ -100,6 +100,10 @@ class Limits:
         if (limit := self.observed) is None:
             raise InputError("a blind analysis has no posterior to draw")
         bands = [Band("Bayesian", limit.upper_limit, self.expected.limits if self.expected else ())]
+        if limit.lower_limit is not None:
+            bands.append(
+                Band("Bayesian", limit.lower_limit, self.expected.lower_limits if self.expected else ())
+            )
         bands += [Band("CLs", self.cls.observed, self.cls.expected)] if self.cls else []
         return plot_limit(
             limit.posterior, path, limit.credibility, bands if self.expected or self.cls else ()
@@ -146,10 +150,14 @@ def limits_of(
     expected: dict[str, Any] | None,
     executor: Any = None,
     cls: bool = False,
+    posterior_of: Callable[[Model, Any], Posterior] | None = None,
     **sampling: Any,
 ) -> Limits:
     """The observed limit, and the bands if ``expected`` holds the keywords of `expected_limits`."""
     check_cls(cls, expected)
+    if len(as_model(model).parameters_of_interest) > 1 and model.null is None and not is_blind(expected):
+        # Such as a mass beside a rate. It still has its observed limits.
+        expected, cls = None, False
     # CLs comes first, since it is quick and some models refuse it.
     profiled = cls_limits_of(model, observed, credibility) if cls else None
     bands = limit = None
@@ -161,5 +169,8 @@ def limits_of(
         bands = expected_limits(model, observed, credibility, prior, executor=executor, **(looser | expected))
     # The bands of a model with a blind window are for the whole range, but its data are only the sidebands.
     if not (is_blind(expected) or (expected is not None and as_model(model).is_blinded)):
-        limit = limit_of(posterior(model, observed, prior, **sampling), credibility)
+        found = (
+            posterior_of(model, observed) if posterior_of else posterior(model, observed, prior, **sampling)
+        )
+        limit = limit_of(found, credibility)
     return Limits(limit, bands, as_prior(prior).name, profiled)

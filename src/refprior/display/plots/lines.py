@@ -1,6 +1,6 @@
 """Limits and significances against one coordinate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,6 +85,32 @@ def draw_limits(
         axes.set_ylim(low / margin, high * margin**0.5)
         add_legend(axes, with_data_named(entries, data), legend)
         number_short_logarithms(axes.yaxis)
+    return axes
+
+
+def draw_ranges(
+    line: Line,
+    sides: Sequence[tuple[Floats, Floats]],
+    title: str,
+    legend: str,
+    path: Destination,
+    look: Look,
+    data: str,
+) -> Axes:
+    """The upper and the lower limits of a two-sided parameter, each observed and with its bands."""
+    with canvas(path, look) as axes:
+        entries: Entries = {}
+        for observed, bands in sides:
+            if not np.isnan(observed).all():
+                entries["Observed"] = _observed(axes, line.coordinates, observed)
+            if bands.ndim == 2:
+                entries |= _expected(axes, line.coordinates, bands, str(look.get("style")).upper() == "CMS")
+        values = np.concatenate([np.ravel(part) for side in sides for part in side])
+        low, high = np.nanmin(values), np.nanmax(values)
+        _name_x(axes, line)
+        name_axis(axes.yaxis, title)
+        axes.set_ylim(low - 0.06 * (high - low), high + 0.04 * (high - low))
+        add_legend(axes, with_data_named(entries, data), legend)
     return axes
 
 

@@ -32,7 +32,10 @@ class Region:
 
 @dataclass(frozen=True)
 class Band:
-    """One method's observed limit, and the five that it expects from −2σ to +2σ, if there are any."""
+    """One method's observed limit, and the five that it expects from −2σ to +2σ, if there are any.
+
+    The lower and the upper limit of a two-sided parameter have one label, and so share a row.
+    """
 
     label: str
     observed: float
@@ -56,6 +59,8 @@ class PosteriorView:
         unit of ln σ always has a peak.
     remark
         Written inside the frame.
+    parameter, lower_limit, null
+        The parameter's name, if it has one, and the further marks of a two-sided one.
     """
 
     strengths: Floats
@@ -72,18 +77,27 @@ class PosteriorView:
     bands: Sequence[Band] = ()
     without_excess: bool = False
     remark: str = ""
+    parameter: str = ""
+    lower_limit: Mark | None = None
+    null: Mark | None = None
 
 
 def draw_posterior(view: PosteriorView, path: Destination = None, ax: Axes | None = None) -> Figure:
     """The posterior with its prior, interval and limit; in a figure of its own, above the loss or bands."""
     if ax is not None:
         _draw_density(ax, replace(view, remark=""))
-        _strength_axis(ax, view.logarithmic)
+        _strength_axis(ax, view.logarithmic, view.parameter)
         ax.legend(
             loc="upper right", title=view.remark or None, edgecolor="none", framealpha=0.85, fontsize="small"
         )
         return save(ax, path)
-    ratios = [2.2, 0.28 * len(view.bands)] if view.bands else [2.2] if view.loss is None else [2.2, 1]
+    ratios = (
+        [2.2, 0.28 * len({band.label for band in view.bands})]
+        if view.bands
+        else [2.2]
+        if view.loss is None
+        else [2.2, 1]
+    )
     with own_figure(path, height=4.5 + 1.9 * sum(ratios[1:])) as figure:
         panels = figure.subplots(len(ratios), sharex=True, height_ratios=ratios, squeeze=False)[:, 0]
         inside = _draw_density(panels[0], view)
@@ -92,7 +106,7 @@ def draw_posterior(view: PosteriorView, path: Destination = None, ax: Axes | Non
         elif view.loss is not None:
             _draw_loss(panels[1], view, view.loss, inside)
         figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
-        _strength_axis(panels[-1], view.logarithmic)
+        _strength_axis(panels[-1], view.logarithmic, view.parameter)
     return figure
 
 
@@ -110,13 +124,16 @@ def _draw_density(top: Axes, view: PosteriorView) -> Any:
         label = f"{view.prior_label}, arbitrary scale"
         top.plot(x, np.minimum(prior * scale, 10 * view.height), color=GREY, ls=":", lw=1.8, label=label)
     top.fill_between(x, density, where=inside, color=BLUE, alpha=0.25, lw=0, label=view.region.label)
-    for mark, colour, style in ((view.estimate, PURPLE, "-."), (view.limit, RED, "--")):
+    marks = view.estimate, view.lower_limit, view.limit, view.null
+    for mark, colour, style in zip(marks, (PURPLE, RED, RED, "black"), ("-.", "--", "--", "-"), strict=True):
         if mark is not None:
             top.axvline(mark.value, color=colour, ls=style, lw=1.3, label=mark.label)
     top.set(
         ylim=(0, 1.08 * view.height), xlim=(x[0] if view.logarithmic else x[0] - 1e-5 * (x[-1] - x[0]), x[-1])
     )
-    top.set_ylabel("Density per unit of ln σ" if per_logarithm else "Probability density")
+    top.set_ylabel(
+        f"Density per unit of ln {view.parameter or 'σ'}" if per_logarithm else "Probability density"
+    )
     if view.logarithmic and view.without_excess:
         top.set(ylim=(density[density > 0].min(), 3 * view.height))
         top.set_yscale("log")
@@ -134,11 +151,14 @@ def draw_prior(
     logarithmic: bool,
     path: Destination = None,
     ax: Axes | None = None,
+    parameter: str = "",
 ) -> Figure:
     """A prior in any normalisation, with a band for its numerical error."""
     if ax is None:
         with own_figure(path) as figure:
-            return draw_prior(strengths, density, errors, title, logarithmic, None, figure.subplots())
+            return draw_prior(
+                strengths, density, errors, title, logarithmic, None, figure.subplots(), parameter
+            )
     ax.plot(strengths, density, color=BLUE, lw=2)
     ax.fill_between(strengths, density - errors, density + errors, color=BLUE, alpha=0.25, lw=0)
     ax.set(title=title, ylabel="Prior density, arbitrary scale", xlim=(strengths.min(), strengths.max()))
@@ -146,12 +166,14 @@ def draw_prior(
         ax.set_yscale("log")
     else:
         ax.set_ylim(0, 1.25 * np.quantile(density[np.isfinite(density)], 0.99))
-    _strength_axis(ax, logarithmic)
+    _strength_axis(ax, logarithmic, parameter)
     return save(ax, path)
 
 
 def _draw_bands(axes: Axes, bands: Sequence[Band]) -> None:
-    for row, band in enumerate(bands):
+    labels = list(dict.fromkeys(band.label for band in bands))
+    for band in bands:
+        row = labels.index(band.label)
         first = band is next((other for other in bands if other.expected), None)
         if band.expected:
             for k, colour, share in ((0, YELLOW_BAND, "95%"), (1, GREEN_BAND, "68%")):
@@ -170,11 +192,11 @@ def _draw_bands(axes: Axes, bands: Sequence[Band]) -> None:
             color=RED,
             mec="white",
             ms=7,
-            label=None if row else "Limit from these data",
+            label="Limit from these data" if band is bands[0] else None,
         )
-    axes.set_yticks(range(len(bands)), [band.label for band in bands], size=10)
+    axes.set_yticks(range(len(labels)), labels, size=10)
     axes.tick_params(axis="y", which="both", length=0)
-    axes.set_ylim(len(bands) - 0.4, -0.6)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
 
 
 def _draw_loss(axes: Axes, view: PosteriorView, loss: Floats, inside: Any) -> None:
@@ -188,8 +210,8 @@ def _draw_loss(axes: Axes, view: PosteriorView, loss: Floats, inside: Any) -> No
     axes.set(ylim=(0, 1.08 * ceiling or 1), ylabel="Expected loss")
 
 
-def _strength_axis(axes: Axes, logarithmic: bool) -> None:
-    axes.set_xlabel(STRENGTH)
+def _strength_axis(axes: Axes, logarithmic: bool, parameter: str) -> None:
+    axes.set_xlabel(parameter or STRENGTH, parse_math=False)
     if logarithmic:
         axes.set_xscale("log")
     else:

@@ -55,6 +55,7 @@ class Breakdown(Result):
     systematic: Part
     groups: Mapping[str, Part]
     notes: tuple[str, ...]
+    parameter: str = ""
 
     def report(self) -> Report:
         scale = max(value or 0.0 for value in self.total[2:])
@@ -67,7 +68,7 @@ class Breakdown(Result):
             for k, part in enumerate([self.total, self.statistical, self.systematic, *self.groups.values()])
         ]
         header = ("Source", "Nuisances", "Posterior", "Likelihood, up", "Likelihood, down")
-        return Report("Uncertainty of the strength", rows, header, notes=self.notes)
+        return Report(f"Uncertainty of {self.parameter or 'the strength'}", rows, header, notes=self.notes)
 
     def as_dict(self) -> dict[str, Any]:
         """The three sums by name, and a list of the groups."""

@@ -15,7 +15,7 @@ from refprior.paper.joint import correlations_sheet, intervals_sheet, pairs_of, 
 from refprior.paper.regions import ModelIndependentTable
 from refprior.scans.exclusion import CURVE_TITLES
 from refprior.scans.listing import shift_legend
-from refprior.scans.quoted import quoted
+from refprior.scans.quoted import quoted, unconverted
 from refprior.scans.results import Scan
 
 _SPELLED_OUT = {
@@ -111,6 +111,9 @@ def scan_tables(scan: Scan) -> list[RecordTable]:
 def _point_tables(scan: Scan) -> Iterator[RecordTable]:
     places, failed = scan_sheets.place_columns(scan), scan_sheets.without_result(scan)
     bands = "Expected limits are the median and the ±1σ and ±2σ quantiles over background-only experiments."
+    own, plain = unconverted(scan.findings), "interest" not in scan.findings
+    bands = bands if plain else bands.replace("background-only experiments", "experiments at the null")
+    subject, word = ("the signal strength", "the strength") if plain else ("the parameter", own.noun)
     notes = [bands] * any(point.expected_limits for point in scan.points) + failed
     limits: tuple[str, ...] = ("limits", "map", "points")
     if columns := scan_sheets.quantity_columns(scan, whole=True, cls=False):
@@ -120,21 +123,17 @@ def _point_tables(scan: Scan) -> Iterator[RecordTable]:
         yield RecordTable(f"{shown.side.capitalize()} limits", sheet, len(places), pictures=limits)
         limits = ()
     if columns := scan_sheets.strength_columns(scan):
-        columns = [
-            Column(c.key, f"Limit on the strength, {_in_lower_case(c.title)}", c.cells) for c in columns
-        ]
+        columns = [Column(c.key, f"Limit on {word}, {_in_lower_case(c.title)}", c.cells) for c in columns]
         columns += [
             Column(c.key, "Note", [cell or None for cell in c.cells]) for c in scan_sheets.shift_columns(scan)
         ]
-        title, marked = scan_sheets.title_of(scan, "the signal strength"), shift_legend(scan.points)
+        title, marked = scan_sheets.title_of(scan, own.noun, own.side), shift_legend(scan.points)
         sheet = Sheet(title, places + columns, notes=[*notes, *marked])
-        yield RecordTable("Upper limits on the signal strength", sheet, len(places), pictures=limits)
+        yield RecordTable(f"{own.side.capitalize()} limits on {subject}", sheet, len(places), pictures=limits)
     if columns := scan_sheets.cls_columns(scan, whole=True):
-        title = f"{format_credibility(scan.settings['credibility'])} CLs upper limits on the signal strength"
-        sheet = Sheet(title, places + columns, notes=[scan_sheets.CLS_MEANING, *failed])
-        yield RecordTable(
-            "CLs limits on the signal strength", sheet, len(places), pictures=limits, of_cls=True
-        )
+        title = f"{format_credibility(scan.settings['credibility'])} CLs upper limits on {own.noun}"
+        sheet = Sheet(title, places + columns, notes=[scan_sheets.cls_meaning(scan), *failed])
+        yield RecordTable(f"CLs limits on {subject}", sheet, len(places), pictures=limits, of_cls=True)
     if columns := scan_sheets.cross_section_columns(scan):
         title = scan_sheets.title_of(scan, "the cross section σ") + ", and the theory's prediction"
         sheet = Sheet(title, places + columns, notes=[*notes, *scan.findings["theory"].get("notes", ())])

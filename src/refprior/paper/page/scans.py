@@ -10,6 +10,7 @@ from refprior.paper.page import sections
 from refprior.paper.page.layout import Page, Section
 from refprior.paper.pictures import Picture
 from refprior.scans.exclusion import log_ratios
+from refprior.scans.quoted import unconverted
 from refprior.scans.results import Scan
 
 
@@ -26,7 +27,7 @@ def scan_page(scan: Scan, pictures: Mapping[str, Picture]) -> Page:
         sheets.append(Sheet(scan_sheets.quoted_title(scan), places + columns))
     beside = scan_sheets.shift_columns(scan) + scan_sheets.cls_columns(scan, whole=False)
     if columns := scan_sheets.strength_columns(scan) + beside + significances:
-        title = "Upper limits on the signal strength"
+        title = f"{(shown := unconverted(scan.findings)).side.capitalize()} limits on {shown.noun}"
         notes = scan_sheets.limit_meanings(scan) + scan_sheets.meanings(significances)
         sheets.append(Sheet(title, places + columns, notes=notes))
     if columns := [

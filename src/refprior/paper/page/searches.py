@@ -61,13 +61,19 @@ def search_page(
     low, high = search.interval
     digits = interval_digits(low, high)
     ends = " and ".join(f"[{brief(a, digits)}, {brief(b, digits)}]" for a, b in search.interval.pieces)
+    name, limits = post.model.parameter, {"lower": search.lower_limit, "upper": search.upper_limit}
     headlines = [
         *((label, brief(z)) for label, z in significances.items() if z is not None),
-        (f"{format_credibility(search.limit_credibility)} upper limit", brief(search.upper_limit, digits)),
+        *(
+            (f"{format_credibility(search.limit_credibility)} {side} limit", brief(end, digits))
+            for side, end in limits.items()
+            if end is not None
+        ),
         (search.interval.rows()[0][0], ends),
         (f"BRC: {evidence.scale} evidence", brief(evidence.brc)),
     ]
     caption = "The strength's posterior, with its prior, the upper limit and, for an excess, the interval."
+    caption = f"The posterior of {name}, with its prior, limits and interval." if name else caption
     picture = picture_of(caption, plot_posterior(post, None, search.interval, search.limit_credibility))
     notes = [*origin.notes, *(note for note in report.notes if not note.startswith("Convergence:"))]
     rows, figures, level = search.rows(), point.figures, search.limit_credibility
@@ -81,14 +87,14 @@ def search_page(
         headlines.insert(-2, (converted[0][0], f"{brief(limit, digits)} {unit}".rstrip()))
         notes.append(conversion.note)
     return Page(
-        "Search for a signal",
+        f"Search in {name}" if name else "Search for a signal",
         f"{_prior_title(settings)}, {evidence.loss} loss",
         [search.verdict],
         headlines,
         [
             Section("Result", pictures=[picture], tables=[Report("", rows)], style="beside"),
             data_section(post, look, groups),
-            sections.priors(settings, nuisance_priors(post.model, settings["prior"] == "flat")),
+            sections.priors(settings, nuisance_priors(post.model, settings["prior"] == "flat"), name),
             sections.diagnostics(points, notes),
             sections.methods(methods_paragraph([point.figures], settings, package_versions())),
             sections.provenance(settings, package_versions(), origin.inputs),
@@ -99,19 +105,22 @@ def search_page(
 def fit_page(fit: FitSummary, origin: Origin, look: Mapping[str, Any]) -> Page:
     """The report on a fit alone, with or without a signal."""
     settings = {"prior": fit.engine.prior.name, "seed": fit.sampling.seed, **origin.settings}
+    name = fit.engine.model.parameter
     nuisances = nuisance_priors(fit.engine.model, settings["prior"] == "flat")
-    headlines = [("Signal strength", with_uncertainty(*fit.strength))] if fit.strength else []
+    headlines = [(name or "Signal strength", with_uncertainty(*fit.strength))] if fit.strength else []
     headlines += [] if fit.p_value is None else [("Posterior-predictive p-value", brief(fit.p_value))]
     return Page(
         "Fit of signal and background" if fit.posterior else "Background-only fit",
-        _prior_title(settings) if fit.posterior else "The signal strength is held at its null value",
+        _prior_title(settings)
+        if fit.posterior
+        else f"{name or 'The signal strength'} is held at its null value",
         [fit.conclusion],
         headlines,
         [
             replace(
                 fit_section(fit, look), paragraphs=(), notes=[n for n in origin.notes if n not in fit.notes]
             ),
-            sections.priors(settings if fit.posterior else None, nuisances),
+            sections.priors(settings if fit.posterior else None, nuisances, name),
             sections.provenance(settings, package_versions(), origin.inputs),
         ],
     )

@@ -6,10 +6,10 @@ from typing import Any
 
 from refprior.display.report import Report
 from refprior.paper.cells import brief
-from refprior.paper.methods import cited, strength_prior
+from refprior.paper.methods import cited, strength_prior, subject_of
 from refprior.paper.page.layout import Section
 from refprior.scans.description import NuisanceDescription
-from refprior.scans.points import Point
+from refprior.scans.points import Point, parameter_of
 
 # Each diagnostic's title, and whether a large value is the worse.
 _DIAGNOSTICS = {
@@ -39,7 +39,9 @@ def failures(points: Sequence[Point], noun: str) -> Section:
     return Section(f"Failed {noun}s", tables=[table] * bool(rows), style="alert")
 
 
-def priors(settings: Mapping[str, Any] | None, nuisances: Sequence[NuisanceDescription]) -> Section:
+def priors(
+    settings: Mapping[str, Any] | None, nuisances: Sequence[NuisanceDescription], parameter: str = ""
+) -> Section:
     """The prior of each nuisance and, given the settings, the strength's."""
     counts = Counter(prior.family for prior in nuisances)
     families = ", ".join(f"{count} {family}" for family, count in counts.most_common())
@@ -50,7 +52,7 @@ def priors(settings: Mapping[str, Any] | None, nuisances: Sequence[NuisanceDescr
     rows = [(", ".join(names), *prior) for prior, names in alike.items()]
     notes = ["A ± joins the mean and the standard deviation, before any cut to a range."]
     table = Report("Nuisance parameters", rows, ("Nuisance", "Prior", "Values"), notes=notes)
-    summary = f"{strength_prior(settings)} {summary}" if settings else summary
+    summary = f"{strength_prior(settings, subject_of(parameter))} {summary}" if settings else summary
     return Section("Priors", [summary], tables=[table] * bool(counts))
 
 
@@ -66,7 +68,7 @@ def scan_priors(settings: Mapping[str, Any], points: Sequence[Point]) -> Section
     )
     note = "The report on a single point lists each parameter with its prior."
     table = Report("Nuisance parameters", rows, ("Prior", "Number at each point"), notes=[note])
-    sentence = strength_prior(settings)
+    sentence = strength_prior(settings, subject_of(parameter_of(points)))
     return Section("Priors", [sentence if rows else f"{sentence} {absent}"], tables=[table] * bool(rows))
 
 

@@ -1,6 +1,6 @@
 """Which figures a scan supports, and the drawing of any of them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, Unpack
 
@@ -16,7 +16,7 @@ from refprior.paper.plots import lines, planes, wording
 from refprior.paper.rows import series_of
 from refprior.paper.scan_sheets import observed_word
 from refprior.scans.exclusion import log_ratios
-from refprior.scans.quoted import STRENGTH, quoted
+from refprior.scans.quoted import quoted, unconverted
 from refprior.scans.results import Scan, column_of, shifted
 from refprior.scans.slices import Slice, select, slice_of
 
@@ -56,7 +56,12 @@ def points(
         series = series_of(shown.view(chosen), shown.side)[0]
         return draw_rows([point.name for point in chosen], series, shown.heading, path, None, look)
     series, quantity = series_of(chosen)
-    reference = None if scan.findings.get("theory", {}).get("normalised_to", "theory") != "theory" else 1.0
+    reference = (
+        None
+        if any(point.is_two_sided for point in chosen)
+        or scan.findings.get("theory", {}).get("normalised_to", "theory") != "theory"
+        else 1.0
+    )
     return draw_rows(
         [point.name for point in chosen], series, quantity + _of_stand_in(scan), path, reference, look
     )
@@ -81,7 +86,10 @@ def available(
         if x or y:
             raise
         return _unordered(scan, where)
-    curves = log_ratios(part.points)
+    curves: Collection[str] = log_ratios(part.points)
+    if len(part.axes) == 1 and any(point.is_two_sided for point in part.points):
+        keys = {"observed": "lower_limit", "expected": "expected_lower_limits"}
+        curves = [curve for curve, key in keys.items() if any(key in point.figures for point in part.points)]
     if not curves:
         return _unordered(scan, where)
     words = {"observed": observed_word(scan), "expected": "expected"}
@@ -136,7 +144,7 @@ def _of_stand_in(scan: Scan) -> str:
 
 def _unordered(scan: Scan, where: Mapping[str, Any] | None) -> dict[str, str]:
     drawable = not all(point.failure for point in select(scan, where or {}))
-    shown = quoted(scan.findings) if "quantity" in scan.findings else STRENGTH
+    shown = quoted(scan.findings) if "quantity" in scan.findings else unconverted(scan.findings)
     return {"points": f"{shown.side.capitalize()} limits on {shown.noun} at each point."} if drawable else {}
 
 

@@ -46,6 +46,10 @@ def limits(
         raise InputError("none of these points has a limit to draw")
     theory = column_of(line.points, "theory_cross_section"), column_of(line.points, "theory_band")
     titles = wording.limit_title(scan), wording.legend_title(scan, line)
+    if any(point.is_two_sided for point in points):
+        lower = tuple(_finite(column_of(points, key)) for key in ("lower_limit", "expected_lower_limits"))
+        sides = [(observed, bands), (lower[0], lower[1])]
+        return lines.draw_ranges(_along(scan, line), sides, *titles, path, look, observed_word(scan))
     cls = None
     if (cls_bands := column_of(points, "cls_expected_limits")).ndim == 2:
         cls = column_of(points, "cls_limit"), cls_bands[:, 2]

@@ -47,7 +47,12 @@ def contours(
     if len(plane.axes) < 2:
         raise InputError(f"the points lie on a line in {plane.axes[0]}; draw limits, not contours")
     if not curves:
-        raise InputError("none of these points has a limit to draw")
+        two_sided = any(point.is_two_sided for point in plane.points)
+        raise InputError(
+            "two-sided limits have no contours; draw the points, or a line of them with --where"
+            if two_sided
+            else "none of these points has a limit to draw"
+        )
     limits = _limits(scan, plane, expected="observed" not in curves) if colour else None
     if "quantity" in scan.findings:
         if not colour:

@@ -16,7 +16,8 @@ def limit_title(scan: Scan) -> str:
     """The quantity that the limits are on."""
     shown = quoted(scan.findings)
     heading = shown.heading.replace("[ub]", "[μb]")
-    return f"{format_credibility(scan.settings['credibility'])} {shown.side} limit on {heading}"
+    limits = "limits" if shown.side == "two-sided" else f"{shown.side} limit"
+    return f"{format_credibility(scan.settings['credibility'])} {limits} on {heading}"
 
 
 def legend_title(scan: Scan, part: Slice) -> str:

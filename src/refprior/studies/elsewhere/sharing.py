@@ -98,6 +98,10 @@ def shared_grid(measurements: Measurements, progress: Progress) -> Grid:
     """Read the points one by one. Raises `Unshared` if more than their signals differ."""
     names = list(measurements)
     model, observed = measurement(measurements, names[0])
+    if model.parameters_of_interest:
+        raise InputError(
+            "points share their toys only for a plain strength; --independent-points gives a cautious figure"
+        )
     process, signals, widest, changing = model.as_process(), [], (-1.0, 0), False
     mesh = process and process.mesh(model for _, model, _ in alike(measurements, progress))
     reference = _Background.of(names[0], process.cells(observed, mesh)) if process else _Null(model, observed)
