@@ -87,7 +87,8 @@ def test_a_files_quantity_is_quoted_or_said_to_be_unused(run, value, write):
     assert run("limit -n 3 -b 2 --cls --quantity life=8/r").output.count("CLs expected, ") == 5
 
 
-def test_the_report_takes_cls_groups_and_a_quantity(run, monkeypatch):
+def test_the_report_takes_cls_groups_and_a_quantity(run, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("refprior.paper.page.data.plots", Mock())
     monkeypatch.setattr("refprior.paper.page.searches.plot_posterior", Mock())
     monkeypatch.setattr("refprior.paper.pictures.Picture.saved", lambda *given: b"")

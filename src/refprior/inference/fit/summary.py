@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -200,9 +200,10 @@ class FitSummary(Result):
             return [Estimate(width, math.hypot(width.error, *moves))]
 
         members = group_members(source.fitting, groups)
-        return breakdown(
+        found = breakdown(
             source.fitting, members, of_posterior, lambda own: self.likelihood.frozen_errors(own)
         )
+        return replace(found, parameter=posterior.model.parameter)
 
     @property
     def verdict(self) -> str:
