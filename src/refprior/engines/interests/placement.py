@@ -157,7 +157,9 @@ class Placement:
         target = self._joint.holding(self._held, min(max(value, low + margin), high - margin))
         site = self._site(Modes(target, [target.peak_from(summit)]))
         # A quadratic has no curvature at its bottom, so the width is checked one step away.
-        width = min((site.precision + 1e-300) ** -0.5, 30 * self._scale, (high - low) / 4)
+        frame, column = summit.frame, self._joint.sensitivity.columns[self._held]
+        reach = abs(self._joint.natural(frame.centre + frame.widths)[column] - value)
+        width = min((site.precision + 1e-300) ** -0.5, max(30 * self._scale, 3 * reach), (high - low) / 4)
         for sign in (-1, 1):
             if low < site.value + sign * width < high:
                 width = abs(self._step_from(site, sign * width, 1.0).value - site.value)

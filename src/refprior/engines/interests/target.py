@@ -12,6 +12,7 @@ from refprior.numerics.arrays import Floats
 from refprior.numerics.whitening import Frame
 
 _BARRIER = 0.7
+_LOOSER = 1e-5
 # In standard deviations of an expected count.
 _NEAR = 3.0
 UNIT = 5.0
@@ -115,6 +116,8 @@ class InterestTarget(Target):
         columns = self.sensitivity.columns
         signed = columns[(self.model.bounds[columns, 0] < 0) & np.isnan(self.model.prior_sds[columns])]
         if signed.size:
+            # Nuisances can widen such a parameter to thousands of its scales, which is no runaway.
+            diagonal[signed[np.isinf(self.model.bounds[signed]).all(axis=1)]] *= _LOOSER
             steps = np.eye(position.size)[signed] / UNIT
             below, above = np.split(self.evaluate(position + np.vstack((-steps, steps)))[1], 2)
             bends = np.nan_to_num((below + above)[:, signal.size :] - 2 * background)
