@@ -1,7 +1,7 @@
 """A prior kept as a table, whose error reaches every result computed with it."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,9 @@ from refprior.engines.protocol import (
     Loss,
     Marginal,
     NullTest,
+    PairLoss,
     Prior,
+    Profile,
     Sampling,
     Surrogates,
     TiltedSignal,
@@ -151,6 +153,10 @@ class TabulatedPrior(Prior):
         return True
 
     def attach(self, engine: Engine) -> Engine:
+        if len(engine.model.parameters_of_interest) > 1:
+            raise InputError(
+                "a saved prior is for one parameter of interest; use method1, or freeze the others"
+            )
         low, high = engine.model.support
         if low < self.support[0] or high > self.support[1]:
             raise InputError(
@@ -201,6 +207,15 @@ class _TabulatedEngine(Engine):
 
     def asymptotic_lower_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
         return self._engine.asymptotic_lower_cls(observed, confidence)
+
+    def profile(self, observed: Any, centres: Mapping[str, float] | None = None) -> Profile:
+        return self._engine.profile(observed, centres)
+
+    def of(self, name: str) -> Engine:
+        return _TabulatedEngine(self._engine.of(name), self._table)
+
+    def pair_loss(self, observed: Any, names: tuple[str, str], points: Floats) -> PairLoss:
+        return self._engine.pair_loss(observed, names, points)
 
     def with_loss_near(self, observed: Any) -> Engine:
         return _TabulatedEngine(self._engine.with_loss_near(observed), self._table)
