@@ -43,7 +43,7 @@ def plain_toys(model, counts, size, rng):
     ensemble, passed, possible = PoissonEnsemble(TemplateFitter(model, counts)), 0, 0
     ensemble.seeds(ensemble.observed, rng)
     for _ in range(size // 1000):
-        deviates = rng.standard_normal((1000, ensemble.deviates.size))
+        deviates = rng.standard_normal((1000, ensemble.truths.size))
         toys = ensemble.simulate(deviates, np.zeros((1000, model.bins)), rng)
         roots = toys.statistics(np.arange(1000), ensemble.observed)
         if (rows := np.flatnonzero(roots >= ensemble.observed)).size:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from null_test.two_bins import KINDS, TwoBins, miss
-from scipy import stats
+from scipy import special, stats
 
 import refprior as rp
 from refprior.engines.profile.toys import template_test
@@ -14,7 +14,7 @@ from refprior.engines.select import engine_for
 from refprior.models.combination import as_spec
 from refprior.models.priors import Free, Normal
 from refprior.models.template.model import TemplateModel
-from refprior.models.template.spec import Channel, LogNormal, Sample, Scale, Spec
+from refprior.models.template.spec import Channel, Formula, LogNormal, Sample, Scale, Spec
 from refprior.numerics.normal import z_value
 
 
@@ -69,9 +69,40 @@ def test_a_remote_excess_is_within_its_error_of_the_exact_sum():
     assert abs(z - stats.norm.isf(stats.poisson.sf(119, 16))) < 4 * z.error < 0.8
 
 
-def test_priors_that_run_away_are_refused():
-    factors = [LogNormal(f"t{k}", 5.0, 5.0) for k in range(12)]
-    samples = [Sample("s", [1, 0], signal=True), Sample("b", [5, 5]), Sample("small", [0.1, 0], factors)]
-    model = TemplateModel(Spec([Channel("all", samples)], {f"t{k}": Normal() for k in range(12)}))
-    with pytest.raises(rp.ComputationError, match="times a bin's nominal background"):
-        z_and_root(model, [15, 5])
+def runaway(signal, spread):
+    """Twelve variations raise a small sample of the first bin on both sides, and scale the second bin."""
+    names = [f"t{k}" for k in range(12)]
+    small = Sample("small", [0.1, 0], [LogNormal(name, 5.0, 5.0) for name in names])
+    factors = [LogNormal(name, math.exp(spread / 12**0.5), math.exp(-spread / 12**0.5)) for name in names]
+    samples = [Sample("s", signal, signal=True), Sample("b", [5, 0]), Sample("c", [0, 40], factors), small]
+    return TemplateModel(Spec([Channel("all", samples)], dict.fromkeys(names, Normal())))
+
+
+def test_an_excess_in_a_bin_whose_priors_run_away_is_no_evidence():
+    z, root = z_and_root(runaway([1, 0], 0.0), [25, 40])
+    assert root > 1
+    assert z < 0.5
+
+
+def test_nuisances_that_run_away_in_one_bin_still_vary_in_another():
+    """With enough events in the first bin to leave them free, the test is that of the second bin's count."""
+    t = np.linspace(-9, 9, 2001)
+    tail = stats.poisson.sf(74, 40 * np.exp(0.05 * t)) @ special.softmax(-t * t / 2)
+    z = z_and_root(runaway([0, 1], 0.05), [30, 75])[0]
+    assert abs(z - stats.norm.isf(tail)) < 4 * z.error < 0.2
+
+
+def test_an_abcd_estimate_with_two_empty_regions():
+    """The toys keep the number of events in A and B. The statistic is that of a 2 × 2 table."""
+    scales = {"A": Formula("/", (Formula("*", ("b", "c")), "d")), "B": "b", "C": "c", "D": "d"}
+    channels = [
+        Channel(name, [Sample("s", [1.0 * (name == "A")], signal=True), Sample("b", [1], [Scale(scale)])])
+        for name, scale in scales.items()
+    ]
+    z, root = z_and_root(TemplateModel(Spec(channels, dict.fromkeys("bcd", Free()))), [12, 0, 0, 12])
+    a, c, d = np.ogrid[:13, :60, :60]
+    cells, margins = (a, 12 - a, c, d), (12 + 0 * a, c + d, a + c, 12 - a + d)
+    own, shared, whole = (sum(special.xlogy(n, n) for n in ns) for ns in (cells, margins, [12 + c + d]))
+    passes = (2 * (own - shared + whole) > (0.999 * root) ** 2) & (a * d > (12 - a) * c)
+    chances = stats.binom.pmf(a, 12, 0.5) * stats.poisson.pmf(c, 6) * stats.poisson.pmf(d, 6)
+    assert abs(z - stats.norm.isf((chances * passes).sum())) < 4 * z.error < 0.2

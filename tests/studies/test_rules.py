@@ -53,16 +53,16 @@ def test_a_free_normalisation_needs_no_control_channel_for_a_discovery():
     assert found.discovery and within(found.significance.z_pp, binomial_z(70, 80, 0.2))
 
 
-def test_a_search_answers_without_z_pp_and_hides_no_excess():
-    runaway = Sample("small", [0.01], [LogNormal("t", 1e10, 1e10)])
+def test_a_search_answers_without_z_pp_and_hides_no_excess(monkeypatch):
+    monkeypatch.setattr("refprior.engines.null_test.poisson.PoissonEnsemble.seeds", lambda *_: None)
     channels = [Channel("SR", [Sample("s", [1.0], signal=True), Sample("b", [16.0])])]
-    channels.append(Channel("other", [Sample("b", [5.0]), runaway]))
+    channels.append(Channel("other", [Sample("b", [5.0], [LogNormal("t", 1.1, 0.9)])]))
     model = rp.TemplateModel(Spec(channels, {"t": Normal()}))
     default, talk = (rp.search(model, [186, 5], rule=rule) for rule in ("confirmed", "intrinsic"))
     figures = default.as_dict()
     assert figures["z_pp"] is None and (default.discovery, talk.discovery) == (False, True)
     assert figures["z_profile"] == pytest.approx(np.sqrt(2 * (186 * np.log(186 / 16) - 170)), abs=0.01)
-    assert "the priors typically predict" in figures["z_pp_refusal"] and "priors typically" in str(default)
+    assert "imitate" in figures["z_pp_refusal"] and "imitate" in str(default)
     assert default.verdict.startswith(
         "Large excess, but no discovery claim: the asymptotic significance is 23.9"
     )

@@ -240,6 +240,9 @@ class BlackBoxEnsemble:
         moves = ((bests - nulls) / roots).clip(-reach, reach)
         return Tangents(deviates, slopes, np.hstack([sizes / roots, moves]))
 
+    def secants(self, deviates: Floats, tilts: Floats) -> None:
+        """They would take a simulation for each nuisance."""
+
     def _deviates(self, points: Floats) -> Floats:
         table = self.truths(np.repeat(_DEVIATES[:, None], self.drawn.sum(), axis=1))
         columns = [np.interp(points[:, j], table[:, j], _DEVIATES) for j in np.flatnonzero(self.drawn)]

@@ -63,6 +63,7 @@ class Minima:
         self._nulls_seen, self._bests_seen = _Memory(null), _Memory(best)
         self._nulls_seen.add(counts, null)
         self._bests_seen.add(counts, best)
+        self._near = _NEAR
 
     def quick(self, counts: Floats, truths: Floats, least: float) -> tuple[Fits, Fits]:
         """Null and best fits, only as good as they must be to tell whether the root reaches ``least``."""
@@ -78,8 +79,8 @@ class Minima:
         if not self._fitter.one_minimum:
             with np.errstate(invalid="ignore"):
                 gains = null.values - best.values
-            again = np.flatnonzero((gains < needed) & (gains > needed - _NEAR) & (null.values > needed))
-            best.improve(again, self._bests(counts[again], truths[again]))
+            again = np.flatnonzero((gains < needed) & (gains > needed - self._near) & (null.values > needed))
+            self._improve_best(best, again, self._bests(counts[again], truths[again]))
             for start in (self._null.nuisances, best.nuisances, truths):
                 again = np.flatnonzero(~(roots(null, best) < least))
                 null.improve(again, self._nulls(counts[again], np.broadcast_to(start, truths.shape)[again]))
@@ -108,7 +109,7 @@ class Minima:
         null.improve(owners, found)
         chosen = np.arange(len(rows) * _AXIS_STARTS) + 2 * len(rows)
         starts = np.vstack([null.nuisances, starts[chosen], random[: 2 * len(rows)]])
-        best.improve(owners[: len(starts)], self._bests(counts[owners[: len(starts)]], starts))
+        self._improve_best(best, owners[: len(starts)], self._bests(counts[owners[: len(starts)]], starts))
         null.improve(rows, self._nulls(counts, best.nuisances))
         self._nulls_seen.add(counts, null)
         self._bests_seen.add(counts, best)
@@ -118,6 +119,13 @@ class Minima:
         """Take some fits to the fine tolerance."""
         null.improve(rows, self._fitter.fit(counts[rows], null.nuisances[rows], None, FINE))
         best.improve(rows, self._fitter.fit(counts[rows], best.nuisances[rows], best.strengths[rows], FINE))
+
+    def _improve_best(self, best: Fits, rows: Integers, others: Fits) -> None:
+        """A best fit that stops too high hides a toy of the tail, so learn by how much they do."""
+        with np.errstate(invalid="ignore"):
+            misses = best.values[rows] - others.values
+        self._near = max(self._near, 2 * misses[np.isfinite(misses)].max(initial=0.0))
+        best.improve(rows, others)
 
     def _nulls(self, counts: Floats, starts: Floats) -> Fits:
         return self._fitter.fit(counts, np.broadcast_to(starts, (len(counts), starts.shape[1])), None, ROUGH)

@@ -15,6 +15,7 @@ from refprior.engines.null_test.conditioning import Conditioning, Events
 from refprior.engines.null_test.fitter import FINE, ROUGH, Deviates, Fits, Fitter, roots
 from refprior.engines.null_test.minima import Minima
 from refprior.engines.null_test.protocol import Tangents, Toys
+from refprior.engines.null_test.runaway import Truths
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.estimate import Estimate
@@ -28,8 +29,6 @@ _SIGNAL_TOYS, _SEEDS = 12, 32
 # A minimum this far above the lowest has a thousandth of its density.
 _RIVAL = 7.0
 _LARGEST_TILT = 60.0
-# Only a product of many same-side variations moves a background's median by such a factor.
-_RUNAWAY = 100.0
 
 
 class PoissonEnsemble:
@@ -44,18 +43,28 @@ class PoissonEnsemble:
             for _ in range(3):
                 minima.search(counts, null, best, rng)
             minima.polish(counts, null, best, np.zeros(1, int))
-        held = [j for j, quantile in enumerate(fitter.quantiles) if not quantile]
-        self.conditioning = Conditioning(self._backgrounds, held, null.nuisances[0], fitter.counts)
         self._centre = self.deviates.nuisances(np.zeros((1, self.deviates.size)))
-        self._background = np.nan_to_num(self._backgrounds(self._centre))[0]
+        self._background = np.nan_to_num(fitter.yields(self._centre)[1])[0]
         self.observe(float(roots(null, best)[0]))
 
     def observe(self, root: float) -> None:
         """Take this for the root of the observed data, which may be known better than their counts say."""
         self.observed = float(self.order(self.fitter.counts[None])[0]) if root < LEAST_ROOT else root
 
-    def _backgrounds(self, nuisances: Floats) -> Floats:
-        return self.fitter.yields(nuisances)[1]
+    @cached_property
+    def truths(self) -> Truths:
+        """How the toys' nuisances are drawn."""
+        fitter, truths = self.fitter, Truths(self.fitter, self.deviates)
+        if truths.confined.any():
+            # The fits of data without an excess coincide, and so give no line.
+            truths.confine(*((fitter.null, fitter.best) if self.observed > 2 else self._asimov(2.0)[1:]))
+        return truths
+
+    @cached_property
+    def _conditioning(self) -> Conditioning:
+        fitter = self.fitter
+        held = [j for j, quantile in enumerate(fitter.quantiles) if not quantile]
+        return Conditioning(self.truths.backgrounds, held, fitter.null.nuisances[0], fitter.counts)
 
     def order(self, counts: Floats) -> Floats:
         """The statistic of data that favour no signal: a weighted sum, mapped to the negative numbers."""
@@ -99,10 +108,9 @@ class PoissonEnsemble:
         expected, asimov, signal = self._asimov(root)
         if roots(asimov, signal)[0] < LEAST_ROOT:
             return None
-        self._check_priors(rng)
         self.metric, self.allowed = (asimov.means[0] * signal.means[0]).clip(0) ** 0.25, self._allowed(rng)
         self.minima = Minima(self.fitter, self.deviates, expected, asimov, signal)
-        truths = self.deviates.nuisances(rng.standard_normal((_SIGNAL_TOYS, self.deviates.size)))
+        truths = self.truths.nuisances(rng.standard_normal((_SIGNAL_TOYS, self.truths.size)))
         signals, backgrounds = self.fitter.yields(truths)
         means = signal.strengths * np.geomspace(0.8, 2.0, _SIGNAL_TOYS)[:, None] * signals + backgrounds
         means = np.where((means >= 0).all(axis=1, keepdims=True), means * (backgrounds > 0), expected)
@@ -118,27 +126,20 @@ class PoissonEnsemble:
         if not (chances := np.exp(np.nan_to_num(logs, nan=-np.inf)) * (sizes > root / 3)[owners]).any():
             return self.tangents(asimov, signal, roots(asimov, signal))
         picked = rng.choice(len(chances), _SEEDS, p=chances / chances.sum())
-        return self.tangents(found.take(picked), best.take(owners[picked]), sizes[owners[picked]])
-
-    def _check_priors(self, rng: np.random.Generator) -> None:
-        """Refuse priors whose typical draw has nothing to do with the experiment."""
-        backgrounds = self._backgrounds(
-            self.deviates.nuisances(rng.standard_normal((64, self.deviates.size)))
-        )
-        excess = np.median(np.nan_to_num(backgrounds), axis=0) / (self._background + self.fitter.counts + 1)
-        if excess.max() > _RUNAWAY:
-            raise ComputationError(
-                f"the priors typically predict {excess.max():.1g} times a bin's nominal background, so toys "
-                "drawn from them don't resemble this experiment; `refprior inspect` names the nuisances "
-                "that do this"
-            )
+        typical = self.tangents(found.take(picked), best.take(owners[picked]), sizes[owners[picked]])
+        if not root / 2 < self.observed < math.inf:
+            return typical
+        # An added signal moves the free parameters' fits. The observed one leaves them where they are held.
+        rows = np.zeros(_SEEDS // 4, int)
+        own = self.tangents(self.fitter.null.take(rows), self.fitter.best.take(rows), rows + self.observed)
+        return Tangents(*map(np.concatenate, zip(typical, own, strict=True)))
 
     def _allowed(self, rng: np.random.Generator) -> Estimate:
         """The share of the priors' draws that have a density, to 2%."""
         allowed = np.empty(0, bool)
         while allowed.size < 200_000:
-            deviates = rng.standard_normal((min(max(allowed.size, 128), 4096), self.deviates.size))
-            backgrounds = self._backgrounds(self.deviates.nuisances(deviates))
+            deviates = rng.standard_normal((min(max(allowed.size, 128), 4096), self.truths.size))
+            backgrounds = self.truths.backgrounds(self.truths.nuisances(deviates))
             allowed = np.append(allowed, ~np.isnan(backgrounds).any(axis=1))
             share = allowed.mean()
             if (error := math.sqrt(share * (1 - share) / allowed.size)) < 0.02 * share:
@@ -150,11 +151,22 @@ class PoissonEnsemble:
 
     def tangents(self, nulls: Fits, bests: Fits, sizes: Floats) -> Tangents:
         """From the fits of data sets whose roots have these sizes."""
-        deviates = self.deviates.of(nulls.nuisances)
-        slopes = (deviates - self.deviates.of(bests.nuisances)) / sizes[:, None]
+        deviates = self.truths.deviates(nulls.nuisances)
+        slopes = (deviates - self.truths.deviates(bests.nuisances)) / sizes[:, None]
         # A flat prior costs a fit nothing up to its end, where the deviate is infinite.
         slopes /= np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True) / 1.5, 1.0)
         return Tangents(deviates, slopes, self._tilts(nulls, bests) / sizes[:, None])
+
+    def secants(self, deviates: Floats, tilts: Floats) -> Floats | None:
+        """A tilt's mean events favour nuisances as data would, by Σ (extra events) × ln(background)."""
+        if self.fitter.one_minimum or not self.truths.size:
+            return None
+        found = np.empty((2, *deviates.shape))
+        for row, (here, moved) in enumerate(self.truths.each_moved(deviates, [-1.0, 0.0, 1.0])):
+            with np.errstate(all="ignore"):
+                changes = np.nan_to_num(np.log(np.maximum(moved / here, 1e-3)), posinf=0.0)
+                found[::-1, row] = np.diff(changes @ np.nan_to_num(here * np.expm1(tilts[row])), axis=0)
+        return found
 
     def _tilts(self, null: Fits, best: Fits) -> Floats:
         """A fit can empty a cell that has no events, but toys won't leave it so."""
@@ -163,8 +175,8 @@ class PoissonEnsemble:
         return np.asarray(np.log(ratios).clip(-_LARGEST_TILT, _LARGEST_TILT))
 
     def simulate(self, deviates: Floats, tilts: Floats, rng: np.random.Generator) -> Toys:
-        truths = self.deviates.nuisances(deviates)
-        return _Toys(self, truths, self.conditioning.simulate(truths, tilts, rng), rng)
+        truths = self.truths.nuisances(deviates)
+        return _Toys(self, truths, self._conditioning.simulate(truths, tilts, rng), rng)
 
     def given(self, data: Sequence[Floats], rng: np.random.Generator) -> "_Toys":
         counts = np.array(data, float)
@@ -178,9 +190,9 @@ class _Toys:
     ) -> None:
         self._ensemble, self._minima, self._rng = ensemble, ensemble.minima, rng
         self._truths, self._events, self._counts, size = truths, events, events.counts, len(truths)
-        self._null, self._best = (
+        self._null, self._best, self._own = (
             Fits(np.full(size, np.inf), np.zeros(size), self._truths.copy(), self._counts.copy())
-            for _ in range(2)
+            for _ in range(3)
         )
 
     def statistics(self, rows: Integers, threshold: float) -> Floats:
@@ -213,4 +225,18 @@ class _Toys:
 
     def tangents(self, rows: Integers) -> Tangents:
         null, best = self._null.take(rows), self._best.take(rows)
-        return self._ensemble.tangents(null, best, np.maximum(roots(null, best), 1.0))
+        sizes = np.maximum(roots(null, best), 1.0)
+        return self._ensemble.tangents(self._origins(rows), best, sizes)
+
+    def _origins(self, rows: Integers) -> Fits:
+        """The null's minima next to the toys' own nuisances.
+
+        The lowest minimum sets the statistic, but it can be so narrow that hardly a toy comes from it.
+        """
+        fitter = self._ensemble.fitter
+        if not fitter.one_minimum:
+            new = rows[self._own.values[rows] == np.inf]
+            self._own.improve(new, fitter.fit(self._counts[new], self._truths[new], None, ROUGH))
+        lost = rows[self._own.values[rows] == np.inf]
+        self._own.improve(lost, self._null.take(lost))
+        return self._own.take(rows)

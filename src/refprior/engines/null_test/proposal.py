@@ -22,8 +22,10 @@ _COVERED = 0.95
 # A deviate's own mean and width replace its slope if they gain this much log-likelihood. Chance does so for
 # one deviate in fifty.
 _SIGNIFICANT = 4.0
+# With fewer effective toys than this, a mean and a width would only follow those toys.
+_FEWEST = 10
 # A proposal that is too narrow costs far more than one that is too wide.
-_WIDENING, _NARROWEST = 1.2, 0.05
+_WIDENING, _NARROWEST, _STEEPEST = 1.2, 0.05, 6.0
 
 
 class Components(NamedTuple):
@@ -78,9 +80,18 @@ class Components(NamedTuple):
         )
         old -= 0.5 * squares + np.logaddexp(*self._log_masses())
         better = effective * (-0.5 * (1 + np.log(variances)) - old) > _SIGNIFICANT
+        better &= effective >= _FEWEST
         precisions = 1 / np.maximum(_WIDENING**2 * variances, _NARROWEST**2)
         above, below = (np.where(better, means * precisions, slopes) for slopes in (self.above, self.below))
         return Components(above, below, np.where(better, precisions, 1.0), self.tilts)
+
+    def bent(self, secants: Floats, masses: Floats) -> "Components":
+        """With the mean secants of each component's toys as slopes, except on the side of a strong pull."""
+        above, below = masses / masses.sum(axis=1, keepdims=True) @ secants.clip(-_STEEPEST, _STEEPEST)
+        return self._replace(
+            above=np.where(self.above > 1, self.above, above),
+            below=np.where(self.below < -1, self.below, below),
+        )
 
     def _log_masses(self) -> tuple[Floats, Floats]:
         widths = self.precisions**-0.5

@@ -77,6 +77,13 @@ class Ensemble(Protocol):
         It is called once, before anything but ``observed`` is read.
         """
 
+    def secants(self, deviates: Floats, tilts: Floats) -> Floats | None:
+        """By [side, toy, deviate], the slopes that the tilts ask for from 0 to 1, and from −1 to 0.
+
+        A fit leaves a nuisance at zero if it lowers the background on both sides, so its tangent does not
+        show that toys must stay near there. None if the tangents say it all.
+        """
+
     def simulate(self, deviates: Floats, tilts: Floats, rng: np.random.Generator) -> Toys:
         """One toy for each row of deviates and of tilts."""
 

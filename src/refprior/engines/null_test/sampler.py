@@ -2,13 +2,18 @@
 
 Toys that pass the threshold show how the background does it. Their tangents give new components, and the
 components' shares are fitted to those toys as in population Monte Carlo (Cappé, Douc, Guillin, Marin and
-Robert, Stat. Comput. 18, 447). The estimate comes from a fresh run with the mixture fixed, so it is unbiased.
-It is accepted on its error, its effective number of toys, and the Pareto k̂ of its weights.
+Robert, Stat. Comput. 18, 447). The estimate comes from the latest runs, each drawn from a mixture that was
+fixed before it. It is accepted on its error, its effective number of toys, and the Pareto k̂ of its weights.
+
+Where Z lies far above the root, the likeliest ways to pass are not those that the fits find cheapest. The
+mixture is then learnt anew at a rising series of thresholds, as in the cross-entropy method (Rubinstein, Eur.
+J. Oper. Res. 99, 89).
 """
 
 import math
 from collections.abc import Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,8 +48,12 @@ _LADDER = np.array([-16, -11, -8, -5.5, -4, -2.7, -1.7, -0.8, 0.8, 1.7, 2.7])
 # (Hesterberg, Technometrics 37, 185).
 _DEFENSIVE, _PLAIN = 0.1, 0.02
 _PILOT, _BATCH, _MOST = 256, 2048, 200_000
-# Pilot runs end once a run of this size would do, or after so many.
-_AFFORDABLE, _MOST_PILOTS = 4000, 10
+# The tail is taken to be out of reach if so many toys don't reach it.
+_UNREACHED = 2500
+# A Z this far above the root has the mixture learnt in stages. Their first root, step and toys.
+_GAP, _LOWEST, _STEP, _STAGE = 0.7, 2.0, 0.5, 768
+# The heaviest toys, whose secants are taken.
+_SECANTS = 24
 # The toys that a mixture is fitted to: at most, and effectively at least.
 _MOST_ELITE, _FEWEST_ELITE = 400, 20
 # A toy with this share of its batch's tail has its fits confirmed.
@@ -92,6 +101,15 @@ class _Mixture(NamedTuple):
     components: Components
     shares: Floats
 
+    def mixed(self, other: "_Mixture", share: float) -> "_Mixture":
+        """With this share of another."""
+        shares = np.append((1 - share) * self.shares, share * other.shares)
+        return _Mixture(joined(self.components, other.components), shares)
+
+    def scaled(self, factors: Floats) -> "_Mixture":
+        """With each component's share split among these multiples of it."""
+        return _Mixture(self.components.scaled(factors), np.tile(self.shares, len(factors)) / len(factors))
+
 
 class _Batch(NamedTuple):
     """Toys, with the logarithms of their weights, and their statistics; NaN for those that don't count."""
@@ -113,46 +131,61 @@ class _Sampler:
         sampling: Sampling,
         rng: np.random.Generator,
     ) -> None:
-        self._ensemble, self._sampling, self._rng = ensemble, sampling, rng
+        self._ensemble, self._seeds, self._sampling, self._rng = ensemble, seeds, sampling, rng
         self._threshold, self._upper = threshold - TIE * max(abs(threshold), 1.0), True
         self._size, self._slight = max(threshold, 1.0), -math.inf
         self._batches: list[_Batch] = []
         first, masses = self._components(seeds, np.ones(len(seeds.tilts)))
-        levels = _LEVELS if threshold > 1 else _LADDER
-        shares = np.tile(masses.sum(axis=1) / masses.sum(), len(levels)) / len(levels)
-        self._first = _Mixture(
-            joined(first.scaled(levels), first.take([0]).scaled([0.0])),
-            np.append((1 - _PLAIN) * shares, _PLAIN),
-        )
+        tilted = _Mixture(first, masses.sum(axis=1) / masses.sum())
+        plain = _Mixture(first.take([0]).scaled([0.0]), np.ones(1))
+        self._first = tilted.scaled(_LEVELS if threshold > 1 else _LADDER).mixed(plain, _PLAIN)
 
     def log_p(self, reached: bool = True) -> Estimate:
-        """Pilot runs while the mixture is poor, and then runs that grow until one is good enough."""
-        mixture, size, spent = self._first, _PILOT, 0
+        """Runs that grow until the latest are good enough. The mixture is refitted while it is poor."""
+        mixture, size, spent, runs = self._first, _PILOT, 0, list[Floats]()
+        may_climb = self._size > _LOWEST + _STEP
         while spent < _MOST * max(0.005 / self._sampling.tolerance, 1.0):
-            log_weights = self._run(mixture, size)
-            (log_p, effective), spent = self._estimate(log_weights), spent + size
+            runs, spent = [*runs, self._run(mixture, size)], spent + size
+            log_p, effective = self._estimate(log_weights := np.concatenate(runs))
             z = z_value(log_p)
+            if may_climb and spent > _PILOT and z > self._size + _GAP:
+                mixture, size, runs, may_climb = self._climbed(mixture), _STAGE, [], False
+                continue
             shortfall = z.error / self._goal(z) if math.isfinite(z) and effective else math.inf
             settled = effective >= _MANY_EFFECTIVE or (
                 effective >= _FEWEST_EFFECTIVE and pareto_k(log_weights) < _LARGEST_K
             )
-            if size > _PILOT and settled and shortfall < 1.25:
+            if spent > _PILOT and settled and shortfall < 1.25:
                 return log_p
             if not effective and not self._upper and spent > 3 * _PILOT:
                 return Estimate(0.0)  # Not even the strongest tilts give data that are less like a signal.
-            if not (reached := reached or effective > 0) and spent >= _MOST_PILOTS * _PILOT:
+            if not (reached := reached or effective > 0) and spent >= _UNREACHED:
                 return log_p
-            needed = 1.5 * size * max(shortfall**2, _FEWEST_EFFECTIVE / max(effective, 1e-3), size > _PILOT)
-            # The first fit of the mixture gains more than any later one.
-            needed /= 2 if spent == _PILOT else 1
-            if needed < _AFFORDABLE or spent >= _MOST_PILOTS * _PILOT:
-                # A better mixture may need fewer toys than this one would, so grow in stages.
-                size = int(np.clip(needed, 2 * _PILOT, max(spent, _AFFORDABLE / 2)))
-            if effective > _FEWEST_ELITE / 4:
-                # Toys far lighter than those that carry the estimate are not worth a fit each.
-                self._slight = float(logsumexp(2 * log_weights) - logsumexp(log_weights)) - math.log(10)
-            mixture = self._adapted(mixture)
+            self._spare_slight(log_weights, effective)
+            factor = max(shortfall**2, _FEWEST_EFFECTIVE / max(effective, 1e-3))
+            size = max(2 * _PILOT, spent // 2)
+            if factor > 2:
+                # The first mixture is far worse than any fitted one, so its toys would only add noise.
+                mixture, runs = self._adapted(mixture), runs[-1:] if spent > _PILOT else []
         raise ComputationError(f"the background-only p-value did not converge in {spent} toys")
+
+    def _climbed(self, direct: _Mixture) -> _Mixture:
+        """A mixture that is learnt at lower thresholds first, where the toys need little tilt."""
+        levels = np.linspace(_LOWEST, self._size, 1 + math.ceil((self._size - _LOWEST) / _STEP))
+        learnt = None
+        for level, following in pairwise(levels):
+            stage = _Sampler(self._ensemble, self._seeds, level, self._sampling, self._rng)
+            mixture = stage._first if learnt is None else learnt.mixed(stage._first, _DEFENSIVE)
+            stage._run(mixture, _STAGE)
+            learnt = stage._adapted(mixture).scaled(np.array([1.0, following / level]))
+        assert learnt is not None
+        self._slight = -math.inf
+        return learnt.mixed(direct, 0.25)
+
+    def _spare_slight(self, log_weights: Floats, effective: float) -> None:
+        """Toys far lighter than those that carry the estimate are not worth a fit each."""
+        if effective > _FEWEST_ELITE / 4:
+            self._slight = float(logsumexp(2 * log_weights) - logsumexp(log_weights)) - math.log(10)
 
     def _goal(self, z: float) -> float:
         return _GOAL * math.sqrt(self._sampling.tolerance / 0.005) * max(1.0, z / _DECISIVE, -z)
@@ -231,7 +264,14 @@ class _Sampler:
         deviates = np.vstack([batch.deviates for batch in batches])[elite]
         if self._threshold > 1:
             parts = [batch.toys.tangents(own) for batch, own in zip(batches, rows, strict=True)]
-            new, masses = self._components(Tangents(*map(np.concatenate, zip(*parts, strict=True))), weights)
+            tangents = Tangents(*map(np.concatenate, zip(*parts, strict=True)))
+            new, masses = self._components(tangents, weights)
+            heaviest = np.argsort(-weights)[:_SECANTS]
+            secants = self._ensemble.secants(deviates[heaviest], self._size * tangents.tilts[heaviest])
+            if secants is not None:
+                own = masses[:, heaviest].any(axis=1)
+                bent = new.take(own).bent(secants, masses[own][:, heaviest])
+                new, masses = joined(new, bent), np.vstack([masses, masses[own]])
             refined = new.refined(deviates, masses / masses.sum(axis=1, keepdims=True))
             changed = (refined.precisions != 1).any(axis=1)
             candidates = joined(candidates, joined(new, refined.take(changed)).scaled(_LEVELS))

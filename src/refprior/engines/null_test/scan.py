@@ -167,6 +167,9 @@ class ScanEnsemble(PoissonEnsemble):
             following, starts = strengths * factors, null.nuisances
         return null, Fits(positions.penalties, strengths, truths, counts)
 
+    def secants(self, deviates: Floats, tilts: Floats) -> None:
+        """A tilt does not say where the signal lies."""
+
     def simulate(self, deviates: Floats, tilts: Floats, rng: np.random.Generator) -> Toys:
         places = rng.choice(len(self.tilts), len(tilts), p=np.exp(self.log_chances))
         return _ScanToys(super().simulate(deviates, _rounded(tilts) * self.tilts[places], rng), self)
