@@ -25,6 +25,8 @@ _LINES = 121
 _FEWEST_DRAWS = 15
 # A piece or a hole with less than this share of the area is noise of the draws.
 _SPECK = 2e-3
+# In standard errors of the heights.
+_RIVAL = 2.0
 
 
 class Source(Protocol):
@@ -206,9 +208,12 @@ class Relief:
             points = on_grid(*(np.linspace(low, high, 21) for low, high in around))
             found.append(points[np.argmin(self._surface(points)[replica])])
         lowest = np.where(np.abs(found) < 1e-6 * self._spreads, 0.0, found)
-        return tuple(
-            map(Estimate, lowest[0], np.hypot(error_of(lowest), self._surface.accuracy * self._spreads))
-        )
+        # Another valley may be as low within the error, although no replica is lowest there.
+        excess = self._grid.reshape(len(self._grid), -1)
+        excess = excess - excess[:, [np.argmin(excess[0])]]
+        rivals = on_grid(*self._lines)[excess[0] <= _RIVAL * error_of(excess)]
+        errors = np.maximum(error_of(lowest), np.ptp(rivals, axis=0) / (2 * _RIVAL))
+        return tuple(map(Estimate, lowest[0], np.hypot(errors, self._surface.accuracy * self._spreads)))
 
 
 def _area(line: Floats) -> float:
