@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import refprior as rp
 
@@ -81,6 +82,35 @@ def test_a_workspace_may_have_several_normalisations_of_interest():
     model = rp.load(workspace(), poi=["mu", "k"], null={"k": 1})[0]
     assert model.nulls == {"mu": 0, "k": 1}
     assert rates(model, mu=2, k=0.5) == pytest.approx([20, 8.5, 3.5])
+
+
+def test_combined_inputs_share_their_parameters_by_name(write):
+    write("card.txt", CARD)
+    first, second = (rp.load("card.txt", scale={"ggH": "a", "qqH": name}) for name in "bc")
+    model, _ = rp.combine(first, second)
+    assert model.parameters_of_interest == ("a", "b", "c")
+    assert rates(model, a=2, b=3, c=5) == pytest.approx(
+        np.ravel([2 * GGH + k * QQH + BACKGROUND for k in (3, 5)])
+    )
+    with pytest.raises(rp.InputError, match="are 'a', 'b'; combine the inputs as they are read"):
+        rp.combine(rp.load("card.txt", scale={"ggH": "a"}), rp.load("card.txt", scale={"qqH": "b"}))
+
+
+def test_a_custom_model_takes_a_formula_or_a_wider_range():
+    """The expected count has the posterior Gamma(n + ½), as far as it can reach."""
+    model = rp.CustomModel(
+        lambda n, s: n * np.log(s + 3) - s,
+        lambda s, rng: rng.poisson(s + 3),
+        information=lambda s: 1 / (s + 3),
+    )
+    count = stats.gamma(5.5)
+    squared = rp.posterior(rp.parametrise(model, scale={"theta": "c^2"}), 5)
+    root = math.sqrt(count.isf(0.05 * count.sf(3)) - 3)
+    assert [squared.lower_limit(), squared.upper_limit()] == pytest.approx([-root, root], rel=1e-4)
+    signed = rp.posterior(rp.parametrise(model, range={"s": (-3, math.inf)}), 5)
+    assert [signed.lower_limit(), signed.upper_limit()] == pytest.approx(
+        count.ppf([0.025, 0.975]) - 3, rel=1e-4
+    )
 
 
 @pytest.mark.parametrize(

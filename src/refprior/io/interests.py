@@ -1,5 +1,6 @@
 """The options that choose the parameters of interest, and say how the processes depend on them."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,8 +10,8 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.io.cells import parse_number
-from refprior.io.options import LoadOptions, as_list
-from refprior.io.scales import assignments, scaling_of
+from refprior.io.options import LoadOptions, as_list, is_set
+from refprior.io.scales import assignments, scaling_of, term_of
 from refprior.models import rescaling
 from refprior.models.formulas import evaluate, names_in
 from refprior.models.interests import InterestModel
@@ -34,13 +35,7 @@ class Interests:
         """``stating`` are the inputs, as they were read, that name parameters of interest of their own."""
         self._models, self._stated = list(models), _stated_in(stating)
         self._is_smooth = bool(stating) and all(getattr(model, "is_smooth", True) for model in stating)
-        self._ranges = {
-            n: _ends(v, n) for n, v in assignments(options.range, "--range", "r=-inf,inf").items()
-        }
-        self._nulls = {
-            name: parse_number(value, f"--null {name}")
-            for name, value in assignments(options.null, "--null", "kappa=1").items()
-        }
+        self._ranges, self._nulls = _ranges_of(options), _nulls_of(options)
         self._frozen = (
             list(options.freeze) if isinstance(options.freeze, Mapping) else as_list(options.freeze)
         )
@@ -242,6 +237,43 @@ class Interests:
         whole = InterestModel(model.with_notes(*self._notes, _supports(nulls, model.parameters)), nulls)
         whole.is_smooth = self._is_smooth
         return whole
+
+
+def substituted(model: Any, options: LoadOptions) -> Any:
+    """A custom model with a formula in place of its θ, or with another name, range or null for that."""
+    from refprior.models.substituted import SubstitutedModel
+
+    formulas, chosen = assignments(options.scale, "--scale", "theta=c^2"), options.interests or ()
+    if is_set(options.physics_options) or is_set(options.coefficients) or formulas.keys() - {"theta"}:
+        raise InputError("a custom model has no processes; give a formula for its θ, as in {'theta': 'c^2'}")
+    ranges, nulls = _ranges_of(options), _nulls_of(options)
+    term = term_of(formulas["theta"]) if formulas else next(iter([*chosen, *ranges, *nulls]))
+    names = [name for name in names_in(term) if name not in model.nuisance_names]
+    if len(names) != 1 or not {*chosen, *ranges, *nulls} <= {*names}:
+        raise InputError(
+            "a custom model has one parameter of interest, which is its θ or the one new name in a formula "
+            "for θ; to study a nuisance, make it the θ of the model's functions"
+        )
+    (name,) = names
+    low, high = ranges.get(name, model.support if term == name else _WHOLE_LINE)
+    null = nulls.get(name, model.null if term == name else 0.0 if low <= 0 <= high else None)
+    if term != name:
+        return SubstitutedModel(model, term, name, (low, high), null)
+    # The user's functions may well hold beyond the support that they were given.
+    widened = copy.copy(model)
+    widened.support = low, high
+    return SubstitutedModel(widened, term, name, (low, high), null)
+
+
+def _ranges_of(options: LoadOptions) -> dict[str, tuple[float, float]]:
+    return {
+        name: _ends(ends, name) for name, ends in assignments(options.range, "--range", "r=-inf,inf").items()
+    }
+
+
+def _nulls_of(options: LoadOptions) -> dict[str, float]:
+    given = assignments(options.null, "--null", "kappa=1")
+    return {name: parse_number(value, f"--null {name}") for name, value in given.items()}
 
 
 def with_own_strengths(models: Sequence[Any], options: LoadOptions, stating: Sequence[Any]) -> list[Any]:

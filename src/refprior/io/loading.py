@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from refprior.engines.select import as_model
 from refprior.errors import InputError
 from refprior.io.files import PathLike
 from refprior.io.options import INTEREST_OPTIONS, is_set
@@ -209,7 +210,8 @@ def parametrise(
 ) -> Model:
     """The model with other parameters of interest: couplings, several strengths, or one of its nuisances.
 
-    It takes the same data. The options are those of `load`.
+    It takes the same data. The options are those of `load`. A custom model has no processes, so its
+    formula is that of its own parameter, as in ``scale={"theta": "c^2"}``.
 
     Examples
     --------
@@ -227,6 +229,10 @@ def parametrise(
         range=range,
         null=null,
     )
+    if options.interests is not None and hasattr(model := as_model(model), "logpdf"):
+        from refprior.io.interests import substituted
+
+        return cast(Model, substituted(model, options))
     return cast(Model, _as_one([(model, None)], options)[0])
 
 

@@ -84,7 +84,7 @@ def scaling_of(options: LoadOptions, processes: Sequence[Process]) -> Scaling:
     scaling, unique = Scaling(with_priors=tuple(options.priors or ())), list(dict.fromkeys(processes))
     for pattern, given in assignments(options.scale, "--scale", "ggH=a").items():
         try:
-            term = _term(given)
+            term = term_of(given)
             chosen = chosen_bins(pattern, unique)
         except InputError as error:
             raise InputError(f"--scale {pattern}: {error}") from None
@@ -186,7 +186,8 @@ def _joined(_: Term, *parts: list[Term]) -> list[Term]:
     return [leaf for part in parts for leaf in part]
 
 
-def _term(given: Any) -> Term:
+def term_of(given: Any) -> Term:
+    """A formula that is given as text or as a number."""
     if not isinstance(given, str | Real):
         raise InputError(f"the factor is {given!r:.60}; give a formula as text, such as 'c^2'")
     return parse_formula(str(given))

@@ -9,11 +9,17 @@ import numpy as np
 from refprior.errors import InputError
 from refprior.models.counting import CountingModel
 from refprior.models.gamma import Gamma
-from refprior.models.names import sharing_notes
+from refprior.models.interests import InterestModel
+from refprior.models.names import listed, sharing_notes
 from refprior.models.parts import template_of
 from refprior.models.priors import Fixed, Free, GammaPrior, Normal, NuisancePrior
 from refprior.models.template.modifiers import renamed
 from refprior.models.template.spec import BinScale, Channel, PooledError, Sample, Spec
+
+_APART = (
+    "the inputs' parameters of interest are {}; combine the inputs as they are read, and then choose the "
+    "parameters with refprior.parametrise"
+)
 
 
 def combine(*measurements: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -38,6 +44,30 @@ def combine(*measurements: tuple[Any, Any]) -> tuple[Any, Any]:
     missing = [number for number, (_, observed) in enumerate(measurements, start=1) if observed is None]
     if 0 < len(missing) < len(measurements):
         raise InputError(f"input {missing[0]} has no observed data but others have; give it its data")
+    names = {getattr(model, "parameter", "") for model, _ in measurements} - {""}
+    if any(getattr(model, "parameters_of_interest", ()) for model, _ in measurements):
+        return _combined_interests(measurements)
+    if len(names) > 1:
+        raise InputError(_APART.format(listed(sorted(names))))
+    model, observed = _combined(measurements, bool(missing))
+    return model.with_parameter_name(*names) if names else model, observed
+
+
+def _combined_interests(measurements: Sequence[tuple[Any, Any]]) -> tuple[Any, Any]:
+    """Parameters of interest are shared by name, like nuisances."""
+    nulls: dict[str, float | None] = {}
+    for model, _ in measurements:
+        if not isinstance(model, InterestModel) and getattr(model, "has_signal", True):
+            raise InputError(_APART.format("a plain strength and others"))
+        for name, null in getattr(model, "nulls", {}).items():
+            if nulls.setdefault(name, null) != null:
+                raise InputError(f"the inputs have different nulls for {name}; give them the same one")
+    wholes = [(m.whole if isinstance(m, InterestModel) else m, observed) for m, observed in measurements]
+    whole, observed = combine(*wholes)
+    return InterestModel(whole, nulls), observed
+
+
+def _combined(measurements: Sequence[tuple[Any, Any]], missing: bool) -> tuple[Any, Any]:
     if averages := [k for k, (model, _) in enumerate(measurements) if getattr(model, "alternatives", None)]:
         return _combined_average(measurements, averages)
     binned: list[tuple[Any, Any]] = []

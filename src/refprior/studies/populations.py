@@ -241,10 +241,18 @@ def _postfit(engine: Engine, observed: Any, seed: int, reason: str = "") -> Popu
     truth = single and single.given(observed[0])
     description = (
         "Post-fit ensemble: each experiment draws its nuisances from the background-only posterior of the "
-        f"observed data, and is analysed with the original priors.{reason}"
+        f"observed data, and is analysed with the original priors.{reason}{_on_the_null(engine.model)}"
     )
     draw = _PosteriorSample(partial(engine.null_nuisances, observed), seed)
     return Population(engine.model, "postfit", description, draw, truth, fitted_to=observed)
+
+
+def _on_the_null(model: Model) -> str:
+    return (
+        f" Background-only here means {model.parameter} = {model.null:g}."
+        if model.parameter and model.null
+        else ""
+    )
 
 
 def _controlled(
@@ -264,6 +272,7 @@ def _controlled(
     )
     draw = _PosteriorSample(partial(controls.posterior_draws, counts), seed)
     description += " An injected signal adds its events to those channels too." * controls.expect_signal
+    description += _on_the_null(model)
     return Population(
         model,
         "prior",
