@@ -162,6 +162,8 @@ def test_coefficients_by_process_and_by_bin(load):
     for bins, terms in (([3, 1], [3, 1]), ([0, 2], [1, 3])):
         model = rp.load(workspace(), coefficients={"bin": bins, "c": terms})[0]
         assert rates(model, c=1) == pytest.approx([30, 11, 7])
+    odd = load(coefficients={"c_up": 1, "c_up^2": 2, "c_up^2 error": 9, "pt_max": 500, "observed": 3})
+    assert rates(odd, c_up=1) == pytest.approx(4 * (GGH + QQH) + BACKGROUND)
     one_at_a_time = load(coefficients={"c": 1, "c^2": 1, "d": 5}, poi="c", freeze="d")
     assert rates(one_at_a_time, c=1) == pytest.approx(3 * (GGH + QQH) + BACKGROUND)
 
@@ -180,7 +182,8 @@ def test_coefficients_by_process_and_by_bin(load):
         ({"physics_options": "map=ggH:a[1,0,9]"}, "matches no process; they are 'A/ggH'"),
         ({"physics_options": "higgsMassRange=120,130"}, "is not supported"),
         ({"coefficients": {"channel": ["A", "C"], "c": [1, 2]}}, "row 2: the model has no channel 'C'"),
-        ({"coefficients": {"channel": ["A", "*"], "c": [1, 2]}}, "A has 1 bin but 2 rows"),
+        ({"coefficients": {"channel": ["A", "*"], "c": [1, 2]}}, "row 2: A already has its terms"),
+        ({"coefficients": {"channel": ["A", "A"], "c": [1, 2]}}, "A has 1 bin but 2 rows"),
         ({"coefficients": {"c": [1, 2]}}, "several channels"),
         ({"coefficients": {"channel": "A", "c d": 1}}, "the column 'c d' is no term"),
     ],

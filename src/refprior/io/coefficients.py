@@ -11,7 +11,7 @@ import numpy as np
 
 from refprior.errors import InputError
 from refprior.io.cells import column_key, is_number
-from refprior.io.column_words import ERROR_WORDS, STEMS
+from refprior.io.column_words import ERROR_WORDS, STEMS, error_columns
 from refprior.io.columns import OBSERVED
 from refprior.io.grids import Grid, grid_of_document, grid_of_sheet
 from refprior.io.sheets import read_sheet
@@ -51,8 +51,8 @@ def read_coefficients(given: Any, processes: Sequence[Process]) -> Coefficients:
         channel, number = None, channel
     process, parameter = column_among(grid, _PROCESS), column_among(grid, _PARAMETER)
     values = grid.without([name for name in (channel, number, process, parameter) if name])
-    standard = column_among(values, _STANDARD)
-    unused = [name for name in values.columns if name != standard and not _is_term(name, values)]
+    standard, headings = column_among(values, _STANDARD), _term_columns(values)
+    unused = [name for name in values.columns if name != standard and name not in headings]
     columns = {name: _numbers(values, name) for name in values.columns if name not in (*unused, standard)}
     if not columns:
         raise InputError(f"{grid.source}: no column holds a term; name them as in c, c^2 and c*d")
@@ -134,9 +134,19 @@ def _numbers_bins(grid: Grid, column: str, processes: Sequence[Process]) -> bool
     return all(is_number(text := cell_text(cell)) and text not in names for cell in grid.columns[column])
 
 
-def _is_term(name: str, grid: Grid) -> bool:
-    key = column_key(name)
-    return name not in grid.without_numbers() and key not in OBSERVED and _NO_TERM.isdisjoint(key.split("_"))
+def _term_columns(grid: Grid) -> set[str]:
+    """Those with numbers, but for yields, edges and errors. A parameter in a product may have any name."""
+    errors = {name for own in error_columns(list(grid.columns)).values() for name in own}
+    numeric = [name for name in grid.columns if name not in grid.without_numbers() | errors]
+    products = [name for name in numeric if re.search(r"[*^·×]", _formula_text(name))]
+    factors = {word for name in products for word in re.findall(r"\w+", _formula_text(name))}
+    return {
+        name
+        for name, key in zip(numeric, map(column_key, numeric), strict=True)
+        if name in products
+        or _formula_text(name) in factors
+        or (key not in OBSERVED and _NO_TERM.isdisjoint(key.split("_")))
+    }
 
 
 def _numbers(grid: Grid, name: str) -> Floats:
@@ -171,6 +181,10 @@ def _terms(headings: Sequence[str], parameter: str, place: str) -> list[Term]:
                 # The row of a pair, c*d, has its cross term in either column.
                 term = product([term, term]) if order == 2 and isinstance(term, str) else term
         except InputError as error:
+            if parameter:
+                raise InputError(
+                    f"{place}: {parameter!r:.60} is no parameter's name, nor a product c*d"
+                ) from None
             raise InputError(
                 f"{place}: the column {heading!r} is no term, such as c, c^2 or c*d; {error}"
             ) from None
@@ -235,6 +249,11 @@ def _bins(rows: Sequence[Row], processes: Sequence[Process]) -> list[list[tuple[
         for name in () if found[k] else names:
             numbered.append((k, name)) if row.bin else unnumbered[name].append(k)
     for name, members in unnumbered.items():
+        if len({rows[k].channel for k in members}) > 1:
+            first_row, last_row = rows[members[0]], rows[members[-1]]
+            raise InputError(
+                f"{last_row.place}: {name} already has its terms, from {first_row.place}; keep one"
+            )
         if len(members) not in (1, size := channels[name]):
             raise InputError(
                 f"{rows[members[-1]].place}: {name} has {size} bin{'s' * (size > 1)} but {len(members)} "
