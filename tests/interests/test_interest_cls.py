@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from interests.fit_oracles import SIGNED, SQUARE, TWO_STRENGTHS, Rates
+from interests.fit_oracles import INTERFERING, SIGNED, SQUARE, TWO_STRENGTHS, Rates
 from scipy import stats
 
 import refprior as rp
@@ -48,15 +48,23 @@ def test_another_strength_is_profiled_like_a_free_normalisation():
 
 def test_the_lower_limit_lies_beyond_a_second_solution():
     rates = Rates([400, 100], {"c": [80, 30], "c^2": [10, 4]}, {"c": 0.0}, (1, 1.1))
-    counts = np.array([405.0, 97.0])
+    counts = np.array([395.0, 94.0])
 
     def cls(value):
         q = 2 * (rates.profile(counts, {"c": value})[0] - rates.profile(counts, {"c": 0.0})[0])
         q_asimov = 2 * rates.divergence({"c": 0.0}, {"c": value})
+        assert q > q_asimov or abs(value + 4) < 1
         return np.divide(*stats.norm.sf(q, [-q_asimov, q_asimov], 2 * np.sqrt(q_asimov)))
 
     found = rp.AsymptoticCLs(rates.model, counts)
     lower, upper = found.lower_limits().observed, found.limits().observed
     assert lower < -8 and cls(-4.0) < 1e-3
     assert [cls(lower), cls(upper)] == pytest.approx([0.05, 0.05], rel=2e-3)
-    assert found.at(-7.7).observed == pytest.approx(cls(-7.7), rel=2e-3)
+    assert found.at(lower).observed == pytest.approx(0.05, rel=1e-3)
+
+
+def test_beside_a_large_excess_the_limit_is_the_one_sided_end_of_the_profile():
+    counts = np.array([260.0, 170, 90])
+    upper = rp.AsymptoticCLs(INTERFERING.model, counts).limits().observed
+    rise = INTERFERING.profile(counts, {"c": upper})[0] - INTERFERING.profile(counts, {})[0]
+    assert 2 * rise == pytest.approx(stats.norm.isf(0.05) ** 2, rel=2e-3)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -50,9 +50,8 @@ class AsymptoticCLs:
     Expected values use the Asimov data of the background-only fit to the observed data. Alternative functions
     are profiled, as in Combine, and so are any other parameters of interest.
 
-    A value of a parameter of interest is tested against its null, on either side. Where the rates do not
-    simply scale a signal, as with interference, the statistic is the likelihood ratio of those two values,
-    which q̃ equals for a deficit. The limits are the outermost values that are not excluded.
+    A value of a parameter of interest is tested against its null, on either side. The limits are the
+    outermost values that are not excluded.
     """
 
     def __init__(self, model: Any, observed: Any) -> None:
@@ -82,7 +81,7 @@ class AsymptoticCLs:
         def expected(band: int) -> Estimate:
             return _propagated(lambda q_a: math.exp(_log_cls(-band, math.sqrt(q_a))), q_asimov)
 
-        observed = _propagated(lambda *both: math.exp(side.log_cls(*both)), q, q_asimov)
+        observed = _propagated(lambda *both: math.exp(_observed_log_cls(*both)), q, q_asimov)
         return CLs(f"Asymptotic CLs at {self._name} {strength:g}", observed, tuple(map(expected, _BANDS)))
 
     def limits(self, credibility: float = 0.95) -> CLs:
@@ -122,11 +121,7 @@ class _Side:
     def statistic(self, profile: Profile, strength: float) -> Estimate:
         if strength <= (best := profile.best).strength:
             return Estimate(0.0)
-        fit = profile.at(strength)
-        return Estimate(2 * max(fit.value - best.value, 0.0), 2 * (fit.error + best.error))
-
-    def log_cls(self, q: float, q_asimov: float) -> float:
-        return _observed_log_cls(q, q_asimov)
+        return _ratio(profile.at(strength), best)
 
     def explore(self, profile: Profile, strength: float) -> bool:
         return strength > profile.best.strength and profile.explore(strength)
@@ -152,7 +147,7 @@ class _Side:
         wanted = math.sqrt(-math.log1p(-credibility))
 
         def excess(q: float, q_asimov: float) -> float:
-            return math.sqrt(max(-self.log_cls(q, q_asimov), 0.0)) - wanted
+            return math.sqrt(max(-_observed_log_cls(q, q_asimov), 0.0)) - wanted
 
         return self._limit(excess, [self.observed, self.asimov], expected + self.observed.best.strength)
 
@@ -170,21 +165,28 @@ class _Side:
 
 
 class _CurvedSide(_Side):
-    """The statistic is −2 ln L(value) / L(null), which is normal with variance 4 q_A and mean ±q_A."""
+    """A side on which the rates do not simply scale a signal, as with interference.
 
-    def __init__(self, observed: SideProfile, asimov: SideProfile) -> None:
+    q̃ keeps its three cases, with the Asimov statistic as each value's distance from the null. It is zero if
+    the best fit lies beyond the value, the ratio to the null if the data lie beyond the null, and otherwise
+    the ratio to the best fit. ``sides`` holds the observed and the Asimov profile of each side.
+    """
+
+    def __init__(self, sign: int, sides: Mapping[int, tuple[SideProfile, SideProfile]]) -> None:
+        observed, asimov = sides[sign]
         super().__init__(observed, asimov, observed.end)
-        self._marks = observed.marks.tolist()
+        self._marks, self._sides = observed.marks.tolist(), sides
 
     def statistic(self, profile: Profile, strength: float) -> Estimate:
-        fit, null = profile.at(strength), profile.null
-        q = 2 * (fit.value - null.value)
-        return Estimate(max(q, 0.0) if profile is self.asimov else q, 2 * (fit.error + null.error))
-
-    def log_cls(self, q: float, q_asimov: float) -> float:
-        if math.inf in (q, q_asimov) or q_asimov < 1e-12:
-            return _observed_log_cls(max(q, 0.0), q_asimov)
-        return _log_cls((q - q_asimov) / (2 * math.sqrt(q_asimov)), math.sqrt(q_asimov))
+        q_asimov = _ratio(self.asimov.at(strength), self.asimov.null)
+        if profile is self.asimov:
+            return q_asimov
+        if (q := _ratio(fit := profile.at(strength), profile.null)) >= q_asimov:
+            return q
+        observed, asimov = min(self._sides.values(), key=lambda pair: pair[0].best.value)
+        if _ratio(asimov.at(observed.best.strength), asimov.null) >= q_asimov:
+            return Estimate(0.0)
+        return min(_ratio(fit, observed.best), q_asimov)
 
     def explore(self, profile: Profile, strength: float) -> bool:
         return profile.explore(strength)
@@ -195,6 +197,10 @@ class _CurvedSide(_Side):
         if last == len(marks) - 1:
             return super().crossing(excess, marks[last])
         return _root(functools.cache(excess), marks[last], marks[last + 1])
+
+
+def _ratio(fit: Fit, better: Fit) -> Estimate:
+    return Estimate(2 * max(fit.value - better.value, 0.0), 2 * (fit.error + better.error))
 
 
 def _only_side(model: Any, data: Any) -> _Side:
@@ -212,12 +218,14 @@ def _sides(model: InterestModel, data: Any) -> dict[int, _Side]:
         raise InputError(f"CLs tests against a null, and {model.parameter} has none; give it one with --null")
     if isinstance(model.whole, TemplateModel):
         model = InterestModel(fittable(model.whole), model.nulls).of(model.parameter)
-    fits, sides = HeldFits(model, data), {}
+    fits = HeldFits(model, data)
     asimov = HeldFits(model, *_asimov(model, fits.at(0.0)))
-    for sign in (sign for sign, end in zip((-1, 1), model.support, strict=True) if end != model.null):
-        own, other = SideProfile(fits, model, sign), SideProfile(asimov, model, sign)
-        sides[sign] = _Side(own, other, own.end) if own.is_straight else _CurvedSide(own, other)
-    return sides
+    signs = [sign for sign, end in zip((-1, 1), model.support, strict=True) if end != model.null]
+    sides = {sign: (SideProfile(fits, model, sign), SideProfile(asimov, model, sign)) for sign in signs}
+    return {
+        sign: _Side(own, other, own.end) if own.is_straight else _CurvedSide(sign, sides)
+        for sign, (own, other) in sides.items()
+    }
 
 
 def _asimov(model: Any, null: Fit) -> tuple[Any, dict[str, float]]:

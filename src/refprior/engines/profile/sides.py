@@ -97,15 +97,15 @@ class SideProfile:
 
     @cached_property
     def best(self) -> Fit:
-        """The first minimum on the way from the null."""
         from scipy.optimize import minimize_scalar
 
-        points = [0.0, min(self.width / 20, self.end)]
+        points = [0.0, *([min(self.width / 20, self.end)] if self.is_straight else self.marks.tolist())]
         while self.at(points[-1]).value < self.at(points[-2]).value and points[-1] < self.end:
             points.append(min(2 * points[-1] + self.width, self.end))
-        bounds, options = (points[-3:][0], points[-1]), {"xatol": 1e-4 * self.width}
+        node = int(np.argmin([self.at(point).value for point in points]))
+        bounds, options = (points[max(node - 1, 0)], points[node : node + 2][-1]), {"xatol": 1e-4 * self.width}
         found = minimize_scalar(lambda s: min(self.at(s).value, 1e300), bounds=bounds, options=options)
-        return lowest(map(self.at, (0.0, float(found.x), points[-1])))
+        return lowest(map(self.at, (points[node], float(found.x))))
 
     @property
     def width(self) -> float:
