@@ -45,6 +45,10 @@ class _InterestFits(TemplateFits):
         self.observed, self.best = observed, observed.best_fit()
         super().__init__(observed, self.best.nuisances)
         self.spreads[observed.stand_in.column] = 0.0
+        if not observed.is_linear:
+            # The table must see where another parameter of interest has jumped to its other solution.
+            others = [j for j in observed.columns if j != observed.stand_in.column]
+            self.widths[others] = np.minimum(self.widths, observed.units)[others]
         self._mended = dict[float, Floats | None]()
 
     def least_rates(self, strengths: Floats) -> Floats:
@@ -150,8 +154,12 @@ class InterestLoss(TabulatedLoss):
     def divergences(self, strengths: Floats, estimates: Floats) -> tuple[Floats, Floats]:
         """KL(value ‖ estimate) and KL(estimate ‖ value), each indexed by [value, estimate]."""
         origin = self._observed.stand_in.origin
+        own = self._folded(estimates - origin)
         with np.errstate(all="ignore"):
-            return super().divergences(self._folded(strengths - origin), self._folded(estimates - origin))
+            forward, backward = super().divergences(self._folded(strengths - origin), own)
+        # No model lies beyond the range. A value with some posterior counts as at its end, but no estimate.
+        beyond = np.abs(own - own.clip(*self._range)) > 1e-9 * self._peaks[-1][1]
+        return np.where(beyond, np.inf, forward), np.where(beyond, np.inf, backward)
 
     def _scaled(self, squares: Floats) -> Floats:
         return np.arcsinh(squares * self._density**2 / _KNEE)
@@ -187,7 +195,7 @@ def _is_among(strengths: Floats, bulk: Floats) -> np.ndarray:
 
 
 def _walls(fits: _InterestFits, bulk: Floats) -> tuple[list[float], tuple[float, float]]:
-    """Where a central rate turns negative, and the range within those that no nuisance can move."""
+    """Where a central rate turns negative, and the range within which nuisances can keep it from that."""
     observed = fits.observed
     line = np.union1d(observed.line(observed.stand_in.column) - observed.stand_in.origin, bulk)
     low, high = observed.distinct_range
@@ -199,11 +207,24 @@ def _walls(fits: _InterestFits, bulk: Floats) -> tuple[list[float], tuple[float,
     walls = bisected(lambda strengths: ~(fits.least_rates(strengths) >= 0), inside, outside)
     # A rate that vanishes at the null makes a wall exactly there.
     walls[np.abs(walls) < 1e-12 * np.ptp(bulk)] = 0.0
-    if not allowed[0] and walls[0] <= min(bulk[0], 0.0) and fits.mended(outside[0]) is None:
-        low = walls[0]
-    if not allowed[-1] and walls[-1] >= max(bulk[-1], 0.0) and fits.mended(outside[-1]) is None:
-        high = walls[-1]
+    if not allowed[0] and walls[0] <= 0:
+        low = max(low, _last_mended(fits, walls[0], -np.ptp(bulk)))
+    if not allowed[-1] and walls[-1] >= 0:
+        high = min(high, _last_mended(fits, walls[-1], np.ptp(bulk)))
     return walls.tolist(), (low, high)
+
+
+def _last_mended(fits: _InterestFits, wall: float, unit: float) -> float:
+    """How far beyond a wall the nuisances can follow, on the side that has the unit's sign."""
+    near, far = 1e-4, 1e2
+    if fits.mended(wall + far * unit) is not None:
+        return math.copysign(math.inf, unit)
+    if fits.mended(wall + near * unit) is None:
+        return wall
+    while far > 1.2 * near:
+        middle = math.sqrt(near * far)
+        near, far = (near, middle) if fits.mended(wall + middle * unit) is None else (middle, far)
+    return wall + near * unit
 
 
 def _first_felt(fits: _InterestFits, edge: float, reach: float) -> float:
