@@ -90,9 +90,9 @@ def workspace_density(path, names, signed, patch=None, square=False):
 def one(options):
     for title, (path, patch) in WORKSPACES.items():
         path = options.data / "pyhf" / path
-        model, observed = rp.load(
-            path, patch=path.with_name(patch), **({"point": 0} if title == "3L" else {})
-        )
+        first = json.loads(path.with_name(patch).read_text())
+        point = first["patches"][0]["metadata"]["name"] if "patches" in first else None
+        model, observed = rp.load(path, patch=path.with_name(patch), patch_name=point)
         forms = {
             "strength": model,
             "signed": rp.parametrise(model, range={model.spec.strength_names[0]: (-np.inf, np.inf)}),

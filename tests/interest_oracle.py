@@ -74,22 +74,25 @@ class Case:
             total[inside] += weights
         return total
 
-    def grid(self, prior="method1", cells=None):
+    def grid(self, prior="method1", cells=None, step=0.4):
         """The edges of cells that hold the posterior, for each parameter, and the cells' probabilities."""
-        size, reach, top = len(self.ranges), 40.0, max(self.terms)
+        size, reach = len(self.ranges), 40.0
         # A weak coupling has its second solution far out, but within where its square swamps the counts.
-        while size == 1 and sum(self.terms[top]) * reach ** top[0] < 10 * (sum(self.counts) + 10):
+        turns = np.linspace(0, np.pi / 2 if self.ranges["a"] == POSITIVE else np.pi, 360)
+        rays = np.ones((1, 1)) if size == 1 else np.c_[np.cos(turns), np.sin(turns)]
+        couplings = size == 1 or (size == 2 and (2, 0) in self.terms)
+        while couplings and self.means(reach * rays).sum(axis=1).min() < 10 * (sum(self.counts) + 10):
             reach *= 2
         box = np.clip(list(self.ranges.values()), -reach, reach)
         rough, fine = ((1000, 4000), (90, 260), (28, 64))[size - 1]
-        for number, step in ((rough, 1.4), (rough, 1.4), (cells or fine, 0.4)):
+        for number, stride in ((rough, 3.5 * step), (rough, 3.5 * step), (cells or fine, step)):
             # The root of a parameter gives the prior a pole at zero, where the cells then crowd.
             power = 1 / min(p for powers in self.terms for p in (*powers, 1) if p)
             edges = [low + (high - low) * np.linspace(0, 1, number + 1) ** power for low, high in box]
             middles = (np.arange(number) + 0.5) / number
             axes = [low + (high - low) * middles**power for low, high in box]
             centres = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-            masses = self.density(centres.reshape(-1, size), prior, step).reshape(centres.shape[:-1])
+            masses = self.density(centres.reshape(-1, size), prior, stride).reshape(centres.shape[:-1])
             masses *= middles ** (power - 1)
             held = np.nonzero(masses > 1e-8 * masses.max())
             box = [

@@ -19,9 +19,11 @@ PROBABILITIES = (0.025, 0.16, 0.84, 0.975)
 
 def check(seed, tally):
     case, prior = random_case(seed), "flat" if seed % 5 == 4 else "method1"
-    edges, masses = case.grid(prior)
+    # Far out, a coupling's rate is large, and the data then measure a nuisance to a fraction of its prior.
+    step = 0.1 if case.kind == "couplings" else 0.4
+    edges, masses = case.grid(prior, step=step)
     # Cells of twice the width show the grid's own error, which falls as their square.
-    rough = case.grid(prior, cells=len(edges[0]) // 2)
+    rough = case.grid(prior, len(edges[0]) // 2, step)
     for k, name in enumerate(case.ranges):
         region = f"{len(case.ranges)} of interest, {case.kind}"
         with tally.attempt(region, seed):
