@@ -50,6 +50,15 @@ def test_a_pure_square_has_the_significance_of_a_strength(counts):
     assert not tail.is_two_sided
 
 
+def test_a_small_departure_beside_a_wall_is_not_rare():
+    """The strongest tilts give such a model enormous counts."""
+    rates = Rates(
+        [3.4, 3.6, 0.33, 0.24, 0.6, 0.42], {"c": [1, 1, 0.5, 0.32, 0.85, 0.8]}, {"c": 0}, (1, 1.001)
+    )
+    grid = mesh(c=np.linspace(-1, 8, 1801))
+    assert_agrees_with_plain_toys(rates, np.array([3.0, 6, 0, 0, 1, 0]), grid, mesh(c=[0.0]), {"c": 0.0})
+
+
 def assert_agrees_with_plain_toys(rates, counts, grid, nulls, truth):
     toys = np.random.default_rng(1).poisson(rates.means(truth), (4000, len(counts)))
     observed, *roots = grid_roots(rates, np.vstack([counts, toys]), grid, nulls)

@@ -28,6 +28,8 @@ _KNEE = 0.3
 _CLOSEST = 0.01
 # A rate that a fit leaves this far below zero, as a share of where it began, can't be mended.
 _UNMENDED = 1e-3
+# A rate below this share of the null's is zero.
+_EMPTY = 1e-4
 
 
 def interest_loss(model: InterestModel, counts: Floats, bulk: Floats) -> "InterestLoss":
@@ -68,7 +70,9 @@ class _InterestFits(TemplateFits):
         return self._mended[strength]
 
     def _likelihood(self, strength: float, centre: Floats) -> Likelihood:
-        counts = np.nan_to_num(self.observed.rates(np.array([strength]), centre)[0]).clip(0)
+        counts, standard = np.nan_to_num(self.observed.rates(np.array([strength, 0.0]), centre))
+        # What rounding leaves of a rate at a wall would make the fits' frame too stiff to move.
+        counts[counts < _EMPTY * np.abs(standard)] = 0.0
         return Likelihood(self._model, counts, centre, rough=True, stand_in=self.observed.stand_in)
 
     def _asimov(self, strength: float) -> Likelihood:

@@ -21,6 +21,7 @@ _AXIS_STARTS, _RANDOM_STARTS = 4, 8
 _NEAR = 3.0
 # The earlier minima that are remembered: at most, and in numbers of cells altogether.
 _MOST_KEPT, _MOST_CELLS = 1500, 200_000
+_ENORMOUS = 1e12
 
 
 class _Memory:
@@ -32,7 +33,9 @@ class _Memory:
 
     def add(self, counts: Floats, fits: Fits) -> None:
         """Remember fits of these counts. Once it is full, the middle third makes room."""
-        rows = np.flatnonzero(fits.values < np.inf)[: self._most // 3]
+        # The rounding of enormous counts would spoil the values of all later data.
+        is_exact = (counts.sum(axis=1) < _ENORMOUS) | (not len(self._offsets))
+        rows = np.flatnonzero((fits.values < np.inf) & is_exact)[: self._most // 3]
         new, logs = fits.take(rows), np.log(np.maximum(fits.means[rows], 1e-300))
         offsets = new.values + (counts[rows] * logs).sum(axis=1) - _saturated(counts[rows])
         kept = np.arange(len(self._offsets))

@@ -103,7 +103,10 @@ class SideProfile:
         while self.at(points[-1]).value < self.at(points[-2]).value and points[-1] < self.end:
             points.append(min(2 * points[-1] + self.width, self.end))
         node = int(np.argmin([self.at(point).value for point in points]))
-        bounds, options = (points[max(node - 1, 0)], points[node : node + 2][-1]), {"xatol": 1e-4 * self.width}
+        bounds, options = (
+            (points[max(node - 1, 0)], points[node : node + 2][-1]),
+            {"xatol": 1e-4 * self.width},
+        )
         found = minimize_scalar(lambda s: min(self.at(s).value, 1e300), bounds=bounds, options=options)
         return lowest(map(self.at, (points[node], float(found.x))))
 
