@@ -153,8 +153,10 @@ class Relief:
         vertices = [np.concatenate([line for piece in pieces for line in piece]) for pieces in shapes]
         sampled, systematic = self._edge_errors(vertices[0], levels)
         ends = np.array([[own.min(axis=0), own.max(axis=0)] for own in vertices])
-        free = ends[0] != np.array([line[[0, -1]] for line in self._lines]).T
-        errors = np.hypot(error_of(ends), systematic * self._spreads * free)
+        # The grid stops just short of the end of a range, and the contours round it further.
+        box = np.array([line[[0, -1]] for line in self._lines]).T
+        ends = np.where(np.abs(ends - box) < 1e-6 * self._spreads, box, ends)
+        errors = np.hypot(error_of(ends - box), systematic * self._spreads * (ends[0] != box))
         ends[0] = np.where(np.abs(ends[0]) < 1e-6 * self._spreads, 0.0, ends[0])
         areas = np.array([sum(_area(line) for piece in pieces for line in piece) for pieces in shapes])
         return Region(

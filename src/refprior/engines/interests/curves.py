@@ -286,7 +286,7 @@ class Curves:
         )
 
     def in_doubt(self, allowed: Floats, bridges: Bridges, pulls: Floats) -> Integers:
-        """The points of the grid where the interpolation's error exceeds this, and these multiples of noise."""
+        """The grid's points where the interpolation's error exceeds this, and these multiples of noise."""
         errors, coarse = np.zeros(self.grid.size), np.zeros(self._weights.shape)
         for first, part in zip(self._firsts, self.parts, strict=False):
             own, size = (self.cells >= first) & (self.cells < first + part.values.size), part.values.size
