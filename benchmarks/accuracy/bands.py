@@ -12,6 +12,7 @@ import numpy as np
 from tally import Tally
 
 import refprior as rp
+from refprior.engines.protocol import Sampling
 from refprior.engines.select import engine_for
 from refprior.studies.expectations import BAND_LEVELS, BAND_NAMES
 from refprior.studies.outcomes import Outcomes, stack
@@ -85,7 +86,7 @@ def brute_force(model, observed, prior, seed):
     else:
         nuisances = [model.draw_nuisances(0.0, rng) for _ in range(TOYS * RUN)]
     counts = np.array([model.simulate(0.0, row, rng) for row in nuisances])
-    order = np.argsort(limit_surrogate(engine, 0.95)(counts).values)
+    order = np.argsort(limit_surrogate(engine, 0.95)(counts, Sampling(seed=seed, workers=1)).values)
     picks = order[RUN * np.arange(TOYS) + rng.integers(RUN, size=TOYS)]
     rows = [[rp.posterior(model, counts[i], prior, 0.01, int(i), 1).upper_limit()] for i in picks]
     return [Outcomes(*stack(rows), pool=RUN).quantile(level) for level in BAND_LEVELS]

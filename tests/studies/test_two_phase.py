@@ -31,7 +31,7 @@ def two_phase(figure, seed, indicators=lambda x, y: 0 * x):
     engine = engine_for(SCORES)
     toys = Toys(engine, population_for(engine), None, Sampling(0.02, seed, workers=1))
 
-    def surrogate(counts):
+    def surrogate(counts, sampling):
         return Rough(np.exp(0.4 * scores(counts)[0]), indicators(*scores(counts)))
 
     return two_phase_quantiles(toys, lambda data, _: [math.exp(figure(*scores(data)))], surrogate, 0.0, BANDS)
@@ -81,7 +81,7 @@ def test_bands_of_a_workspace_equal_the_exact_ones(prior):
     background = rp.Gamma.from_count(8000 + 0.5 * (prior == "flat"), 0.25)
     model, observed = controlled()
     found = rp.expected_limits(model, 100 * observed, prior=prior)
-    assert found.toys < 60 and "8,000 toys" in found.notes[1]
+    assert found.toys < 60 and "3,000 toys" in found.notes[1]
     exact = rp.expected_limits(rp.CountingModel(1.0, background), prior=prior)
     assert all(map(within, found.limits, exact.limits))
 
@@ -91,7 +91,7 @@ def test_bands_of_two_bins_equal_the_double_sum():
     weights = np.outer(*(count_probabilities(model, 0, 23, i) for i in range(2)))
     limits = [rp.posterior(model, counts).upper_limit() for counts in np.ndindex(23, 23)]
     found = rp.expected_limits(model)
-    assert found.toys < 60 and "8,000 toys" in found.notes[1]
+    assert found.toys < 60 and "3,000 toys" in found.notes[1]
     assert all(map(within, found.limits, weighted_quantiles(limits, weights.ravel(), BANDS)))
 
 

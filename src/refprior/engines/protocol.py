@@ -484,16 +484,20 @@ class Profile(Protocol):
 
 
 class Rough(NamedTuple):
-    """For each data set, an approximate figure and an error indicator, which grows as that worsens."""
+    """For each data set, an approximate figure and an error indicator, which grows as that worsens.
+
+    ``analyse`` gives one of them its figure without the approximation, sooner than a whole analysis would.
+    """
 
     values: Floats
     indicators: Floats
+    analyse: Callable[[Floats, Sampling], Sequence[float]] | None = None
 
 
 class Surrogates(Protocol):
     """Approximate results for thousands of data sets at once, from counts by [data set, bin]."""
 
-    def limits(self, credibility: float, counts: Floats) -> Rough:
+    def limits(self, credibility: float, counts: Floats, sampling: Sampling) -> Rough:
         """The upper limits."""
 
     def excess_scores(self, strength: float, counts: Floats) -> Floats:

@@ -16,7 +16,8 @@ from refprior.studies.count_sums import CountSum
 from refprior.studies.outcomes import Goal, Measure, Outcomes, stack
 from refprior.studies.populations import Population
 
-BLOCK = 8000
+BLOCK = 3000
+_FIRST_TOGETHER = 8000
 _POOL = 8
 _CHUNK = 2000
 _BATCH_BYTES = 200_000_000
@@ -122,7 +123,7 @@ class Toys(ToyDriver):
                 results.append(Outcomes(*stack(rows), pool=_POOL, plan=tuple(plan)))
             return goal.error(strength, results[-1])
 
-        self.grow(add, BLOCK if measure.together else goal.first)
+        self.grow(add, _FIRST_TOGETHER if measure.together else goal.first)
         return results[-1]
 
     def _stratified(self, strength: float, done: int, size: int) -> list[tuple[float, int]]:

@@ -19,14 +19,14 @@ from refprior.inference.toys import TOY_TOLERANCE, Each, Toy
 from refprior.numerics.arrays import Floats, Integers
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator
-from refprior.studies.ensembles import BLOCK, Toys
+from refprior.studies.ensembles import Toys
 from refprior.studies.outcomes import MEDIAN_TOLERANCE, Quantiles, stack
 
 # The most data sets that are listed. Beyond _SMALL nuisances an analysis is costly, and few must do.
 _MOST_LISTED, _FEW_LISTED, _SMALL = 150, 16, 20
 # The probability that they must carry. Binned models need more, because a surrogate can rank their toys.
 _BINNED_SHARE, _UNBINNED_SHARE, _AMPLE_SHARE = 0.985, 0.45, 0.997
-_GLANCE, _UNBINNED_SURVEY = 30, 200
+_GLANCE, _UNBINNED_SURVEY, _UNBINNED_OTHERS, _SURVEYED_BLOCKS = 30, 200, 16_000, 3
 _BINNED_DRAWS, _UNBINNED_DRAWS, _BATCH, _MOST_DOUBLINGS = 4000, 1000, 50, 4
 _FIRST_OTHERS, _MOST_OTHERS = 4, 512
 _OUTER_TOLERANCE = 1.5
@@ -57,10 +57,10 @@ def enumerated_quantiles(
     if loose[table.levels == 0.5].any() and not _is_binned(toys):
         return None  # The median lies among the toys, and plain ones can be stratified.
     errors = table.errors(weights=True, others=True, figures=True)
-    listed = f"{len(common)} commonest data sets are each" if common[1:] else "commonest data set is"
+    listed = f"Each of the {len(common)} commonest data sets" if common[1:] else "The commonest data set"
     share = table.batches.mean(axis=0).sum()
     method = (
-        f"The {listed} analysed once and weighted by its probability, {share:.1%} in all, and toys stand for "
+        f"{listed} is analysed once and weighted by its probability, {share:.1%} in all, and toys stand for "
         "the others; errors are one standard deviation."
     )
     return Quantiles(tuple(map(Estimate, values, errors)), len(table.datasets), method)
@@ -74,6 +74,12 @@ def _key(data: Any) -> Hashable:
     return tuple(map(_key, data)) if isinstance(data, tuple) else bytes(data.tobytes())
 
 
+def _survey(toys: Toys, strength: float, number: int) -> Iterator[Floats]:
+    """Binned data sets, of which each number gives others."""
+    for block in range(_SURVEYED_BLOCKS):
+        yield from toys.block(strength, _SURVEYED_BLOCKS * number + block)
+
+
 def _common(toys: Toys, strength: float) -> list[Any]:
     """The data sets that recur most among simulated ones, if they are enough of them."""
     binned, held = _is_binned(toys), toys.population.held
@@ -81,7 +87,7 @@ def _common(toys: Toys, strength: float) -> list[Any]:
     is_cheap = len(toys.population.model.nuisance_names) <= _SMALL or (held and (~held[0]).sum() == 1)
     most = _MOST_LISTED if binned and is_cheap else _FEW_LISTED
     stream = (
-        toys.block(strength, 0) if binned else (toys.dataset(strength, i) for i in range(_UNBINNED_SURVEY))
+        _survey(toys, strength, 0) if binned else (toys.dataset(strength, i) for i in range(_UNBINNED_SURVEY))
     )
     seen, examples = Counter[Hashable](), {}
     for number, data in enumerate(stream, start=1):
@@ -119,8 +125,10 @@ class _Table:
     def _uncommon(self, common: set[Hashable]) -> Iterator[Any]:
         """Not those that chose the common data sets, which lack whatever happened to recur."""
         toys, strength = self._toys, self._strength
-        numbers = range(_UNBINNED_SURVEY, 2 * BLOCK)
-        stream = toys.block(strength, 1) if _is_binned(toys) else (toys.dataset(strength, i) for i in numbers)
+        numbers = range(_UNBINNED_SURVEY, _UNBINNED_OTHERS)
+        stream = (
+            _survey(toys, strength, 1) if _is_binned(toys) else (toys.dataset(strength, i) for i in numbers)
+        )
         return (data for data in stream if _key(data) not in common)
 
     def _analysed(self, rows: Sequence[int], tolerance: float) -> Floats:

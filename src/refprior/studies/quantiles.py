@@ -14,7 +14,7 @@ from refprior.numerics.estimate import Estimate
 from refprior.numerics.grid_quantiles import grid_quantiles
 from refprior.studies.outcomes import Measure, stack
 
-Surrogate: TypeAlias = Callable[[Floats], Rough]
+Surrogate: TypeAlias = Callable[[Floats, Sampling], Rough]
 
 _CELLS = 256
 _ACCURACY = 1e-4
@@ -56,7 +56,9 @@ def limit_surrogate(engine: Engine, credibility: float) -> Surrogate | None:
     return partial(surrogates.limits, credibility) if surrogates else None
 
 
-def _tabulated_limits(engine: Engine, exact: ExactCounts, credibility: float, counts: Floats) -> Rough:
+def _tabulated_limits(
+    engine: Engine, exact: ExactCounts, credibility: float, counts: Floats, _: Sampling
+) -> Rough:
     """With Method 1's marginal prior in place of its conditional one, which unusual backgrounds change."""
     limits = tabulated_quantiles(engine, exact, counts, np.array([credibility]))[0][:, 0]
     signal, means = exact.means[:, 0], counts.mean(axis=0) + 0.5

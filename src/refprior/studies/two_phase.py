@@ -35,6 +35,9 @@ _FIRST_NEIGHBOURS, _MOST_NEIGHBOURS = 5, 400
 _WIDEST_SCATTER = 0.35
 # A few neighbours say little about their scatter, so the pilot's counts as this many more.
 _BORROWED = 4
+_BATCH = 60
+# However far a few toys stray, they move a normal's median only as if they had strayed by this many spreads.
+_FARTHEST = math.sqrt(math.pi / 2)
 _DEVIATIONS = ndtri((np.arange(9) + 0.5) / 9)
 
 
@@ -48,8 +51,8 @@ def two_phase_quantiles(
     rng = generator(toys.sampling.seed, 6)
     values = _corrected(pool, levels, toys.sampling.tolerance, rng) or _stratified(pool, levels, toys, rng)
     method = (
-        f"From {pool.size:,} toys, ranked by an approximate limit, and the full analysis of some; "
-        "errors are one standard deviation."
+        f"The bands come from {pool.size:,} toys. They are ranked by an approximate limit, which "
+        f"{len(pool.figures)} of them then correct. Errors are one standard deviation."
     )
     return Quantiles(values, len(pool.figures), method)
 
@@ -102,6 +105,14 @@ class _Pool:
         self.spread = float(np.ptp(np.quantile(surrogates, ndtr([-1, 1])))) / 2
         self.tolerance = min(2 * toys.sampling.tolerance, TOY_TOLERANCE)
         self.figures: dict[int, float] = {}
+        self._simulated = surrogates
+
+    def quantile(self, level: float) -> Estimate:
+        """Of the surrogates. Toys from a chain's draws are a little alike, which batch means show."""
+        found = Outcomes(self.surrogates[:, None], np.zeros((self.size, 1))).quantile(level)
+        below = np.reshape(self._simulated[self.size % _BATCH :] <= found, (-1, _BATCH))
+        ratio = _BATCH * below.mean(axis=1).var(ddof=1) / max(below.var(), 1e-12)
+        return Estimate(found, found.error * math.sqrt(max(ratio, 1.0)))
 
     def analyse(self, ranks: Integers) -> Floats:
         """The figures of the toys with these ranks."""
@@ -115,21 +126,19 @@ class _Pool:
 
 def _simulated(toys: Toys, each: Each, surrogate: Surrogate, strength: float) -> _Pool | None:
     """Enough data sets that their number adds little to the error."""
-    blocks = math.ceil(1.2 / toys.sampling.tolerance**2 / BLOCK)
-    counts, rough = [], []
-    for block in range(blocks):
-        counts.append(toys.block(strength, block))
-        if blocks > 1 and blocks * counts[0].size > _MOST_COUNTS:
-            return None
-        try:
-            with serial_blas, np.errstate(all="ignore"):
-                rough.append(surrogate(counts[-1]))
-        except (RefpriorError, np.linalg.LinAlgError):
-            return None  # The surrogate visits strengths that no toy may need. A real fault will recur.
-    values, indicators = np.concatenate(rough, axis=1)
+    blocks = math.ceil(1.19 / toys.sampling.tolerance**2 / BLOCK)
+    first = toys.block(strength, 0)
+    if blocks > 1 and blocks * first.size > _MOST_COUNTS:
+        return None
+    counts = np.concatenate([first, *(toys.block(strength, block) for block in range(1, blocks))])
+    try:
+        with serial_blas, np.errstate(all="ignore"):
+            values, indicators, quicker = surrogate(counts, toys.sampling)
+    except (RefpriorError, np.linalg.LinAlgError):
+        return None  # The surrogate visits strengths that no toy may need. A real fault will recur.
     if not (np.isfinite(values) & (values > 0)).all():
         return None
-    return _Pool(toys, each, strength, np.concatenate(counts), np.log(values), indicators)
+    return _Pool(toys, quicker or each, strength, counts, np.log(values), indicators)
 
 
 class _Pilot:
@@ -169,7 +178,7 @@ class _Band:
 
     def __init__(self, pool: _Pool, pilot: _Pilot, level: float, rng: np.random.Generator) -> None:
         self._pool, self._scatter, self.level = pool, pilot.scatter, level
-        centre = Outcomes(pool.surrogates[:, None], np.zeros((pool.size, 1))).quantile(level)
+        centre = pool.quantile(level)
         slope = pilot.slope(centre)
         self._surrogates, self._own_error = slope * (pool.surrogates - centre), slope * centre.error
         self._slip = max(abs(self._quantile(self._surrogates + sign * pilot.slips)) for sign in (-1, 1))
@@ -185,6 +194,8 @@ class _Band:
     def _found(self) -> tuple[float, float, float]:
         """The quantile, the error that more toys would reduce, and the error that they would not."""
         offsets = self._pool.analyse(self.ranks) - self._surrogates[self.ranks]
+        reach = _FARTHEST * self._pool.spread
+        offsets = np.clip(offsets, np.median(offsets) - reach, np.median(offsets) + reach)
         squares = offsets.var() * offsets.size + _BORROWED * self._scatter**2
         variance = squares / (offsets.size - 1 + _BORROWED)
         # The scatter widens the distribution. Part of it is only the toys' own noise, and it may change

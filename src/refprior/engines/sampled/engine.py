@@ -145,9 +145,9 @@ class SampledEngine(Engine, Uncached):
         return template_test(self.model, np.ascontiguousarray(observed, float))
 
     def surrogates(self) -> Surrogates:
-        from refprior.engines.sampled.surrogates import LaplaceSurrogates
+        from refprior.engines.sampled.surrogates import LadderSurrogates
 
-        return LaplaceSurrogates(self, self.target)
+        return LadderSurrogates(self.target, lambda counts, sampling: self.marginal(counts, sampling).ladder)
 
     def controls(self) -> Controls | None:
         return _Controls(self) if self.model.control_bins.any() else None
@@ -178,7 +178,7 @@ def _loss(model: TemplateModel, counts: bytes) -> "ProfileLoss":
 
 def _draws(target: Target, size: int, rng: np.random.Generator) -> Floats:
     target = target.straightened(target.peak())
-    return target.natural(draw_pool(target, size, rng).positions)
+    return target.natural(draw_pool(target, size, rng, for_counts=True).positions)
 
 
 def without_idle(model: TemplateModel, keep: Sequence[str] = ()) -> TemplateModel:

@@ -68,6 +68,20 @@ class Ladder:
             other._settle()
         return other
 
+    def lengthen(self, length: int) -> None:
+        """Run every chain to at least this length. The `posterior` stays as it was."""
+        short = [rung for rung in self.rungs if rung.length < length]
+        trials = {rung for rung in short if rung.tuning.strained and not rung.retuned}
+        run_rungs(self.rungs, dict.fromkeys(short, length), trials, self.problem.sampling)
+
+    def raise_top(self) -> bool:
+        """Add a rung above the others, if the tail can be followed there. The `posterior` stays as it was."""
+        if self.ending or not self._placement.can_extend(UP):
+            return False
+        self._placement.extend(UP, 0.0)
+        self._run({}, set())
+        return True
+
     def _settle(self) -> None:
         self._run({}, set())
         for _ in range(_MOST_ROUNDS):

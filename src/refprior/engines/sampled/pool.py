@@ -16,7 +16,7 @@ from refprior.numerics.arrays import Floats
 from refprior.numerics.diagnostics import mean_ess, slowest_ess
 from refprior.numerics.parallel import serial_blas
 
-_TRIAL = 100
+_FIRST_TRIAL, _LONGEST_TRIAL, _FEWEST_EFFECTIVE = 26, 5000, 100
 _WIDEST_THINNING = 100
 
 
@@ -29,9 +29,9 @@ class Pool(NamedTuple):
 
 def tuned(modes: Modes, rng: np.random.Generator) -> tuple[Run, Floats, float]:
     """A trial run that has mixed, the chains' last states, and its least effective sample size."""
-    target, states, tuning, length = modes.target, modes.starts(CHAINS, rng), modes.tuning(), _TRIAL
+    target, states, tuning, length = modes.target, modes.starts(CHAINS, rng), modes.tuning(), _FIRST_TRIAL
     while True:
-        trial = target.sample(tuning, states, length // 2, length, rng)
+        trial = target.sample(tuning, states, 10 + length // 6, length, rng)
         positions = np.concatenate(trial.positions)
         labels = modes.mixture.whiten(positions, rng.random(len(positions)))[1].reshape(CHAINS, -1)
         series = [
@@ -42,9 +42,9 @@ def tuned(modes: Modes, rng: np.random.Generator) -> tuple[Run, Floats, float]:
         effective = min(mean_ess(values) if np.ptp(values) else values.size for values in series)
         if trial.tuning.ridge:
             effective = min(effective, slowest_ess(trial.positions))
-        if effective > _TRIAL and (length > _TRIAL or not trial.tuning.strained):
+        if effective > _FEWEST_EFFECTIVE and length > _FIRST_TRIAL:
             return trial, states, effective
-        if length > 50 * _TRIAL:
+        if length > _LONGEST_TRIAL:
             raise ComputationError(
                 "the sampler did not converge: its chains for the toys' nuisances disagree"
             )
@@ -52,19 +52,37 @@ def tuned(modes: Modes, rng: np.random.Generator) -> tuple[Run, Floats, float]:
         states = modes.starts(CHAINS, rng, states)
 
 
-def draw_pool(target: Target, size: int, rng: np.random.Generator) -> Pool:
-    """Thin the chains by the autocorrelation time that a trial run shows."""
+def draw_pool(target: Target, size: int, rng: np.random.Generator, for_counts: bool = False) -> Pool:
+    """Thin the chains by the autocorrelation time that a trial run shows.
+
+    With ``for_counts`` it is that of counts simulated from the draws, whose own noise hides much of it.
+    """
     with serial_blas:
         trial, states, effective = tuned(find_modes(target, rng), rng)
-        thinning = min(math.ceil(trial.log_densities.size / effective), _WIDEST_THINNING)
+        time = _time_in_counts(trial) if for_counts else trial.log_densities.size / effective
+        thinning = min(math.ceil(time), _WIDEST_THINNING)
         positions: list[Floats] = []
         yields: list[Floats] = []
-        block = max(200 // thinning, 1)
-        for _ in range(math.ceil(max(size, 1) / (CHAINS * block))):
-            run = target.sample(trial.tuning, states, 0, block * thinning, rng)
+        run, missing = trial, max(size, 1)
+        while True:
             for kept, part in ((positions, run.positions), (yields, run.yields)):
-                kept.append(part[:, ::thinning].swapaxes(0, 1).reshape(CHAINS * block, part.shape[2]).copy())
-    return Pool(np.concatenate(positions)[:size], np.concatenate(yields)[:size])
+                part = part[:, thinning - 1 :: thinning].swapaxes(0, 1)
+                kept.append(part.reshape(CHAINS * len(part), part.shape[2]).copy())
+            if (missing := missing - len(yields[-1])) <= 0:
+                return Pool(np.concatenate(positions)[:size], np.concatenate(yields)[:size])
+            block = min(max(200 // thinning, 1), math.ceil(missing / CHAINS))
+            run = target.sample(trial.tuning, states, 0, block * thinning, rng)
+
+
+def _time_in_counts(trial: Run) -> float:
+    """The thinning after which the mean of any bin's count has under 1.6 times its least variance."""
+    backgrounds = np.moveaxis(np.split(trial.yields, 2, axis=2)[1], 2, 0)
+    times = [1.0]
+    for means in backgrounds[:: 1 + len(backgrounds) // 50]:
+        if np.ptp(means):
+            share = means.var() / (means.var() + abs(means.mean()))
+            times.append(means.size / mean_ess(means) / (1 + 0.6 / share))
+    return max(times)
 
 
 def unmeasured(target: Target) -> list[str]:

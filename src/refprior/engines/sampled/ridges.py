@@ -20,6 +20,8 @@ _PRECISE_EVENTS, _FEWEST_EVENTS = 2500, 30
 _PROBES = 12
 # A bin with a smaller ‖H‖ adds under a quarter to the curvature.
 _STRAIGHT = 0.5
+# No draw of the posterior expects this many events in a bin that is too empty to be followed.
+_ABSURD, _MOST_SHRINKINGS = 5 * _FEWEST_EVENTS, 8
 
 
 def find_ridge(target: Target, modes: Mixture) -> Ridge | None:
@@ -41,8 +43,16 @@ def _hessian_norms(target: Target, modes: Mixture, probed: Integers, bins: Integ
     """‖H‖ of each bin. For standard normal y and z it is the root mean square of (yᵀHy − zᵀHz) / 2."""
     points = generator(0).standard_normal((2 * probed.size, modes.centres.shape[1]))
     labels = np.tile((np.cumsum(modes.weights) - 0.5 * modes.weights)[probed], 4)
-    yields = target.evaluate(modes.place(np.vstack((points, -points)), labels))[1]
-    means = target.means(*np.split(yields, 2, axis=1))[:, bins]
+    few = target.counts < _FEWEST_EVENTS
+    for shrinking in range(_MOST_SHRINKINGS + 1):
+        yields = target.evaluate(modes.place(np.vstack((points, -points)), labels))[1]
+        means = target.means(*np.split(yields, 2, axis=1))
+        # Factors that multiply up can make most normal draws absurd, and what bends out there is no ridge.
+        absurd = ~((target.exposure * means)[:, few] < _ABSURD).all(axis=1)
+        if shrinking == _MOST_SHRINKINGS or absurd.mean() < 0.5:
+            break
+        points *= 0.7
+    means = means[:, bins]
     logs = np.log(np.maximum(means, 1.0)).reshape(2, 2, probed.size, bins.size)
     first, second = logs.mean(axis=0)
     return np.asarray(np.sqrt(target.counts[bins] * np.mean((first - second) ** 2, axis=0)))

@@ -40,7 +40,7 @@ class Rung:
         self.target, self.peak, self.mixture = modes.target, modes.best, modes.mixture
         self.stream, self.strength, self.modes, self._lines = stream, modes.target.strength, modes, lines
         self.tuning = modes.tuning()._replace(lines=lines.shelves if lines and lines.shelves.size else None)
-        self._calls = 0
+        self._calls, self.retuned = 0, False
         self._links: dict[tuple[int, ...], int] = {}
         self._states = np.empty((0, 0))
         self._forget()
@@ -120,7 +120,7 @@ class Rung:
         )
 
     def _retune(self) -> None:
-        self.tuning = self.target.learn(self.tuning, self.positions(400))
+        self.tuning, self.retuned = self.target.learn(self.tuning, self.positions(400)), True
         if self.tuning.longest_step < _CRAWL and self._lines and self._lines.scanned.size:
             self.tuning = self.tuning._replace(lines=self._lines.scanned)
 

@@ -239,7 +239,8 @@ class Target:
         frames, nearest = tuning.metric.frames, tuning.metric.squared_distances(positions).argmin(axis=1)
         sizes, everywhere = np.bincount(nearest), positions
         for k in np.flatnonzero(sizes >= min(_FEWEST_TO_LEARN, sizes.max())):
-            frames[k] = self.averaged_frame(positions[nearest == k])
+            own = positions[nearest == k]
+            frames[k] = self.averaged_frame(own, stiffening=self._stiffening(own))
         frame, positions = frames[sizes.argmax()], positions[nearest == sizes.argmax()]
         points = frame.locate(positions[:: math.ceil(len(positions) / 400)])
         _, lengths, axes = np.linalg.svd(points, full_matrices=False)
@@ -256,17 +257,47 @@ class Target:
             metric=metric, step=1.5 * tuning.step, reach=float(reach), lines=lines, ridge=ridge
         )
 
-    def averaged_frame(self, positions: Floats, without: Integers | tuple[()] = ()) -> Frame:
-        """The frame of the curvature's mean over some of these rows, less that of the bins ``without``."""
+    def _stiffening(self, positions: Floats) -> Floats:
+        """Each nuisance's curvature from bins that bend with it, and that the draws misfit on average.
+
+        Where same-side variations raise a yield that the data won't have, this narrows them all.
+        """
+        positions = positions[:: math.ceil(len(positions) / 100)]
+        means = self.means(*np.split(self.evaluate(positions)[1], 2, axis=1))
+        # The logarithm of a yield that comes near zero bends without bound.
+        steady = means.min(axis=0) > 0.05 * np.abs(means).mean(axis=0)
+        misfits = steady * (self.counts - self.exposure * means).mean(axis=0)
+        gradients = np.zeros((2, *positions.shape))
+        for sign, out in zip((1, -1), gradients, strict=True):
+            replace(self, counts=np.maximum(sign * misfits, 0.0), exposure=0.0).evaluate(positions, out)
+        offsets = positions - positions.mean(axis=0)
+        slopes = ((gradients[1] - gradients[0]) * offsets).sum(axis=0)
+        return np.asarray(slopes / np.maximum((offsets**2).sum(axis=0), 1e-12))
+
+    def _linearised(self, positions: Floats) -> tuple[Floats, list[tuple[Floats, Floats, Floats]]]:
+        """The yields and the `_curvature` at as many of these rows as are affordable."""
         count = min(max(_AVERAGED // (self.counts.size * positions.shape[1] + 1), 3), 10)
         chosen = positions[:: math.ceil(len(positions) / count)]
         yields = self.evaluate(chosen)[1]
-        parts = [self._curvature(x, *y.reshape(2, -1)) for x, y in zip(chosen, yields, strict=True)]
+        return yields, [self._curvature(x, *y.reshape(2, -1)) for x, y in zip(chosen, yields, strict=True)]
+
+    def log_mean_gradients(self, positions: Floats) -> Floats:
+        """By [bin, coordinate], the gradient of ln(expected count), averaged over some of these rows."""
+        yields, parts = self._linearised(positions)
+        means = np.maximum(self.means(*np.split(yields, 2, axis=1)), 0.0).sum(axis=0)
+        return np.asarray(sum(part[0] for part in parts) / np.where(means > 0, means, np.inf)[:, None])
+
+    def averaged_frame(
+        self, positions: Floats, without: Integers | tuple[()] = (), stiffening: Floats | float = 0.0
+    ) -> Frame:
+        """The frame of the curvature's mean over some of these rows, less that of the bins ``without``."""
+        parts = self._linearised(positions)[1]
         kept = np.isin(np.arange(self.counts.size), without, invert=True)
         factor = np.vstack([slopes * np.sqrt(weights * kept)[:, None] for slopes, weights, _ in parts])
         centre = positions.mean(axis=0)
         centre[self.model.discrete] = 0.0
         diagonal = np.mean([part[2] for part in parts], axis=0)
+        diagonal = np.maximum(diagonal + stiffening, 0.5 * diagonal)
         return whiten(centre, diagonal, factor / math.sqrt(len(parts)), weakest=0.15)
 
     def peak(self, near: Peak | None = None, reuse: bool = False, start: Floats | None = None) -> Peak:
