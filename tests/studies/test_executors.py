@@ -34,14 +34,14 @@ CUSTOM = rp.CustomModel(
 
 
 class Elsewhere(Executor):
-    """Runs a copy of each task, as another machine would, and notes its size."""
+    """Runs a copy of each task, as another machine would, and keeps what was sent."""
 
     def __init__(self):
-        self.sizes = []
+        self.sent = []
 
     def submit(self, function, /, *arguments):
         sent, future = pickle.dumps((function, arguments)), Future()
-        self.sizes.append(len(sent))
+        self.sent.append(sent)
         function, arguments = pickle.loads(sent)
         future.set_result(pickle.loads(pickle.dumps(function(*arguments))))
         return future
@@ -63,8 +63,8 @@ STUDIES = {
 def test_a_study_gives_the_same_numbers_on_an_executor(name):
     executor = Elsewhere()
     assert STUDIES[name](executor=executor).as_dict() == STUDIES[name](workers=1).as_dict()
-    # The post-fit bank alone would be larger.
-    assert executor.sizes and (name != "two-phase bands" or max(executor.sizes) < 8 * 8000)
+    # The post-fit bank of nuisances is large, and stays here.
+    assert executor.sent and not any(b"_PosteriorSample" in sent for sent in executor.sent)
 
 
 def test_threads_give_the_same_numbers():

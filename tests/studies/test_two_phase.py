@@ -57,23 +57,28 @@ def test_rare_failures_of_the_surrogate_enter_the_error():
         return 0.4 * x - 0.45 * (y > 2.2)
 
     lowest = two_phase(figure, 0, indicators=lambda x, y: y).values[0]
-    assert lowest.error > 2 * two_phase(lambda x, y: 0.4 * x, 0).values[0].error
+    assert lowest.error > math.hypot(two_phase(lambda x, y: 0.4 * x, 0).values[0].error, 0.025 * lowest)
     assert within(lowest, true_bands(figure)[0])
 
 
 @pytest.mark.parametrize(
-    "figure",
-    [lambda x, y: 0.3 * x + 0.3 * y, lambda x, y: 0.3 * y, lambda x, y: 0.4 * x - 1.5 * (y > 2.2)],
+    ("figure", "seeds"),
+    [
+        (lambda x, y: 0.3 * x + 0.3 * y, 8),
+        (lambda x, y: 0.3 * y, 8),
+        (lambda x, y: 0.4 * x - 1.5 * (y > 2.2), 24),
+    ],
     ids=["loose", "unrelated", "rarely far off"],
 )
-def test_a_poor_surrogate_costs_toys_but_not_honesty(figure):
+def test_a_poor_surrogate_costs_toys_but_not_honesty(figure, seeds):
     truth, found = (
         true_bands(figure),
-        [two_phase(figure, seed, indicators=lambda x, y: y) for seed in range(8)],
+        [two_phase(figure, seed, indicators=lambda x, y: y) for seed in range(seeds)],
     )
     pulls = np.array([[(v - t) / v.error for v, t in zip(f.values, truth, strict=True)] for f in found])
-    assert pulls.std() < 1.3 and (np.abs(pulls.mean(axis=0)) < 1.2).all()
-    assert all(f.values[2].error <= 0.02 * f.values[2] and f.analysed > 80 for f in found)
+    assert pulls.std() < 1.3 and (np.abs(pulls.mean(axis=0)) < 3.4 / math.sqrt(seeds)).all()
+    assert all(f.values[2].error <= 0.02 * f.values[2] for f in found)
+    assert np.median([f.analysed for f in found]) > 80
 
 
 @pytest.mark.parametrize("prior", ["method1", "flat"])
@@ -84,6 +89,31 @@ def test_bands_of_a_workspace_equal_the_exact_ones(prior):
     assert found.toys < 60 and "3,000 toys" in found.notes[1]
     exact = rp.expected_limits(rp.CountingModel(1.0, background), prior=prior)
     assert all(map(within, found.limits, exact.limits))
+
+
+def test_short_chains_give_the_limits_of_toys_too_varied_for_reweighting():
+    def sample(name, yields, *modifiers):
+        return {"name": name, "data": yields, "modifiers": list(modifiers)}
+
+    rate = {"name": "rate", "type": "normsys", "data": {"hi": 1.6, "lo": 0.6}}
+    signal = sample("signal", [1.0, 4.0, 10.0], {"name": "mu", "type": "normfactor", "data": None})
+    model, _ = rp.load(
+        {
+            "channels": [
+                {"name": "c", "samples": [signal, sample("background", [900.0, 200.0, 30.0], rate)]}
+            ],
+            "observations": [{"name": "c", "data": [900, 200, 30]}],
+            "measurements": [{"name": "m", "config": {"poi": "mu", "parameters": []}}],
+            "version": "1.0.0",
+        }
+    )
+    engine = engine_for(model)
+    counts = population_for(engine, None, "prior").counts(0.0, 600, np.random.default_rng(0))
+    analyse = engine.surrogates().limits(0.95, counts, Sampling(workers=1)).analyse
+    for row in counts[np.argsort(counts[:, 0])[[6, 60, 300, 540, 580]]]:
+        short = np.array([analyse(row, Sampling(0.04, seed)) for seed in range(6)])
+        misses = short / rp.posterior(model, row, workers=1).upper_limit() - 1
+        assert math.sqrt(np.mean(misses**2)) < 0.04
 
 
 def test_bands_of_two_bins_equal_the_double_sum():

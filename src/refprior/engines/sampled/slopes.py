@@ -57,7 +57,7 @@ class Draws(NamedTuple):
         return float(weights @ self.slopes), math.log(root) + 0.5 * weights**2 @ (self.roots / root - 1) ** 2
 
     def tilt(self, excess: Floats) -> tuple[Floats, Floats]:
-        """For rows of further counts: the share of them that the draws can be reweighted to, and the weights."""
+        """For rows of further counts: the share of the way that reweighting can go, and its weights."""
         centred = (self.log_means - self.log_means.mean(axis=0)).astype(np.float32)
         logs = excess.astype(np.float32) @ centred.T
         variances = np.einsum("ij,ij->i", logs, logs) / len(centred)
@@ -150,7 +150,7 @@ class Slope:
     def _measured(
         self, target: Target, positions: Floats, guess: float | None = None
     ) -> tuple[Draws, Floats]:
-        """Central differences. Barker's function of each change counts the probability that crosses a wall."""
+        """Central differences. Barker's function of each change counts what crosses a wall."""
         step, guess = self._step, self._typical if guess is None else guess
         drift = self._shift + self._moving * self._frame.solve(self._rates * (positions - self._centre))
         values, yields = target.evaluate(positions)

@@ -20,7 +20,6 @@ from refprior.engines.sampled.pool import unmeasured
 from refprior.engines.sampled.slopes import Slope
 from refprior.engines.sampled.target import Target
 from refprior.numerics.arrays import Floats
-from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator, serial_blas
 from refprior.numerics.stencil import WIDTH, Stencil
 
@@ -149,11 +148,11 @@ class _Family:
         """Of each rung's slope on one data set's log limit."""
         steps = 0.05 * np.eye(slopes.size + 1, slopes.size, -1)
         found = self.limits(slopes + steps, roots[None])
-        return np.asarray(found[1 + self._below.size :] - found[0]) / 0.05
+        return np.asarray((found[1 + self._below.size :] - found[0]) / 0.05)
 
     @cached_property
     def _typical(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """For the ladder's own counts: slopes, roots, influences, and the log limit's variance in one draw."""
+        """For the ladder's counts: slopes, roots, influences, and one draw's variance of the log limit."""
         slopes, roots = np.transpose([draws.averages() for draws in self._draws])
         influences = self._influences(slopes, roots)
         return slopes, roots, influences, influences**2 * [s.variance(self._counts) for s in self.slopes]
@@ -169,14 +168,14 @@ class _Family:
         miss = self.limits(slopes[None], roots[None])[0] - ladder.posterior.quantile(self._credibility)
         return abs(miss) < 0.01 + 3 * math.sqrt(variance) and all(s.memory < _LONGEST_MEMORY for s in used)
 
-    def limit(self, counts: Floats, sampling: Sampling) -> Estimate:
+    def limit(self, counts: Floats, sampling: Sampling) -> float:
         """One data set's limit, from a chain that climbs the rungs until the rest have no influence.
 
         Its length at each is by Neyman's allocation, for the slopes found below and those foreseen above.
         """
         slopes, roots = np.array(self._typical[:2])
         variances = np.array([slope.variance(counts) for slope in self.slopes])
-        costs, lengths = np.array([slope.cost for slope in self.slopes]), np.full(len(self.slopes), math.inf)
+        costs = np.array([slope.cost for slope in self.slopes])
         # An odd data set lies far from every quantile, so it gets no more work than a few usual ones.
         most = max(_MOST_SPREAD * np.sqrt(self._typical[3] * costs).sum(), _SLIGHT_SPREAD)
         rng, first, offset = generator(sampling.seed), self._below.size, None
@@ -188,8 +187,8 @@ class _Family:
             work = (
                 (min(spreads.sum(), most) / sampling.tolerance) ** 2 * spreads[k] / (spreads.sum() + 1e-300)
             )
-            lengths[k], node = max(math.ceil(work / costs[k]), _SHORTEST), first + k
-            draws, own, offset = slope.sampled(counts, slopes[node], int(lengths[k]), rng, offset)
+            length, node = max(math.ceil(work / costs[k]), _SHORTEST), first + k
+            draws, own, offset = slope.sampled(counts, slopes[node], length, rng, offset)
             found, root = draws.averages()
             # A normal likelihood's slope changes with the data in proportion to the strength.
             growth = np.array([other.target.strength for other in self.slopes[k:]]) / slope.target.strength
@@ -200,8 +199,7 @@ class _Family:
                 lowered = slope.lowered(self._below, own)
                 slopes[:first], roots[:first] = np.transpose([lower.averages() for lower in lowered])
         # A limit above the top rung is known only to be so, and that is beyond every band.
-        limit = math.exp(min(self.limits(slopes[None], roots[None])[0], self._inner[-1]))
-        return Estimate(limit, limit * math.sqrt(influences**2 @ (variances / lengths)))
+        return math.exp(min(self.limits(slopes[None], roots[None])[0], self._inner[-1]))
 
 
 def _limit(family: _Family, counts: Floats, sampling: Sampling) -> list[float]:
