@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -45,12 +45,15 @@ class Prior:
         Where a user's prior is positive, if it says so.
     distribution
         The distribution that a user's prior was given as, if it was.
+    partners
+        For a model of events, the nuisances that are also of interest, and share Method 1's prior.
     """
 
     name: Literal["method1", "method2", "flat", "user"]
     log_density: Curve | None = None
     support: tuple[float, float] = (-math.inf, math.inf)
     distribution: Any = None
+    partners: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
     def title(self) -> str:
@@ -504,6 +507,21 @@ class Surrogates(Protocol):
         """Numbers that rise with the significance when this signal is there."""
 
 
+class NodeToys(Protocol):
+    """Background-only toys of events as counts at ``size`` nodes, which makes them quick to simulate."""
+
+    @property
+    def size(self) -> int: ...
+
+    def simulate(
+        self, credibility: float, nuisances: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Rough]:
+        """Counts by [row of nuisances, node], and their upper limits."""
+
+    def data(self, counts: Floats) -> Any:
+        """One row of counts, as the model takes it."""
+
+
 class Controls(Protocol):
     """The control channels of a binned model."""
 
@@ -648,6 +666,15 @@ class Engine(ABC):
     def surrogates(self) -> Surrogates | None:
         """Approximations that choose which toys to analyse in full."""
         return None
+
+    @property
+    def has_node_toys(self) -> bool:
+        """Whether `node_toys` may be called."""
+        return False
+
+    def node_toys(self, draws: Floats) -> NodeToys:
+        """In place of `surrogates` for a model of events, whose toys have nuisances like these rows."""
+        raise NotImplementedError
 
     def controls(self) -> Controls | None:
         """The control channels, if the model names any. Raises `InputError` if toys can't be held to them."""

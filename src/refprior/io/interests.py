@@ -136,6 +136,11 @@ class Interests:
         priors = {**self._known, **{name: Free(1.0, *_WHOLE_LINE) for name in self._new}}
         first = priors | {n: Free(self._start(n, False), *self._ranges.get(n, _POSITIVE)) for n in self._new}
         models = [rescaling.rescaled(*pair, first) for pair in zip(self._models, self._factors, strict=True)]
+        if len(self._names) > 1:
+            # A new name in a sum may have either sign, unless its range says otherwise.
+            ranges = {name: prior.support() for name, prior in priors.items()} | self._ranges
+            lowest = {name: ends[0] for name, ends in ranges.items()}
+            models = [rescaling.separated(model, self._names, lowest) for model in models]
         changed = dict.fromkeys([*self._new, *self._names, *self._ranges, *self._nulls])
         self._priors = {name: self._prior(name, models) for name in changed}
         return [_with_priors(model, self._priors) for model in models]

@@ -1,5 +1,7 @@
 """A model whose parameter of interest is no signal strength: a mass, a fraction or a coupling, say."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,9 @@ from refprior.models.interests import InterestModel
 from refprior.models.parts import stacked
 from refprior.models.unbinned.channel import Channel
 from refprior.models.unbinned.layout import LaidOutModel, Layout
-from refprior.models.unbinned.model import UnbinnedModel
 from refprior.numerics.arrays import Floats
+from refprior.numerics.neighbours import beside
 
-_STEP = 1e-6
 _NEGLIGIBLE = 20.0
 _MOST_HALVINGS = 8
 _SETTLED = 1e-2
@@ -22,20 +23,23 @@ _AT_ONCE = 500_000
 
 
 class AnyParameter(Uncached, CustomModel):
-    """An `InterestModel` with one parameter of interest, as a black box."""
+    """An `InterestModel` as a black box. Any other parameters of interest are among its nuisances.
+
+    Its `information` is then the determinant of that of them all.
+    """
 
     def __init__(self, interests: InterestModel) -> None:
         model, name, support = interests.whole, interests.parameter, interests.support
-        if len(interests.nulls) > 1 or not interests.without_prior.all() or model.alternatives:
+        if not interests.without_prior.all() or model.alternatives:
             raise InputError(
-                "parametric shapes take one parameter of interest without a constraint, and one function; "
-                "choose it with --poi, and freeze any index"
+                f"{name} is no plain factor on a signal, so with parametric shapes no parameter of interest "
+                "may have a constraint, and there must be one function; use --poi, and freeze any index"
             )
-        self._model, self._name, self._is_two_sided = model, name, interests.is_two_sided
+        self.interests, self._model, self._name = interests, model, name
+        self.has_joint_information = len(interests.nulls) > 1
         priors = dict(model.named_priors())
         start = priors.pop(name).nominal
         self._centre = model.central_nuisances()
-        known = model.as_bins() is not None or (interests.is_smooth and isinstance(model, UnbinnedModel))
         super().__init__(
             self._logpdf,
             self._sample,
@@ -43,14 +47,14 @@ class AnyParameter(Uncached, CustomModel):
             null=interests.null,
             nuisances=priors,
             # A moving edge has no Fisher information, and only simulation shows that.
-            information=self._information if known else None,
+            information=self._information if has_information(interests) else None,
             guess=[start] if support[0] < start < support[1] else (),
         )
         self.notes, self.parameter = interests.notes, name
 
     @property
     def is_two_sided(self) -> bool:
-        return self._is_two_sided
+        return self.interests.is_two_sided
 
     def validate(self, observed: Any) -> Any:
         """The data in the underlying model's form."""
@@ -75,26 +79,50 @@ class AnyParameter(Uncached, CustomModel):
         return self._model.simulate(0.0, self._rows(value, nuisances)[0], rng)
 
     def _information(self, value: Any, /, **nuisances: Any) -> Any:
-        step = _STEP * np.maximum(np.abs(value), min(self.support[1] - self.support[0], 1.0))
-        low, high = (np.clip(value + shift, *self.support) for shift in (-step, step))
-        points = np.stack([self._rows(each, nuisances) for each in (low, value, high)], axis=1)
-        if isinstance(self._model, UnbinnedModel):
-            (channel,), (columns,) = self._model.layout.channels, self._model.layout.columns
-            sums = _in_fine_cells(channel, points[:, :, columns], _MOST_HALVINGS)
-        else:
-            sums = _squared_changes(*(self._model.cell_rates(points[:, k])[1] for k in range(3)))
-        information = sums / (high - low) ** 2
+        model, columns = self._model, self.interests.columns
+        # By [row, the point itself and then below and above it in each parameter of interest, nuisance].
+        points = np.repeat(self._rows(value, nuisances)[:, None], 1 + 2 * len(columns), axis=1)
+        spans = np.ones(len(points))
+        for k, (name, column) in enumerate(zip(self.interests.nulls, columns, strict=True)):
+            below, above = beside(points[:, 0], column, self.interests.parameters[name].support())
+            points[:, 2 * k + 1], points[:, 2 * k + 2] = below, above
+            spans *= (above - below)[:, column]
+        sums, counts, first = np.zeros((len(points), len(columns), len(columns))), model, 0
+        if isinstance(model, LaidOutModel):
+            for channel, own in zip(model.layout.channels, model.layout.columns, strict=True):
+                if np.isin(columns, own).any():
+                    sums += _in_fine_cells(channel, points[:, :, own], _MOST_HALVINGS)
+            counts, first = getattr(model, "separate", None), len(model.layout.names)
+        if counts is not None:
+            sums += _products_of_changes(lambda rows: counts.cell_rates(rows)[1], points[:, :, first:])
+        information = np.linalg.det(sums).clip(0) / spans**2
         return information if np.ndim(value) else float(information[0])
 
     def __repr__(self) -> str:
         return f"{self._model!r}, in {self._name}"
 
 
-def _squared_changes(below: Floats, means: Floats, above: Floats) -> Floats:
-    """A Poisson process's information is the sum over cells of each mean's squared slope over the mean."""
-    return np.asarray(
-        np.divide((above - below) ** 2, means, out=np.zeros(means.shape), where=means > 0).sum(1)
-    )
+def has_information(interests: InterestModel) -> bool:
+    """Whether no parameter of interest may move an edge or a step of a shape."""
+    models = interests.whole.alternatives.values() or [interests.whole]
+    layouts = [model.layout for model in models if isinstance(model, LaidOutModel)]
+    moved = {
+        layout.names[columns[k]]
+        for layout in layouts
+        for channel, columns in zip(layout.channels, layout.columns, strict=True)
+        for part in channel.components
+        if not part.shape.smooth
+        for k in channel.columns(part.shape.names)
+    }
+    return interests.is_smooth or moved.isdisjoint(interests.parameters_of_interest)
+
+
+def _products_of_changes(rates: Callable[[Floats], Floats], points: Floats) -> Floats:
+    """A Poisson process's information is the sum over cells of two slopes of each mean, over the mean."""
+    means, *moved = (rates(own) for own in points.swapaxes(0, 1))
+    changes = np.stack([above - below for below, above in zip(moved[::2], moved[1::2], strict=True)], axis=1)
+    changes /= np.sqrt(np.where(means > 0, means, np.inf))[:, None]
+    return np.asarray(changes @ changes.swapaxes(1, 2))
 
 
 def _corrections(layout: Layout, events: Any, rows: Floats, halvings: int) -> Floats:
@@ -114,18 +142,21 @@ def _corrections(layout: Layout, events: Any, rows: Floats, halvings: int) -> Fl
 
 
 def _in_fine_cells(channel: Channel, points: Floats, halvings: int) -> Floats:
-    """`_squared_changes` for points by [row, below, at or above, nuisance], in cells that resolve each."""
+    """`_products_of_changes` in cells that resolve the shapes of each row."""
     finer, sums = _finer(channel, halvings), []
     for some in _in_parts(points, channel):
-        coarse, fine = (
-            _squared_changes(*(own.rates(None, some[:, k])[1] for k in range(3))) for own in (channel, finer)
-        )
+        coarse, fine = (_products_of_changes(partial(_rates, own), some) for own in (channel, finer))
+        change, size = (np.abs(own.diagonal(axis1=1, axis2=2)) for own in (fine - coarse, fine))
         # Below the second term the changes are mostly rounding.
-        unsettled = np.abs(fine - coarse) > _SETTLED * fine + 1e-22 * channel.yields(some[:, 1]).sum(axis=1)
-        if (poor := unsettled | channel.is_poorly_integrated(some[:, 1])).any():
+        unsettled = change > _SETTLED * size + 1e-22 * channel.yields(some[:, 0]).sum(axis=1, keepdims=True)
+        if (poor := unsettled.any(axis=1) | channel.is_poorly_integrated(some[:, 0])).any():
             fine[poor] = _in_fine_cells(finer, some[poor], halvings - 1)
         sums.append(fine)
     return np.concatenate(sums)
+
+
+def _rates(channel: Channel, rows: Floats) -> Floats:
+    return channel.rates(None, rows)[1]
 
 
 def _finer(channel: Channel, halvings: int) -> Channel:

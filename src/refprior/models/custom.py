@@ -56,6 +56,9 @@ class CustomModel(Capabilities):
     Demortier, Jain and Prosper, Phys. Rev. D 82, 034002 (2010).
     """
 
+    has_joint_information = False
+    """Whether ``information`` gives one prior for θ and some nuisances, so that none is normalised alone."""
+
     def __init__(
         self,
         logpdf: Callable[..., Any],

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.models.algebra import is_never_negative
 from refprior.models.combination import as_spec
 from refprior.models.counting import CountingModel
 from refprior.models.formulas import Formula, Term, names_in, operands, product
@@ -94,6 +95,36 @@ def unclipped(model: Any) -> Any:
             return part
         channels = [replace(channel, clip=False) for channel in part.whole_spec.channels]
         return part.with_spec(replace(part.whole_spec, channels=channels))
+
+    return _with_each(model, of)
+
+
+def separated(model: Any, names: Sequence[str], lowest: Mapping[str, float]) -> Any:
+    """The model in which a shape whose yield is a sum over these parameters is a process for each term.
+
+    No term may be negative, given the ``lowest`` value of each parameter.
+    """
+
+    def is_positive(term: Term) -> bool:
+        return is_never_negative(term, lambda name: lowest.get(name, -1.0))
+
+    def parts(process: Any) -> list[Any]:
+        factors = [factor for term in _terms(process) for factor in operands(term, "*")]
+        varied = [factor for factor in factors if not set(names).isdisjoint(names_in(factor))]
+        summands = operands(varied[0], "+") if len(varied) == 1 and process.is_formula else []
+        plain = all(_without([term], name) is not None for term in summands for name in names)
+        if len(summands) < 2 or not plain or not all(map(is_positive, summands)):
+            return [process]
+        common = [factor for factor in factors if factor is not varied[0]]
+        labels = (", ".join(names_in(term)) or "constant" for term in summands)
+        pairs = zip(labels, summands, strict=True)
+        return [process._replace(name=f"{process.name} ({k})", scales=[*common, term]) for k, term in pairs]
+
+    def of(_: str, part: Any) -> Any:
+        if isinstance(part, TemplateModel):
+            return part
+        processes = [own for process in part.processes for own in parts(process)]
+        return part if len(processes) == len(part.processes) else part.with_processes(processes, {})
 
     return _with_each(model, of)
 

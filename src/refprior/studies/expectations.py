@@ -157,12 +157,13 @@ def _from_few_analyses(toys: Toys, measure: Measure, credibility: float) -> Quan
 
     if (found := enumerated_quantiles(toys, measure.each, 0.0, BAND_LEVELS)) or measure.together:
         return found
-    from refprior.studies.two_phase import two_phase_quantiles
+    from refprior.studies.two_phase import limit_quantiles_of_events, two_phase_quantiles
 
     engine = toys.engine
 
     def limit(data: Any, sampling: Sampling) -> list[float]:
         return [ToyPosterior(engine, data, sampling).upper_limit(credibility)]
 
-    surrogate = limit_surrogate(engine, credibility)
-    return surrogate and two_phase_quantiles(toys, limit, surrogate, 0.0, BAND_LEVELS)
+    if (surrogate := limit_surrogate(engine, credibility)) is None:
+        return limit_quantiles_of_events(toys, limit, credibility, BAND_LEVELS)
+    return two_phase_quantiles(toys, limit, surrogate, 0.0, BAND_LEVELS)

@@ -44,6 +44,9 @@ class ToyPosterior(Posterior):
     def measure(self, statistic: Callable[[Summaries], Sequence[tuple[float, float]]]) -> list[Estimate]:
         return [Estimate(*pair) for pair in statistic(self._summaries)]
 
+    def _quantile_here(self, probability: float, side: int) -> Estimate:
+        return Estimate(*self.density.quantile(probability, side))
+
 
 def format_probability(probability: Estimate, digits: int = 4) -> str:
     """A probability too small for an exact sum to resolve is shown as a bound."""

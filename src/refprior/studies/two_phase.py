@@ -14,6 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from refprior.engines.protocol import Sampling
 from refprior.errors import RefpriorError
 from refprior.inference.toys import TOY_TOLERANCE, Each, Toy
 from refprior.numerics.arrays import Floats, Integers
@@ -26,7 +27,7 @@ from refprior.studies.quantiles import Surrogate
 _OUTER_TOLERANCE = 1.5  # For quantiles other than the median, in units of its tolerance.
 _WORST_FLOOR = 3  # Times that: beyond it the correction is given up.
 _ROUGH_OUTER_TOLERANCE, _FIRST_STRATA = 4, 64  # Without the correction.
-_MOST_COUNTS = 30_000_000
+_MOST_COUNTS, _FEWEST_NODES, _SHARED_DRAWS = 30_000_000, 16, 500
 _PILOT_LEVELS = ndtr(np.linspace(-2.2, 2.2, 12))
 # The surrogate is also tried on the toys that these fractions of all exceed in their error indicator.
 _PROBED = np.array([0.003, 0.007, 0.015, 0.03])
@@ -45,7 +46,33 @@ def two_phase_quantiles(
     toys: Toys, each: Each, surrogate: Surrogate, strength: float, levels: Sequence[float]
 ) -> Quantiles | None:
     """Quantiles of a positive figure to the toys' relative tolerance; None if the surrogate tells nothing."""
-    pool = _simulated(toys, each, surrogate, strength)
+    return _of_pool(_simulated(toys, each, surrogate, strength), toys, levels)
+
+
+def limit_quantiles_of_events(
+    toys: Toys, limit: Each, credibility: float, levels: Sequence[float]
+) -> Quantiles | None:
+    """The same for the upper limits of background-only toys of an engine that has `NodeToys`."""
+    population, rng = toys.population, generator(toys.sampling.seed, 5)
+    size = _BATCH * max(math.ceil(1.6 / toys.sampling.tolerance**2 / _BATCH), 10)
+    if not toys.engine.has_node_toys or toys.engine.prior.has_error or size * _FEWEST_NODES > _MOST_COUNTS:
+        return None
+    # A posterior is costly to sample, so consecutive toys share a draw, which the batch means allow for.
+    draws = population.nuisances(0.0, min(size, _SHARED_DRAWS) if population.name == "postfit" else size, rng)
+    with serial_blas, np.errstate(all="ignore"):
+        if size * (nodes := toys.engine.node_toys(draws)).size > _MOST_COUNTS:
+            return None
+        counts, rough = nodes.simulate(credibility, draws[np.arange(size) * len(draws) // size], rng)
+    if not (np.isfinite(rough.values) & (rough.values > 0)).all():
+        return None
+
+    def each(row: Floats, sampling: Sampling) -> Sequence[float]:
+        return limit(nodes.data(row), sampling)
+
+    return _of_pool(_Pool(toys, each, 0.0, counts, np.log(rough.values), rough.indicators), toys, levels)
+
+
+def _of_pool(pool: "_Pool | None", toys: Toys, levels: Sequence[float]) -> Quantiles | None:
     if pool is None or not pool.spread > 0.01:
         return None
     rng = generator(toys.sampling.seed, 6)

@@ -136,7 +136,7 @@ class Reference:
                 log_mass,
                 (lambda position: True) if self._analytic else affordable,
             )
-            return FittedPrior(fit, effort.regularity, (*notes, note), conditional)
+            return FittedPrior(fit, effort.regularity, (*notes, *filter(None, [note])), conditional)
         except MovingSupportError:
             return self.fit(
                 axis, coverage, replace(effort, regularity=Regularity.MOVING), log_mass, conditionals, region
@@ -210,6 +210,8 @@ class Reference:
         affordable: Callable[[float], bool],
     ) -> tuple[Callable[[Floats], Floats], str]:
         """ln of the conditional prior's normalising constant at points of the nuisances, and a note on it."""
+        if self.model.has_joint_information:
+            return lambda points: np.zeros((BATCHES + 1, 1, 1)), ""
         priors = self.model.sampling_priors_at(self.model.typical)
 
         def follow(row: Floats, key: int) -> Callable[[float], float]:

@@ -32,6 +32,7 @@ from refprior.engines.sampled.modes import Modes
 from refprior.engines.sampled.problem import Problem
 from refprior.engines.sampled.propriety import Propriety
 from refprior.engines.sampled.target import Target
+from refprior.engines.select import engine_for
 from refprior.errors import ImproperPosteriorError, InputError
 from refprior.models.interests import InterestModel
 from refprior.models.priors import Free
@@ -238,7 +239,6 @@ def make_engine(model: InterestModel, prior: Prior) -> Engine:
     """The engine for a model of counts, or the general one for parametric shapes."""
     if model.as_bins() is not None:
         return InterestEngine(model, prior)
-    from refprior.engines.custom.engine import make_engine as make_general_engine
-    from refprior.models.any_parameter import AnyParameter
+    from refprior.engines.interests.shapes import shape_engine
 
-    return make_general_engine(AnyParameter(model), prior)
+    return shape_engine(model, prior, engine_for)

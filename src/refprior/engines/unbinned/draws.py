@@ -42,7 +42,7 @@ def conditional_draws(
     with serial_blas:
         pool = _pool_for(likelihood, strata, sampling)
         values = likelihood.values(pool.deviates, rng)
-        information = _information(pool, values) if prior.is_conditional else np.ones((1, len(strata.nodes)))
+        information = _information(pool, values, prior)
     sources = np.empty(len(strata.members), np.int64)
     for node, weights in enumerate(pool.weights.T):
         members = np.flatnonzero(strata.members == node)
@@ -71,9 +71,11 @@ def _pool_for(likelihood: EventLikelihood, strata: Strata, sampling: Sampling) -
     return pool
 
 
-def _information(pool: Pool, values: Floats) -> Floats:
+def _information(pool: Pool, values: Floats, prior: Prior) -> Floats:
     """By [draw, strength]. It is smooth enough for a few strengths to give it."""
+    if not prior.is_conditional:
+        return np.ones((1, len(pool.strengths)))
     points = np.log(pool.strengths)
     nodes = np.linspace(points[0], points[-1], 4 + int(np.ptp(points) / 1.5))
-    logs = np.log(pool.likelihood.information(values, np.exp(nodes)) + 1e-300)
+    logs = np.log(pool.likelihood.information(values, np.exp(nodes), prior.partners) + 1e-300)
     return np.asarray(np.exp(interpolate(nodes, logs, points, 4)))

@@ -13,7 +13,7 @@ from refprior.engines.null_test.joint import Part
 from refprior.engines.null_test.point import Format, PointTest
 from refprior.engines.null_test.protocol import Ensemble
 from refprior.engines.profile.loss import ProfileLoss
-from refprior.engines.protocol import BackgroundTail, Loss, Prior, Profile, Sampling
+from refprior.engines.protocol import BackgroundTail, Loss, NodeToys, Prior, Profile, Sampling
 from refprior.engines.tolerance import run_to_tolerance
 from refprior.engines.unbinned.base import EventEngine
 from refprior.engines.unbinned.event_fits import EventProfile, best_nuisances
@@ -26,6 +26,7 @@ from refprior.engines.unbinned.method2 import MarginalInformation, log_prior_of
 from refprior.engines.unbinned.quadrature import Quadrature, has_quadrature
 from refprior.engines.unbinned.sampled import (
     BULK_DEPTH,
+    LOOSE,
     TAIL_DEPTH,
     jackknifed,
     null_draws,
@@ -48,6 +49,12 @@ from refprior.numerics.parallel import generator, serial_blas
 _SMALLEST_TAIL = 1e-3
 
 
+def _has_only_shapes(model: Any) -> bool:
+    if isinstance(model, JointModel):
+        return all(map(_has_only_shapes, model.parts.values()))
+    return isinstance(model, UnbinnedModel)
+
+
 class UnbinnedEngine(EventEngine):
     """Quadrature for fixed shapes with gamma yields, and importance sampling for any other nuisance.
 
@@ -59,7 +66,7 @@ class UnbinnedEngine(EventEngine):
         flat = flat or prior.is_flat
         self._ranges = FreeRanges(self._layout, flat)
         self._notes = priors_note({self._layout.names[k]: p for k, p in self._layout.free.items()}, flat)
-        self._exact = has_quadrature(self._layout)
+        self._exact, self._is_quick = has_quadrature(self._layout), has_quadrature(self._layout, most=1)
         # Without nuisances the two methods are one.
         self._method2 = prior.is_of_marginal_model and bool(self._layout.names)
         self._method1 = prior.is_reference and not self._method2
@@ -99,6 +106,15 @@ class UnbinnedEngine(EventEngine):
     def profile(self, observed: Any, centres: Mapping[str, float] | None = None) -> Profile:
         return EventProfile(self.likelihood(self.model.events(observed), factored=False), centres or {})
 
+    @property
+    def has_node_toys(self) -> bool:
+        return _has_only_shapes(self.model)
+
+    def node_toys(self, draws: Floats) -> NodeToys:
+        from refprior.engines.unbinned.surrogates import EventSurrogates
+
+        return EventSurrogates(self.model, self.prior, draws)
+
     def null_test(
         self, observed: Any, mesh: EventMesh | None = None, beside: Callable[[], Part] | None = None
     ) -> PointTest:
@@ -132,7 +148,8 @@ class UnbinnedEngine(EventEngine):
         """The marginal, resolved to this depth below its peak. Its Z_PP takes in what is ``beside``."""
         likelihood = self.likelihood(data, factored=True)
         deferred = deferred or self._deferred(likelihood, sampling, beside)
-        if self._exact:
+        # To a loose tolerance, sampling is far quicker than a rule in several dimensions.
+        if self._is_quick if sampling.tolerance > LOOSE else self._exact:
             centre, width = likelihood.guess()
             guess = centre, math.hypot(width, centre * min(1, likelihood.scale_shape**-0.5))
             return self._assemble(Quadrature(self._layout, likelihood), guess, [], deferred, sampling)
@@ -270,7 +287,7 @@ class UnbinnedEngine(EventEngine):
             deviates = ndtri(uniform.reshape(-1, uniform.shape[2])[:, :dimension]).clip(-4.9, 4.9)
             values = likelihood.values(deviates, generator(sampling.seed, 0))
             with np.errstate(divide="ignore"):  # Draws that make a shape negative count for nothing.
-                logs = jackknifed(0.5 * np.log(likelihood.information(values, strengths)))
+                logs = jackknifed(np.log(likelihood.information(values, strengths, self.prior.partners)) / 2)
             return logs, float(np.median(error_of(logs))) if strengths.size else 0.0
 
         return run_to_tolerance(attempt, sampling, "the prior", "or narrow the vaguest priors")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from refprior.engines.unbinned.partners import joint_information
 from refprior.engines.unbinned.sums import condense, information_sums, log_sums
 from refprior.errors import ComputationError, InputError
 from refprior.models.unbinned.channel import Channel, Events
@@ -167,8 +168,18 @@ class EventLikelihood:
 
         return self._in_chunks(curves, len(deviates), len(self.counts))
 
-    def information(self, values: Floats, strengths: Floats) -> Floats:
-        """The conditional Fisher information by [draw, strength], for all the nuisances' `values`."""
+    def information(self, values: Floats, strengths: Floats, partners: Sequence[str] = ()) -> Floats:
+        """The conditional Fisher information by [draw, strength], for all the nuisances' `values`.
+
+        With ``partners``, it is the determinant of that of the strength and those nuisances.
+        """
+        if partners:
+            shared = [self.layout.names.index(name) for name in partners]
+            return self._in_chunks(
+                lambda rows: joint_information(self.layout, values[rows], strengths, shared),
+                len(values),
+                sum(channel.cells for channel in self.layout.channels),
+            )
         total = np.zeros((len(values), len(strengths)))
         for channel, columns in zip(self.layout.channels, self.layout.columns, strict=True):
 

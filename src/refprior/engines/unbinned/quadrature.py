@@ -30,14 +30,14 @@ _ROOT_ACCURACY = 1e-8  # That of `mean_root`.
 _MOST_NODES = 500_000
 
 
-def has_quadrature(layout: Layout) -> bool:
-    """Whether the shapes are fixed, and each channel's yields are few and well enough known."""
+def has_quadrature(layout: Layout, most: int = 3) -> bool:
+    """Whether the shapes are fixed, and each channel needs a rule of so few dimensions and no long tails."""
     if not layout.is_fixed:
         return False
     for channel, means in zip(layout.channels, layout.central_yields, strict=True):
         shapes = np.sort(channel.gamma_shapes[means > 0])
         dimension = np.isfinite(shapes).sum() - np.isfinite(shapes).all()
-        if dimension > 3 or (dimension == 3 and shapes[0] < 4) or (dimension == 2 and shapes[1] < 2):
+        if dimension > most or (dimension == 3 and shapes[0] < 4) or (dimension == 2 and shapes[1] < 2):
             return False
     return True
 

@@ -34,6 +34,8 @@ from refprior.numerics.lagrange import interpolate
 from refprior.numerics.parallel import generator, ordered_map
 
 BULK_DEPTH, TAIL_DEPTH = 12.0, 40.0
+LOOSE = 0.01
+"""Tolerances above this are those of toys, whose errors average out."""
 _LEAST_EFFECTIVE = 30
 # So far below its peak the posterior is under 0.1% of it, and matters only for tails.
 _SLIGHT = 7.0
@@ -72,12 +74,12 @@ class Pool:
         self.likelihood, self._sampling = likelihood, sampling
         masses = np.exp([peak.log_mass - peaks[0].log_mass if k else 0.0 for k, peak in enumerate(peaks)])
         self.mixture = Mixture(peaks, np.nan_to_num(np.sqrt(masses)) + 0.01)
-        self.size = 16 if sampling.tolerance >= 0.01 else 32
+        self.size, self.is_loose = 16 if sampling.tolerance >= 0.01 else 32, sampling.tolerance > LOOSE
         # Each draw serves only the strengths within its conditional posterior.
         doublings = round(math.log2(peaks[0].narrowing / 2))
         # A few dozen draws to a batch give a skewed error, so more are taken where they cost little.
         cost = likelihood.cost + 20 * len(likelihood.layout.names)
-        self.size <<= min(6, max(0 if cost > 600 else 1 if cost > 200 else 2, doublings))
+        self.size <<= min(6, max(0 if cost > 600 or self.is_loose else 1 if cost > 200 else 2, doublings))
         self.rounds, self._traced, self._bent_in = 0, False, math.inf
         self._summits = {peaks[0].strength: peaks[0]}
 
@@ -240,7 +242,7 @@ def sample_ladder(
         else:
             pool.grow(max((first_size << level) // pool.size, 2))
         nodes, logs, drops, needed, accuracy = _settle(pool, nodes, centre, prior, depth, sampling.tolerance)
-        ladder = _ladder(pool, nodes, logs, prior.is_conditional, accuracy, generator(sampling.seed, 0))
+        ladder = _ladder(pool, nodes, logs, prior, accuracy, generator(sampling.seed, 0))
         least = pool.effective[needed & (tails | (drops <= _SLIGHT))].min()
         ladder.diagnostics = {"draws": len(pool.logs), "least_effective_draws": least}
         return (ladder, needed), error_of_limit(ladder, guess)
@@ -381,16 +383,17 @@ def _roughness(
 
 
 def _ladder(
-    pool: Pool, nodes: Floats, logs: Floats, informed: bool, accuracy: float, rng: np.random.Generator
+    pool: Pool, nodes: Floats, logs: Floats, prior: Prior, accuracy: float, rng: np.random.Generator
 ) -> Ladder:
     likelihood, curves = pool.likelihood, [logs]
-    if informed:
+    if prior.is_conditional:
         # The information varies little between draws, so with many cells some of the draws serve.
         cells = sum(channel.cells for channel in likelihood.layout.channels)
-        some = BATCHES * min(pool.size, max(pool.size // 8, 16, 200_000 // cells))
+        least = max(4, 2000 // cells) if pool.is_loose else max(16, 200_000 // cells)
+        some = BATCHES * min(pool.size, max(pool.size // 8, least))
         with np.errstate(divide="ignore", invalid="ignore"):
             values = likelihood.values(pool.deviates[:some], rng)
-            roots = 0.5 * np.log(likelihood.information(values, pool.strengths))
+            roots = 0.5 * np.log(likelihood.information(values, pool.strengths, prior.partners))
             factors = jackknifed(pool.logs[:some] + roots) - jackknifed(pool.logs[:some])
         curves.append(logs + np.nan_to_num(factors, neginf=-np.inf))
     return Ladder.through(nodes, np.stack(curves, axis=1), likelihood.scale_shape, accuracy)

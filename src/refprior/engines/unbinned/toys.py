@@ -28,7 +28,7 @@ from refprior.numerics.parallel import serial_blas
 
 # The most of a signal that one cell may hold: always, and where a few events make the whole excess. For a
 # normal peak these are cells of 0.6 and 0.1 widths.
-_COARSE, _FINE, _MOST_CELLS = 0.25, 0.04, 4000
+_COARSE_SHARE, FINE_SHARE, _MOST_CELLS = 0.25, 0.04, 4000
 _FEW_EVENTS = 3.5
 # A position whose constraint term is above this has a chance of 3e-4 beside the best one's.
 _FAR_POSITION = 8.0
@@ -50,13 +50,13 @@ def events_ensemble(
     with serial_blas, np.errstate(all="ignore"):
         layout = for_fits(likelihood.layout, {})
         layout = layout.with_channels([own if own.is_binned else own.rougher() for own in layout.channels])
-        layout = _refined(layout, _COARSE)
+        layout = refined(layout, _COARSE_SHARE)
         ensemble, (null, best) = _ensemble(layout, likelihood, wide, beside)
         root = float(roots(null, best)[0])
         signal = best.strengths[0] * ensemble.fitter.yields(best.nuisances)[0].sum()
         if 1 < root < math.inf and signal < _FEW_EVENTS:
             # The p-value then rests on the size of the region in which one event does as well as these.
-            if (finer := _refined(layout, _FINE)) is not layout:
+            if (finer := refined(layout, FINE_SHARE)) is not layout:
                 ensemble = _ensemble(finer, likelihood, wide, beside)[0]
             # Toys on the nodes must be able to tie with the events, though these lie between them.
             if root - ensemble.observed < ROUGH * root:
@@ -195,7 +195,7 @@ class EventFitter:
         return Positions(np.array(columns), values[near], np.asarray(penalties)[near])
 
 
-def _refined(layout: Layout, share: float) -> Layout:
+def refined(layout: Layout, share: float) -> Layout:
     """The layout with its cells halved until none holds more than this share of its channel's signal."""
 
     def is_coarse(channel: Channel) -> bool:

@@ -154,18 +154,24 @@ class Channel(Uncached):
 
         Without points, the probabilities of the rule's cells.
         """
-        results = []
-        for k, columns in enumerate(self.shape_columns):
-            given = values[:, columns]
-            if (given == given[0]).all():
-                given = given[:1]
-            central = len(given) == 1 and (given == self.centre[:, columns]).all()
-            if points is None:
-                results.append((self._central_cells[k] if central else self._cells(k, given))[0])
-            else:
-                masses = self._central_cells[k][1] if central else self._masses(k, given)
-                results.append(self._raw(k, points, given) / masses)
-        return results
+        return [self._density(k, points, values) for k in range(len(self.components))]
+
+    def _density(self, k: int, points: Floats | None, values: Floats) -> Floats:
+        given = values[:, columns := self.shape_columns[k]]
+        if (given == given[0]).all():
+            given = given[:1]
+        central = len(given) == 1 and (given == self.centre[:, columns]).all()
+        if points is None:
+            return (self._central_cells[k] if central else self._cells(k, given))[0]
+        return self._raw(k, points, given) / (
+            self._central_cells[k][1] if central else self._masses(k, given)
+        )
+
+    def backgrounds(self, values: Floats) -> Floats:
+        """The second of the `rates` in the cells, without the cost of the signal's shape."""
+        yields = self.yields(values)
+        parts = (yields[:, k, None] * self._density(k, None, values) for k in range(1, len(self.components)))
+        return np.asarray(sum(parts))
 
     def rates(self, points: Floats | None, values: Floats) -> tuple[Floats, Floats, Floats]:
         """The intensities of the signal at unit strength and of the background, and the `yields`."""

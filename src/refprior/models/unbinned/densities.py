@@ -116,6 +116,8 @@ class Shape:
         ``evaluate`` over the ``integral`` in the window, where one pass gives both.
     mixing
         The nuisances that only change the shares of its parts, and too little to need probes of their own.
+    smooth
+        Whether its form shows that no nuisance moves an edge or a step.
     """
 
     label: str
@@ -128,6 +130,7 @@ class Shape:
     integral: Callable[[Floats, Floats], Floats] | None = None
     normalised: Density | None = None
     mixing: frozenset[str] = frozenset()
+    smooth: bool = False
 
     @property
     def moving_names(self) -> list[str]:
@@ -331,9 +334,9 @@ def _from_standard(shape: StandardShape, label: str, scope: Scope, window: Windo
     if shape.peaked:
         position, width, *_ = centre.values()
         marks = [position + width * _PEAK_MARKS]
-        plain = Shape(label, density, names, marks)
+        plain = Shape(label, density, names, marks, smooth=True)
         return replace(plain, integral=integral, normalised=normalised) if shape.integral else plain
-    return Shape(label, density, names, _no_marks(window))
+    return Shape(label, density, names, _no_marks(window), smooth=True)
 
 
 def _from_computed(shape: ComputedShape, label: str, scope: Scope) -> Shape:
@@ -439,7 +442,8 @@ def _from_multiplied(shape: MultipliedShape, label: str, scope: Scope, window: W
 
 def _joined(label: str, density: Density, names: tuple[str, ...], parts: Sequence[Shape]) -> Shape:
     marks = [np.concatenate(axis) for axis in zip(*(part.marks for part in parts), strict=True)]
-    return Shape(label, density, names, marks, any(p.opaque for p in parts), None, _common_wall(names, parts))
+    opaque, smooth = any(p.opaque for p in parts), all(p.smooth or not p.names for p in parts)
+    return Shape(label, density, names, marks, opaque, None, _common_wall(names, parts), smooth=smooth)
 
 
 def _from_convolved(shape: ConvolvedShape, label: str, scope: Scope, window: Window) -> Shape:

@@ -143,6 +143,10 @@ class JointModel(LaidOutModel, Combination):
         own = super().draw_nuisances(strength, rng)
         return np.append(own, self.separate.draw_nuisances(strength, rng)) if self.separate else own
 
+    def draw_many(self, strength: float, size: int, rng: np.random.Generator) -> Floats:
+        own = super().draw_many(strength, size, rng)
+        return np.hstack([own, self.separate.draw_many(strength, size, rng)]) if self.separate else own
+
     def simulate(self, strength: float, nuisances: Floats, rng: np.random.Generator) -> tuple[Any, ...]:
         """One data set for each part."""
         parts, values = zip(self.parts.values(), self._columns, strict=True), np.asarray(nuisances, float)

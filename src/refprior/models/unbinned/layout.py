@@ -195,6 +195,15 @@ class LaidOutModel(Adjustable, Capabilities):
             "almost every draw from the priors makes a shape negative; narrow those of its parameters"
         )
 
+    def draw_many(self, strength: float, size: int, rng: np.random.Generator) -> Floats:
+        """Independent draws. Those that make a shape negative are drawn again."""
+        layout = self.layout
+        refuse_free([layout.names[k] for k in layout.free])
+        values = layout.values_at(layout.natural(rng.standard_normal((size, len(layout.names))).clip(-5, 5)))
+        for row in np.flatnonzero(~layout.allowed(values)):
+            values[row] = self.draw_nuisances(strength, rng)[: len(layout.names)]
+        return values
+
     def log_likelihood(self, observed: Any, strength: float, nuisances: Floats) -> float:
         """The extended log-likelihood."""
         return float(self.log_likelihoods(observed, np.array([strength]), np.array([nuisances], float))[0])

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from refprior.io.roofit.building.algebra import degree, exponent_of, straight_line
 from refprior.io.roofit.building.functions import Functions
 from refprior.io.roofit.graph import Density, Standard, Variable
+from refprior.models.algebra import degree, exponent_of, straight_line
 from refprior.models.formulas import Term, apply, evaluate, names_in, total
 from refprior.models.names import listed
 from refprior.models.priors import GammaPrior, LogNormal, Normal, NuisancePrior, Uniform

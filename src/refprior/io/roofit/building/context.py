@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from refprior.io.roofit.building.algebra import is_never_negative, names_that_are_no_factors, names_with_sign
 from refprior.io.roofit.choices import Choices
 from refprior.io.roofit.graph import Variable
+from refprior.models.algebra import is_never_negative, names_that_are_no_factors, names_with_sign
 from refprior.models.formulas import Term, names_in
 from refprior.models.names import listed
 from refprior.models.priors import Fixed, Free, NuisancePrior

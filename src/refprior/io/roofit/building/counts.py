@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.io.roofit.building.algebra import exponent_of, quotient, split, straight_line
 from refprior.io.roofit.building.context import Context
 from refprior.io.roofit.building.densities import Curve
 from refprior.io.roofit.building.functions import Functions, bins_of, joined_edges
 from refprior.io.roofit.building.pdfs import Piece
 from refprior.io.roofit.graph import Data, Interpolation, Variable
+from refprior.models.algebra import exponent_of, quotient, split, straight_line
 from refprior.models.formulas import Formula, Term, apply, names_in, operands, product, total
 from refprior.models.template.spec import BinScale, LogNormal, Modifier, Morph, Sample, Scale
 from refprior.numerics.arrays import Floats

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refprior.io.roofit.building.algebra import NotLinearError, split
 from refprior.io.roofit.building.functions import FORMULAS, Functions
 from refprior.io.roofit.building.private import bound, definition_of, function_of
 from refprior.io.roofit.graph import (
@@ -19,6 +18,7 @@ from refprior.io.roofit.graph import (
     Standard,
     Variable,
 )
+from refprior.models.algebra import NotLinearError, split
 from refprior.models.formulas import (
     Term,
     apply,

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.io.roofit.building.algebra import NotLinearError, common_factor, exponent_of, split
 from refprior.io.roofit.building.binning import Bins, bins_of
 from refprior.io.roofit.building.context import Context
 from refprior.io.roofit.building.counts import Grid, contents_of, grid_of, is_flat_in_bins
 from refprior.io.roofit.building.densities import Curve, Shaped, formula_in
 from refprior.io.roofit.building.pdfs import Composite, Piece
 from refprior.io.roofit.graph import Data, Variable
+from refprior.models.algebra import NotLinearError, common_factor, exponent_of, split
 from refprior.models.formulas import Formula, Term, apply, evaluate, names_in, operands, product, total
 from refprior.models.priors import NuisancePrior
 from refprior.models.unbinned import shapes

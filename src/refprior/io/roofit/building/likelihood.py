@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.io.roofit.building.algebra import NotLinearError
 from refprior.io.roofit.building.assembly import Measurement, assemble, averaged, joined, priors_of
 from refprior.io.roofit.building.constraints import count_of, decorrelated, prior_from, product_of
 from refprior.io.roofit.building.context import Context
@@ -32,6 +31,7 @@ from refprior.io.roofit.graph import (
     inputs_of,
 )
 from refprior.models import priors
+from refprior.models.algebra import NotLinearError
 from refprior.models.formulas import Term, apply, names_in, operands
 from refprior.models.interests import InterestModel
 from refprior.models.names import alternatives, listed

@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from refprior.io.roofit.building.algebra import quotient, without
 from refprior.io.roofit.building.densities import Curve, Shaped, curve_of, private_of, standard_of, tabulated
 from refprior.io.roofit.building.functions import Functions
 from refprior.io.roofit.graph import (
@@ -24,6 +23,7 @@ from refprior.io.roofit.graph import (
     Sum,
     Uniform,
 )
+from refprior.models.algebra import quotient, without
 from refprior.models.formulas import (
     Formula,
     Term,
