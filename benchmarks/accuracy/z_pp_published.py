@@ -1,7 +1,8 @@
-"""Z_PP on published models with injected signals, beside the asymptotic Z and plain toys.
+"""Z_PP on published models with injected signals, beside the asymptotic Z and unweighted toys.
 
-The plain toys share the test's fits, but none of its importance sampling. Where Z_PP is about 3, the share of
-them that reach the data's likelihood ratio is the false-discovery rate of a search with that threshold.
+Those toys share the test's fits, but none of its importance sampling. Where Z_PP is about 3 they are plain,
+and the share of them that reach the data's likelihood ratio is the false-discovery rate of a search with that
+threshold. A larger Z_PP that is far from the asymptotic Z is checked by subset simulation.
 """
 
 import argparse
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from published_models import SOURCES, read_source
+from subset_simulation import subset_log_p
 from tally import Tally
 
 import refprior as rp
@@ -21,6 +23,9 @@ from refprior.engines.protocol import Sampling
 from refprior.models.template.model import TemplateModel
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.normal import z_value
+
+# On stau a false signal needs an excess in SR2, since one nuisance explains any in SR1.
+_GUIDES = {"stau": 3}
 
 
 def injected(model, z):
@@ -52,27 +57,40 @@ def plain_toys(model, counts, size, rng):
     return z_value(Estimate(math.log(passed / possible), passed**-0.5)) if passed else None
 
 
+def subset_toys(model, counts, size, rng, cell=None):
+    """Z from five runs of subset simulation."""
+    ensemble = PoissonEnsemble(TemplateFitter(model, counts))
+    ensemble.seeds(ensemble.observed, rng)
+    return z_value(subset_log_p(ensemble, size, 5, rng, cell))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder of public data files")
     parser.add_argument("--source", nargs="+", choices=SOURCES, default=list(SOURCES))
     parser.add_argument("--z", nargs="+", type=float, default=[3.0, 5.0, 7.0])
     parser.add_argument("--toys", type=int, default=30_000, help="plain toys, where Z_PP is below 3.5")
+    parser.add_argument("--level", type=int, default=400, help="toys in each level of a subset simulation")
+    parser.add_argument("--gap", type=float, default=0.45, help="the least |Z_PP − z_profile| that gets one")
     parser.add_argument("--seed", type=int, default=0)
     options, tally = parser.parse_args(), Tally(sampled=True)
-    print("| Model | z_profile | Z_PP | Seconds | Plain toys |\n|---|---|---|---|---|")
+    print("| Model | z_profile | Z_PP | Seconds | Unweighted toys |\n|---|---|---|---|---|")
     for source in options.source:
         model = TemplateModel(read_source(options.data, source))
         for aim in options.z:
-            with tally.attempt("plain toys", (source, aim)):
+            with tally.attempt("unweighted toys", (source, aim)):
                 counts, start = injected(model, aim), time.process_time()
                 tail = template_test(model, counts).tail(Sampling(seed=options.seed))
                 if tail is None or tail.log_p is None:
                     raise rp.ComputationError("there is no Z_PP")
                 z, seconds, shown = z_value(tail.log_p), time.process_time() - start, ""
-                rng = np.random.default_rng(options.seed)
-                if z < 3.5 and (plain := plain_toys(model, counts, options.toys, rng)):
-                    tally.add("plain toys", (source, aim), z, plain, truth_error=plain.error, scale=1)
+                rng, plain = np.random.default_rng(options.seed), None
+                if z < 3.5:
+                    plain = plain_toys(model, counts, options.toys, rng)
+                if plain is None and options.level and abs(z - tail.root) > options.gap:
+                    plain = subset_toys(model, counts, options.level, rng, _GUIDES.get(source))
+                if plain is not None:
+                    tally.add("unweighted toys", (source, aim), z, plain, truth_error=plain.error, scale=1)
                     shown = f"{plain:.2f} ± {plain.error:.2f}"
                 print(
                     f"| {source} | {tail.root:.2f} | {z:.2f} ± {z.error:.2f} | {seconds:.1f} | {shown} |",

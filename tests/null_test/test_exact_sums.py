@@ -106,3 +106,40 @@ def test_an_abcd_estimate_with_two_empty_regions():
     passes = (2 * (own - shared + whole) > (0.999 * root) ** 2) & (a * d > (12 - a) * c)
     chances = stats.binom.pmf(a, 12, 0.5) * stats.poisson.pmf(c, 6) * stats.poisson.pmf(d, 6)
     assert abs(z - stats.norm.isf((chances * passes).sum())) < 4 * z.error < 0.2
+
+
+def test_a_free_normalisation_that_absorbs_the_excess_does_not_raise_z():
+    """A variation lowers the background on both sides, which raises Z the more, the larger the background.
+
+    It stays at zero in the fits of an excess, where the normalisation is the root of a quadratic.
+    """
+    counts, scale, width = (160, 400), Scale("k"), 0.5
+    search = [Sample("s", [1], signal=True), Sample("known", [100])]
+    search.append(Sample("b", [5], [scale, LogNormal("dip", 0.1, 0.1)]))
+    control = [Sample("b", [400], [scale, LogNormal("ratio", math.exp(width), math.exp(-width))])]
+    priors = {"k": Free(), "dip": Normal(), "ratio": Normal()}
+    model = TemplateModel(Spec([Channel("SR", search), Channel("CR", control)], priors))
+    t, logs = np.linspace(-6, 6, 241), np.linspace(2, 11, 150)
+    n, m = np.arange(100, 300)[:, None], np.exp(logs)
+
+    def null_fit(n, m):
+        whole = 5 + 400 * np.exp(width * t)
+        linear = 5 * (n + m) - 100 * whole
+        k = (linear + np.sqrt(linear**2 + 2000 * whole * m)) / (10 * whole)
+        values = special.kl_div(n, 100 + 5 * k) + special.kl_div(m, k * (whole - 5)) + t * t / 2
+        return np.sqrt(2 * values.min(axis=-1)), k.flat[values.argmin()]
+
+    exact_root, pulled = null_fit(*counts)
+    passes = np.array([null_fit(own, m[:, None])[0] > 0.999 * exact_root for own in n]) & (n > 100 + m / 80)
+    rows = np.where(np.equal(model.nuisance_names, "dip"), t[:, None], model.central_nuisances())
+    dipped = model.yields(rows)[1][:, 0] - 100
+
+    def exact(k):
+        of_n = stats.poisson.pmf(n, 100 + k * dipped) @ special.softmax(-t * t / 2)
+        # The control count's own scatter is slight beside that of its ratio.
+        of_m = special.softmax(-((logs - math.log(400 * k)) ** 2) / (2 * (width**2 + 1 / (400 * k))))
+        return stats.norm.isf(of_n @ passes @ of_m)
+
+    z, root = z_and_root(model, counts)
+    assert root == pytest.approx(exact_root, abs=0.01)
+    assert abs(z - exact(1.0)) < 4 * z.error < exact(pulled) - z

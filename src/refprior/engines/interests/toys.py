@@ -144,6 +144,9 @@ class _InterestEnsemble(PoissonEnsemble):
         tail.departure = self.fitter.departure() if self.observed >= LEAST_ROOT else tail.departure
         return tail
 
+    def at_best_fit(self) -> None:
+        """The parameters of interest are among the held ones, and their best fit is no null."""
+
     def _expected_fits(self, root: float) -> tuple[Fits, Fits]:
         """The null's and the best fits to the expected counts of each departure that has about this root."""
         fitter, centre = self.fitter, self._centre

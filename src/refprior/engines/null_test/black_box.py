@@ -240,6 +240,9 @@ class BlackBoxEnsemble:
         moves = ((bests - nulls) / roots).clip(-reach, reach)
         return Tangents(deviates, slopes, np.hstack([sizes / roots, moves]))
 
+    def at_best_fit(self) -> None:
+        """A simulator does not tell how far a change of the parameters moves the background."""
+
     def secants(self, deviates: Floats, tilts: Floats) -> None:
         """They would take a simulation for each nuisance."""
 

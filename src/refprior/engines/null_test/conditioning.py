@@ -59,13 +59,18 @@ class Conditioning:
             if 1e-6 < (total := float(part[0] @ shares)) < _FEW:
                 self._totals[j] = round(total, 2)
 
+    @property
+    def columns(self) -> list[int]:
+        """The normalisations whose events are kept."""
+        return list(self._totals)
+
     def simulate(self, nuisances: Floats, tilts: Floats, rng: np.random.Generator) -> Events:
         """One toy for each row of nuisances and of tilts."""
         means = self._backgrounds(nuisances)
         possible = np.asarray(np.isfinite(means).all(axis=1))
         means[~possible] = 0.0
         counts, groups, factors = np.zeros(means.shape), [], np.exp(tilts)
-        parts = self._parts(nuisances, means, list(self._totals))
+        parts = self._parts(nuisances, means, self.columns)
         for total, part in zip(self._totals.values(), parts, strict=True):
             if not (cells := np.flatnonzero(part.any(axis=0))).size:
                 continue

@@ -81,16 +81,13 @@ class Fitter(Protocol):
 class Deviates:
     """The map between the drawn nuisances' deviates and all the nuisances, row by row."""
 
-    def __init__(self, fitter: Fitter) -> None:
+    def __init__(self, fitter: Fitter, held: Floats | None = None) -> None:
         self._quantiles = {j: quantile for j, quantile in enumerate(fitter.quantiles) if quantile}
-        self.columns, self.size, self._held = (
-            list(self._quantiles),
-            len(self._quantiles),
-            fitter.null.nuisances,
-        )
+        self.columns, self.size = list(self._quantiles), len(self._quantiles)
+        self._held = fitter.null.nuisances if held is None else held
 
     def nuisances(self, deviates: Floats) -> Floats:
-        """With the others at the null fit."""
+        """With the others as they are ``held``, which by default is at the null fit."""
         values = np.repeat(self._held, len(deviates), axis=0)
         for column, (j, quantile) in enumerate(self._quantiles.items()):
             values[:, j] = quantile(deviates[:, column])

@@ -5,6 +5,7 @@ means), and that tilt turns the null's means into the best fit's. What the nuisa
 difference between their two fitted values.
 """
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -29,6 +30,8 @@ _SIGNAL_TOYS, _SEEDS = 12, 32
 # A minimum this far above the lowest has a thousandth of its density.
 _RIVAL = 7.0
 _LARGEST_TILT = 60.0
+# Two fits of the free parameters differ if they move a cell's background by this factor.
+_MOVED = 1.2
 
 
 class PoissonEnsemble:
@@ -43,9 +46,25 @@ class PoissonEnsemble:
             for _ in range(3):
                 minima.search(counts, null, best, rng)
             minima.polish(counts, null, best, np.zeros(1, int))
-        self._centre = self.deviates.nuisances(np.zeros((1, self.deviates.size)))
-        self._background = np.nan_to_num(fitter.yields(self._centre)[1])[0]
+        self._find_centre()
         self.observe(float(roots(null, best)[0]))
+
+    def _find_centre(self) -> None:
+        self._centre = self.deviates.nuisances(np.zeros((1, self.deviates.size)))
+        self._background = np.nan_to_num(self.fitter.yields(self._centre)[1])[0]
+
+    def at_best_fit(self) -> "PoissonEnsemble | None":
+        """The normalisations whose events are kept stay as they are."""
+        held, kept = self.fitter.best.nuisances.copy(), self._conditioning.columns
+        held[:, kept] = self.fitter.null.nuisances[:, kept]
+        other = copy.copy(self)
+        for name in ("truths", "_conditioning", "_weighted_sum"):
+            vars(other).pop(name, None)
+        other.deviates = Deviates(self.fitter, held)
+        other._find_centre()
+        less, more = np.sort([self._background, other._background], axis=0)
+        # A fit can empty a cell that has no events, but that is no background to draw from.
+        return other if (more > _MOVED * less).any() and (less > 0)[more > 0].all() else None
 
     def observe(self, root: float) -> None:
         """Take this for the root of the observed data, which may be known better than their counts say."""

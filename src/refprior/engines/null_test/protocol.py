@@ -77,6 +77,9 @@ class Ensemble(Protocol):
         It is called once, before anything but ``observed`` is read.
         """
 
+    def at_best_fit(self) -> "Ensemble | None":
+        """The experiments with the free parameters at the best fit; None if they would hardly differ."""
+
     def secants(self, deviates: Floats, tilts: Floats) -> Floats | None:
         """By [side, toy, deviate], the slopes that the tilts ask for from 0 to 1, and from −1 to 0.
 

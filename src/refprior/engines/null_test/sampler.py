@@ -8,11 +8,15 @@ fixed before it. It is accepted on its error, its effective number of toys, and 
 Where Z lies far above the root, the likeliest ways to pass are not those that the fits find cheapest. The
 mixture is then learnt anew at a rising series of thresholds, as in the cross-entropy method (Rubinstein, Eur.
 J. Oper. Res. 99, 89).
+
+Such a Z may also owe its size to free parameters that the null fit has pulled to absorb the excess. So the
+toys are repeated with those at the best fit, and the larger p-value counts. This is the supremum of Berger
+and Boos (J. Am. Stat. Assoc. 89, 1012), over two points.
 """
 
 import math
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -52,6 +56,8 @@ _PILOT, _BATCH, _MOST = 256, 2048, 200_000
 _UNREACHED = 2500
 # A Z this far above the root has the mixture learnt in stages. Their first root, step and toys.
 _GAP, _LOWEST, _STEP, _STAGE = 0.7, 2.0, 0.5, 768
+# A Z within this of the root shows that the statistic hardly depends on the free parameters.
+_PIVOTAL = 0.3
 # The heaviest toys, whose secants are taken.
 _SECANTS = 24
 # The toys that a mixture is fitted to: at most, and effectively at least.
@@ -79,11 +85,21 @@ def _log_p(ensemble: Ensemble, sampling: Sampling, errors: Mapping[str, Any]) ->
     with serial_blas, np.errstate(**errors):
         if (seeds := ensemble.seeds(max(threshold, 2.0), rng)) is None:
             raise ComputationError(IMITATED)
-        log_p = _Sampler(ensemble, seeds, threshold, sampling, rng).log_p()
+        least = cache(partial(_least_log_p, ensemble, threshold, sampling))
+        log_p = _Sampler(ensemble, seeds, threshold, sampling, rng).log_p(least=least)
     if observed < _REMOTE:
         return log_p
     z = z_value(log_p)
     return Estimate(float(log_ndtr(-observed)), observed * math.hypot(z - threshold, z.error))
+
+
+def _least_log_p(ensemble: Ensemble, threshold: float, sampling: Sampling) -> Estimate:
+    """With the free parameters at the best fit. So that Z has no jump, it stays `_PIVOTAL` above the root."""
+    other, rng = ensemble.at_best_fit() if threshold > _LOWEST else None, generator(sampling.seed, 3, 1)
+    if other is None or (seeds := other.seeds(threshold, rng)) is None:
+        return Estimate(-math.inf)
+    log_p = _Sampler(other, seeds, threshold, sampling, rng).log_p(reached=False)
+    return Estimate(min(log_p, float(log_ndtr(-threshold - _PIVOTAL))), log_p.error)
 
 
 def tail_toys(
@@ -140,8 +156,11 @@ class _Sampler:
         plain = _Mixture(first.take([0]).scaled([0.0]), np.ones(1))
         self._first = tilted.scaled(_LEVELS if threshold > 1 else _LADDER).mixed(plain, _PLAIN)
 
-    def log_p(self, reached: bool = True) -> Estimate:
-        """Runs that grow until the latest are good enough. The mixture is refitted while it is poor."""
+    def log_p(self, reached: bool = True, least: Callable[[], Estimate] | None = None) -> Estimate:
+        """Runs that grow until the latest are good enough. The mixture is refitted while it is poor.
+
+        ``least`` gives a lower bound on the result, and is asked only if Z is well above the root.
+        """
         mixture, size, spent, runs = self._first, _PILOT, 0, list[Floats]()
         may_climb = self._size > _LOWEST + _STEP
         while spent < _MOST * max(0.005 / self._sampling.tolerance, 1.0):
@@ -155,7 +174,12 @@ class _Sampler:
             settled = effective >= _MANY_EFFECTIVE or (
                 effective >= _FEWEST_EFFECTIVE and pareto_k(log_weights) < _LARGEST_K
             )
-            if spent > _PILOT and settled and shortfall < 1.25:
+            done = spent > _PILOT and settled and shortfall < 1.25
+            # A rough estimate is enough if it is far from the bound that will replace it.
+            low = z if done else z - 4 * z.error if effective >= _FEWEST_ELITE / 2 else -math.inf
+            if least and spent > _PILOT and low > self._size + _PIVOTAL and low > z_value(least()):
+                return least()
+            if done:
                 return log_p
             if not effective and not self._upper and spent > 3 * _PILOT:
                 return Estimate(0.0)  # Not even the strongest tilts give data that are less like a signal.
