@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from refprior.display.report import Report
     from refprior.scans.points import Point
 
+_BAR = 20
+
 
 class Printable(Protocol):
     """A result that can be shown to people and to programs."""
@@ -36,19 +38,32 @@ class Failure(click.ClickException):
 
 
 class Progress:
-    """One changing line on a terminal, and a line now and then in a log. Short runs show nothing."""
+    """One bar with the time left: a changing line on a terminal, and a line now and then in a log.
+
+    Short runs show nothing. Unforeseen work starts its fraction again, and gets the rest of the bar.
+    """
 
     def __init__(self, quiet: bool = False) -> None:
         self._terminal = sys.stderr.isatty()
         self._interval = 0.2 if self._terminal else 10.0
         self._due = math.inf if quiet else time.monotonic() + max(self._interval, 1.0)
-        self._shown = 0
+        self._shown, self._filled, self._base = 0, 0.0, 0.0
+        # The time and the fraction: of the latest report, and of that from which the pace is measured.
+        self._latest = self._origin = (time.monotonic(), math.inf)
 
     def __call__(self, description: str, fraction: float) -> None:
-        if time.monotonic() < self._due:
+        now = time.monotonic()
+        if fraction < self._latest[1]:
+            self._origin, self._base = (now, fraction), self._filled
+        self._latest = now, fraction
+        if now < self._due:
             return
-        self._due = time.monotonic() + self._interval
-        line = f"{_printable(description):.70}: {fraction:.0%}"
+        self._due = now + self._interval
+        self._filled = min(self._base + (1 - self._base) * fraction, 0.99)
+        bar = ("#" * int(_BAR * self._filled)).ljust(_BAR, "-")
+        line = f"{_printable(description):.28} [{bar}] {self._filled:.0%}"
+        if (gained := fraction - self._origin[1]) > 0:
+            line += f", about {_duration((now - self._origin[0]) * (1 - fraction) / gained)} left"
         if self._terminal:
             click.echo("\r" + line.ljust(self._shown), err=True, nl=False)
             self._shown = len(line)
@@ -60,6 +75,12 @@ class Progress:
         if self._shown:
             click.echo("\r" + " " * self._shown + "\r", err=True, nl=False)
             self._shown = 0
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 class Console(Protocol):

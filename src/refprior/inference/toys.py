@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from refprior.engines.protocol import Engine, Sampling
 from refprior.errors import ComputationError, InputError
 from refprior.numerics.parallel import generator, serial_blas
+from refprior.numerics.progress import Job
 from refprior.numerics.spreading import spread_map
 
 Each: TypeAlias = Callable[[Any, Sampling], Sequence[float]]
@@ -19,6 +20,8 @@ Known: TypeAlias = dict[Hashable, Sequence[float]]
 
 FEWEST_TOYS, MOST_TOYS = 20, 1_000_000
 TOY_TOLERANCE = 0.04
+# For the progress bar: all the toys over a pilot's, and the share of the rest that a run of known size takes.
+_AFTER_PILOT, _FORESEEN_SHARE = 3, 0.97
 
 
 class Toy(NamedTuple):
@@ -50,6 +53,7 @@ class ToyDriver:
             raise InputError(f"toys is {toys}; give a whole number from {FEWEST_TOYS} to {MOST_TOYS:,}")
         self.engine, self.sampling, self.executor = engine, sampling, executor
         self.fixed_size, self.seeds = None if toys is None else int(toys), engine.shared_seeds
+        self.job, self._foreseen = Job(sampling.progress), 0
 
     def analyse(
         self, each: Each, toys: Sequence[Toy], tolerance: float = TOY_TOLERANCE, known: Known | None = None
@@ -63,7 +67,9 @@ class ToyDriver:
         first = {seed: key for key, (_, seed) in new.items()} if self.seeds and not rows else {}
         with serial_blas:
             rows.update({key: one(new.pop(key)) for key in first.values()})
-        progress = self.sampling.progress and partial(self.sampling.progress, f"{len(toys)} toys")
+        whole = max(self._foreseen, len(toys)) if self._foreseen > 0 else _AFTER_PILOT * len(toys)
+        step = self.job.step(_FORESEEN_SHARE * len(toys) / whole) if new else None
+        progress, self._foreseen = step and partial(step, "Analysing toys"), self._foreseen - len(toys)
         rest = spread_map(one, list(new.values()), self.sampling.workers, self.executor, progress)
         rows.update(zip(new, rest, strict=True))
         return [rows[key] for key in keys]
@@ -85,6 +91,7 @@ class ToyDriver:
         The first call is the pilot. A production run that falls short is the pilot of another.
         """
         done, size = 0, self.fixed_size or first
+        self._foreseen = self.fixed_size or _AFTER_PILOT * first
         while (excess := add(done, size) / self.sampling.tolerance) > 1 and not self.fixed_size:
             done += size
             if done >= self.most or (done > 8 * first and done * excess**2 > 4 * MOST_TOYS):
@@ -93,6 +100,7 @@ class ToyDriver:
                 )
             # A tenth more than the error asks for; and a pilot can't size a run of over three times its own.
             size = math.ceil(done * min(max(1.1 * excess**2 - 1, 0.25), 2.0))
+            self._foreseen = max(size, math.ceil(done * (min(1.1 * excess**2, 100) - 1)))
 
 
 def _analysed(each: Each, tolerance: float, seeded: tuple[Toy, int]) -> Sequence[float]:

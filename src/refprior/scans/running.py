@@ -15,6 +15,7 @@ from refprior.io.files import PathLike
 from refprior.io.options import INTEREST_OPTIONS
 from refprior.models.protocol import Model
 from refprior.numerics.parallel import available_cores
+from refprior.numerics.progress import Job, Progress
 from refprior.numerics.spreading import spread
 from refprior.scans.analysis import Analysis, Cores, analyse_point
 from refprior.scans.exclusion import with_exclusion
@@ -31,7 +32,8 @@ from refprior.scans.theory import NOT_PROPORTIONAL, TheoryLike, check_theory, wi
 from refprior.studies.limits import check_cls, is_blind
 from refprior.studies.populations import EnsembleName
 
-Progress = Callable[[str, float], None]
+# Of a scan's time, where the look-elsewhere effect follows.
+_SHARE_OF_POINTS = 0.7
 _MOST_THREADS = 4
 
 
@@ -149,7 +151,9 @@ def run_scan(
     part = list(grid) if selected and not redrawn else None
     with contextlib.nullcontext() if output is None else claimed(output, settings, part):
         folder = None if output is None else ScanFolder(output, {"settings": settings, "versions": versions})
-        points, notes = _points(grid, analysis, folder, workers, executor, progress)
+        job = Job(progress)
+        first = job.step(1.0 if elsewhere is None else _SHARE_OF_POINTS)
+        points, notes = _points(grid, analysis, folder, workers, executor, first)
         if "x1" in grid.labels:
             notes.append(
                 "The points' names don't say what their numbers are; name them with --label (labels=)."
@@ -166,7 +170,7 @@ def run_scan(
                 own = with_quantity(own, grid.quantity) if grid.quantity else with_exclusion(own)
             if elsewhere is None:
                 return own
-            spreading = {"workers": workers, "executor": executor, "progress": progress}
+            spreading = {"workers": workers, "executor": executor, "progress": job.step(0.9 if name else 1.0)}
             options = {"prior": analysis.prior, "seed": analysis.seed, **elsewhere}
             finding = _elsewhere(grid.of(name) if name else grid, own.points, options, spreading, earlier)
             # A paper asks for everything that the model allows.

@@ -12,6 +12,7 @@ from refprior.engines.protocol import Engine, Sampling
 from refprior.inference.toys import Each, Known, Toy, ToyDriver
 from refprior.numerics.arrays import Floats
 from refprior.numerics.parallel import generator
+from refprior.numerics.progress import Job
 from refprior.studies.count_sums import CountSum
 from refprior.studies.outcomes import Goal, Measure, Outcomes, stack
 from refprior.studies.populations import Population
@@ -101,7 +102,11 @@ class Toys(ToyDriver):
         ]
 
     def outcomes(self, measure: Measure, strengths: Floats, goal: Goal) -> list[Outcomes]:
-        return [self._outcomes_at(measure, float(strength), goal) for strength in strengths]
+        whole, found = self.job, []
+        for done, strength in enumerate(strengths):
+            self.job = Job(whole.step(1 / (len(strengths) - done)))
+            found.append(self._outcomes_at(measure, float(strength), goal))
+        return found
 
     def _outcomes_at(self, measure: Measure, strength: float, goal: Goal) -> Outcomes:
         rows: list[Sequence[float]] = []

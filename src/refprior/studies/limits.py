@@ -16,6 +16,7 @@ from refprior.inference.limits import UpperLimit, limit_of
 from refprior.inference.posteriors import Posterior, posterior
 from refprior.models.protocol import Model
 from refprior.numerics.estimate import Estimate
+from refprior.numerics.progress import Job
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 CLS_CAVEAT = "Asymptotic CLs profiles the nuisances, and is unreliable with only a few events."
 BAND_NAMES = ("−2σ", "−1σ", "median", "+1σ", "+2σ")
+
+_SHARE_OF_BANDS = 0.9
 
 
 @dataclass(frozen=True)
@@ -161,14 +164,17 @@ def limits_of(
     # CLs comes first, since it is quick and some models refuse it.
     profiled = cls_limits_of(model, observed, credibility) if cls else None
     bands = limit = None
+    job = Job(sampling.get("progress"))
     if expected is not None:
         from refprior.studies.expectations import expected_limits
         from refprior.studies.outcomes import MEDIAN_TOLERANCE
 
         looser = {**sampling, "tolerance": min(MEDIAN_TOLERANCE * sampling["tolerance"], 0.5)}
+        looser["progress"] = job.step(_SHARE_OF_BANDS)
         bands = expected_limits(model, observed, credibility, prior, executor=executor, **(looser | expected))
     # The bands of a model with a blind window are for the whole range, but its data are only the sidebands.
     if not (is_blind(expected) or (expected is not None and as_model(model).is_blinded)):
+        sampling["progress"] = job.step(1.0)
         found = (
             posterior_of(model, observed) if posterior_of else posterior(model, observed, prior, **sampling)
         )

@@ -10,6 +10,7 @@ from refprior.errors import ComputationError, InputError
 from refprior.inference.bayes_factor import read_signal
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import serial_blas
+from refprior.numerics.progress import Job
 from refprior.studies.elsewhere.average import averaged_factor, prior_probabilities
 from refprior.studies.elsewhere.effort import Effort
 from refprior.studies.elsewhere.independent import combined_tails
@@ -71,12 +72,12 @@ def look_elsewhere(
     chances, prior = prior_probabilities(measurements, weights), as_prior(prior)
     if signal is not None:
         read_signal(signal, measurement(measurements, next(iter(measurements)))[0])
-    effort = Effort(toys, tolerance, seed, workers, executor, progress or _silent)
+    effort = Effort(toys, tolerance, seed, workers, executor, Job(progress))
     with serial_blas:
         if independent:
             tails, statistic, notes = _independent(measurements, effort)
         else:
-            tails, statistic, notes = shared_tails(shared_grid(measurements, effort.progress), effort)
+            tails, statistic, notes = shared_tails(shared_grid(measurements, effort.step()), effort)
     if tails.log_global >= 0:
         notes.append(
             "Global Z is minus infinity, because background alone all but always gives such an excess."
@@ -114,7 +115,3 @@ def _independent(measurements: Measurements, effort: Effort) -> tuple[Tails, str
         "counts in counting models, and so errs on the large side where events are few."
     )
     return combined_tails(local, single_bins), "the profile likelihood ratio", notes
-
-
-def _silent(description: str, done: float) -> None:
-    pass
