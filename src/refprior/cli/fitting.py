@@ -277,9 +277,10 @@ class _Tables(NamedTuple):
     parts: Any
     profile: Any
     yields: Sequence[Any]
+    others: Sequence[FitSummary] = ()
 
     def report(self) -> Report:
-        report = self.summary.report(self.most)
+        report = self.summary.report(self.most, self.others)
         return replace(report, notes=[*(self.profile.notes if self.profile else ()), *report.notes])
 
     def as_dict(self) -> dict[str, Any]:
@@ -305,12 +306,9 @@ def _print(found: ByParameter[_Tables], views: Views, notes: Sequence[str], sett
     """The fit and the yields are the same for all parameters of interest, and the impacts are not."""
     if settings.json:
         return emit(found, settings, notes)
-    first = next(iter(found.results.values()))
-    emit(first, settings, notes)
+    first, *others = found.results.values()
+    emit(first._replace(others=[own.summary for own in others]), settings, notes)
     tables = []
-    if found.several:
-        reports = [own.report() for own in found.results.values()]
-        tables.append(Report("Parameters of interest", [own.rows[0] for own in reports], reports[0].header))
     for name, own in found.results.items():
         more = [own.summary.impacts_report(views.most), own.parts.report()] if own.parts else []
         more += [replace(own.profile.report(), notes=())] if own.profile and views.profile else []

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from refprior.engines.protocol import Engine, JointPosterior, Minimiser, Sampling
+from refprior.engines.protocol import Engine, JointDraws, Minimiser, Sampling
 from refprior.engines.resampling import Strata, resampled_posterior
 from refprior.errors import InputError
 from refprior.models.adjustable import Adjustable
@@ -67,7 +67,7 @@ class ModelFitting:
         )
         return cast(Model, change(fixed))
 
-    def null_posterior(self, engine: Engine, observed: Any, size: int, sampling: Sampling) -> JointPosterior:
+    def null_posterior(self, engine: Engine, observed: Any, size: int, sampling: Sampling) -> JointDraws:
         if isinstance(engine.model, TemplateModel) and self.names:
             from refprior.engines.sampled.engine import SampledEngine
             from refprior.engines.sampled.joint import null_posterior

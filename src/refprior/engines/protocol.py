@@ -344,7 +344,7 @@ class ExactCounts(Protocol):
         """Each bin's own upper limit and its error, by [bin, 2]; NaN where there is no quick way to it."""
 
 
-class JointPosterior(NamedTuple):
+class JointDraws(NamedTuple):
     """Draws of the strength and the nuisances, by [chain, draw] and then by nuisance.
 
     Attributes
@@ -437,9 +437,7 @@ class Fitting(Protocol):
     def frozen(self, values: Mapping[str, float]) -> Model:
         """The model with these nuisances fixed."""
 
-    def null_posterior(
-        self, engine: "Engine", observed: Any, size: int, sampling: Sampling
-    ) -> JointPosterior:
+    def null_posterior(self, engine: "Engine", observed: Any, size: int, sampling: Sampling) -> JointDraws:
         """At least ``size`` draws of the nuisances without a signal."""
 
     def minimiser(self, observed: Any) -> Minimiser:
@@ -623,7 +621,7 @@ class Engine(ABC):
 
     def joint_posterior(
         self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
-    ) -> JointPosterior:
+    ) -> JointDraws:
         """At least ``size`` draws of the strength and the nuisances, given the marginal and its quantiles."""
         raise NotImplementedError
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refprior.engines.protocol import JointPosterior
+from refprior.engines.protocol import JointDraws
 from refprior.errors import ComputationError
 from refprior.numerics.arrays import Curve, Floats, Integers
 
@@ -56,7 +56,7 @@ def require_effective(effective: float) -> None:
         )
 
 
-def resampled_posterior(strata: Strata, values: Floats, sources: Integers) -> JointPosterior:
+def resampled_posterior(strata: Strata, values: Floats, sources: Integers) -> JointDraws:
     """The result, from the nuisances by [draw, nuisance] and the weighted draw that each is a copy of.
 
     Copies are put together, so that errors from consecutive batches count them as one.
@@ -66,6 +66,6 @@ def resampled_posterior(strata: Strata, values: Floats, sources: Integers) -> Jo
     return in_chains([own[order] for own in columns], _CHAINS)
 
 
-def in_chains(columns: Sequence[Floats], chains: int) -> JointPosterior:
+def in_chains(columns: Sequence[Floats], chains: int) -> JointDraws:
     """The result, from its fields with the chains end to end."""
-    return JointPosterior(*(own.reshape(chains, len(own) // chains, *own.shape[1:]) for own in columns))
+    return JointDraws(*(own.reshape(chains, len(own) // chains, *own.shape[1:]) for own in columns))

@@ -14,7 +14,7 @@ from refprior.engines.protocol import (
     Engine,
     ExactCounts,
     Experiments,
-    JointPosterior,
+    JointDraws,
     Loss,
     Marginal,
     NullTest,
@@ -199,7 +199,7 @@ class _TabulatedEngine(Engine):
 
     def joint_posterior(
         self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
-    ) -> JointPosterior:
+    ) -> JointDraws:
         return self._engine.joint_posterior(observed, marginal, quantiles, size, sampling)
 
     def asymptotic_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:

@@ -107,7 +107,9 @@ class Limits:
             bands.append(
                 Band("Bayesian", limit.lower_limit, self.expected.lower_limits if self.expected else ())
             )
-        bands += [Band("CLs", self.cls.observed, self.cls.expected)] if self.cls else []
+        bands += [
+            Band("CLs", own.observed, own.expected) for own in (self.cls, self.cls and self.cls.lower) if own
+        ]
         return plot_limit(
             limit.posterior, path, limit.credibility, bands if self.expected or self.cls else ()
         )

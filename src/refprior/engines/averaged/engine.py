@@ -15,7 +15,7 @@ from refprior.engines.profile.profiles import CountsProfile
 from refprior.engines.protocol import (
     Controls,
     Engine,
-    JointPosterior,
+    JointDraws,
     Marginal,
     NullTest,
     Prior,
@@ -83,7 +83,7 @@ class AveragedEngine(Engine):
 
     def joint_posterior(
         self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
-    ) -> JointPosterior:
+    ) -> JointDraws:
         own: Any = marginal
         joints = []
         for number, (name, part) in enumerate(marginal.components.items()):

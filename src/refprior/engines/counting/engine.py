@@ -15,7 +15,7 @@ from refprior.engines.protocol import (
     Engine,
     ExactCounts,
     Experiments,
-    JointPosterior,
+    JointDraws,
     Loss,
     Marginal,
     NullTest,
@@ -118,7 +118,7 @@ class CountingEngine(Engine):
 
     def joint_posterior(
         self, observed: Floats, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
-    ) -> JointPosterior:
+    ) -> JointDraws:
         """From the sampler, with the model written as a template."""
         from refprior.engines.sampled.engine import SampledEngine
         from refprior.models.combination import as_spec

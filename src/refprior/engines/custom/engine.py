@@ -24,7 +24,7 @@ from refprior.engines.protocol import (
     BackgroundTail,
     BlackBox,
     Engine,
-    JointPosterior,
+    JointDraws,
     Loss,
     Marginal,
     Prior,
@@ -153,7 +153,7 @@ class CustomEngine(Engine):
 
     def joint_posterior(
         self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
-    ) -> JointPosterior:
+    ) -> JointDraws:
         if not isinstance(marginal, _CustomMarginal):
             marginal = self.marginal(observed, sampling)
         assert isinstance(marginal, _CustomMarginal)

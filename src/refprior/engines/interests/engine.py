@@ -21,7 +21,7 @@ from refprior.engines.protocol import (
     BackgroundTail,
     Controls,
     Engine,
-    JointPosterior,
+    JointDraws,
     Marginal,
     NullTest,
     Prior,
@@ -133,7 +133,7 @@ class InterestEngine(Engine):
 
     def joint_posterior(
         self, observed: Floats, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
-    ) -> JointPosterior:
+    ) -> JointDraws:
         summits = self._joint.summits(np.ascontiguousarray(observed, float).tobytes(), sampling.seed)
         known = None
         if self.prior.is_of_marginal_model and isinstance(marginal, InterestMarginal):
@@ -142,7 +142,7 @@ class InterestEngine(Engine):
         target = self._joint.weighted(summits.target, None, known).unpadded()
         rows = joint_draws(summits.with_target(target), size, generator(sampling.seed, 6))
         values, others = rows[..., self.model.column], np.delete(rows, self.model.column, axis=2)
-        return JointPosterior(values, others, np.zeros(others.shape), values)
+        return JointDraws(values, others, np.zeros(others.shape), values)
 
     def pair_loss(self, observed: Floats, names: tuple[str, str], points: Floats) -> Any:
         from refprior.engines.interests.pair_loss import pair_loss

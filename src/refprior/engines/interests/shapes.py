@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from refprior.engines.custom import engine as custom
-from refprior.engines.protocol import Engine, JointPosterior, Marginal, NullTest, Prior, Profile, Sampling
+from refprior.engines.protocol import Engine, JointDraws, Marginal, NullTest, Prior, Profile, Sampling
 from refprior.errors import InputError
 from refprior.models import rescaling
 from refprior.models.any_parameter import AnyParameter, has_information
@@ -84,11 +84,11 @@ class SeveralEngine(Engine):
 
     def joint_posterior(
         self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
-    ) -> JointPosterior:
+    ) -> JointDraws:
         found = self._own.joint_posterior(observed, marginal, quantiles, size, sampling)
         order = [self._own.model.nuisance_names.index(name) for name in self.model.nuisance_names]
         strengths, nuisances, slopes, drawn_at = found
-        return JointPosterior(strengths, nuisances[..., order], slopes[..., order], drawn_at)
+        return JointDraws(strengths, nuisances[..., order], slopes[..., order], drawn_at)
 
     def asymptotic_cls(self, observed: Any, confidence: float) -> tuple[Estimate, Sequence[Estimate]]:
         return self._own.asymptotic_cls(observed, confidence)

@@ -13,7 +13,7 @@ from refprior.engines.protocol import (
     Controls,
     Engine,
     Experiments,
-    JointPosterior,
+    JointDraws,
     Marginal,
     NullTest,
     Prior,
@@ -125,7 +125,7 @@ class SampledEngine(Engine, Uncached):
 
     def joint_posterior(
         self, observed: Floats, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
-    ) -> JointPosterior:
+    ) -> JointDraws:
         """Steered by the marginal's ladder. One of another kind gets a rough ladder, and as exact draws."""
         from refprior.engines.sampled.joint import joint_posterior
 

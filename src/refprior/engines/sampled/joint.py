@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refprior.engines.protocol import DRAW_BATCHES, JointPosterior, Sampling
+from refprior.engines.protocol import DRAW_BATCHES, JointDraws, Sampling
 from refprior.engines.sampled import kernels
 from refprior.engines.sampled.ladder import Ladder
 from refprior.engines.sampled.modes import find_modes
@@ -37,26 +37,26 @@ class _Place(NamedTuple):
     log_weight: float
 
 
-def joint_posterior(ladder: Ladder, size: int) -> JointPosterior:
+def joint_posterior(ladder: Ladder, size: int) -> JointDraws:
     """At least so many draws, and more until the chains agree."""
     return _until_mixed(partial(joint_draws, ladder), size, ladder.problem.target.model.nuisance_names)
 
 
-def null_posterior(target: Target, size: int, sampling: Sampling) -> JointPosterior:
+def null_posterior(target: Target, size: int, sampling: Sampling) -> JointDraws:
     """The same without a signal."""
     target, rng = target.straightened(target.peak()), generator(sampling.seed, 6)
     with serial_blas:
         trial, states, _ = tuned(find_modes(target, rng), rng)
 
-        def draw(length: int) -> JointPosterior:
+        def draw(length: int) -> JointDraws:
             values = target.natural(target.sample(trial.tuning, states, 0, length, rng).positions)
             zeros = np.zeros(values.shape[:2])
-            return JointPosterior(zeros, values, 0 * values, zeros)
+            return JointDraws(zeros, values, 0 * values, zeros)
 
         return _until_mixed(draw, size, target.model.nuisance_names)
 
 
-def _until_mixed(draw: Callable[[int], JointPosterior], size: int, names: Sequence[str]) -> JointPosterior:
+def _until_mixed(draw: Callable[[int], JointDraws], size: int, names: Sequence[str]) -> JointDraws:
     for factor in (1, 4, 16):
         joint = draw(factor * DRAW_BATCHES * math.ceil(size / (CHAINS * DRAW_BATCHES)))
         r_hats = [r_hat(values) for values in joint.series()]
@@ -69,7 +69,7 @@ def _until_mixed(draw: Callable[[int], JointPosterior], size: int, names: Sequen
     )
 
 
-def joint_draws(ladder: Ladder, length: int) -> JointPosterior:
+def joint_draws(ladder: Ladder, length: int) -> JointDraws:
     """Alternate moves of the nuisances with moves of the strength that carry them along."""
     sampling, progress = ladder.problem.sampling, ladder.problem.sampling.progress
     walk = _Walk(ladder)
@@ -81,7 +81,7 @@ def joint_draws(ladder: Ladder, length: int) -> JointPosterior:
             (lambda done: progress("Drawing", done)) if progress else None,
         )
     strengths, positions, controls = (np.array(part) for part in zip(*chains, strict=True))
-    return JointPosterior(strengths, ladder.rungs[0].target.natural(positions), controls, strengths)
+    return JointDraws(strengths, ladder.rungs[0].target.natural(positions), controls, strengths)
 
 
 class _Walk:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from refprior.engines.protocol import Engine, Experiments, JointPosterior, Marginal, Sampling, TiltedSignal
+from refprior.engines.protocol import Engine, Experiments, JointDraws, Marginal, Sampling, TiltedSignal
 from refprior.engines.resampling import Strata, resampled_posterior
 from refprior.models.unbinned.joint import JointModel
 from refprior.models.unbinned.model import UnbinnedModel
@@ -19,7 +19,7 @@ class EventEngine(Engine):
 
     def joint_posterior(
         self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
-    ) -> JointPosterior:
+    ) -> JointDraws:
         """The events are put in bins for the yields only."""
         from refprior.engines.unbinned.draws import conditional_draws
 

@@ -13,7 +13,7 @@ from refprior.engines.profile.profiles import CountsProfile, SummedProfile
 from refprior.engines.profile.toys import TemplateFitter
 from refprior.engines.protocol import (
     BackgroundTail,
-    JointPosterior,
+    JointDraws,
     Loss,
     Marginal,
     NullTest,
@@ -132,7 +132,7 @@ class CombinedEngine(EventEngine):
 
     def joint_posterior(
         self, observed: Any, marginal: Marginal, quantiles: Curve, size: int, sampling: Sampling
-    ) -> JointPosterior:
+    ) -> JointDraws:
         """The binned part's chains draw the strength too. The events' nuisances are drawn given those."""
         from refprior.engines.unbinned.draws import conditional_draws
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from refprior.engines.protocol import DRAW_BATCHES, JointPosterior, Sampling
+from refprior.engines.protocol import DRAW_BATCHES, JointDraws, Sampling
 from refprior.engines.select import PriorLike, as_model, as_prior, engine_for, fitting_for
 from refprior.errors import InputError
 from refprior.inference.fit import batches
@@ -187,7 +187,7 @@ def _p_value(records: Sequence[ChannelYields], strengths: Floats, seed: int) -> 
     return Estimate(p_value, max(error, 1 / len(worse)))
 
 
-def _figures(series: Sequence[Floats], joint: JointPosterior) -> dict[str, float]:
+def _figures(series: Sequence[Floats], joint: JointDraws) -> dict[str, float]:
     size = joint.strengths.size
     sizes = {
         f.__name__: round(min(map(f, series), default=size))

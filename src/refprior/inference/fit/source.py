@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from refprior.engines.protocol import Engine, Fitting, JointPosterior, Sampling
+from refprior.engines.protocol import Engine, Fitting, JointDraws, Sampling
 from refprior.engines.select import engine_for
 from refprior.errors import RefpriorError
 from refprior.inference.fit.breakdown import half_width
@@ -32,7 +32,7 @@ class Source:
     given: Any
     sampling: Sampling
     fitting: Fitting
-    joint: JointPosterior
+    joint: JointDraws
     settings: Settings
     hidden: Mapping[str, Any] = field(default_factory=dict)
 

@@ -294,11 +294,15 @@ class FitSummary(Result):
         pulled = self.large_pulls
         return [k for rank, k in enumerate(self.ranking(stage)) if rank < most or self.names[k] in pulled]
 
-    def report(self, most: int = _SHOWN) -> Report:
-        """The strength and the `leading` nuisances."""
+    def report(self, most: int = _SHOWN, others: Sequence["FitSummary"] = ()) -> Report:
+        """The strength and `leading` nuisances. ``others`` are the fits of more parameters of interest."""
         shown = self.leading(most)
         rows, header = tables.parameter_rows(self, shown)
-        notes = [tables.parameter_note(self), *self.notes]
+        # To this fit the other parameters of interest are nuisances, but each has a better row in its own.
+        further = [tables.parameter_rows(other, ())[0][0] for other in others]
+        names = {row[0] for row in further}
+        rows = [*rows[:1], *further, *(row for row in rows[1:] if row[0] not in names)]
+        notes = [tables.parameter_note(self, bool(others)), *self.notes]
         if hidden := len(self.names) - len(shown):
             reason = "impact" if self.posterior else "pull"
             notes.insert(0, f"{hidden} parameters of smaller {reason} are not shown; the JSON has them.")

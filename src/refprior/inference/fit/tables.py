@@ -68,9 +68,10 @@ def parameter_rows(fit: Fit, shown: Sequence[int]) -> tuple[list[list[str]], tup
     return rows, header if best else header[:4]
 
 
-def parameter_note(fit: Fit) -> str:
+def parameter_note(fit: Fit, several: bool = False) -> str:
     """What the posterior's column holds, and how well."""
-    parts = [f"the median and central 68% interval of {fit.parameter or 'the strength'}"] * bool(fit.strength)
+    subject = "each parameter of interest" if several else fit.parameter or "the strength"
+    parts = [f"the median and central 68% interval of {subject}"] * bool(fit.strength)
     if fit.names:
         worst = max(mean.error / max(sd, 1e-300) for mean, sd in zip(fit.means, fit.sds, strict=True))
         parts.append(f"each nuisance's mean and width, with a numerical error of at most {worst:.1g} widths")
