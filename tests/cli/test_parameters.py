@@ -80,3 +80,12 @@ def test_strengths_on_separate_bins_are_uncorrelated(value, run):
     ((pair, (region,)),) = [(own["names"], own["regions"]) for own in found["pairs"]]
     assert (pair, region["credibility"]) == (["b", "a"], 0.9)
     assert "two parameters of interest" in run(f"joint {SIGNED}", code=2).stderr
+
+
+def test_every_parameter_of_interest_heads_the_fit(run):
+    examples = Path(__file__).parents[2] / "examples"
+    files = examples / "couplings.txt", "--coefficients", examples / "couplings_terms.csv"
+    lines = run("fit --tolerance 0.05", *files).stdout.splitlines()
+    top = next(k for k, line in enumerate(lines) if line.split()[:2] == ["Parameter", "Posterior"])
+    names = [line.split()[0] for line in lines[top + 1 : lines.index("", top)]]
+    assert sorted(names[:2]) == ["cHq", "cW"] and len(set(names)) == len(names)

@@ -169,7 +169,7 @@ def test_a_parameter_frozen_at_two_values_needs_one(workspace):
 
 @pytest.mark.parametrize(
     "options",
-    [{"poi": ["a", "b"]}, {"measurement": ["main"]}, {"priors": ["jes"]}, {"freeze": 1}, {"member": 2}],
+    [{"poi": 3}, {"measurement": ["main"]}, {"priors": ["jes"]}, {"freeze": 1}, {"member": 2}],
 )
 def test_an_option_of_the_wrong_type_is_refused_by_name(workspace, options):
     with pytest.raises(InputError, match=f"^{next(iter(options))} is .*; give"):

@@ -181,7 +181,7 @@ def test_sampling_agrees_with_quadrature_for_several_uncertain_signal_yields(pri
         peak = rp.shapes.gaussian("mass" if extra else 125, 2)
         return rp.JointModel([rp.UnbinnedModel(*pair, WINDOW, peak, FALLING, **extra) for pair in yields])
 
-    sampled = rp.posterior(model(nuisances={"mass": stats.norm(125, 1e-6)}), events, prior)
+    sampled = rp.posterior(model(nuisances={"mass": stats.norm(125, 1e-6)}), events, prior, tolerance=0.001)
     exact = rp.posterior(model(), events, prior)
     assert not exact.marginal.replicas
     assert_within_error(sampled.upper_limit(), exact.upper_limit())

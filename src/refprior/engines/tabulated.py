@@ -17,6 +17,7 @@ from refprior.engines.protocol import (
     JointDraws,
     Loss,
     Marginal,
+    NodeToys,
     NullTest,
     PairLoss,
     Prior,
@@ -231,6 +232,13 @@ class _TabulatedEngine(Engine):
 
     def surrogates(self) -> Surrogates | None:
         return self._engine.surrogates()
+
+    @property
+    def has_node_toys(self) -> bool:
+        return self._engine.has_node_toys
+
+    def node_toys(self, draws: Floats) -> NodeToys:
+        return self._engine.node_toys(draws)
 
     def controls(self) -> Controls | None:
         return self._engine.controls()

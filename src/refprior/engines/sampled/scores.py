@@ -74,7 +74,10 @@ def _toys(
     """By [node, squared score or control variate, toy]. The nodes share their random numbers."""
     rng = generator(sampling.seed, 4, call)
     pool = draw_pool(nominal.evidence, _SPARES * toys, rng)
-    uniforms = rng.random((toys, nominal.reach.size))
+    # A squared score is skewed, and toys that all miss its tail would agree too well. A Latin hypercube
+    # has its share of every bin's tail (McKay, Beckman and Conover, Technometrics 21, 239 (1979)).
+    strata = rng.permuted(np.tile(np.arange(toys)[:, None], nominal.reach.size), axis=0)
+    uniforms = (strata + rng.random(strata.shape)) / toys
 
     def at_node(node: int) -> Floats:
         rng = generator(sampling.seed, 5, call, node)
