@@ -107,6 +107,23 @@ def test_the_lowest_minimum_among_sixty_four():
     assert Likelihood(model, case.controls).null_fit.value == pytest.approx(least, abs=1e-4)
 
 
+def test_ripples_on_one_shell_are_not_modes():
+    rng, names = np.random.default_rng(0), [f"t{k}" for k in range(12)]
+    factors = [LogNormal(name, *(1 + rng.uniform(0.03, 0.05, 2)), "histfactory") for name in names]
+    samples = [Sample("s", np.array([10.0]), [], True), Sample("b", np.array([100.0]), factors)]
+    model = TemplateModel(Spec([Channel("a", samples)], dict.fromkeys(names, Normal(0, 1))))
+    posterior = rp.posterior(model, [150], "flat")
+    assert max(len(rung.modes.peaks) for rung in posterior.marginal.ladder.rungs) < 200
+
+    backgrounds = np.array([model.yields(own)[1][0] for own in rng.standard_normal((10_000, 12))])
+    limit = posterior.upper_limit()
+    tails = [
+        stats.poisson.cdf(150, backgrounds + 10 * s).mean()
+        for s in (0, *(limit + 4 * limit.error * np.array([-1, 1])))
+    ]
+    assert tails[2] < 0.05 * tails[0] < tails[1]
+
+
 def test_modes_whose_shapes_differ_widely():
     def held(k):
         tightness = Formula("exp", (Formula("*", (2 * (-1) ** k, "t")),))

@@ -37,6 +37,8 @@ _HOPELESS = 1000.0
 _FREE_SPREAD = 1.0
 # A fit has ended once a further climb gains less than this. One that never does has found no mode.
 _SETTLED, _MOST_CLIMBS = 0.01, 20
+# Chains cross a valley that is shallower than this unaided. It is probed at these shares of the way.
+_SHALLOW, _PROBES = 1.0, np.array([0.25, 0.5, 0.75])
 # A mode with this share gets a chain of its own, so that chains disagree unless they can cross.
 _OCCUPIED = 0.02
 
@@ -194,7 +196,7 @@ class Modes:
                 ):
                     break
                 if peak.log_density < before + _SETTLED:
-                    if _is_stalled(target, peak, known):
+                    if _is_stalled(target, peak, known) or _is_ripple(target, peak, known):
                         break
                     known.append(peak)
                     stacks[1:] = [_Stack(known[len(self.peaks) :])]
@@ -235,6 +237,21 @@ def _is_stalled(target: Target, peak: Peak, known: Sequence[Peak]) -> bool:
     ways = [other.frame.centre - centre for other in known if other.log_density > peak.log_density]
     step = peak.frame.solve(gradient[0])
     return any(np.linalg.norm(way - step) < 0.7 * np.linalg.norm(way) for way in ways)
+
+
+def _is_ripple(target: Target, peak: Peak, known: Sequence[Peak]) -> bool:
+    """Whether the density is nearly level all the way to a known mode.
+
+    This is the hill-valley test (Ursem, Proc. CEC 1999, 1633). Without it, k slight same-side variations of
+    one yield make 2^k modes out of the ripples on one broad shell.
+    """
+    level = [other for other in known if abs(other.log_density - peak.log_density) < _SHALLOW]
+    if not level:
+        return False
+    centre = peak.frame.centre
+    probes = centre + _PROBES[:, None, None] * (_centres(level) - centre)
+    heights = target.evaluate(probes.reshape(-1, centre.size))[0].reshape(_PROBES.size, -1)
+    return bool((heights.min(axis=0) > peak.log_density - _SHALLOW).any())
 
 
 def _centres(peaks: Sequence[Peak]) -> Floats:
