@@ -73,6 +73,13 @@ def test_a_range_and_a_null_make_the_strength_two_sided(load):
     assert rates(signed, r=-1) == pytest.approx(BACKGROUND - GGH - QQH)
 
 
+def test_a_range_ends_where_a_root_or_logarithm_has_no_value(load):
+    interfering = load(scale={"ggH": "mu", "qqH": "sqrt(mu)"})
+    assert (interfering.support, interfering.is_two_sided) == (POSITIVE, False)
+    assert load(scale={"ggH": "(2 - c)^1.5", "qqH": "log(2*c + 6)"}).support == (-3, 2)
+    assert load(scale={"ggH": "c > 0 ? sqrt(c) : c^2"}).support == WHOLE_LINE
+
+
 def test_a_negative_total_has_no_density(load):
     model = load(range={"r": WHOLE_LINE})
     assert model.log_likelihood(np.array([31.0, 0.0]), -1.5, model.central_nuisances()) == -math.inf
@@ -176,6 +183,7 @@ def test_coefficients_by_process_and_by_bin(load):
         ({"scale": {"ggH": "gamma(c)"}}, "--scale ggH: .*gamma of 1 arguments"),
         ({"scale": {"ttH": "c"}}, "no process matches 'ttH'"),
         ({"scale": {"ggH": "2"}}, "no formula has a new name"),
+        ({"scale": {"ggH": "sqrt(c)"}, "range": {"c": "-2,-1"}}, "no value for c from -2 to -1"),
         ({"range": {"r": "3,1"}}, "lower and upper end"),
         ({"null": {"r": -1}}, "give a value in its range"),
         ({"physics_options": "map=*/ggH:a[1,0,9]"}, "not a regular expression"),

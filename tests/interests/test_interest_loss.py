@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from interests.fit_oracles import INTERFERING, KAPPA, SIGNED, SQUARE, TWO_COUPLINGS, TWO_STRENGTHS, rough_bulk
+from interests.fit_oracles import (
+    INTERFERING,
+    KAPPA,
+    SIGNED,
+    SQUARE,
+    TWO_COUPLINGS,
+    TWO_STRENGTHS,
+    Rates,
+    rough_bulk,
+)
 
 from refprior.engines.interests.loss import interest_loss
 from refprior.engines.interests.pair_loss import pair_loss
@@ -35,6 +44,19 @@ def test_a_pure_square_has_the_loss_of_a_strength():
     found = interest_loss(SQUARE.model, counts, rough_bulk(SQUARE, counts)).divergences(values, values)
     expected = template_loss(SQUARE.with_strength, counts).divergences(values**2, values**2)
     assert smaller(found) == pytest.approx(smaller(expected), rel=0.01, abs=0.005)
+
+
+@pytest.mark.parametrize("root", ["sqrt(mu)", "mu^0.5"])
+def test_an_interference_in_a_root_has_the_loss_of_its_coupling(root):
+    def divergences(name, terms, power):
+        yields = dict(zip(terms, ([4.0, 10, 2], [3.0, -14, -3]), strict=True))
+        model = Rates([30.0, 45, 12], yields, {name: 0.0}, (1.05, 1), {name: (0.0, np.inf)}).model
+        loss = interest_loss(model, np.array([30.0, 31, 9]), np.linspace(0.1, 1.3, 16) ** power)
+        values = np.array([0.0, 0.05, 0.6, 1.4]) ** power
+        return smaller(loss.divergences(values, values))
+
+    expected = divergences("c", ["c^2", "c"], 1)
+    assert divergences("mu", ["mu", root], 2) == pytest.approx(expected, rel=0.01, abs=0.005)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from refprior.io.cells import parse_number
 from refprior.io.options import LoadOptions, as_list, is_set
 from refprior.io.scales import assignments, scaling_of, term_of
 from refprior.models import rescaling
+from refprior.models.algebra import real_range
 from refprior.models.formulas import evaluate, names_in
 from refprior.models.interests import InterestModel
 from refprior.models.names import alternatives, fitting, listed
@@ -180,10 +181,20 @@ class Interests:
             stated = _POSITIVE
         else:
             stated = known.support() if not isinstance(known, Fixed) else _POSITIVE if plain else _WHOLE_LINE
-        low, high = self._ranges.get(name, stated)
+        low, high = self._real_part(name, *self._ranges.get(name, stated))
         start = self._start(name, plain) if known is None else known.nominal
         start = start if low <= start <= high else _inside(low, high)
         return Free(start, low, high, None if plain and low >= 0 else 0.0, getattr(known, "step", 0.0))
+
+    def _real_part(self, name: str, low: float, high: float) -> tuple[float, float]:
+        """Of a range. The null of √μ is then its end, and not a value with two sides."""
+        least, most = real_range(self._scaling.terms, name)
+        if not max(low, least) < min(high, most):
+            raise InputError(
+                f"the formulas have no value for {name} {range_in_words(low, high)}; check what stands under "
+                "their roots and logarithms, and --range"
+            )
+        return max(low, least), min(high, most)
 
     def _scales_a_signal(self, name: str) -> bool:
         """Only cards and tables say which processes are signals. Elsewhere the choice of a factor does."""

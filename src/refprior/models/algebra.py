@@ -123,6 +123,23 @@ def names_with_sign(terms: Iterable[Term]) -> set[str]:
     return {part for part in _reached(terms, inner) if isinstance(part, str)}
 
 
+def real_range(terms: Iterable[Term], name: str) -> tuple[float, float]:
+    """The values of a name that keep the straight lines under roots and logarithms from being negative."""
+    low, high = -math.inf, math.inf
+    for part in _reached(terms, lambda formula: () if formula.operation == "if" else formula.arguments):
+        match part:
+            case Formula("sqrt" | "log", (argument,)):
+                line = straight_line(argument, name)
+            case Formula("pow", (argument, float(power))) if power % 1:
+                line = straight_line(argument, name)
+            case _:
+                continue
+        if line:
+            zero = 0.0 - line[0] / line[1]
+            low, high = (max(low, zero), high) if line[1] > 0 else (low, min(high, zero))
+    return low, high
+
+
 def names_that_are_no_factors(terms: Iterable[Term]) -> set[str]:
     """The names that occur other than in products and quotients, and in sums of those."""
 

@@ -124,6 +124,8 @@ class InterestLoss(TabulatedLoss):
         for edge in {0.0, *(end for end in self._range if math.isfinite(end))} - set(walls):
             reach = abs(edge - middle) + spread
             self._edges.append((edge, max(_first_felt(fits, edge, reach), 1e-4 * spread), reach))
+        ends = (end for end in self._range if math.isfinite(end))
+        self._cusps = [(end, own) for end in ends if _is_cusp(fits, end, own := abs(end - middle) + spread)]
 
         near = np.clip([peak + k * width for peak, width in peaks for k in (-5, 5)], *self._range)
         covered = self._coarse_place(np.concatenate(([0.0], near, bulk)))
@@ -179,6 +181,11 @@ class InterestLoss(TabulatedLoss):
         points = np.append(strengths, 0.0)
         terms = [slow((points - peak) / width) for peak, width in self._peaks]
         terms += [logarithmic(points - edge, *sizes) for edge, *sizes in self._edges]
+        # The rates are smooth in the root of the distance from a cusp.
+        terms += [
+            np.copysign(slow(np.sqrt(np.abs(points - end) / reach)), points - end)
+            for end, reach in self._cusps
+        ]
         places = np.sum(terms, axis=0)
         return np.asarray(places[:-1] - places[-1])
 
@@ -237,3 +244,11 @@ def _first_felt(fits: _InterestFits, edge: float, reach: float) -> float:
     rates = fits.observed.rates(np.append(edge, edge + offsets).clip(*fits.observed.range), fits.centre)
     felt = (np.abs(rates[1:] - rates[0]) > np.abs(rates[0]) / 4).any(axis=1)
     return float(abs(offsets[felt.argmax()])) if felt.any() else reach
+
+
+def _is_cusp(fits: _InterestFits, end: float, reach: float) -> bool:
+    """Whether some rate leaves an end of the range with infinite slope, as an interference in √μ does."""
+    steps = (-reach if end == fits.observed.range[1] else reach) * np.array([0.0, 1e-10, 1e-8])
+    here, near, far = fits.observed.rates(end + steps, fits.centre)
+    near, far = np.abs(near - here), np.abs(far - here)
+    return bool(((near > 1e-12 * np.abs(here)) & (far < 30 * near)).any())

@@ -8,6 +8,8 @@ from refprior.numerics.compiled import kernel
 from refprior.numerics.lanes import LANES, exp, load, section, spread, store, total
 
 _SHAPE_FLOOR = 1e-9
+# A root's slope at zero is taken here. Fits refuse a point of infinite slope, and zero is often the null.
+_BESIDE_ZERO = 1e-24
 
 
 @kernel(allocates=False)
@@ -43,8 +45,8 @@ def _step(operation: int, left: float, right: float) -> tuple[float, float, floa
     if operation == 3:
         return left / right, 1.0 / right, -left / (right * right)
     if operation == 4:
-        value = left**right
-        return value, right * left ** (right - 1.0), value * math.log(left) if left > 0 else 0.0
+        value, base = left**right, _BESIDE_ZERO if left == 0 and 0 <= right < 1 else left
+        return value, right * base ** (right - 1.0), value * math.log(left) if left > 0 else 0.0
     if operation <= 6:
         return (left, 1.0, 0.0) if (left < right) == (operation == 5) else (right, 0.0, 1.0)
     if operation == 7:
@@ -52,7 +54,7 @@ def _step(operation: int, left: float, right: float) -> tuple[float, float, floa
     if operation == 8:
         return math.log(left), 1.0 / left, 0.0
     if operation == 9:
-        return math.sqrt(left), 0.5 / math.sqrt(left), 0.0
+        return math.sqrt(left), 0.5 / math.sqrt(_BESIDE_ZERO if left == 0 else left), 0.0
     if operation == 10:
         return abs(left), math.copysign(1.0, left), 0.0
     if operation <= 12:
