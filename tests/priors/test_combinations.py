@@ -10,6 +10,7 @@ from priors.two_regions import BACKGROUND, COUNTS, SIGNAL, custom, template, unb
 from scipy import special, stats
 
 import refprior as rp
+from refprior.models.names import sharing_notes
 
 PRIOR = stats.lognorm(0.3)
 OTHER = np.array([6, 12])
@@ -119,6 +120,13 @@ def test_two_cards_say_what_they_share(write):
     card += "lumi lnN 1.1 1.1\n{1} lnN - 1.2\n"
     model, _ = rp.load(write("a.txt", card.format("a", "jes")), write("b.txt", card.format("b", "fakes")))
     assert "The inputs share the strength and 'lumi'." in model.notes
+
+
+def test_parts_that_were_read_together_say_once_what_they_share():
+    said = sharing_notes([["lumi"], ["lumi"]])
+    parts = [unbinned(PRIOR)[0].with_notes(*said) for _ in range(2)]
+    assert [note for note in rp.JointModel(parts).notes if "share" in note] == said
+    assert any("share" in note for note in rp.JointModel([unbinned(PRIOR)[0]] * 2).notes)
 
 
 def test_a_shared_nuisance_needs_one_prior():

@@ -38,14 +38,18 @@ def alternatives(wanted: str, names: Sequence[str]) -> str:
     )
 
 
+class Sharing(str):
+    """The note on what several inputs have in common."""
+
+
 def sharing_notes(inputs: Sequence[Iterable[str]]) -> list[str]:
     """The sentence that says which nuisances several inputs have in common; none for a single input."""
     if len(inputs) < 2:
         return []
     counts = Counter(name for names in inputs for name in set(names))
     if shared := sorted(name for name, count in counts.items() if count > 1):
-        return [f"The inputs share the strength and {listed(shared, _MOST_SHARED)}."]
-    return ["The inputs share the strength and no nuisance."]
+        return [Sharing(f"The inputs share the strength and {listed(shared, _MOST_SHARED)}.")]
+    return [Sharing("The inputs share the strength and no nuisance.")]
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:

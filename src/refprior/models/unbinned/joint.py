@@ -9,7 +9,7 @@ from refprior.errors import InputError
 from refprior.models.cells import Cells, joined
 from refprior.models.counting import CountingModel
 from refprior.models.masking import mask_notes
-from refprior.models.names import sharing_notes
+from refprior.models.names import Sharing, sharing_notes
 from refprior.models.parts import Combination, template_of
 from refprior.models.priors import GammaPrior, NuisancePrior
 from refprior.models.scores import Scores, side_by_side
@@ -78,7 +78,11 @@ class JointModel(LaidOutModel, Combination):
         self._columns = [np.array([position[name] for name in own], np.int64) for own in wholes]
         self.notes = tuple(dict.fromkeys(n for p in self.parts.values() if _is_unbinned(p) for n in p.notes))
         self.notes += (*(self.template.notes if self.template and not self.separate else ()),)
-        self.notes += (*sharing_notes(wholes), *mask_notes(self.masked_parts))
+        # Cards that were read together have already said what they share.
+        said = set.intersection(
+            *({n for n in p.notes if isinstance(n, Sharing)} for p in self.parts.values())
+        )
+        self.notes += (*(() if said else sharing_notes(wholes)), *mask_notes(self.masked_parts))
         self._notes_of_parts = self.notes
 
     def events(self, observed: Sequence[Any]) -> list[Events]:
