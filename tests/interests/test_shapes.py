@@ -41,6 +41,13 @@ def test_a_moving_edge_has_no_joint_information():
         rp.joint_posterior(rate_and_mass(lambda m: stats.uniform(m, 1)), EVENTS)
 
 
+@pytest.mark.parametrize("options", [{"range": {"r": "-inf,inf"}}, {"scale": {"signal": "c + c^2"}}])
+def test_a_range_with_negative_yields_is_refused_and_not_cut(options):
+    model = rp.UnbinnedModel(1.0, 20.0, (0, 10), rp.shapes.gaussian(5, 0.7), rp.shapes.uniform())
+    with pytest.raises(rp.InputError, match=r"yield of signal is negative at \w = -0.001"):
+        rp.posterior(rp.parametrise(model, **options), EVENTS, "flat")
+
+
 def test_a_rate_and_a_mass():
     model = rate_and_mass(rp.shapes.gaussian("m", 0.7))
     limits, _ = on_a_grid(

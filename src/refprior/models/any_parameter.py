@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -102,13 +103,39 @@ class AnyParameter(Uncached, CustomModel):
         return f"{self._model!r}, in {self._name}"
 
 
+def require_positive_yields(interests: InterestModel) -> None:
+    """A shape's negative yield has no likelihood, so such a range would silently be cut, deficits and all."""
+    standard = dict(zip(interests.nulls, interests.standard_values.tolist(), strict=True))
+    steps = np.outer(np.geomspace(1e-3, 1e6, 145), [-1, 1]).ravel()
+    channels = [channel for layout in _layouts(interests) for channel in layout.channels]
+    for name, channel in product(compress(standard, interests.without_prior), channels):
+        if name not in channel.names:
+            continue
+        values = (standard[name] + steps).clip(*interests.parameters[name].support())
+        rows = channel.centre.repeat(len(values), axis=0)
+        rows[:, channel.names.index(name)] = values
+        factors = [(c.name, own) for c in channel.components for own in c.factors if name in own.names]
+        for process, factor in factors:
+            with np.errstate(all="ignore"):
+                negative = factor.evaluate(rows[:, channel.columns(factor.names)]) < 0
+            if negative.any():
+                raise InputError(
+                    f"the yield of {process} is negative at {name} = {values[negative.argmax()]:.3g}, which "
+                    "a parametric shape can't have; end the range sooner with --range, or give the model as "
+                    "histograms"
+                )
+
+
+def _layouts(interests: InterestModel) -> list[Layout]:
+    models = interests.whole.alternatives.values() or [interests.whole]
+    return [model.layout for model in models if isinstance(model, LaidOutModel)]
+
+
 def has_information(interests: InterestModel) -> bool:
     """Whether no parameter of interest may move an edge or a step of a shape."""
-    models = interests.whole.alternatives.values() or [interests.whole]
-    layouts = [model.layout for model in models if isinstance(model, LaidOutModel)]
     moved = {
         layout.names[columns[k]]
-        for layout in layouts
+        for layout in _layouts(interests)
         for channel, columns in zip(layout.channels, layout.columns, strict=True)
         for part in channel.components
         if not part.shape.smooth

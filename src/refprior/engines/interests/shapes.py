@@ -16,7 +16,7 @@ from refprior.engines.custom import engine as custom
 from refprior.engines.protocol import Engine, JointDraws, Marginal, NullTest, Prior, Profile, Sampling
 from refprior.errors import InputError
 from refprior.models import rescaling
-from refprior.models.any_parameter import AnyParameter, has_information
+from refprior.models.any_parameter import AnyParameter, has_information, require_positive_yields
 from refprior.models.interests import InterestModel
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.estimate import Estimate
@@ -26,6 +26,7 @@ EngineMaker = Callable[[Any, Prior], Engine]
 
 def shape_engine(model: InterestModel, prior: Prior, make: EngineMaker) -> Engine:
     """For one parameter of interest or several. ``make`` gives the engine of any model."""
+    require_positive_yields(model)
     if len(model.parameters_of_interest) == 1:
         return custom.make_engine(AnyParameter(model), prior)
     if prior.is_of_marginal_model:
