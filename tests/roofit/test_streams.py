@@ -83,6 +83,20 @@ def test_every_compression_gives_the_same_workspace(method):
     assert graph.data["obsData"].columns["x"].shape == (30,)
 
 
+@pytest.mark.parametrize(
+    ("download", "cause"),
+    [
+        (lambda whole: b"", "it is empty"),
+        (lambda whole: b"<!DOCTYPE html>", "it is of another kind"),
+        (lambda whole: whole[:1000], r"it is cut short, with 1000 of its \d+ bytes"),
+    ],
+)
+def test_a_failed_download_is_told_so(tmp_path, download, cause):
+    (path := tmp_path / "w.root").write_bytes(download((FIXTURES / "zlib.root").read_bytes()))
+    with pytest.raises(InputError, match=cause):
+        read_workspace(path)
+
+
 def test_sets_snapshots_flags_and_categories(oddities):
     assert oddities.sets["pair"] == ("x", "y")
     assert oddities.snapshots["start"] == {"a": 4.0}

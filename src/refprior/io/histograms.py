@@ -125,8 +125,23 @@ def reading_root(path: Path) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # A damaged file can fail anywhere in uproot and its decompressors.
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = _evident_fault(path) or str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(f"{path} can't be read as a ROOT file ({reason:.100}); copy it again") from None
+
+
+def _evident_fault(path: Path) -> str:
+    """What a file's first bytes and its size show, as after a failed download."""
+    try:
+        with path.open("rb") as file:
+            head, size = file.read(20), path.stat().st_size
+    except OSError:
+        return ""
+    if not head.startswith(b"root"):
+        return "it is of another kind, such as a web page or a Git LFS pointer" if head else "it is empty"
+    # The header states where the file ends, in eight bytes if its version marks it as large.
+    is_large = int.from_bytes(head[4:8]) >= 1_000_000
+    end = int.from_bytes(head[12 : 20 if is_large else 16])
+    return f"it is cut short, with {size} of its {end} bytes" if size < end else ""
 
 
 def _contents(stored: Any) -> Histogram:

@@ -45,7 +45,8 @@ def read_workspace(path: PathLike, name: str | None = None, place: str | None = 
         raise InputError(
             f"{path} holds the workspaces {listed(names)}; choose one with --workspace"
             if names
-            else f"{path} holds no RooWorkspace; give the datacard, XML or TOML model that names it"
+            else f"{path} holds no RooWorkspace at its top; name one in a folder with --workspace "
+            "FOLDER/NAME, or give the datacard, XML or TOML model that uses the file"
         )
     if name is not None and leaf not in names:
         raise InputError(f"{path} has no workspace {name!r}; {alternatives(leaf, names)}")
