@@ -72,11 +72,17 @@ def _counting(backgrounds: Any, signal_sd: float) -> Model:
 def _of_templates(
     sources: Sequence[Any], options: LoadOptions, patterns: Sequence[str]
 ) -> tuple[list[Region], list[str]]:
+    from refprior.models.interests import InterestModel
     from refprior.models.template.masks import masked_bins
     from refprior.models.template.model import TemplateModel
     from refprior.models.template.regions import region_counts, region_model, signal_regions
 
     model, observed, notes = read(sources, options)
+    if isinstance(model, InterestModel):
+        raise InputError(
+            "the model-independent table is for one plain strength; leave out the options on parameters of "
+            "interest, or publish several with refprior joint --hepdata"
+        )
     if not isinstance(model, TemplateModel):
         raise InputError(
             "the model-independent table needs regions with counts, and an unbinned model has none; give a "
