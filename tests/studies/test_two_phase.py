@@ -26,19 +26,43 @@ def scores(counts):
     return (np.transpose(counts) - 1e8) / 1e4
 
 
-def two_phase(figure, seed, indicators=lambda x, y: 0 * x):
+def two_phase(figure, seed, indicators=lambda x, y: 0 * x, strays=lambda x, y: (), quicker=None):
     """The surrogate is exp(0.4 x), and the figure a function of x and y."""
     engine = engine_for(SCORES)
     toys = Toys(engine, population_for(engine), None, Sampling(0.02, seed, workers=1))
 
     def surrogate(counts, sampling):
-        return Rough(np.exp(0.4 * scores(counts)[0]), indicators(*scores(counts)))
+        return Rough(
+            np.exp(0.4 * scores(counts)[0]), indicators(*scores(counts)), quicker, strays(*scores(counts))
+        )
 
     return two_phase_quantiles(toys, lambda data, _: [math.exp(figure(*scores(data)))], surrogate, 0.0, BANDS)
 
 
 def true_bands(figure):
     return np.exp(np.quantile(figure(*np.random.default_rng(0).standard_normal((2, 2_000_000))), BANDS))
+
+
+def pulls_of(figure, **surrogate):
+    truths = true_bands(figure)
+    found = [two_phase(figure, seed, **surrogate).values for seed in range(12)]
+    return np.array([[(v - t) / v.error for v, t in zip(own, truths, strict=True)] for own in found])
+
+
+def test_strays_count_by_their_own_figures():
+    def figure(x, y):
+        return np.where(y > 1.7, 0.9 + 0.5 * x, 0.4 * x)
+
+    pulls = pulls_of(figure, strays=lambda x, y: np.flatnonzero(y > 1.7))
+    assert np.abs(pulls).max() < 4 and np.sqrt(np.mean(pulls**2, axis=0)).max() < 1.5
+
+
+def test_a_quicker_analysis_that_errs_is_dropped():
+    def quicker(data, _):
+        x, y = scores(data)
+        return [math.exp(0.4 * x + 0.3 * y**2)]
+
+    assert np.abs(pulls_of(lambda x, y: 0.4 * x, quicker=quicker)).max() < 4
 
 
 def test_a_biased_bent_and_noisy_surrogate_gives_honest_errors():

@@ -488,11 +488,13 @@ class Rough(NamedTuple):
     """For each data set, an approximate figure and an error indicator, which grows as that worsens.
 
     ``analyse`` gives one of them its figure without the approximation, sooner than a whole analysis would.
+    ``strays`` are the rows that lie so far from the rest that neither holds for them.
     """
 
     values: Floats
     indicators: Floats
     analyse: Callable[[Floats, Sampling], Sequence[float]] | None = None
+    strays: Sequence[int] = ()
 
 
 class Surrogates(Protocol):

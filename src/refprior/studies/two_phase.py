@@ -3,7 +3,7 @@
 A cheap surrogate is computed on thousands of toys, and the figure itself on dozens. The surrogate's
 quantile is corrected by the ratio of figure to surrogate among the toys that lie near it, and the
 scatter of those ratios gives the correction's error. Where the two agree poorly, the surrogate only
-defines strata. Everything here is in logarithms.
+defines strata. Toys that it can't reach at all are a stratum of their own. Everything here is in logarithms.
 
 Neyman, J. Am. Stat. Assoc. 33, 101 (1938); Cochran, Sampling Techniques, 3rd ed. (1977), chapter 12.
 """
@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from refprior.engines.protocol import Sampling
+from refprior.engines.protocol import Rough, Sampling
 from refprior.errors import RefpriorError
 from refprior.inference.toys import TOY_TOLERANCE, Each, Toy
 from refprior.numerics.arrays import Floats, Integers
@@ -37,6 +37,10 @@ _WIDEST_SCATTER = 0.35
 # A few neighbours say little about their scatter, so the pilot's counts as this many more.
 _BORROWED = 4
 _BATCH = 60
+# A quicker analysis is checked on so many toys. It may miss by three errors of the difference, in tolerances.
+_AUDITED, _MISS = 3, 3 * math.sqrt(2)
+# Strays are slow to analyse, and it matters only on which side of a quantile they lie.
+_FIRST_STRAYS, _STRAY_TOLERANCE, _IMPUTATIONS = 6, 0.15, 60
 # However far a few toys stray, they move a normal's median only as if they had strayed by this many spreads.
 _FARTHEST = math.sqrt(math.pi / 2)
 _DEVIATIONS = ndtri((np.arange(9) + 0.5) / 9)
@@ -69,19 +73,27 @@ def limit_quantiles_of_events(
     def each(row: Floats, sampling: Sampling) -> Sequence[float]:
         return limit(nodes.data(row), sampling)
 
-    return _of_pool(_Pool(toys, each, 0.0, counts, np.log(rough.values), rough.indicators), toys, levels)
+    return _of_pool(_Pool(toys, each, 0.0, counts, rough), toys, levels)
 
 
 def _of_pool(pool: "_Pool | None", toys: Toys, levels: Sequence[float]) -> Quantiles | None:
     if pool is None or not pool.spread > 0.01:
         return None
     rng = generator(toys.sampling.seed, 6)
-    values = _corrected(pool, levels, toys.sampling.tolerance, rng) or _stratified(pool, levels, toys, rng)
+    values = _corrected(pool, levels, toys.sampling.tolerance, rng)
+    if values is None and pool.drop_faulty_shortcut():
+        values = _corrected(pool, levels, toys.sampling.tolerance, rng)
+    values = values or _stratified(pool, levels, toys, rng)
+    values = tuple(
+        Estimate(value, math.hypot(value.error, value * pool.strays.error(level)))
+        for value, level in zip(values, levels, strict=True)
+    )
+    analysed = len(pool.figures) + pool.strays.analysed
     method = (
         f"The bands come from {pool.size:,} toys. They are ranked by an approximate limit, which "
-        f"{len(pool.figures)} of them then correct. Errors are one standard deviation."
+        f"{analysed} of them then correct. Errors are one standard deviation."
     )
-    return Quantiles(values, len(pool.figures), method)
+    return Quantiles(values, analysed, method)
 
 
 def _corrected(
@@ -92,7 +104,7 @@ def _corrected(
     if pilot.scatter > _WIDEST_SCATTER * pool.spread:
         return None
     bands = [_Band(pool, pilot, level, rng) for level in levels]
-    while wanted := [rank for band in bands for rank in band.ranks if rank not in pool.figures]:
+    while wanted := [rank for band in bands for rank in band.ranks if not pool.is_known(rank)]:
         pool.analyse(np.array(wanted))
         if not all(band.plan(tolerance * (1 if band.level == 0.5 else _OUTER_TOLERANCE)) for band in bands):
             return None
@@ -120,15 +132,59 @@ def _stratified(
     return tuple(found)
 
 
+class _Strays:
+    """A few strays are analysed in full, and the rest follow a normal distribution that is fitted to them.
+
+    Its error comes from multiple imputation (Rubin, Multiple Imputation for Nonresponse in Surveys, 1987).
+
+    Attributes
+    ----------
+    surrogates
+        Of all the data sets, with the strays' replaced.
+    """
+
+    def __init__(self, toys: Toys, each: Each, strength: float, counts: Floats, rough: Rough) -> None:
+        rng, self.surrogates, self.analysed = generator(toys.sampling.seed, 7), np.log(rough.values), 0
+        self.rows, self._imputations = rng.permutation(np.array(rough.strays, int)), self.surrogates[None]
+        while self.analysed < self.rows.size:
+            more = self.rows[self.analysed : max(2 * self.analysed, _FIRST_STRAYS)]
+            chosen = [Toy(counts[i], strength, len(counts) + i) for i in more]
+            self.surrogates[more] = np.log([row[0] for row in toys.analyse(each, chosen, _STRAY_TOLERANCE)])
+            self.analysed += more.size
+            self._impute(rng)
+            if self.error(0.5) < 0.5 * toys.sampling.tolerance:
+                break
+
+    def _impute(self, rng: np.random.Generator) -> None:
+        known, rest = self.surrogates[self.rows[: self.analysed]], self.rows[self.analysed :]
+        self._imputations = np.tile(self.surrogates, (_IMPUTATIONS, 1))
+        if rest.size:
+            sds = known.std() * np.sqrt(known.size / rng.chisquare(known.size - 1, (_IMPUTATIONS, 1)))
+            deviates = rng.standard_normal((_IMPUTATIONS, 1 + rest.size))
+            self._imputations[:, rest] = known.mean() + sds * (
+                deviates[:, :1] / math.sqrt(known.size) + deviates[:, 1:]
+            )
+            self.surrogates[rest] = np.quantile(
+                self._imputations[:, rest], (np.arange(rest.size) + 0.5) / rest.size
+            )
+
+    def error(self, level: float) -> float:
+        """What the imputation adds to that of a quantile."""
+        return float(np.quantile(self._imputations, level, axis=1).std())
+
+
 class _Pool:
     """Data sets in the order of their surrogates, and the figures of those analysed so far."""
 
-    def __init__(
-        self, toys: Toys, each: Each, strength: float, counts: Floats, surrogates: Floats, indicators: Floats
-    ) -> None:
-        self._toys, self._each, self._strength, self.size = toys, each, strength, surrogates.size
+    def __init__(self, toys: Toys, each: Each, strength: float, counts: Floats, rough: Rough) -> None:
+        self._toys, self._each, self._strength, self.size = toys, rough.analyse or each, strength, len(counts)
+        self._full = each
+        self.strays = _Strays(toys, each, strength, counts, rough)
+        surrogates = self.strays.surrogates
         order = np.argsort(surrogates, kind="stable")
-        self._counts, self.surrogates, self.indicators = counts[order], surrogates[order], indicators[order]
+        self._counts, self.surrogates = counts[order], surrogates[order]
+        self._imputed = np.isin(order, self.strays.rows)
+        self.indicators = np.where(self._imputed, 0.0, rough.indicators[order])
         self.spread = float(np.ptp(np.quantile(surrogates, ndtr([-1, 1])))) / 2
         self.tolerance = min(2 * toys.sampling.tolerance, TOY_TOLERANCE)
         self.figures: dict[int, float] = {}
@@ -141,14 +197,31 @@ class _Pool:
         ratio = _BATCH * below.mean(axis=1).var(ddof=1) / max(below.var(), 1e-12)
         return Estimate(found, found.error * math.sqrt(max(ratio, 1.0)))
 
+    def drop_faulty_shortcut(self) -> bool:
+        """Check the quicker analysis where it is farthest from the surrogate. If it errs, start again."""
+        if self._each is self._full:
+            return False
+        quicker, figures = self._each, self.figures
+        ranks = sorted(figures, key=lambda rank: abs(figures[rank] - self.surrogates[rank]))[-_AUDITED:]
+        self._each, self.figures = self._full, {}
+        misses = self.analyse(np.array(ranks)) - [figures[rank] for rank in ranks]
+        if np.abs(misses).max() > _MISS * self.tolerance:
+            return True
+        self._each, self.figures = quicker, figures
+        return False
+
+    def is_known(self, rank: int) -> bool:
+        """Whether the toy has its figure already."""
+        return rank in self.figures or bool(self._imputed[rank])
+
     def analyse(self, ranks: Integers) -> Floats:
         """The figures of the toys with these ranks."""
-        new = [rank for rank in dict.fromkeys(map(int, ranks)) if rank not in self.figures]
+        new = [rank for rank in dict.fromkeys(map(int, ranks)) if not self.is_known(rank)]
         rows = self._toys.analyse(
             self._each, [Toy(self._counts[i], self._strength, i) for i in new], self.tolerance
         )
         self.figures |= {rank: math.log(row[0]) for rank, row in zip(new, rows, strict=True)}
-        return np.array([self.figures[int(rank)] for rank in ranks])
+        return np.array([self.figures.get(int(rank), self.surrogates[rank]) for rank in ranks])
 
 
 def _simulated(toys: Toys, each: Each, surrogate: Surrogate, strength: float) -> _Pool | None:
@@ -160,12 +233,12 @@ def _simulated(toys: Toys, each: Each, surrogate: Surrogate, strength: float) ->
     counts = np.concatenate([first, *(toys.block(strength, block) for block in range(1, blocks))])
     try:
         with serial_blas, np.errstate(all="ignore"):
-            values, indicators, quicker = surrogate(counts, toys.sampling)
+            rough = surrogate(counts, toys.sampling)
     except (RefpriorError, np.linalg.LinAlgError):
         return None  # The surrogate visits strengths that no toy may need. A real fault will recur.
-    if not (np.isfinite(values) & (values > 0)).all():
+    if not (np.isfinite(rough.values) & (rough.values > 0)).all():
         return None
-    return _Pool(toys, quicker or each, strength, counts, np.log(values), indicators)
+    return _Pool(toys, each, strength, counts, rough)
 
 
 class _Pilot:

@@ -25,7 +25,7 @@ from refprior.numerics.stencil import WIDTH, Stencil
 
 _LADDER_TOLERANCE, _LENGTH = 0.04, 100
 # The ladder grows until it reaches this far beyond the limits of all but these few data sets.
-_HEADROOM, _STRAYS, _MOST_EXTENSIONS, _GLANCE = 1.5, 0.02, 8, 600
+_HEADROOM, _UNREACHED, _MOST_EXTENSIONS, _GLANCE = 1.5, 0.02, 8, 600
 # Below the lowest rung, nodes go on until the signal is this share of every bin, or for so many e-folds.
 _SLIGHT, _DESCENT = 0.03, 12.0
 _DIVISIONS = np.arange(6) / 6
@@ -39,6 +39,8 @@ _IDLE = 1e-3
 _MOST_SPREAD, _SLIGHT_SPREAD = 1.3, 1.2
 # Reweighting is poor if it goes under this share of the way to a tenth of the data sets.
 _FAR = 0.22
+# A data set that it gets this many times less far toward than a typical one may have modes of its own.
+_ASTRAY = 2.4
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,16 @@ class LadderSurrogates:
     def limits(self, credibility: float, counts: Floats, sampling: Sampling) -> Rough:
         """Each data set's rough upper limit."""
         loose = replace(sampling, tolerance=_LADDER_TOLERANCE, progress=None)
-        ladder = self.ladder(counts.mean(axis=0), loose)
+        # One toy from the far tail of a large factor would drag the plain mean away from all the others.
+        typical = np.minimum(counts, np.quantile(counts, 1 - _UNREACHED, axis=0) + 1).mean(axis=0)
+        ladder = self.ladder(typical, loose)
         family, expanded = _Family(ladder, credibility), None
         if np.quantile(family.predicted(counts[:_GLANCE])[2].mean(axis=1), 0.1) < _FAR:
             target = ladder.rungs[0].target.at(math.exp(ladder.posterior.quantile(0.5)))
             expanded = expanded_limits(target, ladder.problem.prior, credibility, counts)
         for _ in range(_MOST_EXTENSIONS):
-            highest = np.quantile((expanded or family.reweighted(counts[:_GLANCE])).values, 1 - _STRAYS)
+            glance = expanded or family.reweighted(counts[:_GLANCE])
+            highest = np.quantile(np.delete(glance.values, list(glance.strays)), 1 - _UNREACHED)
             if (covered := ladder.rungs[-1].strength > _HEADROOM * highest) or not ladder.raise_top():
                 break
             family = _Family(ladder, credibility, family.slopes)
@@ -142,7 +147,9 @@ class _Family:
     def reweighted(self, counts: Floats) -> Rough:
         """Each data set's limit from the ladder's own draws."""
         slopes, roots, shares = self.predicted(counts)
-        return Rough(np.exp(self.limits(slopes, roots)), 1 / shares.mean(axis=1))
+        distances = 1 / shares.mean(axis=1)
+        strays = np.flatnonzero(distances > _ASTRAY * np.median(distances)).tolist()
+        return Rough(np.exp(self.limits(slopes, roots)), distances, strays=strays)
 
     def _influences(self, slopes: Floats, roots: Floats) -> Floats:
         """Of each rung's slope on one data set's log limit."""
