@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -167,26 +167,23 @@ class _Side:
 class _CurvedSide(_Side):
     """A side on which the rates do not simply scale a signal, as with interference.
 
-    q̃ keeps its three cases, with the Asimov statistic as each value's distance from the null. It is zero if
-    the best fit lies beyond the value, the ratio to the null if the data lie beyond the null, and otherwise
-    the ratio to the best fit. ``sides`` holds the observed and the Asimov profile of each side.
+    q̃ is the ratio to the best fit on this side, or zero if that fit lies beyond the value. Rates can come
+    back toward those of the null, so the Asimov statistic says which of the two is the farther from it.
     """
 
-    def __init__(self, sign: int, sides: Mapping[int, tuple[SideProfile, SideProfile]]) -> None:
-        observed, asimov = sides[sign]
+    def __init__(self, observed: SideProfile, asimov: SideProfile) -> None:
         super().__init__(observed, asimov, observed.end)
-        self._marks, self._sides = observed.marks.tolist(), sides
+        self._marks = observed.marks.tolist()
 
     def statistic(self, profile: Profile, strength: float) -> Estimate:
-        q_asimov = _ratio(self.asimov.at(strength), self.asimov.null)
         if profile is self.asimov:
-            return q_asimov
-        if (q := _ratio(fit := profile.at(strength), profile.null)) >= q_asimov:
-            return q
-        observed, asimov = min(self._sides.values(), key=lambda pair: pair[0].best.value)
-        if _ratio(asimov.at(observed.best.strength), asimov.null) >= q_asimov:
+            return self._separation(strength)
+        if self._separation((best := profile.best).strength) >= self._separation(strength):
             return Estimate(0.0)
-        return min(_ratio(fit, observed.best), q_asimov)
+        return _ratio(profile.at(strength), best)
+
+    def _separation(self, strength: float) -> Estimate:
+        return _ratio(self.asimov.at(strength), self.asimov.null)
 
     def explore(self, profile: Profile, strength: float) -> bool:
         return profile.explore(strength)
@@ -223,7 +220,7 @@ def _sides(model: InterestModel, data: Any) -> dict[int, _Side]:
     signs = [sign for sign, end in zip((-1, 1), model.support, strict=True) if end != model.null]
     sides = {sign: (SideProfile(fits, model, sign), SideProfile(asimov, model, sign)) for sign in signs}
     return {
-        sign: _Side(own, other, own.end) if own.is_straight else _CurvedSide(sign, sides)
+        sign: _Side(own, other, own.end) if own.is_straight else _CurvedSide(own, other)
         for sign, (own, other) in sides.items()
     }
 
