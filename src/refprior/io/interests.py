@@ -13,7 +13,7 @@ from refprior.io.cells import parse_number
 from refprior.io.options import LoadOptions, as_list, is_set
 from refprior.io.scales import assignments, scaling_of, term_of
 from refprior.models import rescaling
-from refprior.models.algebra import real_range
+from refprior.models.algebra import names_with_sign, real_range
 from refprior.models.formulas import evaluate, names_in
 from refprior.models.interests import InterestModel
 from refprior.models.names import alternatives, fitting, listed
@@ -182,6 +182,8 @@ class Interests:
         else:
             stated = known.support() if not isinstance(known, Fixed) else _POSITIVE if plain else _WHOLE_LINE
         low, high = self._real_part(name, *self._ranges.get(name, stated))
+        if name in self._names and self._has_pole(name):
+            low = self._beside_pole(name, low, high)
         start = self._start(name, plain) if known is None else known.nominal
         start = start if low <= start <= high else _inside(low, high)
         return Free(start, low, high, None if plain and low >= 0 else 0.0, getattr(known, "step", 0.0))
@@ -195,6 +197,25 @@ class Interests:
                 "their roots and logarithms, and --range"
             )
         return max(low, least), min(high, most)
+
+    def _has_pole(self, name: str) -> bool:
+        """Whether a formula is infinite at zero, as 1/Λ⁴ is, while the other names have no special values."""
+        terms = [term for term in self._scaling.terms if name in names_in(term)]
+        values = {other: 1 + 1 / (k + math.pi) for k, other in enumerate(names_in(*terms))} | {name: 0.0}
+        return any(np.isinf(evaluate(term, values)) for term in terms)
+
+    def _beside_pole(self, name: str, low: float, high: float) -> float:
+        """The lower end of a range that stops at the pole. Where the sign has no effect, it is positive."""
+        if self._nulls.get(name) == 0:
+            raise InputError(f"a formula is infinite at {name} = 0, so that can't be the null; give another")
+        if not low < 0 < high:
+            return low
+        if name in self._ranges or name in names_with_sign(self._scaling.terms):
+            raise InputError(
+                f"a formula is infinite at {name} = 0; keep to one side, as with --range {name}=0,inf, or "
+                f"write the formula in a parameter that stands for 1/{name}"
+            )
+        return 0.0
 
     def _scales_a_signal(self, name: str) -> bool:
         """Only cards and tables say which processes are signals. Elsewhere the choice of a factor does."""
@@ -239,7 +260,8 @@ class Interests:
     def _null(self, name: str, prior: NuisancePrior) -> float | None:
         low, high = prior.support()
         default = self._stated.get(name) or 0.0
-        return self._nulls.get(name, default if low <= default <= high else None)
+        is_possible = low <= default <= high and (default or not self._has_pole(name))
+        return self._nulls.get(name, default if is_possible else None)
 
     def finished(self, model: Any) -> Any:
         """The model of the inputs' combination."""

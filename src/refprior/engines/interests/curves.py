@@ -240,6 +240,11 @@ class Curves:
                         logs[(values[:, None] == zeros).any(axis=1)] = -math.inf
         return logs
 
+    def log_prior(self, values: Floats) -> Floats:
+        """The logarithm of the prior, which vanishes outside the pieces."""
+        logs = self.logs(values)
+        return logs - np.where(logs > -math.inf, self.logs(values, with_prior=False), 0.0)
+
     def _lay_out(self) -> None:
         grids = []
         for part in self.parts:

@@ -1,4 +1,4 @@
-"""Joint draws of all parameters: chains under flat priors, resampled in order to the joint prior."""
+"""Joint draws of all parameters: chains under flat priors or guides, resampled in order to the joint one."""
 
 import math
 

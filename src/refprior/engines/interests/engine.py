@@ -11,6 +11,7 @@ import numpy as np
 from refprior.engines.free_parameters import priors_note
 from refprior.engines.interests.controls import InterestControls
 from refprior.engines.interests.draws import joint_draws
+from refprior.engines.interests.guides import Plateau, find_plateau, power_guide
 from refprior.engines.interests.ladder import Ladder
 from refprior.engines.interests.marginal import InterestMarginal, Shared
 from refprior.engines.interests.method2 import MarginalInformation
@@ -33,10 +34,13 @@ from refprior.engines.sampled.problem import Problem
 from refprior.engines.sampled.propriety import Propriety
 from refprior.engines.sampled.target import Target
 from refprior.engines.select import engine_for
-from refprior.errors import ImproperPosteriorError, InputError
+from refprior.errors import ComputationError, ImproperPosteriorError, InputError
 from refprior.models.interests import InterestModel
-from refprior.models.priors import Free
+from refprior.models.names import listed
+from refprior.models.priors import Free, NuisancePrior
+from refprior.models.priors.base import range_in_words
 from refprior.numerics.arrays import Curve, Floats
+from refprior.numerics.density import overlap
 from refprior.numerics.estimate import Estimate
 from refprior.numerics.parallel import generator, serial_blas
 
@@ -63,6 +67,22 @@ class InterestEngine(Engine):
             return self.model.parameters[self.model.parameter].logpdf(values)
         return self.prior.log_density(values) if self.prior.log_density else np.zeros(values.size)
 
+    def _support(self) -> tuple[float, float]:
+        """Where this parameter's prior has weight."""
+        model, plateau = self.model, self._joint.plateaus.get(self._held)
+        if not model.without_prior[self._held]:
+            return model.support
+        if not (plateau and self.prior.is_reference):
+            return overlap(model.support, self.prior.support)
+        low, high = plateau.horizon
+        if model.null is not None and not low <= model.null <= high:
+            raise InputError(
+                f"the rates no longer depend on {model.parameter} at its null, {model.null:g}; give a null "
+                f"{range_in_words(low, high)}, or write the formula in a parameter such as c = 1/Λ⁴, "
+                "which is 0 there"
+            )
+        return low, high
+
     def _information(self, counts: Floats, sampling: Sampling) -> MarginalInformation | None:
         if not (self.prior.is_of_marginal_model and self.model.without_prior[self._held]):
             return None
@@ -73,7 +93,8 @@ class InterestEngine(Engine):
         summits = self._joint.summits(counts.tobytes(), sampling.seed)
         summits = summits.with_target(self._joint.weighted(summits.target, self._held))
         problem = Problem(summits.target, self.prior, sampling)
-        ladder = Ladder(self.model, problem, summits, self._known, self._information(counts, sampling))
+        information = self._information(counts, sampling)
+        ladder = Ladder(self.model, problem, summits, self._support(), self._known, information)
 
         def loss() -> Any:
             from refprior.engines.interests.loss import interest_loss
@@ -137,8 +158,7 @@ class InterestEngine(Engine):
         summits = self._joint.summits(np.ascontiguousarray(observed, float).tobytes(), sampling.seed)
         known = None
         if self.prior.is_of_marginal_model and isinstance(marginal, InterestMarginal):
-            curves = marginal.ladder.curves
-            known = lambda values: curves.logs(values) - curves.logs(values, with_prior=False)  # noqa: E731
+            known = marginal.ladder.curves.log_prior
         target = self._joint.weighted(summits.target, None, known).unpadded()
         rows = joint_draws(summits.with_target(target), size, generator(sampling.seed, 6))
         values, others = rows[..., self.model.column], np.delete(rows, self.model.column, axis=2)
@@ -178,12 +198,28 @@ class _Joint:
         if prior.is_reference:
             sensitivity.require_measurable()
         whole = without_idle(model.whole, keep=model.parameters_of_interest)
-        self._proper = whole
-        signed = [k for k in self._free if sensitivity.bounds[k, 0] < 0]
-        self._whole = whole.in_units({int(model.columns[k]): UNIT * sensitivity.scales[k] for k in signed})
+        self.plateaus = {k: own for k in self._free.tolist() if (own := self._plateau(k))}
+        self._guides = {k: guide for k in self._free.tolist() if (guide := self._guide(k))}
+        guides = {model.parameters_of_interest[k]: own for k, own in self._guides.items()}
+        self._proper = guided = whole.with_parameters(guides) if guides else whole
+        signed = [k for k in self._free if sensitivity.bounds[k, 0] < 0 and k not in self._guides]
+        self._whole = guided.in_units({int(model.columns[k]): UNIT * sensitivity.scales[k] for k in signed})
         free = {name: own for name, own in whole.named_priors().items() if isinstance(own, Free)}
         others = {name: own for name, own in free.items() if name not in model.parameters_of_interest}
         self.notes = (*whole.notes, *priors_note(others, prior.is_flat), *model.prior_notes(prior.title))
+
+    def _plateau(self, k: int) -> Plateau | None:
+        """Only under a prior that is known to have a finite weight on it, where a flat one has not."""
+        is_endless = np.isinf(self.sensitivity.bounds[k]).any()
+        falls = self._prior.is_reference or (is_endless and self._prior.distribution is not None)
+        return find_plateau(self.sensitivity, k) if falls else None
+
+    def _guide(self, k: int) -> NuisancePrior | None:
+        if k in self.plateaus:
+            return self.plateaus[k].guide
+        if not (self._prior.is_conditional and self._free.size > 1):
+            return None
+        return power_guide(self.sensitivity, k, self._model.whole.priors[self._model.columns[k]])
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "summits"}
@@ -195,9 +231,12 @@ class _Joint:
         return SampledEngine(self._model.whole.freeze(values), self._prior)
 
     def target(self, counts: Floats) -> InterestTarget:
-        """The joint density under flat priors."""
+        """The joint density under flat priors, or the guides that stand in for them."""
         whole, flat = self._whole, self._prior.is_flat
-        return InterestTarget(whole, flat, counts, unheld=whole, sensitivity=self.sensitivity)
+        has_products = bool(self._guides.keys() - self.plateaus.keys())
+        return InterestTarget(
+            whole, flat, counts, unheld=whole, sensitivity=self.sensitivity, has_products=has_products
+        )
 
     @functools.cached_property
     def _propriety(self) -> Propriety:
@@ -215,10 +254,21 @@ class _Joint:
         except ImproperPosteriorError:
             # One parameter's own prior may bound it, which its ladder will show.
             if self._prior.is_flat or len(self._model.columns) > 1:
+                self._refuse_unguided(counts)
                 raise
             self.standard.target(counts)
         with serial_blas:
             return find_summits(self.target(counts).padded(), generator(seed, 7, 0))
+
+    def _refuse_unguided(self, counts: Floats) -> None:
+        """Method 1 has no weight where the counts stay the same, so such a way stops only the chains."""
+        names, _ = self._propriety.open_way(counts, strength_is_held=True) or ([], False)
+        if self._prior.is_conditional and names and set(names) <= set(self._model.nulls):
+            raise ComputationError(
+                f"the sampler can't follow {listed(names)} to where the counts no longer change; keep them "
+                f"positive (--range {names[0]}=0,inf), give them finite ranges, or make their products the "
+                "parameters of interest"
+            ) from None
 
     def weighted(self, target: Target, held: int | None, log_density: Curve | None = None) -> InterestTarget:
         """The target with the part of the prior that weights draws, while one parameter is held or none."""
@@ -230,9 +280,17 @@ class _Joint:
             assert log_density is not None
             return np.asarray(np.exp(2 * np.sum([log_density(rows[:, j]) for j in columns], axis=0)))
 
+        wanted = squares if log_density and columns else None
         if self._prior.is_conditional and self._free.size:
-            return replace(target, square_prior=self.sensitivity.determinant)
-        return replace(target, square_prior=squares if log_density and columns else None)
+            wanted = self.sensitivity.determinant
+        guides = {self._model.columns[k]: own for k, own in self._guides.items() if k != held}
+
+        def over_guides(rows: Floats, counts: Floats) -> Floats:
+            assert wanted is not None
+            logs = np.sum([guide.logpdf(rows[:, j]) for j, guide in guides.items()], axis=0)
+            return np.asarray(wanted(rows, counts) * np.exp(np.minimum(-2 * logs, 300.0)))
+
+        return replace(target, square_prior=over_guides if guides else wanted)
 
 
 def make_engine(model: InterestModel, prior: Prior) -> Engine:

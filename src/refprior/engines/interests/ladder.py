@@ -24,7 +24,6 @@ from refprior.engines.sampled.running import UNCOVERED, apart, run_rungs
 from refprior.errors import ComputationError, ImproperPosteriorError
 from refprior.models.interests import InterestModel
 from refprior.numerics.arrays import Curve, Floats
-from refprior.numerics.density import overlap
 from refprior.numerics.parallel import serial_blas
 
 _MOST_ROUNDS = 80
@@ -53,15 +52,13 @@ class Ladder:
         model: InterestModel,
         problem: Problem,
         summits: Modes,
+        support: tuple[float, float],
         known: Curve,
         information: MarginalInformation | None = None,
     ) -> None:
         self.model, self.problem, self.known, self._information = model, problem, known, information
         self.tails, self.shortfall, self._splits = False, 0.0, 0
         held = model.parameters_of_interest.index(model.parameter)
-        support = (
-            overlap(model.support, problem.prior.support) if model.without_prior[held] else model.support
-        )
         with serial_blas:
             self._placement = Placement(summits, held, support, model.null, known, problem.sampling)
             self._settle()

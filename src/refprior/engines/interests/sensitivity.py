@@ -19,6 +19,9 @@ _OFFSETS = 2.0 ** np.arange(-50, 50.0)
 _STEP = 1e-6
 # The least eigenvalue of the information, with unit diagonal, that the differences tell from zero.
 _SINGULAR = 1e-9
+# A smaller relative change of the counts is spoilt by rounding. Its step grows so often, by this factor.
+_RESOLVED, _WIDENINGS, _WIDER = 1e-11, 6, 30.0
+_LONGEST_STEP = 1e-2
 _PROBES = 8
 _OUTWARD = np.append(0, 2.0 ** np.arange(-8, 5))
 _WALL_DRAWS = 16
@@ -44,6 +47,12 @@ class Sensitivity:
         rows = np.tile(self._whole.central_nuisances(), (len(values), 1))
         rows[:, self.columns] = values
         return rows
+
+    def generic_values(self, size: int) -> Floats:
+        """Rows of the parameters of interest within a few scales of their standard values."""
+        room = np.minimum(3 * self.scales[:, None], np.abs(self.bounds - self.standard[:, None]))
+        shape = size, self.columns.size
+        return np.asarray(self.standard + np.random.default_rng(0).uniform(-room[:, 0], room[:, 1], shape))
 
     def counts(self, rows: Floats) -> Floats:
         """The expected counts."""
@@ -97,9 +106,26 @@ class Sensitivity:
 
     def slopes(self, rows: Floats, counts: Floats, k: int) -> Floats:
         """∂ν/∂θ_k by [row, bin], given the rows' `counts`."""
-        values, moved = rows[:, self.columns[k]], rows.copy()
-        moved[:, self.columns[k]] += self.steps(values, k)
-        return np.asarray((self.counts(moved) - counts) / (moved[:, self.columns[k]] - values)[:, None])
+        values = rows[:, self.columns[k]]
+        steps = self.steps(values, k)
+        slopes = self._quotients(rows, counts, k, steps)
+        lengths = self.scales[k] + np.abs(values - self.standard[k])
+        longest = _LONGEST_STEP * np.minimum(lengths, np.ptp(self.bounds[k]))
+        own = np.arange(len(rows))
+        for _ in range(_WIDENINGS):
+            lost = (np.abs(slopes[own] * steps[own, None]) <= _RESOLVED * np.abs(counts[own])).all(axis=1)
+            if not (own := own[lost & (np.abs(steps[own]) < longest[own])]).size:
+                break
+            steps[own] = np.clip(_WIDER * steps[own], -longest[own], longest[own])
+            # Richardson's extrapolation keeps a long step exact for a quadratic.
+            half, whole = (self._quotients(rows[own], counts[own], k, x * steps[own]) for x in (0.5, 1.0))
+            slopes[own] = 2 * half - whole
+        return slopes
+
+    def _quotients(self, rows: Floats, counts: Floats, k: int, steps: Floats) -> Floats:
+        moved, column = rows.copy(), self.columns[k]
+        moved[:, column] += steps
+        return np.asarray((self.counts(moved) - counts) / (moved[:, column] - rows[:, column])[:, None])
 
     def scores(self, rows: Floats, counts: Floats) -> Floats:
         """By [row, parameter that shares the prior, bin]: ∂ν/√ν in units of the scales."""
@@ -121,9 +147,7 @@ class Sensitivity:
         """Raise `InputError` if det I vanishes everywhere, and name the direction in which it does."""
         if not self._shared.size:
             return
-        rng = np.random.default_rng(0)
-        room = np.minimum(3 * self.scales[:, None], np.abs(self.bounds - self.standard[:, None]))
-        values = self.standard + rng.uniform(-room[:, 0], room[:, 1], (_PROBES, self.columns.size))
+        values = self.generic_values(_PROBES)
         rows = self.rows_at(values)
         scores = self.scores(rows, np.abs(counts := self.counts(rows)))
         scores = np.where((counts > 0)[:, None], scores, 0.0)

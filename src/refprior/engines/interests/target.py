@@ -21,7 +21,7 @@ UNIT = 5.0
 
 @dataclass(frozen=True, kw_only=True)
 class InterestTarget(Target):
-    """The parameters of interest have flat priors here, unless they have evidence-based ones.
+    """The parameters of interest have flat priors here, unless they have evidence-based ones or `guides`.
 
     Attributes
     ----------
@@ -31,6 +31,8 @@ class InterestTarget(Target):
         Which of them has the value ``strength``; None if all move.
     square_prior
         For rows of nuisances and their expected counts, the square of the prior's factor that weights draws.
+    has_products
+        The rates hold products of them, so one grows without limit where another is held near zero.
     padding
         What has been added to the observed counts; see `padded`.
     """
@@ -39,7 +41,16 @@ class InterestTarget(Target):
     sensitivity: Sensitivity = field(repr=False)
     held: int | None = None
     square_prior: Callable[[Floats, Floats], Floats] | None = None
+    has_products: bool = False
     padding: Floats | float = 0.0
+
+    def straightened(self, *peaks: Peak) -> Target:
+        """Factors of a product keep their logarithms, in which they have the same width at any size."""
+        straight = super().straightened(*peaks)
+        if not self.has_products:
+            return straight
+        bends = straight.bends[np.isin(straight.bends[:, 0], self.sensitivity.columns, invert=True)]
+        return replace(self, bends=bends) if bends.size else self
 
     def padded(self) -> "InterestTarget":
         """With a fraction of a count in the empty bins whose expectation can turn negative.

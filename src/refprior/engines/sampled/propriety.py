@@ -44,12 +44,18 @@ class Propriety:
 
         ``strength_is_held`` says that a proper prior, or another measurement, bounds the strength.
         """
+        if way := self.open_way(counts, strength_is_held):
+            raise _refusal(*way)
+
+    def open_way(self, counts: Floats, strength_is_held: bool) -> tuple[list[str], bool] | None:
+        """The parameters that move on the first such way, and whether the strength does too."""
         for line in self._lines:
             if not counts[line.emptied].any() and not (line.with_strength and strength_is_held):
-                raise _refusal(line.names, line.with_strength)
+                return line.names, line.with_strength
         for bins, products in self._products:
             if names := products.escape(counts[bins]):
-                raise _refusal(names, with_strength=False)
+                return names, False
+        return None
 
     @cached_property
     def _lines(self) -> list["_Line"]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refprior.engines.sampled import kernels
-from refprior.errors import ImproperPosteriorError, InputError
+from refprior.errors import ComputationError, ImproperPosteriorError, InputError
 from refprior.models.priors import Free
 from refprior.models.template.kernels import jacobian
 from refprior.models.template.model import TemplateModel
@@ -308,6 +308,7 @@ class Target:
         frame = self._start() if near is None else self._carried(near)
         if start is not None:
             frame = frame._replace(centre=start)
+        peak = None
         for _ in range(30):
             (centre,), ((before,), (value,)), (yields,) = self.ascend(frame, frame.centre[None])
             if value == -math.inf:
@@ -323,6 +324,11 @@ class Target:
             if value - before < _SHORT_CLIMB:
                 break
             frame = peak.frame
+        if peak is None:
+            raise ComputationError(
+                "every search for a mode ended where the counts are impossible; keep the free parameters "
+                "away from the poles of their formulas with --range"
+            )
         return peak
 
     def _carried(self, near: Peak) -> Frame:
