@@ -56,6 +56,7 @@ def test_a_rate_and_a_mass():
     joint = rp.joint_posterior(model, EVENTS, tolerance=0.01, workers=1)
     assert agrees(joint["r"].upper_limit(), limits[0])
     assert agrees(joint["m"].upper_limit(0.9), limits[1])
+    assert not any("flat prior" in note for name in joint for note in joint[name].notes)
 
 
 def test_two_rates_in_one_sum_and_in_an_average():

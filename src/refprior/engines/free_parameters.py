@@ -28,10 +28,12 @@ def check_method(prior: Prior, free: Sequence[str]) -> None:
         )
 
 
-def priors_note(priors: dict[str, Free], flat: bool) -> tuple[str, ...]:
-    """The sentence that lists the priors chosen for free parameters, if there are any."""
+def priors_note(priors: dict[str, Free], flat: bool, partners: Sequence[str] = ()) -> tuple[str, ...]:
+    """The sentence that lists the priors of any free parameters. ``partners`` share the strength's."""
     groups: dict[str, list[str]] = {}
     for name, prior in priors.items():
+        if name in partners:
+            continue
         power = prior.exponent(flat)
         form = {0: "a flat prior", -0.5: "the prior 1/√k"}.get(power, f"the prior k^{power:g}")
         groups.setdefault(f"{form} {range_in_words(*prior.support())}", []).append(name)

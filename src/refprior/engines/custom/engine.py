@@ -248,7 +248,8 @@ class _CustomMarginal(Marginal):
         self.solution = solution = work.solution
         self.guess, self.landmarks, self.support = solution.guess, solution.landmarks, solution.support
         self.accuracy, self.tail_index, self.notes = solution.accuracy, solution.tail_index, solution.notes
-        self.notes = (*solution.model.notes, *self.notes, *priors_note(solution.model.free, flat=False))
+        free = priors_note(solution.model.free, False, solution.prior.partners)
+        self.notes = (*solution.model.notes, *self.notes, *free)
         self.losses = ("profile",) if solution.model.nuisance_names else ("marginal",)
         self.smallest_tail = 1e-4 if solution.sampled and not solution.tails else 0.0
         if solution.sampled and not replica:

@@ -52,14 +52,14 @@ class SeveralEngine(Engine):
     def __init__(self, model: InterestModel, prior: Prior, make: EngineMaker) -> None:
         self.model, self.prior, self._make = model, prior, make
         notes = (*model.notes, *model.prior_notes(prior.title))
+        pairs = zip(model.parameters_of_interest, model.without_prior, strict=True)
+        shared = replace(prior, partners=tuple(n for n, free in pairs if free and n != model.parameter))
         if linear := _as_strength(model):
-            pairs = zip(model.parameters_of_interest, model.without_prior, strict=True)
-            partners = tuple(name for name, free in pairs if free and name != model.parameter)
             linear.notes = notes
-            self._own = make(linear, replace(prior, partners=partners))
+            self._own = make(linear, shared)
         else:
             (box := AnyParameter(model)).notes = notes
-            self._own = custom.make_engine(box, prior)
+            self._own = custom.make_engine(box, shared)
         self.shared_seeds = self._own.shared_seeds
 
     def of(self, name: str) -> Engine:

@@ -65,7 +65,8 @@ class UnbinnedEngine(EventEngine):
         self.model, self.prior, self._layout = model, prior, model.layout
         flat = flat or prior.is_flat
         self._ranges = FreeRanges(self._layout, flat)
-        self._notes = priors_note({self._layout.names[k]: p for k, p in self._layout.free.items()}, flat)
+        free = {self._layout.names[k]: own for k, own in self._layout.free.items()}
+        self._notes = priors_note(free, flat, prior.partners)
         self._exact, self._is_quick = has_quadrature(self._layout), has_quadrature(self._layout, most=1)
         # Without nuisances the two methods are one.
         self._method2 = prior.is_of_marginal_model and bool(self._layout.names)
