@@ -11,6 +11,8 @@ from scipy.special import kl_div
 
 import refprior as rp
 from refprior.display.report import strict_json
+from refprior.inference.regions import Relief
+from refprior.models.interests import InterestModel
 
 STRENGTHS = Case(
     {"a": POSITIVE, "b": POSITIVE},
@@ -119,3 +121,25 @@ def test_the_report_and_the_hepdata_record_hold_the_regions(tmp_path):
     ]
     np.testing.assert_allclose(np.transpose(edge), joint.region().edges[0], atol=0.01)
     assert set(json.loads(json.dumps(strict_json(joint.as_dict())))["pois"]) == {"a", "b"}
+
+
+def test_the_error_of_a_mode_ignores_ground_without_draws(solved):
+    _, joint, *_ = solved
+    draws = np.stack([joint.draws[name].reshape(8, -1) for name in "ab"], axis=-1)
+    centre, widths = draws.mean(axis=(0, 1)), draws.std(axis=(0, 1))
+
+    def bowl(points):
+        heights = 0.5 * (((points - centre) / widths) ** 2).sum(axis=1)
+        return heights * (1 + 0.5 * np.outer(np.sin(np.arange(9)), heights > 6))
+
+    bowl.accuracy = 0.0
+    region = Relief(bowl, draws, [joint[name].density for name in "ab"]).region(("a", "b"), 0.9, "hpd", joint)
+    assert np.array(region.estimate) == pytest.approx(centre, abs=0.01 * widths.max())
+    assert ([own.error for own in region.estimate] < 0.05 * widths).all()
+
+
+def test_a_parameter_without_a_null_gets_no_mark():
+    model = InterestModel(STRENGTHS.model().whole, {"a": 0.0, "b": None})
+    joint = rp.joint_posterior(model, STRENGTHS.counts, tolerance=0.02, workers=1)
+    null, _ = rp.plots.regions(joint, kind="hpd").lines
+    assert (list(null.get_xdata()), null.get_marker()) == ([0, 0], "None")

@@ -27,6 +27,8 @@ _FEWEST_DRAWS = 15
 _SPECK = 2e-3
 # In standard errors of the heights.
 _RIVAL = 2.0
+# The credibility of the region within which a valley can rival the lowest.
+_OCCUPIED = 0.9
 
 
 class Source(Protocol):
@@ -211,9 +213,11 @@ class Relief:
             found.append(points[np.argmin(self._surface(points)[replica])])
         lowest = np.where(np.abs(found) < 1e-6 * self._spreads, 0.0, found)
         # Another valley may be as low within the error, although no replica is lowest there.
-        excess = self._grid.reshape(len(self._grid), -1)
-        excess = excess - excess[:, [np.argmin(excess[0])]]
-        rivals = on_grid(*self._lines)[excess[0] <= _RIVAL * error_of(excess)]
+        heights = self._grid.reshape(len(self._grid), -1)
+        excess = heights - heights[:, [np.argmin(heights[0])]]
+        # Where hardly any draw lies the heights are uncertain, but they are surely not the lowest.
+        occupied = heights[0] <= max(np.quantile(self._heights[0], _OCCUPIED), heights[0].min())
+        rivals = on_grid(*self._lines)[occupied & (excess[0] <= _RIVAL * error_of(excess))]
         errors = np.maximum(error_of(lowest), np.ptp(rivals, axis=0) / (2 * _RIVAL))
         return tuple(map(Estimate, lowest[0], np.hypot(errors, self._surface.accuracy * self._spreads)))
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
+from matplotlib.lines import Line2D
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
@@ -60,7 +61,8 @@ def draw_corner(
         frame.set_axis_off()
         side, entries = 1 / count, Entries()
         spans = [
-            (min(x[0], mark), max(x[-1], mark)) for (x, _), mark in zip(curves.values(), point, strict=True)
+            (np.fmin(x[0], mark), np.fmax(x[-1], mark))
+            for (x, _), mark in zip(curves.values(), point, strict=True)
         ]
         for row, (name, (x, density)) in enumerate(curves.items()):
             for column, other in enumerate(list(curves)[: row + 1]):
@@ -68,10 +70,10 @@ def draw_corner(
                 axes = frame.inset_axes(box)
                 if row == column:
                     axes.plot(x, density, color=BLUE, lw=line_width())
-                    axes.axvline(point[row], color=RED, lw=0.5 * line_width(), ls="--")
+                    _mark_line(axes, point[row], np.nan)
                     axes.set(ylim=(0, 1.1 * min(density.max(), 2 * np.quantile(density, 0.97))), yticks=[])
                 else:
-                    entries = _draw(axes, layers[column, row], {label: (point[column], point[row])})
+                    entries |= _draw(axes, layers[column, row], {label: (point[column], point[row])})
                     axes.set_ylim(spans[row])
                     axes.locator_params(axis="y", nbins=4)
                     name_axis(axes.yaxis, name * (column == 0))
@@ -96,6 +98,18 @@ def _draw(axes: Axes, layers: Layers, marks: Mapping[str, Any]) -> Entries:
             PathPatch(outline, fc=tint, ec=GREY, lw=0.5 * line_width(), zorder=1 - 0.1 * k)
         )
     for (label, (x, y)), style in zip(marks.items(), _MARKS, strict=False):
-        (entries[label],) = axes.plot(x, y, ls="", ms=1.4 * font_size(), clip_on=False, zorder=3, **style)
+        if not np.isnan([x, y]).any():
+            (entries[label],) = axes.plot(x, y, ls="", ms=1.4 * font_size(), clip_on=False, zorder=3, **style)
+        elif line := _mark_line(axes, x, y):
+            entries[label] = line
     axes.autoscale_view()
     return entries
+
+
+def _mark_line(axes: Axes, x: float, y: float) -> Line2D | None:
+    """At the coordinate that is not NaN, if there is one."""
+    if np.isnan([x, y]).all():
+        return None
+    draw, value = (axes.axhline, y) if np.isnan(x) else (axes.axvline, x)
+    axes.update_datalim([(value, value)], updatex=bool(np.isnan(y)), updatey=bool(np.isnan(x)))
+    return draw(value, color=RED, lw=0.5 * line_width(), ls="--")

@@ -35,6 +35,7 @@ def regions(
     """The credible regions of two parameters, with their estimate and the standard model.
 
     The standard model is at the nulls, unless ``standard`` gives other values, as for Higgs strengths of 1.
+    It is a line if only one of the two has such a value.
     """
     found = _regions(joint, *joint.pair(x, y), kind, credibilities)
     label, point = _standard(joint, found[0].names, standard)
@@ -94,7 +95,8 @@ def intervals(
     ]
     series.append(Series(found[0].rows()[1][0] if kind else "Median", "k", np.array(estimates)))
     label, point = _standard(joint, joint.names, standard)
-    series.append(Series(label, RED, np.array(point), marker="|"))
+    if not np.isnan(point).all():
+        series.append(Series(label, RED, np.array(point), marker="|"))
     return draw_rows(joint.names, series, f"Value ({_title(joint)})", path, None, look)
 
 
@@ -109,12 +111,14 @@ def _regions(
 def _standard(
     joint: JointPosterior, names: Sequence[str], given: Mapping[str, float] | None
 ) -> tuple[str, list[float]]:
-    """A null at the end of its range is the absence of a signal, which the standard model need not be."""
-    values = joint.standard_point | {
-        joint[name].model.parameter: float(x) for name, x in (given or {}).items()
-    }
-    is_standard = given or all(joint[name].model.is_two_sided for name in names)
-    return "Standard model" if is_standard else "Null", [values[name] for name in names]
+    """The label and the values, which are NaN for a parameter without a null.
+
+    A null at the end of its range is the absence of a signal, which the standard model need not be.
+    """
+    nulls = {name: null for name in names if (null := joint[name].model.null) is not None}
+    values = nulls | {joint[name].model.parameter: float(x) for name, x in (given or {}).items()}
+    is_standard = given or all(joint[name].model.is_two_sided for name in nulls)
+    return "Standard model" if is_standard else "Null", [values.get(name, np.nan) for name in names]
 
 
 def _layers(found: Sequence[Region]) -> Layers:
