@@ -61,7 +61,7 @@ def test_a_zoomed_axis_is_noted(find):
 @pytest.mark.parametrize(
     ("item", "message"),
     [
-        (histogram(CELLS * 0.0, fBufferSize=3, fBuffer=np.array([1.0, 1.0, 0.5])), "before its entries"),
+        (histogram(CELLS * 0.0, fBufferSize=3, fBuffer=np.array([1, 1, 0.5], ">f8")), "before its entries"),
         (histogram(CELLS * np.nan), "not a finite number"),
         ((np.ones((2, 2)), np.arange(3.0), np.arange(3.0)), "is a TH2D"),
         ("text", "is a TObjString"),

@@ -3,38 +3,24 @@
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from refprior.errors import InputError
+from refprior.io.root_records import read_record
+from refprior.io.th1 import Histogram, parse_histogram
 from refprior.models.names import listed
-from refprior.numerics.arrays import Floats
 
 MOST_HISTOGRAM_BYTES = 64 * 2**20
 
-_CLASS = re.compile(r"TH([123])[CSILFD]")
+_CLASS = re.compile(r"TH([123])([CSILFD])")
 _NOTES = {
     "superseded": "Of histograms written twice, the earlier version is read, as ROOT reads it: {}.",
     "zoomed": "All bins are used, though the saved axis range of these histograms hides some events: {}.",
 }
-
-
-class Histogram(NamedTuple):
-    """Bin contents and their variances, without underflow and overflow; from CSV, also the bins' labels.
-
-    Attributes
-    ----------
-    edges
-        By [bin, low or high], for a ROOT histogram of one dimension.
-    """
-
-    values: Floats
-    variances: Floats
-    labels: Sequence[str | float] = ()
-    edges: Floats | None = None
 
 
 class RootFiles(contextlib.ExitStack):
@@ -49,7 +35,7 @@ class RootFiles(contextlib.ExitStack):
     def __init__(self, flatten: bool = False) -> None:
         super().__init__()
         self._flatten = flatten
-        self._files: dict[Path, Any] = {}
+        self._files: dict[Path, tuple[BinaryIO, Any]] = {}
         self._folders: dict[tuple[Path, str], tuple[Any, dict[str, list[int]]]] = {}
         self._found: dict[str, dict[str, None]] = defaultdict(dict)
 
@@ -74,10 +60,9 @@ class RootFiles(contextlib.ExitStack):
                 raise InputError(
                     f"{name} in {path} is larger than {MOST_HISTOGRAM_BYTES >> 20} MiB; rebin it"
                 )
-            stored = key.get()
-            histogram, buffer = _contents(stored), stored.member("fBuffer", none_if_missing=True)
-            zoomed = _is_zoomed(stored, histogram.values)
-        if buffer is not None and len(buffer) and buffer[0] > 0:
+            record = read_record(self._files[path][0], key.fSeekKey, 2 * MOST_HISTOGRAM_BYTES, path)
+            histogram, zoomed, buffered = parse_histogram(record, int(kind[1]), kind[2])
+        if buffered:
             raise InputError(
                 f"{name} in {path} was saved before its entries were put in bins; "
                 "give it a range, or call BufferEmpty before writing it"
@@ -95,9 +80,12 @@ class RootFiles(contextlib.ExitStack):
 
             # An open file, so that uproot takes no part of the name for an address or an object.
             file = self.enter_context(path.open("rb"))
-            self._files[path] = self.enter_context(uproot.open(file, object_cache=None, use_threads=False))
+            self._files[path] = (
+                file,
+                self.enter_context(uproot.open(file, object_cache=None, use_threads=False)),
+            )
         if (path, folder) not in self._folders:
-            top = self._files[path]
+            top = self._files[path][1]
             if folder and not top.key(folder).fClassName.startswith("TDirectory"):
                 raise KeyError(folder)
             directory = top[folder] if folder else top
@@ -142,27 +130,3 @@ def _evident_fault(path: Path) -> str:
     is_large = int.from_bytes(head[4:8]) >= 1_000_000
     end = int.from_bytes(head[12 : 20 if is_large else 16])
     return f"it is cut short, with {size} of its {end} bytes" if size < end else ""
-
-
-def _contents(stored: Any) -> Histogram:
-    """From the members, since uproot's accessors build every axis again, which is slow."""
-    axes = ("fZaxis", "fYaxis", "fXaxis")[-int(stored.classname[2]) :]
-    shape = [stored.member(axis).member("fNbins") + 2 for axis in axes]
-    inner = (slice(1, -1),) * len(shape)
-    values, squares = (np.asarray(cells, float) for cells in (stored.bases[-1], stored.member("fSumw2")))
-    values = values.reshape(shape)[inner].ravel()
-    variances = squares.reshape(shape)[inner].ravel() if squares.size else np.abs(values)
-    return Histogram(values, variances, edges=_edges(stored.member("fXaxis")) if len(axes) == 1 else None)
-
-
-def _edges(axis: Any) -> Floats:
-    edges = np.asarray(axis.member("fXbins"), float)
-    if len(edges) != axis.member("fNbins") + 1:
-        edges = np.linspace(axis.member("fXmin"), axis.member("fXmax"), axis.member("fNbins") + 1)
-    return np.column_stack([edges[:-1], edges[1:]])
-
-
-def _is_zoomed(stored: Any, values: Floats) -> bool:
-    first, last = (stored.member("fXaxis").member(end) for end in ("fFirst", "fLast"))
-    hidden = values[: max(first - 1, 0)].any() or values[last:].any()
-    return bool(stored.classname[2] == "1" and last > 0 and hidden)

@@ -9,7 +9,7 @@ from refprior.io.datacard.card import LINEAR, SHAPES, Card, Entry, Row
 from refprior.io.datacard.parameters import Parameters
 from refprior.io.datacard.shapes import ShapeFiles
 from refprior.io.datacard.statistics import Template
-from refprior.io.histograms import Histogram
+from refprior.io.th1 import Histogram
 from refprior.models.formulas import evaluate
 from refprior.models.priors import Fixed
 from refprior.models.template.spec import Formula, LogNormal, Modifier, Morph, Sample, Scale, Shift

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from refprior.errors import InputError
 from refprior.io.datacard.card import Card, Place, ShapeRule
-from refprior.io.histograms import Histogram, RootFiles
+from refprior.io.histograms import RootFiles
 from refprior.io.sheets import read_sheet
+from refprior.io.th1 import Histogram
 from refprior.numerics.arrays import Floats
 
 _PANDAS_SUFFIXES = (".json", ".html", ".pkl", ".xlsx", ".h5", ".parquet")

@@ -10,12 +10,13 @@ from refprior.errors import InputError
 from refprior.io.datacard.card import Card, Place
 from refprior.io.datacard.shapes import ShapeFiles
 from refprior.io.files import is_present
-from refprior.io.histograms import Histogram, RootFiles
+from refprior.io.histograms import RootFiles
 from refprior.io.roofit import graph as nodes
 from refprior.io.roofit.building.counts import Grid
 from refprior.io.roofit.container import contents_of
 from refprior.io.roofit.graph import Data, Graph, Lookup, Variable
 from refprior.io.roofit.workspaces import read_workspace
+from refprior.io.th1 import Histogram
 from refprior.models.names import alternatives
 
 _UNEQUAL_BINS = (

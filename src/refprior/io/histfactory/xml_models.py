@@ -12,7 +12,8 @@ from refprior.errors import InputError
 from refprior.io.histfactory.parameters import BinRule
 from refprior.io.histfactory.workspace import Choices, chosen_measurement
 from refprior.io.histfactory.xml_files import Element, read_element, starting_folder
-from refprior.io.histograms import Histogram, RootFiles
+from refprior.io.histograms import RootFiles
+from refprior.io.th1 import Histogram
 from refprior.numerics.arrays import Floats
 
 

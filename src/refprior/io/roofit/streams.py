@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refprior.errors import InputError
-from refprior.io.roofit.container import Record
+from refprior.io.root_records import Record
 
 MOST_VALUES = 5_000_000
 """How many objects, members and elements of lists one record may decode to."""
