@@ -1,9 +1,10 @@
 """A model whose parameter of interest is no signal strength: a mass, a fraction or a coupling, say."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import compress, product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from refprior.models.caches import Uncached
 from refprior.models.custom import CustomModel
 from refprior.models.interests import InterestModel
 from refprior.models.parts import stacked
+from refprior.models.priors import Free
 from refprior.models.unbinned.channel import Channel
 from refprior.models.unbinned.layout import LaidOutModel, Layout
 from refprior.numerics.arrays import Floats
@@ -21,6 +23,8 @@ _NEGLIGIBLE = 20.0
 _MOST_HALVINGS = 8
 _SETTLED = 1e-2
 _AT_ONCE = 500_000
+# Of the components of a cell's total. Only so near its limit is a deficit's prior too low.
+_BLUNT = 3e-5
 
 
 class AnyParameter(Uncached, CustomModel):
@@ -37,7 +41,7 @@ class AnyParameter(Uncached, CustomModel):
                 "may have a constraint, and there must be one function; use --poi, and freeze any index"
             )
         self.interests, self._model, self._name = interests, model, name
-        self.has_joint_information = len(interests.nulls) > 1
+        self.has_joint_information = len(interests.nulls) > 1 or has_deficits(interests)
         priors = dict(model.named_priors())
         start = priors.pop(name).nominal
         self._centre = model.central_nuisances()
@@ -52,6 +56,9 @@ class AnyParameter(Uncached, CustomModel):
             guess=[start] if support[0] < start < support[1] else (),
         )
         self.notes, self.parameter = interests.notes, name
+        self.has_asimov_data = self.information is not None
+        self.is_regular = self.has_asimov_data and has_deficits(interests)
+        self.information_accuracy = _BLUNT * self.is_regular
 
     @property
     def is_two_sided(self) -> bool:
@@ -103,8 +110,9 @@ class AnyParameter(Uncached, CustomModel):
         return f"{self._model!r}, in {self._name}"
 
 
-def require_positive_yields(interests: InterestModel) -> None:
-    """A shape's negative yield has no likelihood, so such a range would silently be cut, deficits and all."""
+def with_deficits(interests: InterestModel) -> InterestModel:
+    """The model in which a shape's yield may be negative, if the range of a parameter makes it so."""
+    signed = {}
     standard = dict(zip(interests.nulls, interests.standard_values.tolist(), strict=True))
     steps = np.outer(np.geomspace(1e-3, 1e6, 145), [-1, 1]).ravel()
     channels = [channel for layout in _layouts(interests) for channel in layout.channels]
@@ -114,16 +122,17 @@ def require_positive_yields(interests: InterestModel) -> None:
         values = (standard[name] + steps).clip(*interests.parameters[name].support())
         rows = channel.centre.repeat(len(values), axis=0)
         rows[:, channel.names.index(name)] = values
-        factors = [(c.name, own) for c in channel.components for own in c.factors if name in own.names]
-        for process, factor in factors:
+        for factor in (own for c in channel.components for own in c.factors if name in own.names):
             with np.errstate(all="ignore"):
-                negative = factor.evaluate(rows[:, channel.columns(factor.names)]) < 0
-            if negative.any():
-                raise InputError(
-                    f"the yield of {process} is negative at {name} = {values[negative.argmax()]:.3g}, which "
-                    "a parametric shape can't have; end the range sooner with --range, or give the model as "
-                    "histograms"
-                )
+                if (factor.evaluate(rows[:, channel.columns(factor.names)]) < 0).any():
+                    signed[name] = replace(cast(Free, interests.parameters[name]), allows_deficit=True)
+    changes = {name: prior for name, prior in signed.items() if prior != interests.parameters[name]}
+    return interests.with_parameters(changes) if changes else interests
+
+
+def has_deficits(interests: InterestModel) -> bool:
+    """Whether `with_deficits` has found any."""
+    return any(channel.signed for layout in _layouts(interests) for channel in layout.channels)
 
 
 def _layouts(interests: InterestModel) -> list[Layout]:
@@ -144,10 +153,13 @@ def has_information(interests: InterestModel) -> bool:
     return interests.is_smooth or moved.isdisjoint(interests.parameters_of_interest)
 
 
-def _products_of_changes(rates: Callable[[Floats], Floats], points: Floats) -> Floats:
+def _products_of_changes(
+    rates: Callable[[Floats], Floats], points: Floats, floor: Floats | float = 0.0
+) -> Floats:
     """A Poisson process's information is the sum over cells of two slopes of each mean, over the mean."""
     means, *moved = (rates(own) for own in points.swapaxes(0, 1))
     changes = np.stack([above - below for below, above in zip(moved[::2], moved[1::2], strict=True)], axis=1)
+    means = np.hypot(means.clip(0), floor)
     changes /= np.sqrt(np.where(means > 0, means, np.inf))[:, None]
     return np.asarray(changes @ changes.swapaxes(1, 2))
 
@@ -172,10 +184,12 @@ def _in_fine_cells(channel: Channel, points: Floats, halvings: int) -> Floats:
     """`_products_of_changes` in cells that resolve the shapes of each row."""
     finer, sums = _finer(channel, halvings), []
     for some in _in_parts(points, channel):
-        coarse, fine = (_products_of_changes(partial(_rates, own), some) for own in (channel, finer))
+        coarse, fine = (_products_in(own, some) for own in (channel, finer))
         change, size = (np.abs(own.diagonal(axis1=1, axis2=2)) for own in (fine - coarse, fine))
         # Below the second term the changes are mostly rounding.
-        unsettled = change > _SETTLED * size + 1e-22 * channel.yields(some[:, 0]).sum(axis=1, keepdims=True)
+        unsettled = change > _SETTLED * size + 1e-22 * np.abs(channel.signed_yields(some[:, 0])).sum(
+            axis=1, keepdims=True
+        )
         if (poor := unsettled.any(axis=1) | channel.is_poorly_integrated(some[:, 0])).any():
             fine[poor] = _in_fine_cells(finer, some[poor], halvings - 1)
         sums.append(fine)
@@ -183,7 +197,19 @@ def _in_fine_cells(channel: Channel, points: Floats, halvings: int) -> Floats:
 
 
 def _rates(channel: Channel, rows: Floats) -> Floats:
-    return channel.rates(None, rows)[1]
+    """By [row, cell]. They go on through zero, so that differences beside a deficit's limit are right."""
+    return np.asarray(sum(_parts(channel, rows)))
+
+
+def _parts(channel: Channel, rows: Floats) -> list[Floats]:
+    pairs = zip(channel.signed_yields(rows).T[1:], channel.densities(None, rows)[1:], strict=True)
+    return [own[:, None] * cells for own, cells in pairs]
+
+
+def _products_in(channel: Channel, points: Floats) -> Floats:
+    """Where a deficit empties a cell the information has a pole, which is blunted for the rule to resolve."""
+    floor = _BLUNT * np.abs(_parts(channel, points[:, 0])).sum(axis=0) if channel.signed else 0.0
+    return _products_of_changes(partial(_rates, channel), points, floor)
 
 
 def _finer(channel: Channel, halvings: int) -> Channel:

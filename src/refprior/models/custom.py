@@ -59,6 +59,15 @@ class CustomModel(Capabilities):
     has_joint_information = False
     """Whether ``information`` gives one prior for θ and some nuisances, so that none is normalised alone."""
 
+    is_regular = False
+    """Whether the support of the data is known not to move, although some values of θ allow no data."""
+
+    information_accuracy = 0.0
+    """The relative error of the root of ``information``, if that is itself a numerical integral."""
+
+    has_asimov_data = False
+    """Whether the log-likelihood of `expected_data` is, up to a constant, its mean over simulated data."""
+
     def __init__(
         self,
         logpdf: Callable[..., Any],

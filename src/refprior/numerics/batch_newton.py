@@ -103,7 +103,8 @@ def minimise(
     expand, thin = expansion or partial(derivatives, objective), np.zeros(count, bool)
     for step in range(steps + 1):
         values[active], gradients, hessians = expand(active, points[active], differences[active])
-        usable = np.isfinite(hessians).all(axis=(1, 2)) & np.isfinite(values[active] + gradients.sum(axis=1))
+        usable = np.isfinite(hessians).all(axis=(1, 2)) & np.isfinite(gradients).all(axis=1)
+        usable &= np.isfinite(values[active])
         active, gradients, hessians = active[usable], gradients[usable], hessians[usable]
         suitable = _STEP * np.maximum(abs(hessians.diagonal(0, 1, 2)), scales**-2.0) ** -0.5
         resolved, differences[active] = (differences[active] < 4 * suitable).all(axis=1), suitable

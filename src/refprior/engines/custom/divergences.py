@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,14 @@ from refprior.engines.custom.profiling import SimulatedFits
 from refprior.engines.custom.regularity import Regularity
 from refprior.engines.custom.search import seeds_on, within
 from refprior.engines.custom.solution import Solution
-from refprior.engines.custom.trials import Section, Stream, Trial, derivative_controls, run_trial
+from refprior.engines.custom.trials import (
+    Section,
+    Stream,
+    Trial,
+    asimov_trial,
+    derivative_controls,
+    run_trial,
+)
 from refprior.engines.profile.continuation import FitTable
 from refprior.errors import ComputationError, InputError
 from refprior.numerics.arrays import Floats
@@ -26,6 +34,8 @@ from refprior.numerics.noisy_curve import abrupt
 
 _FAR_TAIL = 1e-10
 _MOST_PEAKS = 6
+# The share of the posterior for which the table may be extrapolated past the values that allow data.
+_MOST_BEYOND = 0.005
 _KNEE = 30.0
 """Tabulated values turn logarithmic above this, where divergences grow exponentially."""
 _REMEDY = "use a limit, or an interval of kind 'central' or 'hpd'"
@@ -119,9 +129,13 @@ def tabulate(solution: Solution, level: int) -> DivergenceTable:
         section = (_CentredSection if model.dependent_names else Section)(
             likelihood, priors.values(priors.peak)
         )
-        trial = run_trial(
-            section, float(section.axis.position(strength)), 2**level, Stream(solution.sampling.seed)
-        )
+        position = float(section.axis.position(strength))
+        if model.has_asimov_data:
+            # A shape that is too narrow for the expected data's cells is simulated instead.
+            with suppress(ComputationError):
+                trials[node] = (exact := asimov_trial(section, position)), exact.weights
+                return True
+        trial = run_trial(section, position, 2**level, Stream(solution.sampling.seed))
         if trial is not None:
             trials[node] = trial, _weights(section, trial, regularity)
         return trial is not None
@@ -186,12 +200,10 @@ def _place_nodes(
     if null is not None:
         reach = np.sort(np.append(reach, axis.position(null)))[[0, -1]]
     reach = np.clip(reach, min(seeds)[0] - 14, max(seeds)[0] + 14)
-    nodes = [
-        node
-        for middle, width in seeds
-        for k in range(-3, 4)
-        if add(node := middle + 0.6 * k * min(width, 0.9))
-    ]
+    starts = [middle + 0.6 * k * min(width, 0.9) for middle, width in seeds for k in range(-3, 4)]
+    if solution.model.is_regular:
+        starts = _possible_starts(solution, axis, starts)
+    nodes = [node for node in starts if add(node)]
     if len(nodes) < 6:
         raise ComputationError("the divergences cannot be simulated: logpdf hardly changes with theta")
 
@@ -216,6 +228,21 @@ def _place_nodes(
         nodes += [node for node in middles if add(node)]
         if len(nodes) == len(known):
             return
+
+
+def _possible_starts(solution: Solution, axis: Unbounded, starts: list[float]) -> list[float]:
+    """The same nodes, moved inside the values that allow data. These must hold the posterior."""
+    ends, density = np.array(solution.survey.support), solution.density()
+    beyond = np.exp(np.append(density.logcdf(ends[:1]), density.logsf(ends[1:]))).sum()
+    if beyond > _MOST_BEYOND:
+        raise ComputationError(
+            f"{beyond:.1%} of the posterior lies where the nominal nuisances make the rate negative, so "
+            f"there is no loss; {_REMEDY}"
+        )
+    low, high = axis.position(ends) + 1e-3 * np.ptp(starts) * np.array([1, -1])
+    if low <= min(starts) and max(starts) <= high:
+        return starts
+    return list(np.linspace(max(low, min(starts)), min(high, max(starts)), len(starts)))
 
 
 def _weights(section: Section, trial: Trial, regularity: Regularity) -> Floats:

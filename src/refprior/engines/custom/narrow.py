@@ -94,6 +94,10 @@ def scan_nuisances(
         through = np.append(strength, priors.medians)
         return Line(likelihood, through, column + 1, lambda scores: rows_at(column, scores)[:, column])
 
+    # Where the data are impossible a scan shows nothing, and the model may have no data to simulate.
+    strengths = strengths[likelihood(observed, strengths, priors.medians, strict=False) != -math.inf]
+    if not strengths.size:
+        return None
     floors = np.array([[line(strength, k).floor(0.0) for k in range(size)] for strength in strengths])
     best = int(floors.sum(axis=1).argmax())
     strength, columns = float(strengths[best]), np.flatnonzero(floors[best])

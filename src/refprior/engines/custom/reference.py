@@ -74,6 +74,8 @@ class Reference:
 
     def regularity(self, axis: Unbounded, seeds: list[tuple[float, float]], seed: int) -> Regularity:
         """The worst behaviour found near the first few seeds."""
+        if self.model.is_regular:
+            return Regularity.SMOOTH
         found = []
         for centre, width in seeds[:3]:
             step = min(4 * lattice_step(width), 1.0)

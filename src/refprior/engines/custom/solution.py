@@ -58,6 +58,8 @@ class Solution:
             self.peaks = weighted_peaks(lambda x: self.log_density(x)[0], self._range, self.peaks)
         self.sampled = self._likelihood is not None or self._prior is not None
         self.accuracy = _FIT_ACCURACY if self.sampled else max(1e-10, 3 * self.survey.noise())
+        if self.prior.is_reference:
+            self.accuracy = max(self.accuracy, model.information_accuracy)
         self.tail_index = self._check_tails()
         self.guess = self.peaks[0].strength, self.peaks[0].width
         self.landmarks = [p.strength + k * p.width for p in self.peaks[1:] for k in (-8, -2, 0, 2, 8)]

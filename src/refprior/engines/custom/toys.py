@@ -51,7 +51,9 @@ def _ensemble(survey: Survey, top: Peak) -> BlackBoxEnsemble:
     assert given.null is not None
     if likelihood.model.free:
         likelihood = JointFit(likelihood, observed, top.strength).centred(posterior=True)
-    null, (low, high) = float(survey.reliable.clip(np.array(given.null))), given.support
+    null = float(survey.reliable.clip(np.array(given.null)))
+    # Tilts must stay among the values that allow data, or the deficits' share of the tail would be missed.
+    low, high = survey.support if given.is_regular else given.support
     upward = given.null == low or (given.null < high and top.strength > null)
     model = _CustomSimulator(
         likelihood, axis_for(given.support, top), null, *((high, low) if upward else (low, high))

@@ -237,3 +237,12 @@ def derivative_controls(logs: Floats, step: float) -> Floats:
     """First and second differences of the likelihood over its value. Both average to exactly zero."""
     below, above = np.expm1(logs[:, 0] - logs[:, 1]), np.expm1(logs[:, 2] - logs[:, 1])
     return np.stack([(above - below) / (2 * step), (above + below) / step**2], axis=1)
+
+
+def asimov_trial(section: Section, position: float) -> Trial:
+    """The expected data as the only data set, for a model in which they give every mean exactly."""
+    strengths = section.axis.value(np.array([position]))
+    rows = section.rows(strengths)[0]
+    data = section.likelihood.model.expected_data(float(strengths[0]), rows[0])
+    logs = section.own_logs([data], position)[:, None].repeat(3, axis=1)
+    return Trial(position, 0.0, np.zeros(2), [data], rows, np.ones((BATCHES, 1)), np.ones(1), logs, False)

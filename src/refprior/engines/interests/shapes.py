@@ -16,7 +16,7 @@ from refprior.engines.custom import engine as custom
 from refprior.engines.protocol import Engine, JointDraws, Marginal, NullTest, Prior, Profile, Sampling
 from refprior.errors import InputError
 from refprior.models import rescaling
-from refprior.models.any_parameter import AnyParameter, has_information, require_positive_yields
+from refprior.models.any_parameter import AnyParameter, has_deficits, has_information, with_deficits
 from refprior.models.interests import InterestModel
 from refprior.numerics.arrays import Curve, Floats
 from refprior.numerics.estimate import Estimate
@@ -26,7 +26,12 @@ EngineMaker = Callable[[Any, Prior], Engine]
 
 def shape_engine(model: InterestModel, prior: Prior, make: EngineMaker) -> Engine:
     """For one parameter of interest or several. ``make`` gives the engine of any model."""
-    require_positive_yields(model)
+    model = with_deficits(model)
+    if prior.is_of_marginal_model and has_deficits(model):
+        raise InputError(
+            "Method 2 simulates data at any nuisances, which a shape's negative yield rules out; use "
+            "Method 1, or end the range sooner with --range"
+        )
     if len(model.parameters_of_interest) == 1:
         return custom.make_engine(AnyParameter(model), prior)
     if prior.is_of_marginal_model:
@@ -107,6 +112,7 @@ def _as_strength(model: InterestModel) -> Any | None:
     if (
         (model.support, model.null) != ((0, math.inf), 0)
         or model.parameters[name].is_proper
+        or has_deficits(model)
         or any(getattr(own, "separate", None) for own in members)
         or not rescaling.is_plain_factor(model.whole, name)
     ):

@@ -32,7 +32,7 @@ _CLEAR = 4.0
 _SIZES, _MOST_PEAKS = np.array([0.3, 1.0, 2.5, 6.0, 15.0]), 3
 # A prior that so few steps cover needs no scan.
 _FEW_STEPS, _MOST_POSITIONS = 4, 2048
-_MOST_SIZINGS = 12
+_MOST_SIZINGS, _MOST_RETREATS = 12, 30
 # In a regular model a signal's error is its size over its root. Where a free scale makes it a quarter of
 # that, as in a t-test of five values, toys were seen to miss a quarter of the tail.
 _SHARPEST = 0.5
@@ -207,8 +207,13 @@ class BlackBoxEnsemble:
         held = ~self.model.drawn & self.fits.background & (self.grid is None)
         size, moves = root * (self.fits.unit if self.grid is None else 1 / _CLEAR), np.zeros(len(held))
         for step in range(_MOST_SIZINGS):
-            tilts = np.tile(np.append(sign * size, [] if self.grid else moves), (_SEEDS, 1))
-            toys = self.simulate(np.zeros((_SEEDS, self.drawn.sum())), tilts, rng)
+            for _ in range(_MOST_RETREATS):
+                tilts = np.tile(np.append(sign * size, [] if self.grid else moves), (_SEEDS, 1))
+                toys = self.simulate(np.zeros((_SEEDS, self.drawn.sum())), tilts, rng)
+                if toys.data(np.zeros(1, int))[0] is not None:
+                    break
+                # A deficit this deep allows no data, which is no reason to give up its side of the tail.
+                size, moves = 0.8 * size, 0.8 * moves
             roots = np.nan_to_num(toys.statistics(np.arange(_SEEDS), 1.0), nan=0.0, posinf=0.0).clip(0)
             self._scan_size, factor = np.array([size, root]) / max(np.median(roots), 0.5)
             if not (rows := np.flatnonzero(roots > max(roots.max() / 2, LEAST_ROOT))).size:

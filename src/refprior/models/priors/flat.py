@@ -62,6 +62,7 @@ class Free(NuisancePrior):
     default range the whole line.
     In place of a signed parameter's prior, the default range becomes the whole line, unless ``keeps_range``.
     Searches move a signed parameter by half its start at first, or by ``step`` if that is more.
+    If it ``allows_deficit``, it may make a parametric shape's yield negative, though never the total density.
     """
 
     start: float = 1.0
@@ -70,6 +71,7 @@ class Free(NuisancePrior):
     power: float | None = None
     step: float = field(default=0.0, compare=False, repr=False)
     keeps_range: bool = field(default=False, compare=False, repr=False)
+    allows_deficit: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.start < 0 and (self.low, self.high) == (0, math.inf):

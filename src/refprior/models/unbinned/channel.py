@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from refprior.errors import ComputationError, InputError
 from refprior.models.caches import Uncached
-from refprior.models.priors import GammaPrior, NuisancePrior
+from refprior.models.priors import Free, GammaPrior, NuisancePrior
 from refprior.models.unbinned.coordinates import Coordinate, coordinate_of
 from refprior.models.unbinned.densities import Shape
 from refprior.models.unbinned.functions import describe
@@ -25,6 +25,8 @@ PLAUSIBLE = 5.0
 FIRST_PROBES = np.array([-8, -4.99, -3, -1.5, 0, 1.5, 3, 4.99, 8])
 _LEAST_OVERLAP = 0.85
 _MOST_PROBES = 4000
+# A total this far below its components is checked for its sign in finer cells.
+_CLOSE = 0.05
 
 
 class Events(NamedTuple):
@@ -64,7 +66,7 @@ class Channel(Uncached):
 
     Nuisances are passed by [draw, name], in the order of ``names``. Where a remote draw makes a
     yield or a shape invalid, that draw's results are NaN. So are the yields and rates of a draw that is not
-    `allowed`.
+    `allowed`. The ``signed`` parameters may make a yield negative, as long as no cell's total is.
     """
 
     is_binned = False
@@ -95,6 +97,7 @@ class Channel(Uncached):
         self.gamma_shapes = np.array(
             [cast(GammaPrior, priors[str(c.amount)]).shape if c.amount in own else np.inf for c in components]
         )
+        self.signed = {name for name, own in priors.items() if isinstance(own, Free) and own.allows_deficit}
         self.is_fixed = not self.factor_columns and not any(self.shape_columns)
         self.tolerance = (1e-10, 1e-8, 1e-5, 1e-4)[min(window.dimensions, 4) - 1]
         if any(self.shape_columns):
@@ -136,6 +139,28 @@ class Channel(Uncached):
 
     def yields(self, values: Floats) -> Floats:
         """Expected events at unit strength, by [draw, component]."""
+        yields = self.signed_yields(values)
+        if self.signed and (short := np.flatnonzero((yields < 0).any(axis=1))).size:
+            margins = self._margins(yields[short], values[short])
+            # The lowest point may lie between two nodes of the rule.
+            if (close := (margins >= 0) & (margins < _CLOSE)).any():
+                margins[close] = self._fine._margins(yields[short[close]], values[short[close]])
+            yields[short[~(margins >= 0)]] = np.nan
+        return yields
+
+    @functools.cached_property
+    def _fine(self) -> "Channel":
+        return self.finer().finer() if self.window.dimensions == 1 else self.finer()
+
+    def _margins(self, yields: Floats, values: Floats) -> Floats:
+        """By draw, the least ratio in any cell of the total to the sum of the components' magnitudes."""
+        parts = [
+            own[:, None] * cells for own, cells in zip(yields.T, self.densities(None, values), strict=True)
+        ]
+        return np.asarray((np.sum(parts, axis=0) / (np.abs(parts).sum(axis=0) + 1e-300)).min(axis=1))
+
+    def signed_yields(self, values: Floats) -> Floats:
+        """The same, also where a negative one outweighs the others in a cell."""
         yields = np.empty((len(values), len(self.components)))
         for k, component in enumerate(self.components):
             amount = component.amount
@@ -144,6 +169,9 @@ class Channel(Uncached):
                 given = values[:, self.columns(factor.names)]
                 result = factor.evaluate(given)[:, None]
                 label = f"the yield of {component.name}"
+                if not self.signed.isdisjoint(factor.names):
+                    yields[:, k] *= np.sign(result[:, 0])
+                    result = np.abs(result)
                 yields[:, k] *= self._checked(result, label, np.empty((1, 0)), factor.names, given)[:, 0]
         if self.walls:
             yields[~self.allowed(values)] = np.nan
@@ -319,7 +347,7 @@ class Channel(Uncached):
         return kept[:total]
 
     def _yields_to_simulate(self, strength: float, values: Floats) -> Floats:
-        if not self.allowed(values[None])[0]:
+        if not self.allowed(values[None])[0] or (self.signed and np.isnan(self.yields(values[None])).any()):
             at = describe(np.empty(0), self.names, values)
             raise InputError(f"a shape is negative in the window at {at}, so no data can be simulated there")
         return np.asarray(
