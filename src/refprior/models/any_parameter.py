@@ -169,7 +169,10 @@ def _corrections(layout: Layout, events: Any, rows: Floats, halvings: int) -> Fl
     poor, corrections = np.zeros(len(rows), bool), np.zeros(len(rows))
     for channel, columns in zip(layout.channels, layout.columns, strict=True):
         poor |= np.concatenate(
-            [channel.is_poorly_integrated(some) for some in _in_parts(rows[:, columns], channel)]
+            [
+                channel.is_poorly_integrated(some, at_events=True)
+                for some in _in_parts(rows[:, columns], channel)
+            ]
         )
     if poor.any():
         finer = layout.with_channels([_finer(channel, halvings) for channel in layout.channels])

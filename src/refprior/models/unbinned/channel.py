@@ -209,6 +209,21 @@ class Channel(Uncached):
             background += yields[:, k, None] * densities[k]
         return yields[:, :1] * densities[0], background, yields
 
+    def cell_rates_beside(self, values: Floats, others: Sequence[Floats]) -> Floats:
+        """The `rates` in the cells, by [these values and then each of the others, rate, draw, cell].
+
+        A shape is evaluated anew only where its own nuisances differ.
+        """
+        known, rates = self.densities(None, values), []
+        for own in (values, *others):
+            parts = [
+                yields[:, None]
+                * (known[k] if np.array_equal(own[:, j], values[:, j]) else self._density(k, None, own))
+                for k, (yields, j) in enumerate(zip(self.yields(own).T, self.shape_columns, strict=True))
+            ]
+            rates.append([parts[0], sum(parts[1:])])
+        return np.array(rates)
+
     @functools.cached_property
     def central_rates(self) -> tuple[Floats, Floats]:
         """The signal at unit strength and the background in each cell, at the central nuisances."""
@@ -298,19 +313,26 @@ class Channel(Uncached):
                     "near these values"
                 )
 
-    def is_poorly_integrated(self, values: Floats) -> NDArray[np.bool_]:
-        """For each draw, whether `check_normalisation` would find fault with it."""
-        poor = np.zeros(len(values), bool)
+    def is_poorly_integrated(self, values: Floats, at_events: bool = False) -> NDArray[np.bool_]:
+        """For each draw, whether `check_normalisation` would find fault with it.
+
+        The densities ``at_events`` need no cells for a shape whose integral has a closed form.
+        """
+        poor, needs_cells = np.zeros(len(values), bool), self.is_binned or self.signed or not at_events
         for k, columns in enumerate(self.shape_columns):
-            if columns:
+            if columns and (needs_cells or self.components[k].shape.integral is None):
                 poor |= self._is_poorly_integrated(k, values)
         return poor
+
+    @functools.cached_property
+    def _halved_rule(self) -> Rule:
+        return self.rule.halved()
 
     def _is_poorly_integrated(self, k: int, values: Floats) -> NDArray[np.bool_]:
         """For each draw of the nuisances, whether a rule twice as fine changes this shape's integral."""
         if self.components[k].shape.masses is not None:
             return np.zeros(len(values), bool)
-        finer, given = self.rule.halved(), values[:, self.shape_columns[k]]
+        finer, given = self._halved_rule, values[:, self.shape_columns[k]]
         ratios = self._raw(k, finer.points, given) @ finer.weights / self._cells(k, given)[1][:, 0]
         return np.asarray(np.abs(ratios - 1) > 3e-4)
 

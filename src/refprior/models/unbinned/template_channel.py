@@ -1,6 +1,7 @@
 """A workspace or datacard as one channel beside events, so that the two can share nuisances."""
 
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -64,6 +65,9 @@ class TemplateChannel(Channel):
         both = self._by_bin(values)
         signal, background = both if points is None else both[..., points[:, 0].astype(int)]
         return signal, background, both.sum(axis=2).T
+
+    def cell_rates_beside(self, values: Floats, others: Sequence[Floats]) -> Floats:
+        return np.array([self._by_bin(own) for own in (values, *others)])
 
     def yields(self, values: Floats) -> Floats:
         return np.asarray(self._by_bin(values).sum(axis=2).T)
