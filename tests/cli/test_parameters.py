@@ -89,3 +89,9 @@ def test_every_parameter_of_interest_heads_the_fit(run):
     top = next(k for k, line in enumerate(lines) if line.split()[:2] == ["Parameter", "Posterior"])
     names = [line.split()[0] for line in lines[top + 1 : lines.index("", top)]]
     assert sorted(names[:2]) == ["cHq", "cW"] and len(set(names)) == len(names)
+
+
+def test_a_signed_search_far_from_the_wall_of_no_events(value):
+    found = value("search -n 10257 -b 10000 -s 100 --range r=-inf,inf")
+    # A normal measurement z standard deviations from the null has an expected loss of (1 + z²) / 2.
+    assert [found["d1"], found["d2"]] == pytest.approx([(1 + 2.56**2) / 2] * 2, rel=0.02)

@@ -190,7 +190,9 @@ class ExpectedLoss:
 
         def log_divergence(strengths: Floats) -> Floats:
             divergences = self._marginal.divergences(strengths, null, self._loss)[direction]
-            return np.log(floor + divergences[:, 0])
+            # It is finite at every node. Farther out it is infinite only past the wall at which an expected
+            # count vanishes, and the density there is a mere continuation of no probability.
+            return np.log(floor + np.where(np.isinf(divergences[:, 0]), 0.0, divergences[:, 0]))
 
         mean, error = self._density.expectation(log_divergence, accuracy=0.3 * self._tolerance)
         return Estimate(mean - floor, error + self._accuracy * mean if mean < math.inf else 0.0)
