@@ -39,8 +39,9 @@ _IDLE = 1e-3
 _MOST_SPREAD, _SLIGHT_SPREAD = 1.3, 1.2
 # Reweighting is poor if it goes under this share of the way to a tenth of the data sets.
 _FAR = 0.22
-# A data set that it gets this many times less far toward than a typical one may have modes of its own.
-_ASTRAY = 2.4
+# In units of the typical distance in reweighting. Poisson noise takes no data set to the first. If a large
+# factor does, then all beyond the second may have modes of their own.
+_WILD, _ASTRAY = 6.0, 2.4
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,8 @@ class _Family:
         """Each data set's limit from the ladder's own draws."""
         slopes, roots, shares = self.predicted(counts)
         distances = 1 / shares.mean(axis=1)
-        strays = np.flatnonzero(distances > _ASTRAY * np.median(distances)).tolist()
+        far = distances / np.median(distances)
+        strays = np.flatnonzero(far > _ASTRAY).tolist() if far.max() > _WILD else []
         return Rough(np.exp(self.limits(slopes, roots)), distances, strays=strays)
 
     def _influences(self, slopes: Floats, roots: Floats) -> Floats:
